@@ -1,0 +1,110 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0-only
+// The connection manager: ids and events in the manner of illumos's sol_cma and Linux's rdma_cm.
+//
+//   active:  create, [bind], resolve_addr -> ADDR_RESOLVED, resolve_route -> ROUTE_RESOLVED, connect -> ESTABLISHED
+//   passive: create, bind, listen -> CONNECT_REQUEST with a new id, accept -> ESTABLISHED
+//
+// However an id ends, it gets exactly one final event, after all its requests have completed. Its owner then
+// destroys it. Every call runs on the id's loop, and may be made from any callback. A call in the wrong state
+// gives RP_E_STATE, or RP_E_CLOSED once the id is on its way to the final event.
+#ifndef RDMAPORT_CM_H
+#define RDMAPORT_CM_H
+
+#include "rdmaport/wr.h"
+
+enum rp_cm_event_type {
+    RP_CM_ADDR_RESOLVED = 1, // rp_cm_device is now known
+    RP_CM_ROUTE_RESOLVED,
+    RP_CM_CONNECT_REQUEST, // `id` is new and yours, with the listener's handler. Accept or reject it, now or later
+    RP_CM_ESTABLISHED,
+    // The final events.
+    RP_CM_ADDR_ERROR,
+    RP_CM_ROUTE_ERROR,
+    RP_CM_REJECTED,       // RP_E_REJECTED by the peer's application, with its data; RP_E_REFUSED: no listener
+    RP_CM_UNREACHABLE,    // RP_E_TIMEOUT or RP_E_UNREACHABLE
+    RP_CM_CONNECT_ERROR,  // any other failure before the connection was up
+    RP_CM_DISCONNECTED,   // RP_OK after rp_cm_disconnect or rp_cm_reject; else RP_E_PEER_CLOSED or the fault
+    RP_CM_DEVICE_REMOVAL, // RP_E_DEVICE_REMOVED
+};
+
+struct rp_cm_event {
+    uint32_t type; // enum rp_cm_event_type
+    rp_status status;
+    bool is_final;
+    struct rp_cm_id* id;
+    struct rp_cm_id* listener; // of a CONNECT_REQUEST, unless it was handed over
+    // The peer's, with CONNECT_REQUEST, REJECTED and the active side's ESTABLISHED. InfiniBand pads it with zeros.
+    const void* private_data;
+    uint32_t private_data_bytes;
+    // Read depths from our side: what the peer's request allows, or with ESTABLISHED what was agreed.
+    uint32_t responder_resources;
+    uint32_t initiator_depth;
+};
+
+typedef void rp_cm_handler(void* context, const struct rp_cm_event* event);
+
+enum rp_cm_flag {
+    RP_CM_RNR_RETRY = 1 << 0,     // where the device can, a Send that finds no receive is retried without end
+    RP_CM_PASSIVE_FIRST = 1 << 1, // connect: the peer may want to send first, so offer iWARP's ready-to-receive
+};
+
+struct rp_cm_params {
+    uint32_t size;
+    uint32_t flags;           // enum rp_cm_flag
+    const void* private_data; // copied; the device's limits bound it
+    uint32_t private_data_bytes;
+    uint32_t responder_resources; // the peer's Reads that we serve at once; lowered to what both ends can do
+    uint32_t initiator_depth;     // our Reads in flight at once; likewise
+    uint32_t send_depth;          // requests at the device at once (64); lowered to the device's limit
+    uint32_t recv_depth;          // receives posted at once (64), or as many as are already posted
+    uint32_t reserved;
+    uint64_t timeout_ns; // until ESTABLISHED (10 s)
+    struct rp_srq* srq;  // take receives from here; rp_post then refuses them
+};
+
+struct rp_cm_info {
+    uint32_t size;
+    uint32_t pending_requests;  // a listener's, not yet answered
+    uint32_t accepted_requests; // a listener's, not yet over
+    uint32_t responder_resources;
+    uint32_t initiator_depth;
+    uint32_t reserved;
+    const char* provider; // null until bind or resolve has picked one
+    struct rp_addr local;
+    struct rp_addr peer;
+};
+
+RP_API RP_CHECKED rp_status rp_cm_create(struct rp_loop* loop, rp_cm_handler* handler, void* context,
+                                         struct rp_cm_id** id);
+// Disconnects if need be, and frees the id when it has drained. No event follows, but posted requests still complete.
+// Connections that a listener accepted live on. Takes null.
+RP_API void rp_cm_destroy(struct rp_cm_id* id);
+RP_API void rp_cm_set_handler(struct rp_cm_id* id, rp_cm_handler* handler, void* context);
+
+// Port 0 picks one. The IPv6 wildcard serves IPv4 too.
+RP_API RP_CHECKED rp_status rp_cm_bind(struct rp_cm_id* id, const struct rp_addr* local);
+// Requests beyond `backlog` unanswered ones (0: 128) are rejected, and so is one left unanswered for 30 s.
+RP_API RP_CHECKED rp_status rp_cm_listen(struct rp_cm_id* id, uint32_t backlog);
+
+// A timeout of 0 means 10 s.
+RP_API RP_CHECKED rp_status rp_cm_resolve_addr(struct rp_cm_id* id, const struct rp_addr* peer, uint64_t timeout_ns);
+RP_API RP_CHECKED rp_status rp_cm_resolve_route(struct rp_cm_id* id, uint64_t timeout_ns);
+// `params` may be null.
+RP_API RP_CHECKED rp_status rp_cm_connect(struct rp_cm_id* id, const struct rp_cm_params* params);
+
+// Gives an unanswered request, with nothing posted, to another loop. On RP_OK this id is gone, and `handler` gets a
+// CONNECT_REQUEST with a new id on `loop`, which must outlive the call's effect: destroy it after the listener.
+RP_API RP_CHECKED rp_status rp_cm_hand_over(struct rp_cm_id* id, struct rp_loop* loop, rp_cm_handler* handler,
+                                            void* context);
+RP_API RP_CHECKED rp_status rp_cm_accept(struct rp_cm_id* id, const struct rp_cm_params* params);
+RP_API rp_status rp_cm_reject(struct rp_cm_id* id, const void* private_data, uint32_t bytes);
+
+// Ends the id in any state: stops a listener, abandons a connect, rejects a request. Unfinished requests are flushed.
+// The final event follows, unless it has been delivered already.
+RP_API void rp_cm_disconnect(struct rp_cm_id* id);
+
+// Null before ADDR_RESOLVED or CONNECT_REQUEST, and for a listener.
+RP_API struct rp_device* rp_cm_device(const struct rp_cm_id* id);
+RP_API rp_status rp_cm_query(const struct rp_cm_id* id, struct rp_cm_info* info);
+
+#endif

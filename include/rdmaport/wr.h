@@ -1,0 +1,78 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0-only
+// Work requests: Send, receive, Read, Write, and exposing memory to the peer.
+//
+// A request that rp_post accepted completes exactly once. Until then it and its memory belong to the library.
+// Requests start in posting order. Receives complete in order, and so do Sends; the other kinds may overtake.
+// None succeeds before RP_CM_ESTABLISHED.
+// A fault ends the connection. Failed requests complete only after that, when every exposure has been revoked,
+// and before the id's final event. The one exception is RP_OP_EXPOSE, which can fail alone for lack of resources.
+#ifndef RDMAPORT_WR_H
+#define RDMAPORT_WR_H
+
+#include "rdmaport/device.h"
+
+struct rp_cm_id;
+
+enum rp_op {
+    RP_OP_RECEIVE = 1,
+    RP_OP_SEND,
+    RP_OP_WRITE,  // one segment (or none) to remote_addr under remote_key
+    RP_OP_READ,   // one segment from remote_addr under remote_key; Reads beyond the agreed depth wait their turn
+    RP_OP_EXPOSE, // opens one segment to this connection's peer; completes with remote_addr and remote_key set
+    RP_OP_REVOKE, // ends the exposure under remote_key, even one that the peer invalidated; always succeeds
+};
+
+enum rp_wr_flag {
+    RP_WR_SOLICITED = 1 << 0,    // Send; also a result of a receive, where the device reports it
+    RP_WR_INVALIDATE = 1 << 1,   // Send: invalidates the peer's remote_key. Receive result: remote_key was ours
+    RP_WR_IMMEDIATE = 1 << 2,    // Send, Write: carries `immediate`, and uses a receive. Also a receive result
+    RP_WR_FENCE = 1 << 3,        // starts only when earlier Reads have completed
+    RP_WR_REMOTE_READ = 1 << 4,  // expose
+    RP_WR_REMOTE_WRITE = 1 << 5, // expose
+    RP_WR_ZERO_BASED = 1 << 6,   // expose: remote_addr will be below the page size, as RDS cookies need
+};
+
+struct rp_segment {
+    struct rp_mem* mem;
+    void* addr; // within `mem`
+    uint32_t bytes;
+};
+
+enum { RP_MAX_SEGMENTS = 4 };
+
+// Embedded in its owner and zeroed before its first use. It may be posted again, or freed, in its own callback.
+struct rp_wr {
+    void (*done)(struct rp_wr* wr);
+    void* context;
+    uint16_t op;            // enum rp_op
+    uint16_t segment_count; // no segment is empty; an empty message has none
+    uint32_t flags;         // enum rp_wr_flag; a receive's are results
+    uint64_t remote_addr;
+    uint32_t remote_key;
+    uint32_t immediate; // host order
+
+    rp_status status;    // result
+    uint32_t bytes;      // result: how many were received or moved
+    struct rp_cm_id* id; // result: the connection; null if it was destroyed, or a shared receive never met one
+
+    uint64_t opaque[12];
+    // A kernel's scattered (vmalloc) memory may be the last segment of anything but a receive.
+    struct rp_segment segments[RP_MAX_SEGMENTS];
+};
+
+// On the loop, from RP_CM_ADDR_RESOLVED or RP_CM_CONNECT_REQUEST on. Post receives before connect or accept.
+// A turn's requests reach the device together, receives first; those beyond send_depth wait their turn.
+// RP_E_AGAIN: recv_depth receives are already posted. RP_E_CLOSED: the connection is over and nothing is exposed.
+RP_API RP_CHECKED rp_status rp_post(struct rp_cm_id* id, struct rp_wr* wr);
+
+// Receives that many connections of one device draw on.
+struct rp_srq;
+
+// On the loop.
+RP_API RP_CHECKED rp_status rp_srq_create(struct rp_device* device, uint32_t depth, struct rp_srq** srq);
+RP_API RP_CHECKED rp_status rp_srq_post(struct rp_srq* srq, struct rp_wr* wr);
+// On the loop. Once its last connection is over, the remaining receives complete with RP_E_FLUSHED.
+// They also do when the device is removed, after which rp_srq_post gives RP_E_CLOSED.
+RP_API void rp_srq_destroy(struct rp_srq* srq);
+
+#endif

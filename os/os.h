@@ -1,0 +1,80 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0-only
+// The seam, part one: what shared code asks of an operating system. Valid C and C++; includes no OS header.
+// os_* goes down to the system, core_* comes up into shared code. Contexts are those of rdmaport/base.h.
+//
+// Besides the functions below, each system implements these from rdmaport/os.h directly:
+//   rp_log, rp_clock_ns, rp_mutex_*, rp_cond_*.
+#ifndef RDMAPORT_OS_OS_H
+#define RDMAPORT_OS_OS_H
+
+#include "rdmaport/os.h"
+
+#define OS_API RP_LINKAGE
+
+// Any context. For our own mistakes only, never for what a peer sent.
+OS_API __attribute__((noreturn)) void os_panic(const char* what, const char* file, int line);
+// Any thread. Never 0, and different for any two live threads.
+OS_API uintptr_t os_thread_id(void);
+
+enum os_memory {
+    OS_MEMORY_GENERAL, // zeroed, aligned to 8; may be physically scattered
+    OS_MEMORY_IO,      // zeroed, aligned to 64, and one DMA segment where the system has such a notion
+};
+
+struct os_worker;
+
+// One loop's environment. The system embeds it in its own state; a simulator brings its own.
+struct os_env {
+    const struct os_env_ops* ops;
+};
+
+struct os_env_ops {
+    // Any thread. Null on failure; `bytes` is never 0. Must not re-enter a file system, nor wait without bound.
+    void* (*alloc)(struct os_env* env, size_t bytes, enum os_memory kind);
+    void (*free)(struct os_env* env, void* block, size_t bytes, enum os_memory kind);
+    uint64_t (*now_ns)(struct os_env* env);                        // any thread; monotonic
+    void (*random)(struct os_env* env, void* bytes, size_t count); // on the loop
+
+    // A worker calls `run` in a thread context where it may sleep for long, never concurrently with itself.
+    // Create sleeps, and gives null on failure. Destroy sleeps until a kicked or running call has returned.
+    struct os_worker* (*worker_create)(struct os_env* env, rp_callback* run, void* context);
+    void (*worker_destroy)(struct os_env* env, struct os_worker* worker);
+    // Any thread; cannot fail. At least one whole call of `run` starts afterwards.
+    void (*worker_kick)(struct os_env* env, struct os_worker* worker);
+
+    // Sleeps. Binds the loop. With `background` the system calls core_loop_turn from now on: after each wake, and by
+    // the deadline that the last turn returned.
+    rp_status (*start)(struct os_env* env, struct rp_loop* loop, bool background);
+    // Sleeps until no turn runs, and starts none again. The loop's counters stay readable until it returns.
+    void (*stop)(struct os_env* env);
+    // Any context; cannot fail. A whole turn starts afterwards, or `wait` returns.
+    void (*wake)(struct os_env* env);
+    // Sleeps. Called last, after `stop` if `start` succeeded.
+    void (*destroy)(struct os_env* env);
+
+    // For loops that the application turns. Null in a kernel, where every loop is a background loop.
+    // Sleeps until a wake, I/O or the deadline (0: not at all), and runs the I/O handlers.
+    void (*wait)(struct os_env* env, uint64_t deadline_ns);
+    // Makes the descriptor readable by the deadline, and returns it.
+    int (*descriptor)(struct os_env* env, uint64_t deadline_ns);
+};
+
+// Sleeps.
+OS_API RP_CHECKED rp_status os_env_create(struct os_env** env);
+
+struct os_provider;
+
+// Any context. The system's providers, most preferred first; ends with null.
+OS_API const struct os_provider* const* os_providers(void);
+
+// Thread context, never concurrently for one loop. Runs one bounded turn, and returns when the next is due on the
+// now_ns clock: 0 for at once, RP_FOREVER for only after a wake. Turning early is harmless.
+OS_API uint64_t core_loop_turn(struct rp_loop* loop);
+// Sleeps. rp_loop_create on a given environment and providers. Owns `env` from here on, on failure too.
+OS_API RP_CHECKED rp_status core_loop_create(struct os_env* env, const struct os_provider* const* providers,
+                                             const struct rp_loop_options* options, struct rp_loop** loop);
+OS_API struct os_env* core_loop_env(struct rp_loop* loop);
+// Any thread. Keeps a copy of `detail` for rp_loop_explain, and returns `status`.
+OS_API rp_status core_loop_note(struct rp_loop* loop, rp_status status, const char* detail);
+
+#endif

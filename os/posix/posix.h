@@ -1,0 +1,31 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0-only
+// What the POSIX environment offers to providers that live in a process: descriptors, addresses and errno.
+#ifndef RDMAPORT_OS_POSIX_POSIX_H
+#define RDMAPORT_OS_POSIX_POSIX_H
+
+#include "os/os.h"
+
+enum posix_io { POSIX_READABLE = 1 << 0, POSIX_WRITABLE = 1 << 1 };
+
+// Level-triggered interest in one descriptor. Embedded in its owner, zeroed at first.
+struct posix_watch {
+    int fd;
+    // On the loop, just before a turn. An error or hang-up is reported as readable and writable.
+    void (*ready)(struct posix_watch* watch, unsigned io);
+    unsigned interest; // kept by posix_watch_set
+};
+
+// On the loop, or while it is not turning. An interest of 0 ends the watch, which cannot fail: no callback follows,
+// and it may be freed, even in a callback. End it before closing the descriptor.
+OS_API rp_status posix_watch_set(struct rp_loop* loop, struct posix_watch* watch, unsigned interest);
+
+struct sockaddr;
+struct sockaddr_storage;
+
+// Any context. Returns the length of the result.
+OS_API unsigned posix_to_sockaddr(const struct rp_addr* addr, struct sockaddr_storage* native);
+// Any context. An IPv4-mapped address becomes IPv4; an unknown family becomes family 0.
+OS_API void posix_from_sockaddr(const struct sockaddr* native, struct rp_addr* addr);
+OS_API rp_status posix_status(int error);
+
+#endif

@@ -1,0 +1,231 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0-only
+// The seam, part two: what shared code asks of an RDMA stack. Valid C and C++; includes no OS header.
+//
+// A provider is a thin translation. Shared code keeps the state machine, timeouts, queue depths, Read depths, fences,
+// cache syncs, pools and the list of outstanding requests, so a provider validates nothing and flushes nothing.
+//
+// Objects. The core allocates each os_* object below, zeroed, in one block with `state`: as many bytes as the table
+//   asks for, aligned to 8, for the provider's own use. The core fills in the fields not marked "out".
+// Contexts. A call marked "slow" may wait for the device, though not for a peer's application. Slow calls of one
+//   loop run one at a time, in order, on a worker, while the loop goes on polling and posting for other endpoints.
+//   With OS_PROVIDER_NEVER_SLEEPS they run on the loop instead. All other calls run on the loop.
+// Upcalls (core_*) only record and wake. They never call back into the provider, or into a protocol.
+// The end of an endpoint is always the same, whatever state it reached and whichever call failed:
+//   ep_stop; poll until empty; ep_close and region_destroy; poll until empty; the core fails what is left.
+#ifndef RDMAPORT_OS_PROVIDER_H
+#define RDMAPORT_OS_PROVIDER_H
+
+#include "os/os.h"
+#include "rdmaport/cm.h"
+
+// One provider on one loop.
+struct os_instance {
+    struct rp_loop* loop;
+    enum rp_crc crc;
+    void* state;
+};
+
+// One device on one loop: its protection domain.
+struct os_device {
+    struct os_instance* instance;
+    uint64_t id;                // the provider's name for it, the same on every loop and never reused
+    struct rp_device_info info; // out, but for `size` and `provider`
+    uint32_t max_cq_entries;    // out
+    void* state;
+};
+
+struct os_cq {
+    struct os_device* device;
+    uint32_t entries;
+    void* state;
+};
+
+struct os_srq {
+    struct os_device* device;
+    uint32_t depth;
+    void* state;
+};
+
+// The core pools these, so `state` is zeroed only before its first use.
+struct os_mem {
+    struct os_device* device;
+    void* addr;
+    size_t bytes;
+    uint32_t access; // enum rp_mem_access
+    void* state;
+};
+
+// What one side says in the handshake. The depths are the speaker's own.
+enum { OS_MAX_PRIVATE_DATA = 512 };
+struct os_hello {
+    uint32_t responder_resources;
+    uint32_t initiator_depth;
+    uint32_t private_data_bytes;
+    uint8_t private_data[OS_MAX_PRIVATE_DATA];
+};
+
+// A listener or one end of a connection, with its queue pair.
+struct os_ep {
+    struct os_instance* instance;
+    struct rp_addr local; // family 0 until bound. Out: after bind, before core_ep_resolved, before established
+    struct rp_addr peer;
+    // From qp_create on.
+    struct os_device* device;
+    struct os_cq* cq;   // for both queues
+    struct os_srq* srq; // or null
+    uint32_t send_depth;
+    uint32_t recv_depth;
+    uint32_t flags;     // enum rp_cm_flag
+    uint32_t qp_number; // out of qp_create; unique on the device
+    void* state;
+};
+
+// A peer's connection request. The provider allocates it and fills it in. It belongs to no loop, and may outlive its
+// listener: it ends in exactly one ep_adopt or request_reject, perhaps on another loop. Whatever happens to it
+// meanwhile is reported after ep_adopt.
+struct os_request {
+    uint64_t device_id;
+    struct rp_addr local;
+    struct rp_addr peer;
+    struct os_hello hello; // depths that the handshake does not carry are given as the device's limits
+    uint64_t opaque[8];
+};
+
+// A reusable slot for one exposure at a time, on one endpoint: a fast-registration MR, or room for a plain one.
+struct os_region {
+    struct os_ep* ep;
+    struct rp_segment segment;
+    uint32_t flags;   // RP_WR_REMOTE_READ, RP_WR_REMOTE_WRITE, RP_WR_ZERO_BASED; none: for local use only
+    uint32_t key;     // out of post_send. Never 0, and not the key of this slot's last use
+    uint64_t addr;    // out of post_send: the peer's address for the first byte
+    bool invalidated; // the peer has invalidated the key, so RP_OP_REVOKE has only to tidy up
+    void* state;
+};
+
+// The head of rp_wr.opaque.
+struct os_wr {
+    struct rp_wr* next;       // in the batch being posted. The provider may reuse it until it completes the request
+    struct os_region* region; // of RP_OP_EXPOSE and RP_OP_REVOKE; or holds the last segment, see wants_region
+    uint64_t scratch[3];      // the provider's, until it completes the request
+};
+
+static inline struct os_wr* os_wr_of(struct rp_wr* wr)
+{
+    return (struct os_wr*)wr->opaque;
+}
+
+// An rp_mem starts with its os_mem.
+static inline struct os_mem* os_mem_of(const struct rp_segment* segment)
+{
+    return (struct os_mem*)segment->mem;
+}
+
+enum os_provider_flag {
+    OS_PROVIDER_NEVER_SLEEPS = 1 << 0,
+    // It holds the passive side's Sends itself where it must, so the core does not.
+    OS_PROVIDER_HOLDS_PASSIVE = 1 << 1,
+};
+
+enum os_region_need {
+    OS_REGION_NONE,
+    OS_REGION_LOCAL,       // too scattered for the device's gather list
+    OS_REGION_REMOTE_SINK, // iWARP places Read Responses under a remotely writable key
+};
+
+// Entries marked "optional" may be null. A failed create, open or map leaves nothing to undo.
+struct os_provider {
+    const char* name;
+    uint32_t flags; // enum os_provider_flag
+    uint32_t instance_bytes, device_bytes, cq_bytes, srq_bytes, mem_bytes, ep_bytes, region_bytes;
+
+    // Both optional. They may sleep, and run while the loop is not turning. Failing to open drops the provider from
+    // an "auto" loop.
+    rp_status (*open)(struct os_instance* instance);
+    void (*close)(struct os_instance* instance);
+    // Optional. Whether "auto" should pick this provider for a local address (maybe a wildcard) or for a peer.
+    bool (*serves)(struct os_instance* instance, const struct rp_addr* addr, bool is_local);
+    // Fills in all but `size` and `provider`. RP_E_NO_DEVICE past the last.
+    rp_status (*device_list)(struct os_instance* instance, uint32_t index, struct rp_device_info* info);
+
+    // Slow. RP_E_DEVICE_REMOVED if `id` has gone. Close comes after everything on the device has been destroyed.
+    rp_status (*device_open)(struct os_device* device);
+    void (*device_close)(struct os_device* device);
+
+    // Optional as a group: a provider may complete requests from its own handlers on the loop.
+    rp_status (*cq_create)(struct os_cq* cq); // slow
+    void (*cq_destroy)(struct os_cq* cq);     // slow; no core_cq_ready after it
+    // Takes up to `budget` entries, calls core_complete for each, and returns how many. Fewer means empty.
+    // It runs while slow calls close endpoints, so it may touch the request but not the request's endpoint or region.
+    uint32_t (*cq_poll)(struct os_cq* cq, uint32_t budget);
+    // Asks for one core_cq_ready at the next completion. The core polls again afterwards, so nothing is missed.
+    void (*cq_arm)(struct os_cq* cq);
+
+    // Optional with RP_CAN_SHARE_RECEIVES.
+    rp_status (*srq_create)(struct os_srq* srq); // slow
+    void (*srq_destroy)(struct os_srq* srq);     // slow
+    rp_status (*srq_post)(struct os_srq* srq, struct rp_wr* batch);
+
+    // All optional. Unmapping must not change the memory: the core has synced whatever the device wrote.
+    rp_status (*mem_map)(struct os_mem* mem);
+    void (*mem_unmap)(struct os_mem* mem);
+    void (*mem_sync)(struct os_mem* mem, void* addr, size_t bytes, enum rp_sync direction);
+
+    // An endpoint starts with ep_bind, ep_resolve_addr or ep_adopt. After a failed bind only ep_stop and ep_close come.
+    rp_status (*ep_bind)(struct os_ep* ep);
+    rp_status (*ep_listen)(struct os_ep* ep, uint32_t backlog);          // then core_ep_request, any number of times
+    rp_status (*ep_resolve_addr)(struct os_ep* ep, uint64_t timeout_ns); // then core_ep_resolved or core_ep_ended
+    // Optional. Then core_ep_routed or core_ep_ended.
+    rp_status (*ep_resolve_route)(struct os_ep* ep, uint64_t timeout_ns);
+    // Slow. Owns the request from here on, on failure too. Followed by qp_create and ep_accept; if the accept never
+    // comes, ep_stop rejects.
+    rp_status (*ep_adopt)(struct os_ep* ep, struct os_request* request);
+    // Slow. Sends the private data of `hello` and frees the request.
+    void (*request_reject)(struct os_instance* instance, struct os_request* request, const struct os_hello* hello);
+    // Slow. Receives may be posted once it returns.
+    rp_status (*qp_create)(struct os_ep* ep);
+    // Slow. Then core_ep_established or core_ep_ended.
+    rp_status (*ep_connect)(struct os_ep* ep, const struct os_hello* hello);
+    rp_status (*ep_accept)(struct os_ep* ep, const struct os_hello* hello);
+    // Slow. Tells the peer and stops the queue pair. With a shared receive queue, returns only when every receive that
+    // it took has reached the completion queue. Nothing is posted to the endpoint from here on.
+    void (*ep_stop)(struct os_ep* ep);
+    // Slow. Frees everything. Afterwards the device touches none of its memory, and no upcall names it.
+    void (*ep_close)(struct os_ep* ep);
+
+    // Both optional and slow. Destroy comes after ep_close, and ends an exposure that is still valid.
+    rp_status (*region_create)(struct os_region* region);
+    void (*region_destroy)(struct os_region* region);
+    // Optional; asked of each Send, Write and Read with a segment. Unless the answer is OS_REGION_NONE, the core posts
+    // an RP_OP_EXPOSE of the last segment just before the request, and an RP_OP_REVOKE once it has completed. The
+    // provider then addresses that segment through os_wr.region.
+    enum os_region_need (*wants_region)(struct os_ep* ep, const struct rp_wr* wr);
+
+    // A batch is linked through os_wr.next, and fits the queue if each request takes one entry. Failure ends the
+    // connection, so it does not matter how much of the batch went in. Sends come only after core_ep_established.
+    // RP_OP_EXPOSE and RP_OP_REVOKE may be done and completed on the spot. An exposure that fails for lack of
+    // resources is completed with that status during the call, and the batch goes on.
+    rp_status (*post_receive)(struct os_ep* ep, struct rp_wr* batch);
+    rp_status (*post_send)(struct os_ep* ep, struct rp_wr* batch);
+};
+
+// On the loop, at most once for each request. For a successful receive the provider first sets `bytes`, `flags`, and
+// `remote_key` or `immediate` where the flags say so. `qp_number` is read only for shared receives.
+OS_API void core_complete(struct rp_wr* wr, rp_status status, uint32_t qp_number);
+
+// Any context, all of them.
+OS_API void core_cq_ready(struct os_cq* cq);
+// Between device_open and device_close. The core ends everything on the device and then closes it, without needing
+// the application's help; the provider may wait for that, on a thread of its own.
+OS_API void core_device_removed(struct os_device* device);
+OS_API void core_ep_request(struct os_ep* listener, struct os_request* request);
+// Of each of the following, only the first call for an endpoint counts. They are ignored once it is ending.
+OS_API void core_ep_resolved(struct os_ep* ep, uint64_t device_id);
+OS_API void core_ep_routed(struct os_ep* ep);
+// `hello` is the peer's reply on the active side, and null on the passive side.
+OS_API void core_ep_established(struct os_ep* ep, const struct os_hello* hello);
+// Any failure or close, a listener's too. One meaning on every provider: RP_E_REJECTED, the peer's application said
+// no (`hello` has its data; otherwise null); RP_E_REFUSED, nothing listens; RP_E_TIMEOUT; RP_E_UNREACHABLE, no route;
+// RP_E_NO_DEVICE, no device serves the address; RP_E_PEER_CLOSED, an orderly close; RP_E_DEVICE_REMOVED; or the fault.
+OS_API void core_ep_ended(struct os_ep* ep, rp_status status, const struct os_hello* hello);
+
+#endif

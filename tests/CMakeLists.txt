@@ -1,0 +1,23 @@
+# SPDX-License-Identifier: MIT OR GPL-2.0-only
+find_package(PkgConfig REQUIRED)
+pkg_check_modules(CppUTest REQUIRED IMPORTED_TARGET cpputest)
+
+# CppUTest's main, for any back end. Its leak detector is not thread safe, so LeakSanitizer does that job.
+add_library(test_main STATIC support/main.cc)
+target_compile_definitions(test_main PUBLIC CPPUTEST_MEM_LEAK_DETECTION_DISABLED)
+target_link_libraries(test_main PUBLIC rdmaport_internal PkgConfig::CppUTest Threads::Threads)
+
+# rdmaport_test(NAME SOURCES...): a CppUTest program on the process library.
+function(rdmaport_test name)
+  add_executable(${name} ${ARGN})
+  target_compile_options(${name} PRIVATE -O0)
+  target_link_libraries(${name} PRIVATE test_main rdmaport)
+  add_test(NAME ${name} COMMAND ${name})
+  set_tests_properties(${name} PROPERTIES TIMEOUT 300)
+endfunction()
+
+file(GLOB suites CONFIGURE_DEPENDS */CMakeLists.txt)
+foreach(suite ${suites})
+  get_filename_component(folder ${suite} DIRECTORY)
+  add_subdirectory(${folder})
+endforeach()
