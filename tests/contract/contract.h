@@ -1,0 +1,45 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0-only
+// Lists and runs the cases that every back end must pass, in a process or in a kernel. Valid C and C++.
+// Every tests/contract/*.cc is in the kernel subset, and so are the echo services in tools/echo/ that they drive.
+//
+// A case is named "SUITE/CASE". The suites:
+//   os        locks, condition variables, memory, timers, tasks and work queues; needs no device
+//   provider  connections and work requests
+//   traffic   verified exchanges over each protocol
+#ifndef RDMAPORT_TESTS_CONTRACT_H
+#define RDMAPORT_TESTS_CONTRACT_H
+
+#include "rdmaport/base.h"
+
+struct contract_config {
+    const char* provider;  // as in rp_loop_options
+    struct rp_addr local;  // both ends of each connection live here; the port is ignored
+    struct rp_addr second; // an address on a second device, or family 0 for none
+    uint64_t patience_ns;  // a case that takes longer has hung, and fails (0: 60 s)
+};
+
+enum contract_verdict { CONTRACT_PASSED, CONTRACT_FAILED, CONTRACT_SKIPPED };
+
+struct contract_result {
+    enum contract_verdict verdict;
+    char reason[256]; // of a failure or a skip
+};
+
+struct contract_totals {
+    uint32_t passed, failed, skipped;
+};
+
+// Any context. Cases are numbered from 0; the name is null past the last.
+RP_LINKAGE const char* contract_name(uint32_t index);
+
+// Sleeps. Runs one case on loops of its own, and destroys them. A case that fails may leak.
+RP_LINKAGE void contract_run(uint32_t index, const struct contract_config* config, struct contract_result* result);
+
+// Sleeps. Runs each case whose name starts with `prefix` ("" for all, "os/" for a suite). Gives `report` (null: rp_log)
+// one line for each, "contract: PASS NAME (N ms)", "contract: FAIL NAME: REASON" or "contract: SKIP NAME: REASON", and
+// last "contract: N passed, N failed, N skipped". `totals` may be null. True if a case matched and none failed.
+RP_LINKAGE bool contract_run_all(const char* prefix, const struct contract_config* config,
+                                 void (*report)(void* context, const char* line), void* context,
+                                 struct contract_totals* totals);
+
+#endif
