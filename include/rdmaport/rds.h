@@ -1,0 +1,183 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0-only
+// RDSv3: reliable, ordered datagrams between ports, on the wire format of illumos's rdsv3 and Linux's rds_rdma.
+//
+// A node is an IP address and a CM port. Its sockets share one connection to each other node, which is made by the
+// first send and made again after a failure. docs/rds.md says what is promised across one.
+// Calls run on the node's loop, from any callback, unless marked "Sleeps".
+#ifndef RDMAPORT_RDS_H
+#define RDMAPORT_RDS_H
+
+#include "rdmaport/loop.h"
+
+enum {
+    RP_RDS_CM_PORT = 18634, // where Linux and illumos listen
+    RP_RDS_CM_PORT_IPV6 = 16385,
+    RP_RDS_PING_PORT = 0, // every node answers a datagram to this port with an empty one
+    RP_RDS_MAX_BYTES = 1 << 20,
+    RP_RDS_MIN_WINDOW = 4,
+    RP_RDS_MAX_WINDOW = 4096,
+};
+
+struct rp_rds_node;
+struct rp_rds_socket;
+
+enum rp_rds_state { RP_RDS_DOWN = 1, RP_RDS_CONNECTING, RP_RDS_UP };
+
+// The connection to one other node.
+struct rp_rds_peer_info {
+    uint32_t size;
+    uint32_t state;       // enum rp_rds_state
+    rp_status error;      // why it last went down or failed to connect; RP_OK while up
+    uint32_t version;     // as last agreed: 0x0301 is 3.1
+    const char* provider; // null until an attempt has picked one
+    struct rp_addr local;
+    struct rp_addr peer;
+    uint32_t tos;          // the type of service that a Linux peer asked for
+    uint32_t uses_credits; // 0 or 1
+    uint32_t send_credits;
+    uint32_t reserved;
+    uint64_t next_send_sequence;
+    uint64_t next_receive_sequence;
+    uint64_t unsent;         // datagrams now queued
+    uint64_t unacknowledged; // and now on their way
+    uint64_t connects;       // the rest are totals
+    uint64_t sent;
+    uint64_t received;
+    uint64_t retransmitted;
+    uint64_t duplicates;
+};
+
+// Called when a connection comes up or goes down, and for each failed attempt.
+typedef void rp_rds_peer_handler(void* context, const struct rp_rds_peer_info* peer);
+
+struct rp_rds_node_options {
+    uint32_t size;
+    uint32_t window;      // receives posted on each connection, 4 KiB each (256)
+    struct rp_addr local; // port 0 picks one. With the wildcard, the route picks the address for each peer
+    uint32_t max_peers;   // (1024)
+    uint32_t reserved;
+    uint64_t timeout_ns;          // for a handshake, and for a peer that owes an acknowledgement to say anything (5 s)
+    uint64_t max_retry_ns;        // the pause between attempts doubles up to this (1 s)
+    uint64_t give_up_ns;          // discard what is queued for a peer that has been down this long (never)
+    rp_rds_peer_handler* handler; // may be null
+    void* context;
+};
+
+struct rp_rds_node_info {
+    uint32_t size;
+    uint32_t sockets;
+    uint32_t peers;
+    uint32_t reserved;
+    const char* provider; // the listener's
+    struct rp_addr local;
+};
+
+// The node listens when this returns.
+RP_API RP_CHECKED rp_status rp_rds_node_create(struct rp_loop* loop, const struct rp_rds_node_options* options,
+                                               struct rp_rds_node** node);
+// Closes its sockets too, and waits for no peer. No handler is called afterwards. Takes null.
+RP_API void rp_rds_node_destroy(struct rp_rds_node* node);
+RP_API rp_status rp_rds_node_query(const struct rp_rds_node* node, struct rp_rds_node_info* info);
+// Lists the connections in address order: pass null for the first, then the previous answer, which may be `info`
+// itself. RP_E_AGAIN past the last.
+RP_API RP_CHECKED rp_status rp_rds_peer_next(const struct rp_rds_node* node, const struct rp_rds_peer_info* previous,
+                                             struct rp_rds_peer_info* info);
+// Drops the connections to `peer` (null: to every node), as a fault would.
+RP_API void rp_rds_reset(struct rp_rds_node* node, const struct rp_addr* peer);
+
+enum rp_rds_event_flag {
+    RP_RDS_READABLE = 1 << 0,    // datagrams have arrived. It comes again only when more do
+    RP_RDS_WRITABLE = 1 << 1,    // after RP_E_AGAIN: the send buffer has room
+    RP_RDS_UNCONGESTED = 1 << 2, // after RP_E_CONGESTED: a port may have recovered
+    RP_RDS_DRAINED = 1 << 3,     // the send buffer has become empty
+};
+
+struct rp_rds_event {
+    struct rp_rds_socket* socket;
+    uint32_t flags;             // enum rp_rds_event_flag
+    uint64_t uncongested_ports; // bit (port % 64) for each port that recovered
+};
+
+typedef void rp_rds_handler(void* context, const struct rp_rds_event* event);
+
+enum rp_rds_socket_flag {
+    RP_RDS_MONITOR_CONGESTION = 1 << 0, // RP_RDS_UNCONGESTED for every port that recovers, refused or not
+};
+
+// In both buffers a datagram counts as its length plus RP_RDS_OVERHEAD_BYTES.
+enum { RP_RDS_OVERHEAD_BYTES = 128 };
+
+struct rp_rds_socket_options {
+    uint32_t size;
+    uint32_t flags;          // enum rp_rds_socket_flag
+    uint32_t port;           // 2 to 65535; 0 picks one
+    uint32_t send_bytes;     // unacknowledged, before sends are refused (4 MiB)
+    uint32_t receive_bytes;  // unread, before the port is congested (4 MiB)
+    uint32_t overflow_bytes; // what may still arrive once it is congested (16 MiB)
+    rp_rds_handler* handler; // may be null
+    void* context;
+};
+
+struct rp_rds_socket_info {
+    uint32_t size;
+    uint32_t port;
+    uint32_t is_congested; // 0 or 1
+    uint32_t reserved;
+    uint64_t send_queued_bytes;
+    uint64_t receive_queued_bytes;
+    uint64_t overflowed; // datagrams lost because a Linux or illumos peer sent past overflow_bytes
+    uint64_t abandoned;  // datagrams discarded after give_up_ns
+};
+
+// `options` may be null.
+RP_API RP_CHECKED rp_status rp_rds_open(struct rp_rds_node* node, const struct rp_rds_socket_options* options,
+                                        struct rp_rds_socket** socket);
+// Discards what is unread and cancels what is unacknowledged: wait for RP_RDS_DRAINED first. Takes null.
+RP_API void rp_rds_close(struct rp_rds_socket* socket);
+RP_API rp_status rp_rds_query(const struct rp_rds_socket* socket, struct rp_rds_socket_info* info);
+
+struct rp_rds_message {
+    uint32_t size;
+    uint32_t port;       // the destination's RDS port
+    struct rp_addr node; // its address and CM port
+    // Optional, for a wildcard node: which of our addresses to send from. A reply passes the datagram's `local`.
+    struct rp_addr local;
+    const void* data; // copied
+    uint64_t bytes;
+};
+
+// Queues one datagram. As on Linux and illumos, nobody is told if no socket has that port.
+// RP_E_AGAIN: the send buffer is full. RP_E_CONGESTED: the destination port is.
+// RP_E_TOO_BIG: over RP_RDS_MAX_BYTES or send_bytes. RP_E_NO_RESOURCES: max_peers are in use.
+RP_API RP_CHECKED rp_status rp_rds_send(struct rp_rds_socket* socket, const struct rp_rds_message* message);
+// Forgets the socket's unacknowledged datagrams to one port of `node`, or with null all of them.
+// Those already on their way may still arrive.
+RP_API void rp_rds_cancel(struct rp_rds_socket* socket, const struct rp_addr* node, uint32_t port);
+
+enum rp_rds_receive_flag {
+    RP_RDS_PEEK = 1 << 0, // leave the datagram queued
+};
+
+struct rp_rds_datagram {
+    uint32_t size;
+    uint32_t port;        // the sender's RDS port
+    struct rp_addr node;  // its address and CM port
+    struct rp_addr local; // ours, as the sender knows it
+    uint32_t bytes;       // copied
+    uint32_t full_bytes;  // sent; more than `bytes` if the datagram was cut to fit
+};
+
+// Takes the oldest datagram, or gives RP_E_AGAIN.
+RP_API RP_CHECKED rp_status rp_rds_receive(struct rp_rds_socket* socket, void* buffer, size_t capacity, uint32_t flags,
+                                           struct rp_rds_datagram* datagram);
+
+// Sleeps. These wait where the calls above refuse, and give RP_E_TIMEOUT after `timeout_ns` (or RP_FOREVER).
+// Closing the socket ends a wait that has begun with RP_E_CLOSED.
+RP_API RP_CHECKED rp_status rp_rds_send_wait(struct rp_rds_socket* socket, const struct rp_rds_message* message,
+                                             uint64_t timeout_ns);
+RP_API RP_CHECKED rp_status rp_rds_receive_wait(struct rp_rds_socket* socket, void* buffer, size_t capacity,
+                                                uint32_t flags, struct rp_rds_datagram* datagram, uint64_t timeout_ns);
+// Sleeps until the send buffer is empty.
+RP_API RP_CHECKED rp_status rp_rds_drain_wait(struct rp_rds_socket* socket, uint64_t timeout_ns);
+
+#endif
