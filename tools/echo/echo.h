@@ -28,6 +28,8 @@ struct echo_server_info {
 RP_LINKAGE RP_CHECKED rp_status echo_server_start(struct rp_loop* loop, const struct echo_service* service,
                                                   const struct rp_addr* local, struct echo_server** server,
                                                   struct echo_server_info* info);
+// On the loop. RP_OK, or why the server no longer listens (its device was removed, say).
+RP_LINKAGE rp_status echo_server_status(const struct echo_server* server);
 // Sleeps. Drops every client; rp_loop_destroy waits for them to go. Takes null.
 RP_LINKAGE void echo_server_stop(struct echo_server* server);
 

@@ -1,0 +1,137 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0-only
+// The table of echo services, and the C entry points that carry a caller's thread over to the loop.
+#include "tools/echo/service.h"
+
+#include <iterator>
+
+namespace rp::echo {
+namespace {
+
+constexpr echo_service services[] = {
+    {"cm", 7174, serve_cm, connect_cm},
+};
+
+bool same_name(const char* left, const char* right)
+{
+    while (*left != '\0' && *left == *right)
+        ++left, ++right;
+    return *left == *right;
+}
+
+struct ServerStart {
+    rp_status run() { return service->serve(loop, *local, server, *info); }
+
+    rp_loop* loop;
+    const echo_service* service;
+    const rp_addr* local;
+    echo_server** server;
+    echo_server_info* info;
+};
+
+struct BlockingRun {
+    static void start(rp_waiter* waiter, void* context)
+    {
+        auto& run = *static_cast<BlockingRun*>(context);
+        run.waiter = waiter;
+        echo_client* client = nullptr;
+        if (echo_client_start(run.loop, run.job, run.result, method<&BlockingRun::finish>, &run, &client) != RP_OK)
+            run.finish();
+    }
+
+    void finish() { rp_waiter_finish(waiter, result->status); }
+
+    rp_loop* loop;
+    const echo_job* job;
+    echo_result* result;
+    rp_waiter* waiter;
+};
+
+} // namespace
+
+void copy_provider(char (&to)[ECHO_PROVIDER_BYTES], const char* name)
+{
+    zero_bytes(to, sizeof to);
+    for (size_t at = 0; name != nullptr && at + 1 < sizeof to && name[at] != '\0'; ++at)
+        to[at] = name[at];
+}
+
+} // namespace rp::echo
+
+using namespace rp::echo;
+
+const echo_service* echo_service_at(uint32_t index)
+{
+    return index < std::size(services) ? &services[index] : nullptr;
+}
+
+const echo_service* echo_service_find(const char* name)
+{
+    for (const echo_service& service : services) {
+        if (same_name(service.name, name))
+            return &service;
+    }
+    return nullptr;
+}
+
+const char* echo_service_name(const echo_service* service)
+{
+    return service->name;
+}
+
+uint16_t echo_service_port(const echo_service* service)
+{
+    return service->port;
+}
+
+rp_status echo_server_start(rp_loop* loop, const echo_service* service, const rp_addr* local, echo_server** server,
+                            echo_server_info* info)
+{
+    *server = nullptr;
+    *info = {};
+    if (service == nullptr)
+        return RP_E_INVALID;
+    ServerStart start{loop, service, local, server, info};
+    return rp_loop_call(loop, rp::method<&ServerStart::run>, &start);
+}
+
+rp_status echo_server_status(const echo_server* server)
+{
+    return server->status;
+}
+
+void echo_server_stop(echo_server* server)
+{
+    const auto stop = [](void* context) {
+        static_cast<echo_server*>(context)->stop(context);
+        return RP_OK;
+    };
+    if (server != nullptr)
+        rp_loop_call(server->loop, stop, server);
+}
+
+rp_status echo_client_start(rp_loop* loop, const echo_job* job, echo_result* result, rp_callback* done, void* context,
+                            echo_client** client)
+{
+    *result = {.status = RP_E_AGAIN};
+    rp_status status = RP_E_INVALID;
+    if (job->bytes > ECHO_MAX_BYTES)
+        status = RP_E_TOO_BIG;
+    else if (job->service != nullptr && job->depth <= ECHO_MAX_DEPTH && (job->read == nullptr || job->bytes != 0))
+        status = job->service->connect({loop, *job, result, done, context}, client);
+    if (status != RP_OK)
+        result->status = status;
+    return status;
+}
+
+void echo_client_cancel(echo_client* client)
+{
+    client->end(RP_E_CANCELED);
+}
+
+rp_status echo_run(rp_loop* loop, const echo_job* job, echo_result* result)
+{
+    *result = {};
+    BlockingRun run{loop, job, result, nullptr};
+    result->status = rp_loop_await(loop, BlockingRun::start, &run);
+    return result->status;
+}

@@ -1,0 +1,137 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0-only
+// What a protocol supplies to be an echo service, and the parts that all of them share. Everything runs on the loop.
+#pragma once
+
+#include "core/callbacks.h"
+#include "tools/echo/echo.h"
+
+// The base of each protocol's server.
+struct echo_server : rp::Pinned {
+    echo_server(rp_loop* its_loop, rp_callback* its_stop) : loop{its_loop}, stop{its_stop} {}
+
+    rp_loop* const loop;
+    rp_callback* const stop; // takes this object, and frees it now or once it has drained
+    rp_status status = RP_OK;
+};
+
+namespace rp::echo {
+
+struct Order {
+    rp_loop* loop;
+    echo_job job;
+    echo_result* result;
+    rp_callback* done;
+    void* context;
+};
+
+// One payload on its way there and back.
+struct Echo {
+    uint64_t number;
+    uint64_t offset; // in the stream
+    uint64_t sent_ns;
+    uint32_t bytes;
+};
+
+// Takes null.
+void copy_provider(char (&to)[ECHO_PROVIDER_BYTES], const char* name);
+
+// Fills memory that awaits an echo, so that what an earlier one left there cannot pass for it.
+void spoil(Bytes sink);
+
+} // namespace rp::echo
+
+// The base of each protocol's client: it makes the payloads, checks their echoes, and keeps time.
+// The protocol calls `connected`, then `load` and `verify` for each echo. Once the job has ended, for whatever reason,
+// its `close` runs from a task of its own; it then lets everything drain, and calls `retire`.
+struct echo_client : rp::Pinned {
+public:
+    // Only the first call counts.
+    void end(rp_status status, const char* problem = nullptr);
+
+    template <class Client>
+    static rp_status start(const rp::echo::Order& order, echo_client** started)
+    {
+        auto* client = rp::create<Client>(order.loop, order);
+        const rp_status status = client != nullptr ? client->open() : RP_E_NO_MEMORY;
+        if (status == RP_OK)
+            *started = client;
+        else
+            rp::destroy(order.loop, client);
+        return status;
+    }
+
+protected:
+    echo_client(const rp::echo::Order& order, rp_callback* close);
+
+    rp_loop* loop() const { return order_.loop; }
+    const echo_job& job() const { return order_.job; }
+    bool ended() const { return ended_; }
+    void name_provider(const char* name) { rp::echo::copy_provider(order_.result->provider, name); }
+
+    // Fits job().bytes to the connection. False if that ended the job.
+    [[nodiscard]] bool connected(uint32_t max_bytes);
+    bool wants_more() const { return !ended_ && !exhausted_ && in_flight_ < job().depth; }
+    // Writes the next payload, of job().bytes at most. False if none is due.
+    [[nodiscard]] bool load(rp::echo::Echo& echo, void* payload);
+    void verify(const rp::echo::Echo& echo, rp::ConstBytes returned);
+
+    template <class Client>
+    static void retire(Client* client)
+    {
+        const rp::echo::Order order = client->order_;
+        order.result->status = client->outcome_;
+        rp::destroy(order.loop, client);
+        order.done(order.context);
+    }
+
+private:
+    void expire() { end(RP_E_TIMEOUT); }
+    rp_status produce(const rp::echo::Echo& echo, uint32_t at, void* data, uint32_t& bytes) const;
+    rp_status compare(const rp::echo::Echo& echo, rp::ConstBytes returned);
+
+    rp::echo::Order order_;
+    rp::Timer deadline_;
+    rp::Task close_;
+    rp::Array<uint8_t> expected_;
+    uint64_t next_number_ = 0;
+    uint64_t next_offset_ = 0;
+    uint32_t in_flight_ = 0;
+    rp_status outcome_ = RP_OK;
+    bool exhausted_ = false;
+    bool ended_ = false;
+};
+
+struct echo_service {
+    const char* name;
+    uint16_t port;
+    rp_status (*serve)(rp_loop* loop, const rp_addr& local, echo_server** server, echo_server_info& info);
+    rp_status (*connect)(const rp::echo::Order& order, echo_client** client);
+};
+
+namespace rp::echo {
+
+template <class Server>
+rp_status start_server(rp_loop* loop, const rp_addr& local, echo_server** started, echo_server_info& info)
+{
+    auto* server = create<Server>(loop, loop);
+    if (server == nullptr)
+        return RP_E_NO_MEMORY;
+    const rp_status status = server->listen(local, info);
+    if (status == RP_OK)
+        *started = server;
+    else
+        server->stop(static_cast<echo_server*>(server));
+    return status;
+}
+
+// For `stop` and `close`, whose argument is the base and not the protocol's own class.
+template <class Base, auto member>
+void on_derived(void* base)
+{
+    (static_cast<typename OwnerOf<decltype(member)>::Type*>(static_cast<Base*>(base))->*member)();
+}
+
+rp_status serve_cm(rp_loop* loop, const rp_addr& local, echo_server** server, echo_server_info& info);
+rp_status connect_cm(const Order& order, echo_client** client);
+
+} // namespace rp::echo
