@@ -1,0 +1,9 @@
+# SPDX-License-Identifier: MIT OR GPL-2.0-only
+# The engine stands alone, so that tests can drive it with bytes.
+add_library(iwarp_engine OBJECT crc32c.cc keys.cc mpa.cc receiver.cc stream.cc terminate.cc transmitter.cc)
+target_compile_options(iwarp_engine PRIVATE -fno-exceptions -fno-rtti)
+target_link_libraries(iwarp_engine PUBLIC rdmaport_internal)
+
+target_sources(rdmaport PRIVATE $<TARGET_OBJECTS:iwarp_engine>
+  endpoint.c handshake.c linger.c listener.c provider.c shared.cc transfer.c)
+target_compile_definitions(rdmaport PRIVATE RP_HAVE_IWARP)

@@ -1,0 +1,133 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0-only
+// What the files of the socket driver share. Everything runs on the loop.
+#ifndef RDMAPORT_IWARP_DRIVER_H
+#define RDMAPORT_IWARP_DRIVER_H
+
+#include "iwarp/engine.h"
+#include "iwarp/shared.h"
+#include "os/posix/posix.h"
+
+#include <sys/queue.h>
+
+#define IWARP_DEVICE_ID 1
+
+struct iwarp_instance {
+    struct iwarp_io* io;
+    TAILQ_HEAD(, iwarp_lingerer) lingerers; // oldest first
+    uint32_t lingerer_count;
+    uint32_t last_qp_number;
+    uint32_t random_left;
+    uint32_t random[64];
+};
+
+// An MPA request or reply on its way.
+struct iwarp_frame {
+    size_t count;
+    uint8_t bytes[IWARP_MAX_HELLO_BYTES];
+};
+
+// An accepted socket, until ep_adopt or request_reject. It is on the heap, since it can outlive its loop.
+struct iwarp_caller {
+    struct os_request request;
+    struct posix_watch watch;
+    struct iwarp_mpa mpa;
+    // Until its request is whole.
+    struct iwarp_endpoint* listener;
+    TAILQ_ENTRY(iwarp_caller) link;
+    uint64_t since_ns;
+    struct iwarp_frame frame;
+};
+
+struct iwarp_listener {
+    TAILQ_HEAD(, iwarp_caller) callers; // oldest first
+    uint32_t caller_count;
+    struct rp_timer resume;
+    struct rp_timer expiry;
+};
+
+// Input that waits for a receive.
+struct iwarp_held {
+    struct rp_timer timer;
+    bool turn_has_begun;
+    size_t count;
+    uint8_t bytes[];
+};
+
+// The start of os_ep.state.
+struct iwarp_endpoint {
+    struct posix_watch watch;
+    struct os_ep* ep;
+    bool has_socket;
+    bool owes_reply; // adopted, and neither accepted nor rejected
+    struct iwarp_mpa request;
+    uint32_t responder_resources;
+    int write_error; // once set, we only read what the peer had sent
+    struct iwarp_receives receives;
+    // Each is null outside its phase.
+    struct iwarp_listener* listener;
+    struct iwarp_frame* handshake;
+    struct iwarp_stream* stream;
+    struct iwarp_held* held;
+    size_t stream_bytes;
+};
+
+static inline struct iwarp_endpoint* iwarp_endpoint_of(const struct os_ep* ep)
+{
+    return ep->state;
+}
+
+static inline struct iwarp_endpoint* iwarp_watcher(struct posix_watch* watch)
+{
+    return (struct iwarp_endpoint*)watch;
+}
+
+static inline struct iwarp_instance* iwarp_instance_of(const struct iwarp_endpoint* endpoint)
+{
+    return endpoint->ep->instance->state;
+}
+
+static inline struct rp_loop* iwarp_loop_of(const struct iwarp_endpoint* endpoint)
+{
+    return endpoint->ep->instance->loop;
+}
+
+// endpoint.c
+rp_status iwarp_bind(struct os_ep* ep);
+rp_status iwarp_resolve(struct os_ep* ep, uint64_t timeout_ns);
+rp_status iwarp_open_socket(struct iwarp_endpoint* endpoint, uint16_t family);
+void iwarp_local_address(int fd, struct rp_addr* addr);
+bool iwarp_is_transient(int error);
+// Stops the endpoint and tells the core. `detail`, if any, follows the peer's address in rp_loop_explain.
+void iwarp_end(struct iwarp_endpoint* endpoint, rp_status status, const char* detail);
+void iwarp_stop(struct os_ep* ep);
+
+// handshake.c
+rp_status iwarp_connect(struct os_ep* ep, const struct os_hello* hello);
+rp_status iwarp_adopt(struct os_ep* ep, struct os_request* request);
+rp_status iwarp_accept(struct os_ep* ep, const struct os_hello* hello);
+void iwarp_reject(struct os_instance* instance, struct os_request* request, const struct os_hello* hello);
+// `hello` may be null.
+void iwarp_send_rejection(int fd, const struct iwarp_mpa* request, const struct os_hello* hello);
+// Reads no further than the frame's end. RP_E_AGAIN until it is whole.
+struct iwarp_fault iwarp_read_hello(int fd, struct iwarp_frame* frame, bool is_reply, struct iwarp_mpa* mpa,
+                                    struct os_hello* hello);
+
+// listener.c
+rp_status iwarp_listen(struct os_ep* ep, uint32_t backlog);
+void iwarp_stop_listening(struct iwarp_endpoint* endpoint);
+
+// transfer.c
+rp_status iwarp_start_stream(struct iwarp_endpoint* endpoint, const struct iwarp_terms* terms);
+// Returns how many last bytes for the peer are in the instance's staging area.
+size_t iwarp_stop_stream(struct iwarp_endpoint* endpoint);
+rp_status iwarp_post_send(struct os_ep* ep, struct rp_wr* batch);
+
+// linger.c
+// Takes over a connected socket, sends a copy of `last_bytes`, and closes it without a reset if the peer allows.
+void iwarp_linger(struct os_instance* instance, int fd, const uint8_t* last_bytes, size_t count);
+// Frees a descriptor; false if no socket lingers.
+bool iwarp_drop_lingerer(struct iwarp_instance* instance);
+// Sleeps briefly.
+void iwarp_finish_lingering(struct iwarp_instance* instance);
+
+#endif

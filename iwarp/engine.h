@@ -1,0 +1,130 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0-only
+// The iWARP engine as its driver sees it: MPA (RFC 5044, 6581), DDP (RFC 5041) and RDMAP (RFC 5040) over bytes.
+// Valid C and C++. The engine does no I/O, keeps no time and allocates nothing, so a test can stand in for TCP.
+#ifndef RDMAPORT_IWARP_ENGINE_H
+#define RDMAPORT_IWARP_ENGINE_H
+
+#include "os/provider.h"
+
+enum {
+    IWARP_MAX_READ_DEPTH = 128,
+    IWARP_MAX_HELLO_BYTES = 20 + OS_MAX_PRIVATE_DATA,
+    IWARP_STAGING_BYTES = 256 << 10,
+    IWARP_MAX_PIECES = 1024,
+    IWARP_EXPOSURE_BYTES = 64, // of os_region.state
+};
+
+// Why a handshake or a stream ended. `detail` is a constant phrase for people.
+struct iwarp_fault {
+    rp_status status;
+    const char* detail;
+    bool by_peer; // it came in a Terminate
+};
+
+// The empty first message that lets the responder send: "ready to receive".
+enum iwarp_rtr { IWARP_RTR_SEND = 1 << 0, IWARP_RTR_WRITE = 1 << 1, IWARP_RTR_READ = 1 << 2 };
+
+// What an MPA request or reply says besides its os_hello.
+struct iwarp_mpa {
+    uint8_t revision;
+    uint8_t rtr; // enum iwarp_rtr: a request's offers, or a reply's choice
+    bool is_reply;
+    bool enhanced; // carries Read depths and `rtr`
+    bool peer_to_peer;
+    bool crc;
+    bool rejected;
+};
+
+// What a handshake settled.
+struct iwarp_terms {
+    uint32_t inbound_reads;
+    uint8_t rtr; // one of enum iwarp_rtr, or 0
+    bool is_responder;
+    bool crc;
+};
+
+// Returns the frame's length.
+OS_API size_t iwarp_mpa_encode(const struct iwarp_mpa* mpa, const struct os_hello* hello,
+                               uint8_t frame[IWARP_MAX_HELLO_BYTES]);
+// Looks at the first `count` bytes from the peer. RP_E_AGAIN: the frame takes at least `*wanted` bytes in all.
+// RP_E_VERSION and RP_E_UNSUPPORTED leave `mpa` fit for iwarp_mpa_answer, so that a responder can reject.
+OS_API struct iwarp_fault iwarp_mpa_decode(const uint8_t* frame, size_t count, bool is_reply, size_t* wanted,
+                                           struct iwarp_mpa* mpa, struct os_hello* hello);
+OS_API struct iwarp_mpa iwarp_mpa_offer(const struct os_hello* ours, bool crc, bool passive_first);
+OS_API struct iwarp_mpa iwarp_mpa_answer(const struct iwarp_mpa* request, bool crc, bool rejected);
+// For the initiator: whether an accepting reply fits the request.
+OS_API struct iwarp_fault iwarp_mpa_check(const struct iwarp_mpa* request, const struct iwarp_mpa* reply);
+OS_API struct iwarp_terms iwarp_mpa_terms(const struct iwarp_mpa* reply, bool is_responder, uint32_t inbound_reads);
+
+// Posted receives, linked through os_wr.next. Streams may share one.
+struct iwarp_receives {
+    struct rp_wr* head;
+    struct rp_wr* tail;
+};
+
+OS_API void iwarp_receives_add(struct iwarp_receives* receives, struct rp_wr* batch);
+
+// What a stream needs of its surroundings. Neither function may call back into the stream.
+struct iwarp_host {
+    void (*complete)(struct rp_wr* wr, rp_status status, uint32_t qp_number);
+    uint32_t (*random)(void* context);
+    void* context;
+    struct iwarp_receives* receives;
+    uint32_t qp_number;
+};
+
+// Laid out as a struct iovec.
+struct iwarp_piece {
+    void* addr;
+    size_t bytes;
+};
+
+// One system call's worth of input or output. It holds nothing between calls, so all streams of a loop share one.
+struct iwarp_io {
+    uint32_t piece_count;
+    size_t bytes;
+    struct iwarp_piece pieces[IWARP_MAX_PIECES];
+    uint8_t staging[IWARP_STAGING_BYTES];
+};
+
+// One connection after its handshake.
+struct iwarp_stream;
+
+enum iwarp_flow {
+    IWARP_FLOWING,
+    IWARP_STARVED, // a Send waits for a receive, see iwarp_stream_parse
+    IWARP_FAILED,  // only iwarp_stream_fault and iwarp_stream_close may follow, and must before the loop turns
+};
+
+OS_API size_t iwarp_stream_bytes(const struct iwarp_terms* terms);
+// `block` has iwarp_stream_bytes, and is aligned to 8.
+OS_API struct iwarp_stream* iwarp_stream_open(void* block, const struct iwarp_terms* terms,
+                                              const struct iwarp_host* host);
+// Ends the stream, which touches no user memory afterwards. A receive that it had begun to fill completes; other
+// requests are forgotten. Leaves the last bytes for the peer in `io->staging`, and returns how many: the rest of an
+// FPDU that was partly sent, and the Terminate if the peer earned one.
+OS_API size_t iwarp_stream_close(struct iwarp_stream* stream, struct iwarp_io* io);
+OS_API struct iwarp_fault iwarp_stream_fault(const struct iwarp_stream* stream);
+
+// Takes a batch as os_provider.post_send does. Revoking memory that the peer is using fails the stream.
+OS_API enum iwarp_flow iwarp_stream_post(struct iwarp_stream* stream, struct rp_wr* batch);
+// New FPDUs will fit a TCP segment of this size.
+OS_API void iwarp_stream_set_mss(struct iwarp_stream* stream, uint32_t mss);
+// Describes the next output in `io`; false if there is none. It changes nothing until iwarp_stream_sent, which must be
+// the next call on the stream if any bytes went out.
+OS_API bool iwarp_stream_gather(const struct iwarp_stream* stream, struct iwarp_io* io);
+// Returns whether that emptied the queue.
+OS_API bool iwarp_stream_sent(struct iwarp_stream* stream, size_t count);
+
+// Describes in `io` where the next input belongs: payload in user memory, then the start of `io->staging`.
+OS_API void iwarp_stream_scatter(const struct iwarp_stream* stream, struct iwarp_io* io);
+// `count` bytes were read as `io` described. Returns how many of them are in the staging area, still to be parsed.
+OS_API size_t iwarp_stream_placed(struct iwarp_stream* stream, const struct iwarp_io* io, size_t count);
+// Takes input, and sets `*taken` to how much. With `patient`, a Send that finds no receive stops it with IWARP_STARVED;
+// the caller then repeats the call with the rest before any other input. Without, that Send fails the stream.
+OS_API enum iwarp_flow iwarp_stream_parse(struct iwarp_stream* stream, const uint8_t* bytes, size_t count, bool patient,
+                                          size_t* taken);
+// Whether input stopped between two FPDUs.
+OS_API bool iwarp_stream_at_boundary(const struct iwarp_stream* stream);
+
+#endif

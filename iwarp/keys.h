@@ -1,0 +1,45 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0-only
+// One stream's exposed memory. A key means nothing on any other stream.
+#pragma once
+
+#include "core/containers.h"
+#include "core/memory.h"
+#include "iwarp/engine.h"
+
+namespace rp::iwarp {
+
+// Lives in os_region.state.
+struct Exposure : TreeHook<> {
+    uint32_t key;
+    uint32_t access; // RP_WR_REMOTE_READ, RP_WR_REMOTE_WRITE
+    uint32_t bytes;
+    bool valid;    // until the peer invalidates it. It keeps its key until revoked
+    uint64_t base; // the peer's address for the first byte
+    uint8_t* memory;
+};
+
+enum class Denial : uint8_t { none, key, access, wrap, bounds };
+
+struct Grant {
+    Denial denial;
+    const Exposure* exposure;
+    uint8_t* memory;
+};
+
+class KeyTable : Pinned {
+public:
+    explicit KeyTable(const iwarp_host& host) : host_{host} {}
+
+    // Not 0, and not in the table.
+    uint32_t fresh_key() const;
+    void expose(os_region& region);
+    const Exposure& revoke(os_region& region);
+    [[nodiscard]] bool invalidate(uint32_t key);
+    Grant check(uint32_t key, uint64_t addr, uint32_t bytes, rp_wr_flag access) const;
+
+private:
+    const iwarp_host& host_;
+    Tree<Exposure, &Exposure::key> exposures_;
+};
+
+} // namespace rp::iwarp

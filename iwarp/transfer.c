@@ -1,0 +1,264 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0-only
+// Moves bytes between an established socket and its stream.
+#include "iwarp/driver.h"
+
+#include <errno.h>
+#include <netinet/in.h>
+#include <netinet/tcp.h>
+#include <stddef.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/socket.h>
+#include <sys/uio.h>
+
+_Static_assert(sizeof(struct iwarp_piece) == sizeof(struct iovec) &&
+                   offsetof(struct iwarp_piece, bytes) == offsetof(struct iovec, iov_len),
+               "pieces go to the system as they are");
+
+// What one handler call moves each way before other connections get their turn.
+enum { BYTES_PER_CALL = 1 << 20, READS_PER_CALL = 32 };
+
+static uint32_t next_random(void* context)
+{
+    const struct os_instance* instance = context;
+    struct iwarp_instance* state = instance->state;
+    if (state->random_left == 0) {
+        rp_random(instance->loop, state->random, sizeof state->random);
+        state->random_left = sizeof state->random / sizeof *state->random;
+    }
+    return state->random[--state->random_left];
+}
+
+static void end_with_fault(struct iwarp_endpoint* endpoint)
+{
+    const struct iwarp_fault fault = iwarp_stream_fault(endpoint->stream);
+    char detail[160];
+    (void)snprintf(detail, sizeof detail, "%s the connection over %s",
+                   fault.by_peer ? "the peer terminated" : "we terminated", fault.detail);
+    iwarp_count(iwarp_loop_of(endpoint), fault.by_peer ? COUNT_iwarp_terminates_received : COUNT_iwarp_terminates_sent,
+                1);
+    iwarp_end(endpoint, fault.status, detail);
+}
+
+// The MSS follows the path, and on a new connection it grows with the peer's window.
+static void follow_mss(struct iwarp_endpoint* endpoint)
+{
+    int mss = 0;
+    socklen_t length = sizeof mss;
+    if (getsockopt(endpoint->watch.fd, IPPROTO_TCP, TCP_MAXSEG, &mss, &length) == 0 && mss > 0)
+        iwarp_stream_set_mss(endpoint->stream, (uint32_t)mss);
+}
+
+static ssize_t write_pieces(int fd, struct iwarp_io* io)
+{
+    if (io->piece_count == 1)
+        return send(fd, io->pieces[0].addr, io->bytes, MSG_NOSIGNAL);
+    const struct msghdr message = {.msg_iov = (struct iovec*)io->pieces, .msg_iovlen = io->piece_count};
+    return sendmsg(fd, &message, MSG_NOSIGNAL);
+}
+
+static ssize_t read_pieces(int fd, struct iwarp_io* io)
+{
+    if (io->piece_count == 1)
+        return recv(fd, io->pieces[0].addr, io->bytes, 0);
+    struct msghdr message = {.msg_iov = (struct iovec*)io->pieces, .msg_iovlen = io->piece_count};
+    return recvmsg(fd, &message, 0);
+}
+
+// Returns whether output is left. A failed write does not end the connection, since input may still be waiting.
+static bool write_output(struct iwarp_endpoint* endpoint)
+{
+    struct iwarp_io* io = iwarp_instance_of(endpoint)->io;
+    size_t total = 0;
+    while (endpoint->write_error == 0 && iwarp_stream_gather(endpoint->stream, io)) {
+        const ssize_t count = write_pieces(endpoint->watch.fd, io);
+        const int error = count < 0 ? errno : 0;
+        iwarp_count(iwarp_loop_of(endpoint), COUNT_iwarp_socket_writes, 1);
+        if (count < 0 && !iwarp_is_transient(error)) {
+            endpoint->write_error = error;
+            (void)shutdown(endpoint->watch.fd, SHUT_RDWR); // so that reading comes to an end
+            return false;
+        }
+        if (count < 0)
+            return true;
+        const bool is_last = iwarp_stream_sent(endpoint->stream, (size_t)count);
+        if (io->piece_count > 1)
+            follow_mss(endpoint);
+        total += (size_t)count;
+        if (is_last)
+            return false;
+        if ((size_t)count < io->bytes || total >= BYTES_PER_CALL)
+            return true;
+    }
+    return false;
+}
+
+static void flush(struct iwarp_endpoint* endpoint)
+{
+    const unsigned interest = POSIX_READABLE | (write_output(endpoint) ? POSIX_WRITABLE : 0);
+    if (interest == endpoint->watch.interest)
+        return;
+    const rp_status status = posix_watch_set(iwarp_loop_of(endpoint), &endpoint->watch, interest);
+    if (status != RP_OK)
+        iwarp_end(endpoint, status, NULL);
+}
+
+// Unless the socket is known to be full.
+static void try_flush(struct iwarp_endpoint* endpoint)
+{
+    if ((endpoint->watch.interest & POSIX_WRITABLE) == 0)
+        flush(endpoint);
+}
+
+static void release_held(struct iwarp_endpoint* endpoint)
+{
+    struct iwarp_held* held = endpoint->held;
+    if (held == NULL)
+        return;
+    rp_timer_stop(iwarp_loop_of(endpoint), &held->timer);
+    rp_free(iwarp_loop_of(endpoint), held, sizeof *held + held->count);
+    endpoint->held = NULL;
+}
+
+// The timer may first fire in the very turn that hands over the receives, so it runs twice.
+static void on_held_timer(void* context)
+{
+    struct iwarp_endpoint* endpoint = context;
+    struct iwarp_held* held = endpoint->held;
+    if (!held->turn_has_begun) {
+        held->turn_has_begun = true;
+        rp_timer_start(iwarp_loop_of(endpoint), &held->timer, 1);
+        return;
+    }
+    size_t taken;
+    const enum iwarp_flow flow = iwarp_stream_parse(endpoint->stream, held->bytes, held->count, false, &taken);
+    release_held(endpoint);
+    if (flow == IWARP_FAILED)
+        end_with_fault(endpoint);
+    else
+        try_flush(endpoint);
+}
+
+// Receives reach us at the end of a turn, so one may be posted and not yet here. The Send gets that one turn.
+static void hold_input(struct iwarp_endpoint* endpoint, const uint8_t* bytes, size_t count)
+{
+    struct rp_loop* loop = iwarp_loop_of(endpoint);
+    struct iwarp_held* held = rp_alloc(loop, sizeof *held + count);
+    if (held == NULL) {
+        iwarp_end(endpoint, RP_E_NO_MEMORY, NULL);
+        return;
+    }
+    iwarp_count(loop, COUNT_iwarp_waits_for_receive, 1);
+    held->count = count;
+    memcpy(held->bytes, bytes, count);
+    rp_timer_init(&held->timer, on_held_timer, endpoint);
+    rp_timer_start(loop, &held->timer, 0);
+    endpoint->held = held;
+}
+
+static void end_of_input(struct iwarp_endpoint* endpoint, int error)
+{
+    // A write may have taken the socket's error. EPIPE only says that the peer closed first.
+    if (error == 0)
+        error = endpoint->write_error;
+    if (error != 0 && error != EPIPE)
+        iwarp_end(endpoint, RP_E_CONNECTION_LOST, strerror(error));
+    else if (!iwarp_stream_at_boundary(endpoint->stream))
+        iwarp_end(endpoint, RP_E_CONNECTION_LOST, "the peer closed in the middle of an FPDU");
+    else
+        iwarp_end(endpoint, RP_E_PEER_CLOSED, NULL);
+}
+
+// Returns how many bytes came if more may be waiting, else 0. A short read shows that the socket is empty.
+static size_t read_once(struct iwarp_endpoint* endpoint)
+{
+    struct rp_loop* loop = iwarp_loop_of(endpoint);
+    struct iwarp_io* io = iwarp_instance_of(endpoint)->io;
+    iwarp_stream_scatter(endpoint->stream, io);
+    const ssize_t count = read_pieces(endpoint->watch.fd, io);
+    const int error = count < 0 ? errno : 0;
+    iwarp_count(loop, COUNT_iwarp_socket_reads, 1);
+    if (count <= 0) {
+        if (!iwarp_is_transient(error))
+            end_of_input(endpoint, error);
+        return 0;
+    }
+
+    const size_t staged = iwarp_stream_placed(endpoint->stream, io, (size_t)count);
+    if (staged != (size_t)count)
+        iwarp_count(loop, COUNT_iwarp_bytes_placed_directly, (size_t)count - staged);
+    size_t taken;
+    const enum iwarp_flow flow = iwarp_stream_parse(endpoint->stream, io->staging, staged, true, &taken);
+    if (flow == IWARP_FAILED)
+        end_with_fault(endpoint);
+    else if (flow == IWARP_STARVED)
+        hold_input(endpoint, io->staging + taken, staged - taken);
+    return flow == IWARP_FLOWING && (size_t)count == io->bytes ? io->bytes : 0;
+}
+
+static void read_input(struct iwarp_endpoint* endpoint)
+{
+    size_t total = 0;
+    for (int round = 0; round < READS_PER_CALL && total < BYTES_PER_CALL; ++round) {
+        const size_t count = read_once(endpoint);
+        if (count == 0)
+            return;
+        total += count;
+    }
+}
+
+static void on_ready(struct posix_watch* watch, unsigned io)
+{
+    struct iwarp_endpoint* endpoint = iwarp_watcher(watch);
+    if ((io & POSIX_READABLE) != 0 && endpoint->held == NULL)
+        read_input(endpoint);
+    if (endpoint->stream == NULL)
+        return;
+    if ((io & POSIX_WRITABLE) != 0)
+        flush(endpoint);
+    else
+        try_flush(endpoint);
+}
+
+rp_status iwarp_start_stream(struct iwarp_endpoint* endpoint, const struct iwarp_terms* terms)
+{
+    struct os_ep* ep = endpoint->ep;
+    const int on = 1;
+    if (setsockopt(endpoint->watch.fd, IPPROTO_TCP, TCP_NODELAY, &on, sizeof on) != 0)
+        return posix_status(errno);
+    endpoint->stream_bytes = iwarp_stream_bytes(terms);
+    void* block = rp_alloc(ep->instance->loop, endpoint->stream_bytes);
+    if (block == NULL)
+        return RP_E_NO_MEMORY;
+    const struct iwarp_host host = {.complete = core_complete,
+                                    .random = next_random,
+                                    .context = ep->instance,
+                                    .receives = ep->srq != NULL ? ep->srq->state : &endpoint->receives,
+                                    .qp_number = ep->qp_number};
+    endpoint->stream = iwarp_stream_open(block, terms, &host);
+    follow_mss(endpoint);
+    endpoint->watch.ready = on_ready;
+    const unsigned interest = POSIX_READABLE | (write_output(endpoint) ? POSIX_WRITABLE : 0);
+    return posix_watch_set(ep->instance->loop, &endpoint->watch, interest);
+}
+
+size_t iwarp_stop_stream(struct iwarp_endpoint* endpoint)
+{
+    release_held(endpoint);
+    const size_t count = iwarp_stream_close(endpoint->stream, iwarp_instance_of(endpoint)->io);
+    rp_free(iwarp_loop_of(endpoint), endpoint->stream, endpoint->stream_bytes);
+    endpoint->stream = NULL;
+    return count;
+}
+
+rp_status iwarp_post_send(struct os_ep* ep, struct rp_wr* batch)
+{
+    struct iwarp_endpoint* endpoint = iwarp_endpoint_of(ep);
+    if (endpoint->stream == NULL)
+        return RP_OK; // the core has been told of the end, and will fail the batch
+    if (iwarp_stream_post(endpoint->stream, batch) == IWARP_FAILED)
+        end_with_fault(endpoint);
+    else
+        try_flush(endpoint);
+    return RP_OK;
+}

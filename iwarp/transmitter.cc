@@ -1,0 +1,392 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0-only
+#include "iwarp/transmitter.h"
+
+#include "iwarp/crc32c.h"
+
+namespace rp::iwarp {
+namespace {
+
+static_assert(sizeof(Message) <= sizeof(os_wr::scratch));
+
+// Up to here, copying a message costs less than the kernel's walk over separate pieces.
+constexpr uint32_t max_copied_bytes = 8192;
+// With CRC a batch is read twice, so it should stay in the cache; and a short write wastes the CRCs beyond it.
+constexpr size_t batch_bytes_plain = 2 << 20, batch_bytes_crc = 512 << 10;
+constexpr uint32_t max_header_bytes = untagged_header_bytes + read_body_bytes;
+constexpr uint32_t default_mss = 536, min_fpdu_bytes = 64;
+// Some peers refuse key 0 even where it is not used.
+constexpr uint32_t rtr_key = 1;
+
+constexpr uint32_t header_bytes_of(Opcode opcode)
+{
+    if (opcode == Opcode::read_request)
+        return max_header_bytes;
+    return is_tagged(opcode) ? tagged_header_bytes : untagged_header_bytes;
+}
+
+constexpr uint32_t frame_bytes(Opcode opcode, uint32_t payload)
+{
+    return header_bytes_of(opcode) + payload + pad_after(payload) + crc_bytes;
+}
+
+uint32_t payload_of(const Message& message)
+{
+    return message.opcode != Opcode::read_request ? message.bytes : 0;
+}
+
+const rp_segment* segments_of(const Message& message)
+{
+    if (message.opcode == Opcode::read_response)
+        return &static_cast<const Response&>(message).source;
+    return message.is_rtr ? nullptr : request_of(message).segments;
+}
+
+Opcode opcode_of(const rp_wr& wr)
+{
+    if (wr.op != RP_OP_SEND)
+        return wr.op == RP_OP_WRITE ? Opcode::write : Opcode::read_request;
+    if ((wr.flags & RP_WR_INVALIDATE) != 0)
+        return (wr.flags & RP_WR_SOLICITED) != 0 ? Opcode::send_solicited_invalidate : Opcode::send_invalidate;
+    return (wr.flags & RP_WR_SOLICITED) != 0 ? Opcode::send_solicited : Opcode::send;
+}
+
+void encode_control(uint8_t* header, Opcode opcode, uint32_t payload, bool last)
+{
+    store_big_u16(header, header_bytes_of(opcode) - length_bytes + payload);
+    store_big_u16(header + at_control, (is_tagged(opcode) ? control_tagged : 0) | (last ? control_last : 0) |
+                                           control_ddp_v1 | control_rdmap_v1 | static_cast<uint16_t>(opcode));
+}
+
+void encode_untagged(uint8_t* header, uint32_t key, uint32_t queue, uint32_t msn, uint32_t offset)
+{
+    store_big_u32(header + at_key, key);
+    store_big_u32(header + at_queue, queue);
+    store_big_u32(header + at_msn, msn);
+    store_big_u32(header + at_offset, offset);
+}
+
+void encode_header(uint8_t* header, const Message& message, uint32_t offset, uint32_t payload)
+{
+    encode_control(header, message.opcode, payload, offset + payload == payload_of(message));
+    uint32_t key = rtr_key;
+    uint64_t addr = 0;
+    if (message.opcode == Opcode::read_response) {
+        key = message.sink_key;
+        addr = static_cast<const Response&>(message).sink_addr;
+    } else if (!message.is_rtr) {
+        key = request_of(message).remote_key;
+        addr = request_of(message).remote_addr;
+    }
+
+    if (is_tagged(message.opcode)) {
+        store_big_u32(header + at_key, key);
+        store_big_u64(header + at_tagged_addr, addr + offset);
+    } else if (message.opcode == Opcode::read_request) {
+        encode_untagged(header, 0, read_queue, message.msn, 0);
+        uint8_t* body = header + untagged_header_bytes;
+        store_big_u32(body + at_sink_key, message.sink_key);
+        store_big_u64(body + at_sink_addr, 0);
+        store_big_u32(body + at_read_bytes, message.bytes);
+        store_big_u32(body + at_source_key, key);
+        store_big_u64(body + at_source_addr, addr);
+    } else {
+        encode_untagged(header, invalidates(message.opcode) ? key : 0, send_queue, message.msn, offset);
+    }
+}
+
+// Adds pad and CRC to the `count` bytes at `frame`, and returns the whole length.
+uint32_t seal(uint8_t* frame, uint32_t count, bool crc)
+{
+    store_little_u32(frame + count, 0);
+    count += pad_after(count);
+    store_little_u32(frame + count, crc ? crc32c(0, frame, count) : 0);
+    return count + crc_bytes;
+}
+
+// The bytes of one FPDU that its CRC covers, where they lie.
+class Frame {
+public:
+    Frame(const Message& message, uint32_t offset, uint32_t payload)
+        : segments_{segments_of(message)}, offset_{offset}, payload_start_{header_bytes_of(message.opcode)},
+          payload_end_{payload_start_ + payload}
+    {
+        encode_header(header_, message, offset, payload);
+    }
+
+    uint32_t size() const { return payload_end_ + pad_after(payload_end_); }
+
+    // Calls `visit(addr, bytes, is_payload)` over the range. Only payload outlives the Frame.
+    template <class Visit>
+    void walk(uint32_t from, uint32_t to, Visit visit) const
+    {
+        static constexpr uint8_t pad[3]{};
+        const auto part = [&](uint32_t start, uint32_t end, auto take) {
+            const uint32_t first = std::max(from, start), last = std::min(to, end);
+            if (first < last)
+                take(first - start, last - first);
+        };
+        part(0, payload_start_, [&](uint32_t at, uint32_t count) { visit(header_ + at, count, false); });
+        part(payload_start_, payload_end_, [&](uint32_t at, uint32_t count) {
+            each_piece(segments_, offset_ + at, count,
+                       [&](uint8_t* addr, uint32_t bytes) { visit(addr, bytes, true); });
+        });
+        part(payload_end_, size(), [&](uint32_t, uint32_t count) { visit(pad, count, false); });
+    }
+
+private:
+    uint8_t header_[max_header_bytes];
+    const rp_segment* segments_;
+    uint32_t offset_;
+    uint32_t payload_start_;
+    uint32_t payload_end_;
+};
+
+} // namespace
+
+// Fills an iwarp_io, joining neighbours in the staging area into one piece.
+class Output {
+public:
+    // With a limit of 0 everything is copied, and there is room for one FPDU and a Terminate.
+    Output(iwarp_io& io, size_t limit) : io_{io}, limit_{limit}
+    {
+        io.piece_count = 0;
+        io.bytes = 0;
+    }
+
+    bool has_room() const
+    {
+        return io_.bytes < limit_ && io_.piece_count + RP_MAX_SEGMENTS + 2 <= IWARP_MAX_PIECES &&
+               staged_ + max_header_bytes + max_copied_bytes + 2 * crc_bytes <= IWARP_STAGING_BYTES;
+    }
+
+    uint8_t* space() const { return io_.staging + staged_; }
+
+    // Takes in what was written at space().
+    void stage(size_t count)
+    {
+        if (!ends_in_staging_)
+            io_.pieces[io_.piece_count++] = {space(), 0};
+        ends_in_staging_ = true;
+        io_.pieces[io_.piece_count - 1].bytes += count;
+        io_.bytes += count;
+        staged_ += count;
+    }
+
+    void add(const uint8_t* bytes, size_t count, bool by_reference)
+    {
+        if (by_reference && limit_ != 0) {
+            io_.pieces[io_.piece_count++] = {const_cast<uint8_t*>(bytes), count};
+            io_.bytes += count;
+            ends_in_staging_ = false;
+        } else {
+            copy_bytes(space(), bytes, count);
+            stage(count);
+        }
+    }
+
+    // The frame from byte `from` on. `sum` is the CRC of what came before.
+    void add(const Frame& frame, uint32_t from, bool crc, uint32_t sum)
+    {
+        frame.walk(from, frame.size(), [&](const uint8_t* bytes, uint32_t count, bool is_payload) {
+            sum = crc ? crc32c(sum, bytes, count) : 0;
+            add(bytes, count, is_payload);
+        });
+        uint8_t trailer[crc_bytes];
+        store_little_u32(trailer, sum);
+        const uint32_t gone = std::max(from, frame.size()) - frame.size();
+        add(trailer + gone, crc_bytes - gone, false);
+    }
+
+private:
+    iwarp_io& io_;
+    size_t limit_;
+    size_t staged_ = 0;
+    bool ends_in_staging_ = false;
+};
+
+Transmitter::Transmitter(const iwarp_host& host, const iwarp_terms& terms, const KeyTable& keys,
+                         std::span<Response> responses)
+    : host_{host}, keys_{keys}, responses_{responses}, crc_{terms.crc}, awaits_peer_{terms.is_responder}
+{
+    set_mss(default_mss);
+    if (terms.is_responder || terms.rtr == 0)
+        return;
+    rtr_ = {.sink_key = rtr_key, .opcode = Opcode::write, .is_rtr = true};
+    if (terms.rtr == IWARP_RTR_READ) {
+        rtr_.opcode = Opcode::read_request;
+        rtr_.msn = next_read_msn_++;
+    }
+    queue_.push(rtr_);
+}
+
+void Transmitter::set_mss(uint32_t mss)
+{
+    fpdu_bytes_ = std::clamp(mss, min_fpdu_bytes, max_fpdu_bytes) & ~3U;
+}
+
+void Transmitter::queue(rp_wr& wr)
+{
+    auto& message =
+        *new (os_wr_of(&wr)->scratch) Message{.bytes = static_cast<uint32_t>(total_bytes(wr)), .opcode = opcode_of(wr)};
+    if (wr.op == RP_OP_SEND) {
+        message.msn = next_send_msn_++;
+    } else if (wr.op == RP_OP_READ) {
+        message.msn = next_read_msn_++;
+        message.sink_key = keys_.fresh_key(); // never in the table, so no Write can use it
+    }
+    queue_.push(message);
+}
+
+bool Transmitter::queue_response(uint32_t sink_key, uint64_t sink_addr, uint32_t bytes, const Grant& source)
+{
+    if (responses_begun_ - responses_done_ == responses_.size())
+        return false;
+    Response& response = responses_[responses_begun_++ & (responses_.size() - 1)];
+    response = {{.bytes = bytes, .sink_key = sink_key, .opcode = Opcode::read_response},
+                {.addr = source.memory, .bytes = bytes},
+                sink_addr,
+                source.exposure};
+    queue_.push(response);
+    return true;
+}
+
+bool Transmitter::is_reading(const Exposure& exposure) const
+{
+    for (uint32_t index = responses_done_; index != responses_begun_; ++index) {
+        if (responses_[index & (responses_.size() - 1)].exposure == &exposure)
+            return true;
+    }
+    return false;
+}
+
+void Transmitter::finish_oldest_read()
+{
+    const Message& read = *reads_.front();
+    reads_.pop();
+    if (!read.is_rtr)
+        host_.complete(&request_of(read), RP_OK, host_.qp_number);
+}
+
+void Transmitter::fail_read(uint32_t msn, rp_status status)
+{
+    const Message* read = reads_.front();
+    while (read != nullptr && read->msn != msn)
+        read = read->next;
+    reads_ = {};
+    if (read != nullptr && !read->is_rtr)
+        host_.complete(&request_of(*read), status, host_.qp_number);
+}
+
+uint32_t Transmitter::payload_at(const Message& message, uint32_t offset) const
+{
+    return std::min(payload_of(message) - offset, fpdu_bytes_ - header_bytes_of(message.opcode) - crc_bytes);
+}
+
+uint32_t Transmitter::next_payload() const
+{
+    return partial_sent_ != 0 ? partial_payload_ : payload_at(*queue_.front(), offset_);
+}
+
+void Transmitter::emit(Output& output, const Message& message, uint32_t offset, uint32_t payload) const
+{
+    if (payload_of(message) > max_copied_bytes)
+        return output.add(Frame{message, offset, payload}, 0, crc_, 0);
+    uint8_t* frame = output.space();
+    encode_header(frame, message, offset, payload);
+    uint32_t count = header_bytes_of(message.opcode);
+    each_piece(segments_of(message), offset, payload, [&](const uint8_t* addr, uint32_t bytes) {
+        copy_bytes(frame + count, addr, bytes);
+        count += bytes;
+    });
+    output.stage(seal(frame, count, crc_));
+}
+
+void Transmitter::emit_rest(Output& output) const
+{
+    output.add(Frame{*queue_.front(), offset_, partial_payload_}, partial_sent_, crc_, partial_crc_);
+}
+
+bool Transmitter::gather(iwarp_io& io) const
+{
+    // A ready-to-receive Read takes a slot that the core does not count, so everything waits for its response.
+    const Message* message = queue_.front();
+    if (message == nullptr || awaits_peer_ || reads_.front() == &rtr_)
+        return false;
+    Output output{io, crc_ ? batch_bytes_crc : batch_bytes_plain};
+    uint32_t offset = offset_, payload = next_payload();
+    if (partial_sent_ != 0)
+        emit_rest(output);
+    else
+        emit(output, *message, offset, payload);
+    while (output.has_room()) {
+        offset += payload;
+        if (offset == payload_of(*message)) {
+            if (message->is_rtr || message->next == nullptr)
+                break;
+            message = message->next;
+            offset = 0;
+        }
+        payload = payload_at(*message, offset);
+        emit(output, *message, offset, payload);
+    }
+    return true;
+}
+
+void Transmitter::sent(size_t count)
+{
+    while (count != 0) {
+        const Message& message = *queue_.front();
+        const uint32_t payload = next_payload();
+        const uint32_t rest = frame_bytes(message.opcode, payload) - partial_sent_;
+        if (count < rest)
+            return stop_within_frame(payload, partial_sent_ + static_cast<uint32_t>(count));
+        count -= rest;
+        partial_sent_ = partial_crc_ = 0;
+        offset_ += payload;
+        if (offset_ == payload_of(message))
+            finish_front();
+    }
+}
+
+// The CRC is taken now, since exposed memory may change before the rest goes out.
+void Transmitter::stop_within_frame(uint32_t payload, uint32_t position)
+{
+    if (crc_) {
+        Frame{*queue_.front(), offset_, payload}.walk(
+            partial_sent_, position,
+            [&](const uint8_t* bytes, uint32_t count, bool) { partial_crc_ = crc32c(partial_crc_, bytes, count); });
+    }
+    partial_sent_ = position;
+    partial_payload_ = payload;
+}
+
+void Transmitter::finish_front()
+{
+    Message& message = *queue_.front();
+    queue_.pop();
+    offset_ = 0;
+    if (message.opcode == Opcode::read_request)
+        reads_.push(message);
+    else if (message.opcode == Opcode::read_response)
+        ++responses_done_;
+    else if (!message.is_rtr)
+        host_.complete(&request_of(message), RP_OK, host_.qp_number);
+}
+
+size_t Transmitter::last_words(iwarp_io& io, ConstBytes terminate) const
+{
+    Output output{io, 0};
+    if (partial_sent_ != 0)
+        emit_rest(output);
+    if (!terminate.empty()) {
+        const auto payload = static_cast<uint32_t>(terminate.size());
+        uint8_t* frame = output.space();
+        encode_control(frame, Opcode::terminate, payload, true);
+        encode_untagged(frame, 0, terminate_queue, 1, 0);
+        copy_bytes(frame + untagged_header_bytes, terminate.data(), payload);
+        output.stage(seal(frame, untagged_header_bytes + payload, crc_));
+    }
+    return io.bytes;
+}
+
+} // namespace rp::iwarp
