@@ -1,0 +1,117 @@
+# SPDX-License-Identifier: MIT OR GPL-2.0-only
+"""A scenario is a bash file: `# lab-KEY: VALUE` lines declare what it needs, and functions are its sides."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from .cache import HEADER_METAPACKAGES, LabError
+
+LAB = Path(__file__).resolve().parent.parent
+DEVICES = ("rxe", "siw", "rxe+siw", "siw+rxe", "none")
+DEFAULTS = {"about": "", "runs": "", "quick": "", "packages": "", "cpus": "1", "memory": "1024", "append": "",
+            "timeout": "600", "to-guest": "", "to-host": "", "allow": ""}
+
+
+@dataclass(frozen=True)
+class Platform:
+    series: str
+    device: str
+
+    def __str__(self) -> str:
+        return f"{self.series}/{self.device}"
+
+    @staticmethod
+    def parse(text: str) -> "Platform":
+        series, _, device = text.partition("/")
+        if series not in HEADER_METAPACKAGES or device not in DEVICES:
+            raise LabError(f"'{text}' is not KERNEL/DEVICE: kernels are {', '.join(HEADER_METAPACKAGES)}; "
+                           f"devices are {', '.join(DEVICES)}")
+        return Platform(series, device)
+
+
+@dataclass(frozen=True)
+class Scenario:
+    name: str
+    path: Path
+    about: str
+    runs: list[Platform]
+    quick: list[Platform]
+    packages: tuple[str, ...]
+    cpus: int
+    memory_mb: int
+    append: str
+    timeout_s: int
+    ports_to_guest: list[str]
+    ports_to_host: list[str]
+    allowed_warning: str
+    sides: list[str]
+    prepares: bool
+
+    @property
+    def guests(self) -> list[str]:
+        return [side for side in self.sides if side != "host"]
+
+
+def declarations(text: str) -> dict[str, str]:
+    declared: dict[str, str] = {}
+    for key, value in re.findall(r"^# lab-([\w-]+):(.*)$", text, re.MULTILINE):
+        if key not in DEFAULTS:
+            raise LabError(f"unknown declaration lab-{key}")
+        declared[key] = f"{declared.get(key, '')} {value.strip()}".strip()
+    return DEFAULTS | declared
+
+
+def validate(scenario: Scenario) -> None:
+    if "guest" not in scenario.sides:
+        raise LabError("it defines no guest()")
+    if len(scenario.sides) > 2:
+        raise LabError("it may define peer() or host(), not both")
+    if not scenario.runs:
+        raise LabError("it declares no lab-runs")
+    if not set(scenario.quick) <= set(scenario.runs):
+        raise LabError("lab-quick names a platform that lab-runs lacks")
+    if (scenario.ports_to_guest or scenario.ports_to_host) and "host" not in scenario.sides:
+        raise LabError("it forwards ports but defines no host()")
+    re.compile(scenario.allowed_warning)
+
+
+def load(path: Path) -> Scenario:
+    try:
+        text = path.read_text()
+        declared = declarations(text)
+        functions = re.findall(r"^(\w+) ?\(\)", text, re.MULTILINE)
+        scenario = Scenario(
+            name=path.parent.name if path.name == "scenario.sh" else path.stem,
+            path=path.resolve(),
+            about=declared["about"],
+            runs=[Platform.parse(word) for word in declared["runs"].split()],
+            quick=[Platform.parse(word) for word in declared["quick"].split()],
+            packages=tuple(sorted(declared["packages"].split())),
+            cpus=int(declared["cpus"]),
+            memory_mb=int(declared["memory"]),
+            append=declared["append"],
+            timeout_s=int(declared["timeout"]),
+            ports_to_guest=declared["to-guest"].split(),
+            ports_to_host=declared["to-host"].split(),
+            allowed_warning=declared["allow"],
+            sides=[side for side in ("guest", "peer", "host") if side in functions],
+            prepares="prepare" in functions)
+        validate(scenario)
+    except (LabError, OSError, ValueError, re.error) as error:
+        raise LabError(f"{path}: {error}") from None
+    return scenario
+
+
+def shipped() -> list[Scenario]:
+    folder = LAB / "scenarios"
+    return [load(path) for path in sorted([*folder.glob("*.sh"), *folder.glob("*/scenario.sh")])]
+
+
+def find(name: str) -> Scenario:
+    """A shipped scenario by its name, or anybody's by its path."""
+    for path in (LAB / "scenarios" / f"{name}.sh", LAB / "scenarios" / name / "scenario.sh", Path(name),
+                 Path(name) / "scenario.sh"):
+        if path.is_file():
+            return load(path)
+    raise LabError(f"no scenario '{name}': `list` shows them")
