@@ -30,6 +30,7 @@ struct os_env {
 
 struct os_env_ops {
     // Any thread. Null on failure; `bytes` is never 0. Must not re-enter a file system, nor wait without bound.
+    // A block may be freed through another environment of the same system.
     void* (*alloc)(struct os_env* env, size_t bytes, enum os_memory kind);
     void (*free)(struct os_env* env, void* block, size_t bytes, enum os_memory kind);
     uint64_t (*now_ns)(struct os_env* env);                        // any thread; monotonic
@@ -74,6 +75,9 @@ OS_API uint64_t core_loop_turn(struct rp_loop* loop);
 OS_API RP_CHECKED rp_status core_loop_create(struct os_env* env, const struct os_provider* const* providers,
                                              const struct rp_loop_options* options, struct rp_loop** loop);
 OS_API struct os_env* core_loop_env(struct rp_loop* loop);
+// Any thread. As rp_alloc and rp_free, for providers: the block does not keep the loop busy, and any loop may free it.
+OS_API RP_CHECKED void* core_alloc(struct rp_loop* loop, size_t bytes);
+OS_API void core_free(struct rp_loop* loop, void* block, size_t bytes);
 // Any thread. Keeps a copy of `detail` for rp_loop_explain, and returns `status`.
 OS_API rp_status core_loop_note(struct rp_loop* loop, rp_status status, const char* detail);
 

@@ -88,7 +88,7 @@ struct os_request {
     struct rp_addr local;
     struct rp_addr peer;
     struct os_hello hello; // depths that the handshake does not carry are given as the device's limits
-    uint64_t opaque[8];
+    uint64_t opaque[16];
 };
 
 // A reusable slot for one exposure at a time, on one endpoint: a fast-registration MR, or room for a plain one.
