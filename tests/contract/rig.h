@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
-// The fixture of the provider and traffic suites. It turns a Script, owns all that the script makes, and checks the
+// The fixture of the provider suite. It turns a Script, owns all that the script makes, and checks the
 // rules of cm.h and wr.h that hold for every event and completion.
 // Context: on its loop, but for run(). Once a check has failed, the script ends at its next co_await, so the helpers
 // record a failure and return something harmless. Whatever a callback can reach lives here, not in a script's frame.
@@ -75,18 +75,6 @@ public:
     std::suspend_always pause(uint64_t duration_ns = 0);
     void notify() { resume_.post(); }
 
-    // One object that outlives the script. Its close() is called at each change until it returns true.
-    template <class State>
-    State* attach()
-    {
-        auto* state = create<State>(loop, *this);
-        if (!check(state != nullptr, "there is memory for the case"))
-            return nullptr;
-        attached_ = {state, [](void* it) { return static_cast<State*>(it)->close(); },
-                     [](rp_loop* owner, void* it) { rp::destroy(owner, static_cast<State*>(it)); }};
-        return state;
-    }
-
     rp_loop* const loop;
     const contract_config config;
     Rig* other = nullptr;  // on the second loop, or the first
@@ -99,11 +87,6 @@ private:
     struct Memory {
         const rp_buffer* buffer;
         rp_segment block;
-    };
-    struct Attached {
-        void* state;
-        bool (*close)(void* state);
-        void (*destroy)(rp_loop* loop, void* state);
     };
     enum class Phase { running, closing, ended, stuck };
 
@@ -131,7 +114,6 @@ private:
     rp_waiter* waiter_ = nullptr;
     Task resume_;
     Timer pause_, deadline_;
-    Attached attached_{};
 
     uint32_t outstanding_ = 0, serial_ = 0;
     uint32_t ends_used_ = 0, requests_used_ = 0, memory_used_ = 0;

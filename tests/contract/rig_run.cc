@@ -144,10 +144,8 @@ void Rig::close()
         destroy(end);
     if (srq != nullptr)
         rp_srq_destroy(std::exchange(srq, nullptr));
-    if ((attached_.state != nullptr && !attached_.close(attached_.state)) || outstanding_ != 0)
+    if (outstanding_ != 0)
         return;
-    if (attached_.state != nullptr)
-        attached_.destroy(loop, attached_.state);
     recycle();
     finish(Phase::ended);
 }

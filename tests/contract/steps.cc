@@ -6,7 +6,7 @@
 namespace rp::contract {
 namespace {
 
-// Differs between any two nearby offsets, whole pages apart too, so that misplaced bytes show.
+// Does not repeat from page to page, so that misplaced bytes show.
 uint8_t pattern(uint32_t seed, uint32_t offset)
 {
     return seed == 0 ? 0 : static_cast<uint8_t>((offset + seed * 0x01234567U) * 0x9e3779b1U >> 24);
