@@ -10,10 +10,12 @@ namespace rp {
 class LoopHold : Pinned {
 public:
     explicit LoopHold(rp_loop* loop) : loop_{loop} {}
-    ~LoopHold();
+    ~LoopHold() { closed(); }
 
     // The owner has asked for the end, which will now come without anyone's help.
     void closing();
+    // The end has come, though the object may stay until its owner frees it.
+    void closed();
 
 private:
     rp_loop* loop_;

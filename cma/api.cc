@@ -1,0 +1,83 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0-only
+// rdmaport/cm.h, and rp_post.
+#include "cma/id.h"
+#include "core/sized.h"
+
+rp_status rp_cm_create(rp_loop* loop, rp_cm_handler* handler, void* context, rp_cm_id** id)
+{
+    if (handler == nullptr)
+        return RP_E_INVALID;
+    *id = rp::create<rp_cm_id>(loop, loop, handler, context);
+    return *id != nullptr ? RP_OK : RP_E_NO_MEMORY;
+}
+
+void rp_cm_destroy(rp_cm_id* id)
+{
+    if (id != nullptr)
+        id->destroy();
+}
+
+void rp_cm_set_handler(rp_cm_id* id, rp_cm_handler* handler, void* context)
+{
+    id->set_handler(handler, context);
+}
+
+rp_status rp_cm_bind(rp_cm_id* id, const rp_addr* local)
+{
+    return id->bind(local);
+}
+
+rp_status rp_cm_listen(rp_cm_id* id, uint32_t backlog)
+{
+    return id->listen(backlog);
+}
+
+rp_status rp_cm_resolve_addr(rp_cm_id* id, const rp_addr* peer, uint64_t timeout_ns)
+{
+    return id->resolve_addr(peer, timeout_ns);
+}
+
+rp_status rp_cm_resolve_route(rp_cm_id* id, uint64_t timeout_ns)
+{
+    return id->resolve_route(timeout_ns);
+}
+
+rp_status rp_cm_connect(rp_cm_id* id, const rp_cm_params* params)
+{
+    return id->connect(params);
+}
+
+rp_status rp_cm_hand_over(rp_cm_id* id, rp_loop* loop, rp_cm_handler* handler, void* context)
+{
+    return id->hand_over(loop, handler, context);
+}
+
+rp_status rp_cm_accept(rp_cm_id* id, const rp_cm_params* params)
+{
+    return id->accept(params);
+}
+
+rp_status rp_cm_reject(rp_cm_id* id, const void* private_data, uint32_t bytes)
+{
+    return id->reject(private_data, bytes);
+}
+
+void rp_cm_disconnect(rp_cm_id* id)
+{
+    id->stop(RP_OK);
+}
+
+rp_device* rp_cm_device(const rp_cm_id* id)
+{
+    return id->device();
+}
+
+rp_status rp_cm_query(const rp_cm_id* id, rp_cm_info* info)
+{
+    return rp::store_sized(id->query(), info);
+}
+
+rp_status rp_post(rp_cm_id* id, rp_wr* wr)
+{
+    return id->post(*wr);
+}

@@ -1,0 +1,270 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0-only
+#include "cma/endpoint.h"
+
+#include "cma/id.h"
+
+#include <algorithm>
+
+namespace rp::cma {
+
+Endpoint::Endpoint(Instance& owner, rp_cm_id& id)
+    : os_ep{.instance = &owner, .state = tail_of(this)},
+      queue_pair{*this, &id, method<&rp_cm_id::on_fault>, &id}, id_{&id}, loop_{owner.loop}
+{
+}
+
+Endpoint* Endpoint::create(Instance& instance, rp_cm_id& id)
+{
+    return create_with_tail<Endpoint>(instance.loop, instance.provider->ep_bytes, instance, id);
+}
+
+void Endpoint::destroy()
+{
+    rp_device* used = own_device();
+    destroy_with_tail(loop_, this, provider().ep_bytes);
+    if (used != nullptr)
+        used->release();
+}
+
+rp_status Endpoint::bind(const rp_addr& addr)
+{
+    local = addr;
+    native_ = true;
+    const rp_status status = provider().ep_bind(this);
+    if (status != RP_OK) {
+        id_ = nullptr;
+        close();
+    }
+    return status;
+}
+
+rp_status Endpoint::listen(uint32_t backlog)
+{
+    return provider().ep_listen(this, backlog);
+}
+
+void Endpoint::resolve_addr(const rp_addr& addr, uint64_t timeout_ns)
+{
+    peer = addr;
+    native_ = true;
+    if (const rp_status status = provider().ep_resolve_addr(this, timeout_ns); status != RP_OK)
+        report_ended(status, nullptr);
+}
+
+void Endpoint::resolve_route(uint64_t timeout_ns)
+{
+    if (provider().ep_resolve_route == nullptr)
+        report_routed();
+    else if (const rp_status status = provider().ep_resolve_route(this, timeout_ns); status != RP_OK)
+        report_ended(status, nullptr);
+}
+
+void Endpoint::offer(os_request* offered)
+{
+    request_ = offered;
+    passive_ = true;
+    local = offered->local;
+    peer = offered->peer;
+    keep_hello(&offered->hello);
+    report_resolved(offered->device_id);
+}
+
+template <auto work, auto done>
+void Endpoint::submit()
+{
+    busy_ = true;
+    loop_->lane.submit(provider(), job_, method<work>, method<&Endpoint::on_job_done<done>>, this);
+}
+
+template <auto done>
+void Endpoint::on_job_done()
+{
+    busy_ = false;
+    if (std::exchange(close_due_, false))
+        return close();
+    (this->*done)();
+}
+
+void Endpoint::open_device()
+{
+    rp_device* found = rp_device::acquire(*static_cast<Instance*>(instance), device_id_);
+    if (found == nullptr)
+        return id_->stop(RP_E_NO_MEMORY);
+    device = found;
+    found->claim(claim_);
+    submit<&Endpoint::queue_behind_device, &Endpoint::on_device_opened>();
+}
+
+void Endpoint::on_device_opened()
+{
+    if (const rp_status status = own_device()->status(); status != RP_OK)
+        return id_->stop(status);
+    id_->on_device_ready();
+}
+
+void Endpoint::evict()
+{
+    id_->stop(RP_E_DEVICE_REMOVED);
+}
+
+void Endpoint::handshake()
+{
+    native_ = true;
+    submit<&Endpoint::prepare, &Endpoint::on_prepared>();
+}
+
+void Endpoint::prepare()
+{
+    result_ = passive_ ? provider().ep_adopt(this, take_request()) : RP_OK;
+    if (result_ == RP_OK)
+        result_ = queue_pair.create_native();
+}
+
+void Endpoint::on_prepared()
+{
+    if (result_ != RP_OK)
+        return id_->stop(result_);
+    queue_pair.attach();
+    if (!queue_pair.is_halted())
+        submit<&Endpoint::shake_hands, &Endpoint::on_hands_shaken>();
+}
+
+void Endpoint::shake_hands()
+{
+    result_ = (passive_ ? provider().ep_accept : provider().ep_connect)(this, &ours);
+}
+
+void Endpoint::on_hands_shaken()
+{
+    if (result_ != RP_OK)
+        id_->stop(result_);
+}
+
+void Endpoint::close()
+{
+    queue_pair.halt();
+    if (busy_)
+        close_due_ = true;
+    else
+        submit<&Endpoint::stop, &Endpoint::on_stopped>();
+}
+
+void Endpoint::stop()
+{
+    if (request_ != nullptr)
+        provider().request_reject(instance, take_request(), &ours);
+    if (native_)
+        provider().ep_stop(this);
+}
+
+// Some drivers purge a queue pair's completions when it is destroyed, and others leave them; so drain on both sides.
+void Endpoint::on_stopped()
+{
+    queue_pair.drain();
+    submit<&Endpoint::release, &Endpoint::on_released>();
+}
+
+void Endpoint::release()
+{
+    if (native_)
+        provider().ep_close(this);
+    queue_pair.destroy_regions();
+}
+
+void Endpoint::on_released()
+{
+    queue_pair.drain();
+    queue_pair.finish();
+    if (device != nullptr)
+        own_device()->unclaim(claim_);
+    if (id_ != nullptr)
+        id_->on_drained();
+    else
+        destroy();
+}
+
+void Endpoint::publish(Report report)
+{
+    published_.fetch_or(report);
+    reported_.post();
+}
+
+bool Endpoint::keep_hello(const os_hello* hello)
+{
+    if (hello == nullptr || !claim(hello_kept))
+        return false;
+    theirs = *hello;
+    theirs.private_data_bytes = std::min<uint32_t>(theirs.private_data_bytes, OS_MAX_PRIVATE_DATA);
+    return true;
+}
+
+void Endpoint::report_resolved(uint64_t device_id)
+{
+    if (!claim(resolved))
+        return;
+    device_id_ = device_id;
+    publish(resolved);
+}
+
+void Endpoint::report_routed()
+{
+    if (claim(routed))
+        publish(routed);
+}
+
+void Endpoint::report_established(const os_hello* hello)
+{
+    if (!claim(established))
+        return;
+    keep_hello(hello);
+    publish(established);
+}
+
+void Endpoint::report_ended(rp_status status, const os_hello* hello)
+{
+    if (!claim(ended))
+        return;
+    end_status_ = status;
+    ended_with_hello_ = keep_hello(hello);
+    publish(ended);
+}
+
+// In the order of a connection's life, however they raced.
+void Endpoint::take_reports()
+{
+    const uint32_t reports = published_.exchange(0);
+    if (id_ == nullptr)
+        return;
+    if ((reports & resolved) != 0 && !queue_pair.is_halted())
+        open_device();
+    if ((reports & routed) != 0)
+        id_->on_routed();
+    if ((reports & established) != 0)
+        id_->on_connected();
+    if ((reports & ended) != 0)
+        id_->stop(end_status_, ended_with_hello_);
+}
+
+} // namespace rp::cma
+
+using rp::cma::Endpoint;
+
+void core_ep_resolved(os_ep* ep, uint64_t device_id)
+{
+    static_cast<Endpoint*>(ep)->report_resolved(device_id);
+}
+
+void core_ep_routed(os_ep* ep)
+{
+    static_cast<Endpoint*>(ep)->report_routed();
+}
+
+void core_ep_established(os_ep* ep, const os_hello* hello)
+{
+    static_cast<Endpoint*>(ep)->report_established(hello);
+}
+
+void core_ep_ended(os_ep* ep, rp_status status, const os_hello* hello)
+{
+    static_cast<Endpoint*>(ep)->report_ended(status, hello);
+}

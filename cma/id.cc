@@ -1,0 +1,292 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0-only
+// An id's way to a connection, and its end. passive.cc has what only listeners and their requests do.
+#include "cma/id.h"
+
+#include "core/address.h"
+#include "core/assert.h"
+#include "core/sized.h"
+#include "core/trace.h"
+
+#include <algorithm>
+
+using namespace rp;
+using namespace rp::cma;
+
+namespace {
+
+constexpr uint64_t default_timeout_ns = 10 * RP_SECOND;
+// How long a broken queue pair waits for the connection manager to say why.
+constexpr uint64_t diagnosis_ns = RP_SECOND;
+
+constexpr const char* event_names[] = {
+    "address resolved", "route resolved", "connect request", "established",  "address error",  "route error",
+    "rejected",         "unreachable",    "connect error",   "disconnected", "device removal",
+};
+static_assert(std::size(event_names) == RP_CM_DEVICE_REMOVAL);
+
+} // namespace
+
+rp_status rp_cm_id::admit(Input input) const
+{
+    const Verdict verdict = transition(state_, input).verdict;
+    RP_ASSERT(verdict != Verdict::bug);
+    if (verdict == Verdict::go)
+        return RP_OK;
+    return verdict == Verdict::late ? RP_E_CLOSED : RP_E_STATE;
+}
+
+void rp_cm_id::advance(Input input)
+{
+    state_ = transition(state_, input).next;
+    deadline_.stop();
+}
+
+bool rp_cm_id::take(Input event)
+{
+    if (admit(event) != RP_OK)
+        return false;
+    advance(event);
+    return true;
+}
+
+void rp_cm_id::set_handler(rp_cm_handler* handler, void* context)
+{
+    RP_ASSERT(handler != nullptr);
+    handler_ = handler;
+    context_ = context;
+}
+
+// The last provider takes whatever the others do not serve, and says why if it cannot.
+Instance* rp_cm_id::choose_provider(const rp_addr& addr, bool is_local) const
+{
+    Instance* last = &loop_->instances.back();
+    for (Instance& instance : loop_->instances) {
+        const auto serves = instance.provider->serves;
+        if (&instance != last && (serves == nullptr || serves(&instance, &addr, is_local)))
+            return &instance;
+    }
+    return last;
+}
+
+rp_status rp_cm_id::bind(const rp_addr* local)
+{
+    RP_TRY(admit(Input::bind));
+    RP_TRY(check_address(local));
+    Endpoint* endpoint = Endpoint::create(*choose_provider(*local, true), *this);
+    if (endpoint == nullptr)
+        return RP_E_NO_MEMORY;
+    RP_TRY(endpoint->bind(*local));
+    endpoint_ = endpoint;
+    local_ = endpoint->local;
+    advance(Input::bind);
+    return RP_OK;
+}
+
+rp_status rp_cm_id::resolve_addr(const rp_addr* peer, uint64_t timeout_ns)
+{
+    RP_TRY(admit(Input::resolve_addr));
+    RP_TRY(check_address(peer));
+    if (state_ == State::bound && peer->family != local_.family)
+        return RP_E_BAD_ADDRESS;
+    if (endpoint_ == nullptr)
+        endpoint_ = Endpoint::create(*choose_provider(*peer, false), *this);
+    if (endpoint_ == nullptr)
+        return RP_E_NO_MEMORY;
+    advance(Input::resolve_addr);
+    peer_ = *peer;
+    set_deadline(timeout_ns);
+    endpoint_->resolve_addr(*peer, or_default(timeout_ns, default_timeout_ns));
+    return RP_OK;
+}
+
+void rp_cm_id::on_device_ready()
+{
+    if (!take(Input::device_ready))
+        return;
+    device_ = endpoint_->own_device();
+    local_ = endpoint_->local;
+    peer_ = endpoint_->peer;
+    if (is_passive_)
+        announce_request();
+    else
+        emit({.type = RP_CM_ADDR_RESOLVED}, false);
+}
+
+rp_status rp_cm_id::resolve_route(uint64_t timeout_ns)
+{
+    RP_TRY(admit(Input::resolve_route));
+    advance(Input::resolve_route);
+    set_deadline(timeout_ns);
+    endpoint_->resolve_route(or_default(timeout_ns, default_timeout_ns));
+    return RP_OK;
+}
+
+void rp_cm_id::on_routed()
+{
+    if (take(Input::routed))
+        emit({.type = RP_CM_ROUTE_RESOLVED}, false);
+}
+
+rp_status rp_cm_id::handshake(Input input, const rp_cm_params* given)
+{
+    RP_TRY(admit(input));
+    rp_cm_params params;
+    RP_TRY(load_sized(given, params));
+    if ((params.flags & ~uint32_t{RP_CM_RNR_RETRY | RP_CM_PASSIVE_FIRST}) != 0 || params.reserved != 0 ||
+        (params.private_data == nullptr && params.private_data_bytes != 0))
+        return RP_E_INVALID;
+    const rp_device_info& info = device_->info;
+    if (params.private_data_bytes > (is_passive_ ? info.max_accept_data : info.max_connect_data))
+        return RP_E_TOO_BIG;
+    RP_TRY(endpoint_->queue_pair.configure(params));
+
+    // A request has already lowered these to what the peer allows.
+    if (!is_passive_) {
+        responder_resources_ = info.max_responder_resources;
+        initiator_depth_ = info.max_initiator_depth;
+    }
+    os_hello& ours = endpoint_->ours;
+    ours.responder_resources = responder_resources_ = std::min(responder_resources_, params.responder_resources);
+    ours.initiator_depth = initiator_depth_ = std::min(initiator_depth_, params.initiator_depth);
+    ours.private_data_bytes = params.private_data_bytes;
+    copy_bytes(ours.private_data, params.private_data, params.private_data_bytes);
+
+    advance(input);
+    Roster::accept(ticket_);
+    set_deadline(params.timeout_ns);
+    endpoint_->handshake();
+    return RP_OK;
+}
+
+void rp_cm_id::on_connected()
+{
+    if (!take(Input::connected))
+        return;
+    if (!is_passive_) {
+        responder_resources_ = std::min(responder_resources_, endpoint_->theirs.initiator_depth);
+        initiator_depth_ = std::min(initiator_depth_, endpoint_->theirs.responder_resources);
+    }
+    if (symptom_ != RP_OK)
+        deadline_.start(diagnosis_ns);
+    local_ = endpoint_->local;
+    loop_->count(Counter::cm_established);
+    endpoint_->queue_pair.start(initiator_depth_, is_passive_);
+    emit({.type = RP_CM_ESTABLISHED}, !is_passive_);
+}
+
+rp_status rp_cm_id::refuse_post() const
+{
+    return state_ >= State::closing ? RP_E_CLOSED : RP_E_STATE;
+}
+
+void rp_cm_id::set_deadline(uint64_t timeout_ns)
+{
+    deadline_.start(or_default(timeout_ns, default_timeout_ns));
+}
+
+void rp_cm_id::on_deadline()
+{
+    stop(symptom_ != RP_OK ? symptom_ : RP_E_TIMEOUT);
+}
+
+void rp_cm_id::on_fault(rp_status fault, bool symptom)
+{
+    if (state_ >= State::closing) {
+        // A peer that hit a fault closes too, and that news can come first.
+        if (!symptom && cause_ == RP_E_PEER_CLOSED && fault != RP_E_TIMEOUT && fault != RP_E_CONNECTION_LOST)
+            cause_ = fault;
+    } else if (!symptom) {
+        stop(fault);
+    } else if (symptom_ == RP_OK) {
+        symptom_ = fault == RP_E_FLUSHED ? RP_E_CONNECTION_LOST : fault;
+        deadline_.start(diagnosis_ns);
+    }
+}
+
+void rp_cm_id::stop(rp_status cause, bool with_private_data)
+{
+    const State before = state_;
+    if (!take(Input::stop))
+        return;
+    stopped_in_ = before;
+    cause_ = cause;
+    cause_has_data_ = with_private_data;
+    hold_.closing();
+    stop_passive();
+    if (endpoint_ != nullptr)
+        endpoint_->close();
+    else
+        loop_->defer(drained_);
+}
+
+uint32_t rp_cm_id::final_event_type() const
+{
+    if (cause_ == RP_E_DEVICE_REMOVED)
+        return RP_CM_DEVICE_REMOVAL;
+    if (cause_ == RP_OK || stopped_in_ == State::established || stopped_in_ == State::listening)
+        return RP_CM_DISCONNECTED;
+    if (stopped_in_ == State::addr_query)
+        return RP_CM_ADDR_ERROR;
+    if (stopped_in_ == State::route_query)
+        return RP_CM_ROUTE_ERROR;
+    if (cause_ == RP_E_REJECTED || cause_ == RP_E_REFUSED)
+        return RP_CM_REJECTED;
+    return cause_ == RP_E_TIMEOUT || cause_ == RP_E_UNREACHABLE ? RP_CM_UNREACHABLE : RP_CM_CONNECT_ERROR;
+}
+
+void rp_cm_id::on_drained()
+{
+    take(Input::drained);
+    hold_.closed();
+    Roster::leave(loop_, ticket_);
+    loop_->count(cause_ == RP_OK || cause_ == RP_E_PEER_CLOSED ? Counter::cm_closed : Counter::cm_failures);
+    emit({.type = final_event_type(), .status = cause_, .is_final = true}, cause_has_data_);
+    if (handler_ == nullptr)
+        loop_->defer(free_);
+}
+
+void rp_cm_id::emit(rp_cm_event event, bool with_private_data)
+{
+    trace(loop_, "cm ", local_, " - ", peer_, ": ", event_names[event.type - RP_CM_ADDR_RESOLVED],
+          event.status != RP_OK ? ", " : "", event.status != RP_OK ? rp_status_message(event.status) : "");
+    if (handler_ == nullptr)
+        return;
+    event.id = this;
+    event.responder_resources = responder_resources_;
+    event.initiator_depth = initiator_depth_;
+    if (with_private_data) {
+        event.private_data = endpoint_->theirs.private_data;
+        event.private_data_bytes = endpoint_->theirs.private_data_bytes;
+    }
+    handler_(context_, &event);
+}
+
+rp_cm_info rp_cm_id::query() const
+{
+    rp_cm_info info{.responder_resources = responder_resources_,
+                    .initiator_depth = initiator_depth_,
+                    .provider = endpoint_ != nullptr ? endpoint_->provider().name : nullptr,
+                    .local = local_,
+                    .peer = peer_};
+    if (roster_ != nullptr)
+        roster_->count(info.pending_requests, info.accepted_requests);
+    return info;
+}
+
+void rp_cm_id::destroy()
+{
+    handler_ = nullptr;
+    if (endpoint_ != nullptr)
+        endpoint_->queue_pair.forget_id();
+    if (state_ == State::closed)
+        loop_->defer(free_);
+    else
+        stop(RP_OK);
+}
+
+void rp_cm_id::free()
+{
+    if (endpoint_ != nullptr)
+        endpoint_->destroy();
+    rp::destroy(loop_, this);
+}

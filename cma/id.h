@@ -1,0 +1,93 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0-only
+// An id: one listener or one end of a connection, as its owner sees it.
+//
+// Context: an id stays on one loop for life. Nothing here sleeps, but for the provider's bind and listen.
+// Invariants: state changes only through the table in states.h. Every way to end goes through stop(), and so gives one
+//   final event, after the last completion. The memory is freed by a later step of the loop, never inside a call or a
+//   callback, so an id may be destroyed from anywhere.
+// Bad input: a provider reports what a peer did as an event. Only our own mistakes assert.
+#pragma once
+
+#include "cma/endpoint.h"
+#include "cma/roster.h"
+#include "cma/states.h"
+#include "core/hold.h"
+
+struct rp_cm_id : rp::Pinned {
+    rp_cm_id(rp_loop* loop, rp_cm_handler* handler, void* context) : loop_{loop}, handler_{handler}, context_{context}
+    {
+    }
+
+    // The owner's calls; see rdmaport/cm.h.
+    void set_handler(rp_cm_handler* handler, void* context);
+    rp_status bind(const rp_addr* local);
+    rp_status listen(uint32_t backlog);
+    rp_status resolve_addr(const rp_addr* peer, uint64_t timeout_ns);
+    rp_status resolve_route(uint64_t timeout_ns);
+    rp_status connect(const rp_cm_params* params) { return handshake(rp::cma::Input::connect, params); }
+    rp_status accept(const rp_cm_params* params) { return handshake(rp::cma::Input::accept, params); }
+    rp_status reject(const void* private_data, uint32_t bytes);
+    rp_status hand_over(rp_loop* loop, rp_cm_handler* handler, void* context);
+    rp_status post(rp_wr& wr) { return device_ != nullptr ? endpoint_->queue_pair.post(wr) : refuse_post(); }
+    rp_device* device() const { return device_; }
+    rp_cm_info query() const;
+    void destroy();
+
+    // Starts the end, unless that has begun. RP_OK is the owner's own wish.
+    void stop(rp_status cause, bool with_private_data = false);
+
+    // From the endpoint.
+    void on_request(os_request* request);
+    void on_device_ready();
+    void on_routed();
+    void on_connected();
+    void on_fault(rp_status fault, bool symptom);
+    void on_drained();
+
+private:
+    using Input = rp::cma::Input;
+    using State = rp::cma::State;
+
+    // A call is admitted, does its work, and advances only if that succeeded. An event does both at once.
+    rp_status admit(Input input) const;
+    void advance(Input input);
+    bool take(Input event);
+
+    static rp_cm_id* create_passive(rp::Instance& instance, rp_cm_handler* handler, void* context);
+    rp::Instance* choose_provider(const rp_addr& addr, bool is_local) const;
+    rp_status handshake(Input input, const rp_cm_params* given);
+    rp_status refuse_post() const;
+    void announce_request();
+    void stop_passive();
+    void set_deadline(uint64_t timeout_ns);
+    void on_deadline();
+    uint32_t final_event_type() const;
+    void emit(rp_cm_event event, bool with_private_data);
+    void free();
+
+    rp_loop* const loop_;
+    rp_cm_handler* handler_; // null once destroyed
+    void* context_;
+    State state_ = State::idle;
+    State stopped_in_ = State::idle;
+    rp_status cause_ = RP_OK;
+    rp_status symptom_ = RP_OK;
+    bool cause_has_data_ = false;
+    bool is_passive_ = false;
+    uint32_t responder_resources_ = 0;
+    uint32_t initiator_depth_ = 0;
+    // Copies, since a provider may update the endpoint's from its own threads.
+    rp_addr local_{};
+    rp_addr peer_{};
+
+    rp::cma::Endpoint* endpoint_ = nullptr;
+    rp_device* device_ = nullptr;       // once the owner may know it
+    rp::cma::Roster* roster_ = nullptr; // a listener's
+    rp_cm_id* listener_ = nullptr;      // of an offered request on its listener's loop; alive while the roster is open
+    rp::cma::Ticket ticket_;
+
+    rp::LoopHold hold_{loop_};
+    rp::Timer deadline_{loop_, rp::method<&rp_cm_id::on_deadline>, this};
+    rp::Step drained_{rp::method<&rp_cm_id::on_drained>, this};
+    rp::Step free_{rp::method<&rp_cm_id::free>, this};
+};

@@ -1,0 +1,151 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0-only
+// Listeners, and their requests until these are answered.
+#include "cma/id.h"
+
+#include "core/assert.h"
+#include "core/sized.h"
+
+#include <algorithm>
+
+using namespace rp;
+using namespace rp::cma;
+
+namespace {
+
+constexpr uint32_t default_backlog = 128;
+constexpr uint64_t answer_timeout_ns = 30 * RP_SECOND;
+constexpr os_hello no_reason{};
+
+// Lives in os_request.opaque, so that a request can reach the loop, and be turned away, without any allocation.
+struct Arrival {
+    os_request* request;
+    Endpoint* listener; // valid until `job.task` has run, since ep_close comes back behind it
+    Instance* instance;
+    Job job;
+
+    void announce() { listener->id().on_request(request); }
+    void reject() { instance->provider->request_reject(instance, request, &no_reason); }
+};
+
+void turn_away(os_request* request)
+{
+    Arrival& arrival = opaque_of<Arrival>(request);
+    rp_loop* loop = arrival.instance->loop;
+    loop->count(Counter::cm_requests_dropped);
+    loop->lane.submit(*arrival.instance->provider, arrival.job, method<&Arrival::reject>, nullptr, &arrival);
+}
+
+} // namespace
+
+void core_ep_request(os_ep* listener, os_request* request)
+{
+    auto* arrival = new (&opaque_of<Arrival>(request))
+        Arrival{request, static_cast<Endpoint*>(listener), static_cast<Instance*>(listener->instance), {}};
+    rp_task_init(&arrival->job.task, method<&Arrival::announce>, arrival);
+    rp_loop_post(listener->instance->loop, &arrival->job.task);
+}
+
+rp_status rp_cm_id::listen(uint32_t backlog)
+{
+    RP_TRY(admit(Input::listen));
+    backlog = or_default(backlog, default_backlog);
+    Roster* roster = Roster::create(loop_, backlog);
+    if (roster == nullptr)
+        return RP_E_NO_MEMORY;
+    if (const rp_status status = endpoint_->listen(backlog); status != RP_OK) {
+        roster->close(loop_);
+        return status;
+    }
+    roster_ = roster;
+    advance(Input::listen);
+    return RP_OK;
+}
+
+void rp_cm_id::stop_passive()
+{
+    if (roster_ != nullptr)
+        std::exchange(roster_, nullptr)->close(loop_);
+    if (!ticket_.accepted)
+        Roster::leave(loop_, ticket_);
+    // Its owner never heard of it.
+    if (stopped_in_ == State::offered)
+        handler_ = nullptr;
+}
+
+// Any thread.
+rp_cm_id* rp_cm_id::create_passive(Instance& instance, rp_cm_handler* handler, void* context)
+{
+    auto* id = create<rp_cm_id>(instance.loop, instance.loop, handler, context);
+    if (id == nullptr)
+        return nullptr;
+    id->state_ = State::offered;
+    id->is_passive_ = true;
+    id->endpoint_ = Endpoint::create(instance, *id);
+    if (id->endpoint_ != nullptr)
+        return id;
+    rp::destroy(instance.loop, id);
+    return nullptr;
+}
+
+void rp_cm_id::on_request(os_request* request)
+{
+    loop_->count(Counter::cm_requests);
+    auto& instance = *static_cast<Instance*>(endpoint_->instance);
+    rp_cm_id* child = state_ == State::listening ? create_passive(instance, nullptr, nullptr) : nullptr;
+    if (child == nullptr)
+        return turn_away(request);
+    if (!roster_->enrol(child->ticket_)) {
+        child->free();
+        return turn_away(request);
+    }
+    child->listener_ = this;
+    child->endpoint_->offer(request);
+}
+
+void rp_cm_id::announce_request()
+{
+    rp_cm_id* listener = std::exchange(listener_, nullptr);
+    if (listener != nullptr) {
+        if (Roster::listener_has_gone(ticket_))
+            return destroy();
+        set_handler(listener->handler_, listener->context_);
+    }
+    const os_hello& theirs = endpoint_->theirs;
+    responder_resources_ = std::min(theirs.initiator_depth, device_->info.max_responder_resources);
+    initiator_depth_ = std::min(theirs.responder_resources, device_->info.max_initiator_depth);
+    set_deadline(answer_timeout_ns);
+    emit({.type = RP_CM_CONNECT_REQUEST, .listener = listener}, true);
+}
+
+rp_status rp_cm_id::reject(const void* private_data, uint32_t bytes)
+{
+    RP_TRY(admit(Input::answer));
+    if (private_data == nullptr && bytes != 0)
+        return RP_E_INVALID;
+    if (bytes > device_->info.max_reject_data)
+        return RP_E_TOO_BIG;
+    endpoint_->ours.private_data_bytes = bytes;
+    copy_bytes(endpoint_->ours.private_data, private_data, bytes);
+    stop(RP_OK);
+    return RP_OK;
+}
+
+rp_status rp_cm_id::hand_over(rp_loop* loop, rp_cm_handler* handler, void* context)
+{
+    RP_TRY(admit(Input::answer));
+    if (loop == nullptr || handler == nullptr)
+        return RP_E_INVALID;
+    if (!endpoint_->queue_pair.is_unused())
+        return RP_E_BUSY;
+    const auto same_provider = [this](const Instance& other) { return other.provider == &endpoint_->provider(); };
+    const auto instance = std::find_if(loop->instances.begin(), loop->instances.end(), same_provider);
+    if (instance == loop->instances.end())
+        return RP_E_NO_PROVIDER;
+    rp_cm_id* successor = create_passive(*instance, handler, context);
+    if (successor == nullptr)
+        return RP_E_NO_MEMORY;
+    Roster::transfer(ticket_, successor->ticket_);
+    successor->endpoint_->offer(endpoint_->take_request());
+    destroy();
+    return RP_OK;
+}

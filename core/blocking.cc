@@ -1,0 +1,64 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0-only
+// The blocking wrappers. A waiter lives on its caller's stack, and sleeps on the loop's one condition.
+#include "core/assert.h"
+#include "core/callbacks.h"
+#include "core/loop.h"
+
+struct rp_waiter {
+    void begin() { start(this, context); }
+
+    bool is_finished() const
+    {
+        rp::Lock lock{loop->monitor};
+        return finished;
+    }
+
+    rp_loop* loop;
+    void (*start)(rp_waiter*, void*);
+    void* context;
+    rp_task task{};
+    rp_status result = RP_OK;
+    bool finished = false;
+};
+
+rp_status rp_loop_await(rp_loop* loop, void (*start)(rp_waiter* waiter, void* context), void* context)
+{
+    if (loop->is_turning_here())
+        return RP_E_CONTEXT;
+    rp_waiter waiter{loop, start, context};
+    rp_task_init(&waiter.task, rp::method<&rp_waiter::begin>, &waiter);
+    rp_loop_post(loop, &waiter.task);
+
+    // A refusal means that the system or another thread turns the loop.
+    if (loop->driving_thread.load() == os_thread_id()) {
+        while (!waiter.is_finished() && loop->run(RP_FOREVER) == RP_OK) {
+        }
+    }
+    rp::Lock lock{loop->monitor};
+    while (!waiter.finished)
+        loop->monitor.wait();
+    return waiter.result;
+}
+
+void rp_waiter_finish(rp_waiter* waiter, rp_status result)
+{
+    rp::Monitor& monitor = waiter->loop->monitor;
+    rp::Lock lock{monitor};
+    RP_ASSERT(!waiter->finished);
+    waiter->result = result;
+    waiter->finished = true;
+    monitor.notify();
+}
+
+rp_status rp_loop_call(rp_loop* loop, rp_status (*run)(void* context), void* context)
+{
+    struct Call {
+        rp_status (*run)(void*);
+        void* context;
+    } call{run, context};
+    const auto start = [](rp_waiter* waiter, void* self) {
+        const Call& wanted = *static_cast<Call*>(self);
+        rp_waiter_finish(waiter, wanted.run(wanted.context));
+    };
+    return rp_loop_await(loop, start, &call);
+}

@@ -1,0 +1,47 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0-only
+// A device's pool of mapped buffers. Sizes go up in four steps to each doubling, so at most a fifth is wasted.
+// Buffers are cut from slabs, each mapped once, and never share a cache line.
+#pragma once
+
+#include "core/containers.h"
+#include "core/memory.h"
+#include "rdmaport/device.h"
+
+namespace rp {
+
+struct Slab;
+
+struct PooledBuffer : rp_buffer, ListHook<> {
+    Slab* slab;
+};
+
+// Followed by its PooledBuffers.
+struct Slab : ListHook<> {
+    rp_device* device;
+    rp_mem* mem;
+    uint32_t size_class;
+    uint32_t lent;
+};
+
+class BufferPool : Pinned {
+public:
+    explicit BufferPool(rp_device& device) : device_{device} {}
+
+    [[nodiscard]] rp_status get(size_t bytes, const rp_buffer*& buffer);
+    // May free the device.
+    void put(PooledBuffer& buffer);
+    void release_idle();
+
+    static constexpr uint32_t class_count = 57;
+
+private:
+    rp_status grow(uint32_t size_class);
+    void free_slab(Slab& slab);
+
+    rp_device& device_;
+    List<PooledBuffer> free_[class_count];
+    List<Slab> idle_; // slabs with nothing lent, the longest idle first
+    size_t idle_bytes_ = 0;
+};
+
+} // namespace rp

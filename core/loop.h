@@ -1,0 +1,132 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0-only
+// The loop. Whoever drives it, a turn is the same: posted tasks, due timers, deferred steps (completions), and then
+// the flushes that hand the turn's requests to the devices. It goes round again while that made more work, within a
+// budget.
+//
+// Threads: one turn at a time. Other threads touch only the inbox, the allocator and what `monitor` guards.
+// Locks: `monitor`, the slow lane's and a listener's roster are leaves. None is held across a callback.
+#pragma once
+
+#include "core/containers.h"
+#include "core/counters.h"
+#include "core/lock.h"
+#include "core/slow_lane.h"
+#include "os/provider.h"
+
+#include <atomic>
+
+namespace rp {
+
+// Work that the loop itself puts off until later in the turn. Cheaper than a task, and withdrawn by its destructor.
+struct Step : boost::intrusive::list_base_hook<boost::intrusive::link_mode<boost::intrusive::auto_unlink>> {
+    Step(rp_callback* callback, void* owner) : run{callback}, context{owner} {}
+
+    rp_callback* run;
+    void* context;
+};
+using Steps = boost::intrusive::list<Step, boost::intrusive::constant_time_size<false>>;
+
+struct TaskState : ListHook<> {
+    rp_callback* run;
+    void* context;
+    TaskState* older; // in the inbox
+    std::atomic<bool> waiting;
+};
+
+struct TimerState : TreeHook<> {
+    rp_callback* fire;
+    void* context;
+    uint64_t deadline_ns;
+};
+
+struct Instance : os_instance, ListHook<> {
+    const os_provider* provider;
+};
+
+struct DeviceLink : ListHook<DeviceLink> {};
+
+constexpr uint64_t deadline_after(uint64_t now_ns, uint64_t delay_ns)
+{
+    return delay_ns < RP_FOREVER - now_ns ? now_ns + delay_ns : RP_FOREVER;
+}
+
+} // namespace rp
+
+struct rp_loop : rp::Pinned {
+    rp_loop(os_env* environment, const rp_loop_options& chosen) : env{environment}, options{chosen} {}
+
+    // On the loop. Each runs once, however often it is asked for meanwhile.
+    void defer(rp::Step& step) { enqueue(steps_, step); }
+    void defer_flush(rp::Step& step) { enqueue(flushes_, step); }
+
+    void count(rp::Counter counter, uint64_t amount = 1)
+    {
+        auto& value = counters[static_cast<uint32_t>(counter)];
+        value.store(value.load(std::memory_order_relaxed) + amount, std::memory_order_relaxed);
+    }
+
+    void post(rp::TaskState& task);
+    void cancel(rp::TaskState& task);
+    void start(rp::TimerState& timer, uint64_t delay_ns);
+    void stop(rp::TimerState& timer);
+
+    uint64_t turn_in_background();
+    rp_status run(uint64_t timeout_ns);
+    int descriptor();
+
+    bool is_background() const { return (options.flags & RP_LOOP_BACKGROUND) != 0; }
+    bool is_turning_here() const { return turning_thread_.load() == os_thread_id(); }
+    // Sleeps until no other thread is still inside rp_loop_post.
+    void wait_for_posters();
+
+    os_env* const env;
+    const rp_loop_options options;    // but for `provider`, which is null
+    rp::List<rp::Instance> instances; // fixed for life
+    rp::List<rp::DeviceLink, rp::DeviceLink> devices;
+    rp::SlowLane lane{this};
+    std::atomic<uint64_t> counters[static_cast<uint32_t>(rp::Counter::total)]{};
+
+    std::atomic<uintptr_t> driving_thread{0}; // the application's thread that turns it
+    std::atomic<size_t> blocks{0};            // from rp_alloc
+    uint32_t closing = 0;                     // see LoopHold
+    rp_waiter* destroyer = nullptr;
+
+    rp::Monitor monitor; // waiters, and the note
+    rp_status noted_status = RP_OK;
+    char note[RP_EXPLANATION_BYTES]{};
+
+private:
+    void enqueue(rp::Steps& queue, rp::Step& step)
+    {
+        if (step.is_linked())
+            return;
+        queue.push_back(step);
+        notice_work();
+    }
+
+    // An application that sleeps on the descriptor must hear of work that it made between turns.
+    void notice_work()
+    {
+        if (sleeps_on_descriptor_)
+            wake();
+    }
+
+    void wake();
+    void collect_inbox();
+    void run_tasks();
+    void run_timers();
+    uint64_t turn();
+    bool has_work() const;
+    uint64_t next_due() const;
+    void serve_destroyer();
+
+    std::atomic<rp::TaskState*> inbox_{nullptr}; // newest first
+    std::atomic<bool> awake_{false};             // a turn is running or on its way, so a post need not wake
+    std::atomic<uint32_t> posters_{0};
+    std::atomic<uintptr_t> turning_thread_{0};
+    bool sleeps_on_descriptor_ = false;
+    rp::List<rp::TaskState> tasks_;
+    rp::Tree<rp::TimerState, &rp::TimerState::deadline_ns> timers_;
+    rp::Steps steps_;
+    rp::Steps flushes_;
+};

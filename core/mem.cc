@@ -1,0 +1,97 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0-only
+#include "core/mem.h"
+
+#include "core/assert.h"
+#include "core/device.h"
+
+namespace rp {
+
+namespace {
+
+constexpr size_t max_spare = 1024;
+
+} // namespace
+
+Mappings::~Mappings()
+{
+    while (rp_mem* mem = take_front(spare_))
+        destroy_with_tail(device_.loop, mem, device_.provider.mem_bytes);
+}
+
+rp_status Mappings::map(void* addr, size_t bytes, uint32_t access, rp_mem*& mapped)
+{
+    RP_TRY(device_.status());
+    const os_provider& provider = device_.provider;
+    rp_mem* mem = !spare_.empty() ? take_front(spare_) : create_with_tail<rp_mem>(device_.loop, provider.mem_bytes);
+    if (mem == nullptr)
+        return RP_E_NO_MEMORY;
+    static_cast<os_mem&>(*mem) = {&device_, addr, bytes, access, tail_of(mem)};
+    if (const rp_status status = provider.mem_map != nullptr ? provider.mem_map(mem) : RP_OK; status != RP_OK) {
+        recycle(*mem);
+        return status;
+    }
+    mem->references = 1;
+    mem->sync_native = provider.mem_sync;
+    mapped_.push_back(*mem);
+    device_.retain();
+    device_.loop->count(Counter::mem_maps);
+    mapped = mem;
+    return RP_OK;
+}
+
+void Mappings::unmap(rp_mem& mem)
+{
+    if (mem.is_linked())
+        unmap_native(mem);
+    recycle(mem);
+    device_.release();
+}
+
+void Mappings::unmap_all()
+{
+    while (!mapped_.empty())
+        unmap_native(mapped_.front());
+}
+
+void Mappings::unmap_native(rp_mem& mem)
+{
+    erase(mapped_, mem);
+    mem.sync_native = nullptr;
+    if (device_.provider.mem_unmap != nullptr)
+        device_.provider.mem_unmap(&mem);
+    device_.loop->count(Counter::mem_unmaps);
+}
+
+void Mappings::recycle(rp_mem& mem)
+{
+    if (spare_.size() < max_spare)
+        spare_.push_front(mem);
+    else
+        destroy_with_tail(device_.loop, &mem, device_.provider.mem_bytes);
+}
+
+} // namespace rp
+
+rp_status rp_mem_map(rp_device* device, void* addr, size_t bytes, uint32_t access, rp_mem** mem)
+{
+    const bool wraps = bytes > UINTPTR_MAX - reinterpret_cast<uintptr_t>(addr);
+    const bool known_access = access != 0 && (access & ~uint32_t{RP_MEM_SOURCE | RP_MEM_SINK}) == 0;
+    if (device == nullptr || addr == nullptr || bytes == 0 || wraps || !known_access)
+        return RP_E_INVALID;
+    return device->mappings.map(addr, bytes, access, *mem);
+}
+
+void rp_mem_unmap(rp_mem* mem)
+{
+    if (mem == nullptr)
+        return;
+    RP_ASSERT(mem->references != 0);
+    if (--mem->references == 0)
+        static_cast<rp_device*>(mem->device)->mappings.unmap(*mem);
+}
+
+void rp_mem_sync(rp_mem* mem, void* addr, size_t bytes, rp_sync direction)
+{
+    RP_ASSERT(mem->contains(addr, bytes));
+    mem->sync(addr, bytes, direction);
+}

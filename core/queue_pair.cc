@@ -1,0 +1,277 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0-only
+// A queue pair's life, and the way of a request to the device. queue_pair_completion.cc has the way back.
+#include "core/queue_pair.h"
+
+#include "core/assert.h"
+#include "core/device.h"
+#include "core/sized.h"
+#include "core/srq.h"
+
+#include <algorithm>
+
+namespace rp {
+
+namespace {
+
+constexpr uint32_t default_depth = 64;
+constexpr uint64_t first_nudge_ns = 100 * RP_MILLISECOND;
+constexpr uint8_t max_nudges = 6;
+
+} // namespace
+
+QueuePair::QueuePair(os_ep& ep, rp_cm_id* id, FaultHandler* on_fault, void* context)
+    : ep_{ep}, loop_{ep.instance->loop}, id_{id}, on_fault_{on_fault}, context_{context}
+{
+}
+
+rp_device& QueuePair::device() const
+{
+    return *static_cast<rp_device*>(ep_.device);
+}
+
+rp_status QueuePair::configure(const rp_cm_params& params)
+{
+    const uint32_t max_depth = device().info.max_queue_depth;
+    const auto posted = static_cast<uint32_t>(waiting_receives_.size());
+    rp_srq* srq = params.srq;
+    if (srq != nullptr && (srq->device != ep_.device || posted != 0))
+        return RP_E_INVALID;
+    if (srq != nullptr)
+        RP_TRY(srq->status());
+    const uint32_t send_depth = std::min(or_default(params.send_depth, default_depth), max_depth);
+    const uint32_t recv_depth = std::clamp(or_default(params.recv_depth, default_depth), posted, max_depth);
+    const uint32_t entries = send_depth + (srq != nullptr ? 0 : recv_depth);
+    RP_TRY(device().completion_queues.reserve(entries, srq, cq_));
+
+    cq_entries_ = entries;
+    ep_.cq = cq_;
+    ep_.srq = srq;
+    ep_.send_depth = send_depth;
+    ep_.recv_depth = entries - send_depth;
+    ep_.flags = params.flags;
+    if (srq != nullptr)
+        srq->add_user();
+    return RP_OK;
+}
+
+rp_status QueuePair::create_native()
+{
+    if (cq_ != nullptr)
+        RP_TRY(cq_->created());
+    if (ep_.srq != nullptr)
+        RP_TRY(static_cast<rp_srq*>(ep_.srq)->created());
+    return device().provider.qp_create(&ep_);
+}
+
+void QueuePair::attach()
+{
+    attached_ = true;
+    number = ep_.qp_number;
+    if (ep_.srq != nullptr)
+        static_cast<rp_srq*>(ep_.srq)->attach(*this);
+    flush_receives();
+}
+
+void QueuePair::start(uint32_t read_depth, bool is_passive)
+{
+    const rp_device_info& info = device().info;
+    const bool may_speak_first =
+        (info.capabilities & RP_CAN_PASSIVE_FIRST) != 0 || (device().provider.flags & OS_PROVIDER_HOLDS_PASSIVE) != 0;
+    started_ = true;
+    read_depth_ = read_depth;
+    holding_ = is_passive && !may_speak_first && !heard_;
+    if (!is_passive && info.transport == RP_TRANSPORT_IWARP)
+        nudge_timer_.start(first_nudge_ns);
+    schedule_flush();
+    loop_->defer(deliver_);
+}
+
+// Linux's siw can overlook what arrives right behind its MPA reply, until more arrives. So while a new iWARP peer stays
+// silent, send it something that means nothing: an empty Write, whose key nobody checks (RFC 5041).
+void QueuePair::nudge()
+{
+    if (heard_)
+        return;
+    const bool may_be_stuck = spoke_ || (ep_.flags & RP_CM_PASSIVE_FIRST) != 0;
+    if (may_be_stuck && !Request::of(nudge_).is_linked()) {
+        nudge_.remote_key = 1;
+        queue_first(nudge_, RP_OP_WRITE, nullptr);
+        loop_->count(Counter::first_message_nudges);
+    }
+    if (++nudges_ < max_nudges)
+        nudge_timer_.start(first_nudge_ns << nudges_);
+}
+
+void QueuePair::halt()
+{
+    halted_ = true;
+    nudge_timer_.stop();
+}
+
+void QueuePair::fail(rp_status fault, bool symptom)
+{
+    halt();
+    on_fault_(context_, fault, symptom);
+}
+
+void QueuePair::drain()
+{
+    if (cq_ != nullptr)
+        cq_->drain();
+}
+
+rp_status QueuePair::check_receive() const
+{
+    if (ep_.srq != nullptr)
+        return RP_E_INVALID;
+    const uint32_t depth = or_default(ep_.recv_depth, device().info.max_queue_depth);
+    return waiting_receives_.size() + posted_receives_.size() < depth ? RP_OK : RP_E_AGAIN;
+}
+
+rp_status QueuePair::post(rp_wr& wr)
+{
+    if (finished_)
+        return RP_E_CLOSED;
+    if (wr.op == RP_OP_RECEIVE)
+        RP_TRY(check_receive());
+    if (wr.op == RP_OP_READ && started_ && read_depth_ == 0)
+        return RP_E_UNSUPPORTED;
+    Region* revoked = wr.op == RP_OP_REVOKE ? regions_.published(wr.remote_key) : nullptr;
+    if (wr.op == RP_OP_REVOKE && revoked == nullptr)
+        return RP_E_BAD_KEY;
+    RP_TRY(admit(wr, device()));
+
+    Request& request = Request::of(wr);
+    request.queue_pair = this;
+    if (revoked != nullptr) {
+        regions_.unpublish(*revoked);
+        request.region = revoked;
+    }
+    (wr.op == RP_OP_RECEIVE ? waiting_receives_ : waiting_sends_).push_back(request);
+    schedule_flush();
+    return RP_OK;
+}
+
+// The core's own requests have no callback, and go ahead of the caller's.
+void QueuePair::queue_first(rp_wr& own, rp_op op, Region* region)
+{
+    own.op = op;
+    Request& request = Request::of(own);
+    request.queue_pair = this;
+    request.region = region;
+    waiting_sends_.push_front(request);
+    schedule_flush();
+}
+
+// Receives first: a Send of this turn may tell the peer that they are there.
+void QueuePair::flush()
+{
+    if (ep_.srq != nullptr && !halted_)
+        static_cast<rp_srq*>(ep_.srq)->flush();
+    flush_receives();
+    while (started_ && !halted_ && flush_sends()) {
+    }
+}
+
+void QueuePair::flush_receives()
+{
+    if (!attached_ || halted_ || waiting_receives_.empty())
+        return;
+    Batch batch;
+    batch.add_all(waiting_receives_, posted_receives_);
+    if (const rp_status status = device().provider.post_receive(&ep_, batch.first()); status != RP_OK)
+        fail(status, true);
+}
+
+// Posts one batch. True if another may follow at once.
+bool QueuePair::flush_sends()
+{
+    Batch batch;
+    Readiness readiness = Readiness::go;
+    while (readiness != Readiness::go_alone && !waiting_sends_.empty() && posted_sends_.size() < ep_.send_depth) {
+        Request& request = waiting_sends_.front();
+        readiness = prepare(request);
+        if (readiness == Readiness::wait)
+            break;
+        if (readiness == Readiness::handled)
+            continue;
+        waiting_sends_.pop_front();
+        posted_sends_.push_back(request);
+        batch.add(request);
+    }
+    if (batch.first() == nullptr || halted_)
+        return false;
+    posting_ = true;
+    const rp_status status = device().provider.post_send(&ep_, batch.first());
+    posting_ = false;
+    if (status != RP_OK)
+        fail(status, true);
+    return readiness == Readiness::go_alone;
+}
+
+// What to do with the request at the head of the queue. `handled` means that the head has changed.
+QueuePair::Readiness QueuePair::prepare(Request& request)
+{
+    const rp_wr& wr = request.wr();
+    if ((wr.flags & RP_WR_FENCE) != 0 && reads_ != 0)
+        return Readiness::wait;
+    if (wr.op == RP_OP_REVOKE)
+        return Readiness::go;
+    if (wr.op == RP_OP_EXPOSE)
+        return prepare_exposure(request);
+    if (wr.op == RP_OP_READ && read_depth_ == 0)
+        fail(RP_E_UNSUPPORTED, false);
+    if (holding_ || (wr.op == RP_OP_READ && reads_ == read_depth_))
+        return Readiness::wait;
+    if (device().provider.wants_region != nullptr && wr.segment_count != 0 && request.region == nullptr) {
+        if (const Readiness readiness = prepare_own_region(request); readiness != Readiness::go)
+            return readiness;
+    }
+    reads_ += wr.op == RP_OP_READ ? 1 : 0;
+    spoke_ = true;
+    return Readiness::go;
+}
+
+QueuePair::Readiness QueuePair::prepare_exposure(Request& request)
+{
+    // The core's own: the request behind it may go only once this is known not to have failed.
+    if (request.region != nullptr)
+        return Readiness::go_alone;
+    const rp_wr& wr = request.wr();
+    Region* region = nullptr;
+    const rp_status status = regions_.take(wr.segments[0], wr.flags, region);
+    if (status == RP_E_AGAIN)
+        return Readiness::wait;
+    if (status != RP_OK) {
+        waiting_sends_.pop_front();
+        make_done(request, status);
+        return Readiness::handled;
+    }
+    request.region = region;
+    return Readiness::go;
+}
+
+QueuePair::Readiness QueuePair::prepare_own_region(Request& request)
+{
+    const rp_wr& wr = request.wr();
+    const os_region_need need = device().provider.wants_region(&ep_, &wr);
+    if (need == OS_REGION_NONE)
+        return Readiness::go;
+    const rp_segment& segment = wr.segments[wr.segment_count - 1];
+    Region* region = nullptr;
+    const rp_status status = regions_.take(segment, need == OS_REGION_REMOTE_SINK ? RP_WR_REMOTE_WRITE : 0, region);
+    if (status != RP_OK) {
+        if (status != RP_E_AGAIN)
+            fail(status, false);
+        return Readiness::wait;
+    }
+    request.region = region;
+    region->served = &request;
+    region->carrier.flags = region->flags;
+    region->carrier.segment_count = 1;
+    region->carrier.segments[0] = segment;
+    queue_first(region->carrier, RP_OP_EXPOSE, region);
+    return Readiness::handled;
+}
+
+} // namespace rp

@@ -1,0 +1,103 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0-only
+// A connection's requests, from rp_post to their callbacks. Everything here runs on the loop.
+//
+// The device gets only what it has room for; the rest waits here, in order. Read depths, fences and iWARP's rule that
+// the active side speaks first are applied here too, so that they hold on every provider.
+//
+// Every request is on one of our lists, and draining goes by those lists: no provider is trusted to flush. A request
+// that failed stays where it is until finish(), when the device has let go of all memory.
+#pragma once
+
+#include "core/callbacks.h"
+#include "core/completion_queue.h"
+#include "core/loop.h"
+#include "core/regions.h"
+
+namespace rp {
+
+class QueuePair : public TreeHook<>, Pinned {
+public:
+    // `symptom` says that the connection broke but not why, so the connection manager may yet hear the cause.
+    // Called from inside provider calls: it must only record.
+    using FaultHandler = void(void* context, rp_status fault, bool symptom);
+
+    QueuePair(os_ep& ep, rp_cm_id* id, FaultHandler* on_fault, void* context);
+
+    // From when ep.device is known.
+    [[nodiscard]] rp_status post(rp_wr& wr);
+    bool is_unused() const { return waiting_receives_.empty() && waiting_sends_.empty(); }
+    bool is_halted() const { return halted_; }
+    void forget_id() { id_ = nullptr; }
+
+    // The steps of its life, in order. Any may be skipped on the way to halt().
+    [[nodiscard]] rp_status configure(const rp_cm_params& params); // fixes the depths, and reserves completions
+    rp_status create_native();                                     // slow
+    void attach();                                                 // receives go to the device
+    void start(uint32_t read_depth, bool is_passive);              // established: the rest goes too
+    void halt();                                                   // nothing more goes to the device
+    void drain();                                                  // takes in what the device has completed
+    void destroy_regions() { regions_.destroy_native(); }          // slow
+    void finish();                                                 // completes everything that is left
+
+    void complete(Request& request, rp_status status);
+    void complete_shared(Request& request, rp_status status);
+    void fail(rp_status fault, bool symptom);
+
+    uint32_t number = 0; // its key in a shared receive queue's tree
+
+private:
+    enum class Readiness : uint8_t { go, go_alone, wait, handled };
+
+    rp_device& device() const;
+    rp_status check_receive() const;
+
+    void flush();
+    void flush_receives();
+    bool flush_sends();
+    Readiness prepare(Request& request);
+    Readiness prepare_exposure(Request& request);
+    Readiness prepare_own_region(Request& request);
+    void queue_first(rp_wr& own, rp_op op, Region* region);
+    void schedule_flush() { loop_->defer_flush(flush_); }
+
+    void on_received(rp_wr& wr);
+    void on_sent(Request& request);
+    void on_carrier_done(Region& region, uint16_t op);
+    void make_done(Request& request, rp_status status);
+    void deliver();
+    void nudge();
+
+    os_ep& ep_;
+    rp_loop* const loop_;
+    rp_cm_id* id_;
+    FaultHandler* const on_fault_;
+    void* const context_;
+    CompletionQueue* cq_ = nullptr;
+    uint32_t cq_entries_ = 0;
+
+    bool attached_ = false;
+    bool started_ = false;
+    bool halted_ = false;
+    bool finished_ = false;
+    bool posting_ = false;
+    bool holding_ = false; // until the active side has spoken
+    bool spoke_ = false;
+    bool heard_ = false;
+    uint8_t nudges_ = 0;
+    uint32_t read_depth_ = 0;
+    uint32_t reads_ = 0; // at the device
+
+    Requests waiting_receives_;
+    Requests posted_receives_;
+    Requests waiting_sends_; // "sends" are all that is not a receive
+    Requests posted_sends_;
+    Requests revoking_; // finished, but their own regions are still valid
+    Requests done_;
+    Regions regions_{ep_, method<&QueuePair::schedule_flush>, this};
+    Step flush_{method<&QueuePair::flush>, this};
+    Step deliver_{method<&QueuePair::deliver>, this};
+    Timer nudge_timer_{loop_, method<&QueuePair::nudge>, this};
+    rp_wr nudge_{};
+};
+
+} // namespace rp

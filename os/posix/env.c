@@ -1,0 +1,252 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0-only
+// A loop's environment in a process: one epoll set holds the providers' descriptors, an eventfd for wakes and a timerfd
+// for deadlines. illumos has all three. The epoll descriptor is the one that an application may sleep on.
+#include "os/posix/posix.h"
+#include "os/posix/thread.h"
+
+#include <errno.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/epoll.h>
+#include <sys/eventfd.h>
+#include <sys/mman.h>
+#include <sys/random.h>
+#include <sys/timerfd.h>
+#include <unistd.h>
+
+enum { MAX_EVENTS = 64, RANDOM_STOCK_BYTES = 256 };
+
+struct posix_env {
+    struct os_env base;
+    struct rp_loop* loop;
+    int epoll;
+    struct posix_watch wake;
+    struct posix_watch alarm;
+    uint64_t alarm_ns; // RP_FOREVER while the timerfd is not set
+
+    // The batch being dispatched, so that a watch that ends can be struck from it.
+    struct epoll_event events[MAX_EVENTS];
+    int event_count;
+
+    // Keys are drawn for each operation, which a system call each would slow.
+    uint8_t random_stock[RANDOM_STOCK_BYTES];
+    size_t random_left;
+
+    bool has_thread;
+    pthread_t thread;
+    atomic_bool stopping;
+};
+
+static struct posix_env* posix_of(struct os_env* env)
+{
+    return (struct posix_env*)env;
+}
+
+// Pool memory is mapped, so that the pages of buffers that are never used cost nothing.
+static void* env_alloc(struct os_env* env, size_t bytes, enum os_memory kind)
+{
+    (void)env;
+    if (kind == OS_MEMORY_GENERAL)
+        return calloc(1, bytes);
+    void* block = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANON, -1, 0);
+    return block != MAP_FAILED ? block : NULL;
+}
+
+static void env_free(struct os_env* env, void* block, size_t bytes, enum os_memory kind)
+{
+    (void)env;
+    if (kind == OS_MEMORY_GENERAL)
+        free(block);
+    else
+        munmap(block, bytes);
+}
+
+static uint64_t env_now_ns(struct os_env* env)
+{
+    (void)env;
+    return rp_clock_ns();
+}
+
+static void env_random(struct os_env* base, void* bytes, size_t count)
+{
+    struct posix_env* env = posix_of(base);
+    for (uint8_t* next = bytes; count != 0; --count) {
+        while (env->random_left == 0) {
+            const ssize_t got = getrandom(env->random_stock, sizeof env->random_stock, 0);
+            if (got < 0 && errno != EINTR)
+                os_panic("getrandom failed", __FILE__, __LINE__);
+            env->random_left = got > 0 ? (size_t)got : 0;
+        }
+        *next++ = env->random_stock[--env->random_left];
+    }
+}
+
+static rp_status set_interest(struct posix_env* env, struct posix_watch* watch, unsigned interest)
+{
+    if (interest == watch->interest)
+        return RP_OK;
+    struct epoll_event event = {
+        .events = (interest & POSIX_READABLE ? EPOLLIN : 0) | (interest & POSIX_WRITABLE ? EPOLLOUT : 0),
+        .data.ptr = watch,
+    };
+    const int change = interest == 0 ? EPOLL_CTL_DEL : watch->interest == 0 ? EPOLL_CTL_ADD : EPOLL_CTL_MOD;
+    if (epoll_ctl(env->epoll, change, watch->fd, &event) != 0 && interest != 0)
+        return posix_status(errno);
+    watch->interest = interest;
+    for (int index = 0; interest == 0 && index < env->event_count; ++index) {
+        if (env->events[index].data.ptr == watch)
+            env->events[index].data.ptr = NULL;
+    }
+    return RP_OK;
+}
+
+rp_status posix_watch_set(struct rp_loop* loop, struct posix_watch* watch, unsigned interest)
+{
+    return set_interest(posix_of(core_loop_env(loop)), watch, interest);
+}
+
+// An eventfd and a timerfd both stay readable until their count is read.
+static void reset_count(struct posix_watch* watch, unsigned io)
+{
+    (void)io;
+    uint64_t count;
+    const ssize_t got = read(watch->fd, &count, sizeof count);
+    (void)got;
+}
+
+static void on_alarm(struct posix_watch* watch, unsigned io)
+{
+    struct posix_env* env = (struct posix_env*)((char*)watch - offsetof(struct posix_env, alarm));
+    env->alarm_ns = RP_FOREVER;
+    reset_count(watch, io);
+}
+
+// A later deadline leaves the alarm as it is: one early turn is cheaper than a system call for every timer.
+static void set_alarm(struct posix_env* env, uint64_t deadline_ns)
+{
+    if (deadline_ns >= env->alarm_ns)
+        return;
+    const struct itimerspec when = {.it_value = {(time_t)(deadline_ns / RP_SECOND), (long)(deadline_ns % RP_SECOND)}};
+    if (timerfd_settime(env->alarm.fd, TFD_TIMER_ABSTIME, &when, NULL) != 0)
+        os_panic("timerfd_settime failed", __FILE__, __LINE__);
+    env->alarm_ns = deadline_ns;
+}
+
+static void env_wake(struct os_env* env)
+{
+    const int interrupted_errno = errno; // may run in a signal handler
+    const uint64_t one = 1;
+    const ssize_t written = write(posix_of(env)->wake.fd, &one, sizeof one);
+    (void)written; // it fails only when the count is already huge
+    errno = interrupted_errno;
+}
+
+static void env_wait(struct os_env* base, uint64_t deadline_ns)
+{
+    struct posix_env* env = posix_of(base);
+    if (deadline_ns != 0)
+        set_alarm(env, deadline_ns);
+    env->event_count = epoll_wait(env->epoll, env->events, MAX_EVENTS, deadline_ns != 0 ? -1 : 0);
+    for (int index = 0; index < env->event_count; ++index) {
+        struct posix_watch* watch = env->events[index].data.ptr;
+        const uint32_t events = env->events[index].events;
+        const unsigned io = (events & (EPOLLIN | EPOLLERR | EPOLLHUP) ? POSIX_READABLE : 0) |
+                            (events & (EPOLLOUT | EPOLLERR | EPOLLHUP) ? POSIX_WRITABLE : 0);
+        if (watch != NULL)
+            watch->ready(watch, io);
+    }
+    env->event_count = 0;
+}
+
+static int env_descriptor(struct os_env* base, uint64_t deadline_ns)
+{
+    if (deadline_ns == 0)
+        env_wake(base);
+    else
+        set_alarm(posix_of(base), deadline_ns);
+    return posix_of(base)->epoll;
+}
+
+static void* drive(void* self)
+{
+    struct posix_env* env = self;
+    uint64_t due_ns = 0;
+    while (!atomic_load(&env->stopping)) {
+        env_wait(&env->base, due_ns);
+        due_ns = core_loop_turn(env->loop);
+    }
+    return NULL;
+}
+
+static rp_status env_start(struct os_env* base, struct rp_loop* loop, bool background)
+{
+    struct posix_env* env = posix_of(base);
+    env->loop = loop;
+    if (background && posix_thread_start(&env->thread, drive, env) != 0)
+        return RP_E_NO_RESOURCES;
+    env->has_thread = background;
+    return RP_OK;
+}
+
+static void env_stop(struct os_env* base)
+{
+    struct posix_env* env = posix_of(base);
+    if (!env->has_thread)
+        return;
+    atomic_store(&env->stopping, true);
+    env_wake(base);
+    pthread_join(env->thread, NULL);
+}
+
+static void env_destroy(struct os_env* base)
+{
+    struct posix_env* env = posix_of(base);
+    const int descriptors[] = {env->alarm.fd, env->wake.fd, env->epoll};
+    for (size_t index = 0; index < sizeof descriptors / sizeof *descriptors; ++index) {
+        if (descriptors[index] >= 0)
+            close(descriptors[index]);
+    }
+    free(env);
+}
+
+static const struct os_env_ops env_ops = {
+    .alloc = env_alloc,
+    .free = env_free,
+    .now_ns = env_now_ns,
+    .random = env_random,
+    .worker_create = posix_worker_create,
+    .worker_destroy = posix_worker_destroy,
+    .worker_kick = posix_worker_kick,
+    .start = env_start,
+    .stop = env_stop,
+    .wake = env_wake,
+    .destroy = env_destroy,
+    .wait = env_wait,
+    .descriptor = env_descriptor,
+};
+
+rp_status os_env_create(struct os_env** created)
+{
+    struct posix_env* env = calloc(1, sizeof *env);
+    if (env == NULL)
+        return RP_E_NO_MEMORY;
+    env->base.ops = &env_ops;
+    env->alarm_ns = RP_FOREVER;
+    env->epoll = epoll_create1(EPOLL_CLOEXEC);
+    env->wake = (struct posix_watch){.fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), .ready = reset_count};
+    env->alarm =
+        (struct posix_watch){.fd = timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK), .ready = on_alarm};
+
+    rp_status status = env->epoll < 0 || env->wake.fd < 0 || env->alarm.fd < 0 ? posix_status(errno) : RP_OK;
+    if (status == RP_OK)
+        status = set_interest(env, &env->wake, POSIX_READABLE);
+    if (status == RP_OK)
+        status = set_interest(env, &env->alarm, POSIX_READABLE);
+    if (status != RP_OK) {
+        env_destroy(&env->base);
+        return status;
+    }
+    *created = &env->base;
+    return RP_OK;
+}

@@ -1,0 +1,20 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0-only
+// The providers that a process has.
+#include "os/provider.h"
+
+extern const struct os_provider verbs_provider;
+extern const struct os_provider iwarp_provider;
+
+const struct os_provider* const* os_providers(void)
+{
+    static const struct os_provider* const providers[] = {
+#ifdef RP_HAVE_VERBS
+        &verbs_provider,
+#endif
+#ifdef RP_HAVE_IWARP
+        &iwarp_provider,
+#endif
+        NULL,
+    };
+    return providers;
+}

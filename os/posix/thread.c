@@ -1,0 +1,82 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0-only
+#include "os/posix/thread.h"
+
+#include <signal.h>
+#include <stdlib.h>
+
+struct os_worker {
+    rp_callback* run;
+    void* context;
+    pthread_t thread;
+    pthread_mutex_t mutex;
+    pthread_cond_t changed;
+    bool kicked;
+    bool ending;
+};
+
+int posix_thread_start(pthread_t* thread, void* (*run)(void*), void* context)
+{
+    sigset_t all;
+    sigset_t before;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &before);
+    const int error = pthread_create(thread, NULL, run, context);
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    return error;
+}
+
+static void* work(void* self)
+{
+    struct os_worker* worker = self;
+    pthread_mutex_lock(&worker->mutex);
+    while (worker->kicked || !worker->ending) {
+        if (!worker->kicked) {
+            pthread_cond_wait(&worker->changed, &worker->mutex);
+            continue;
+        }
+        worker->kicked = false;
+        pthread_mutex_unlock(&worker->mutex);
+        worker->run(worker->context);
+        pthread_mutex_lock(&worker->mutex);
+    }
+    pthread_mutex_unlock(&worker->mutex);
+    return NULL;
+}
+
+static void raise_flag(struct os_worker* worker, bool* flag)
+{
+    pthread_mutex_lock(&worker->mutex);
+    *flag = true;
+    pthread_cond_signal(&worker->changed);
+    pthread_mutex_unlock(&worker->mutex);
+}
+
+struct os_worker* posix_worker_create(struct os_env* env, rp_callback* run, void* context)
+{
+    (void)env;
+    struct os_worker* worker = malloc(sizeof *worker);
+    if (worker == NULL)
+        return NULL;
+    *worker = (struct os_worker){
+        .run = run, .context = context, .mutex = PTHREAD_MUTEX_INITIALIZER, .changed = PTHREAD_COND_INITIALIZER};
+    if (posix_thread_start(&worker->thread, work, worker) == 0)
+        return worker;
+    free(worker);
+    return NULL;
+}
+
+void posix_worker_destroy(struct os_env* env, struct os_worker* worker)
+{
+    (void)env;
+    raise_flag(worker, &worker->ending);
+    pthread_join(worker->thread, NULL);
+    pthread_cond_destroy(&worker->changed);
+    pthread_mutex_destroy(&worker->mutex);
+    free(worker);
+}
+
+void posix_worker_kick(struct os_env* env, struct os_worker* worker)
+{
+    (void)env;
+    raise_flag(worker, &worker->kicked);
+}

@@ -1,0 +1,17 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0-only
+// Threads for the POSIX environment.
+#ifndef RDMAPORT_OS_POSIX_THREAD_H
+#define RDMAPORT_OS_POSIX_THREAD_H
+
+#include "os/os.h"
+
+#include <pthread.h>
+
+// The thread blocks every signal, so that the application's handlers run on its own threads. Returns an errno.
+int posix_thread_start(pthread_t* thread, void* (*run)(void*), void* context);
+
+struct os_worker* posix_worker_create(struct os_env* env, rp_callback* run, void* context);
+void posix_worker_destroy(struct os_env* env, struct os_worker* worker);
+void posix_worker_kick(struct os_env* env, struct os_worker* worker);
+
+#endif
