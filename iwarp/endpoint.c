@@ -108,8 +108,8 @@ void iwarp_end(struct iwarp_endpoint* endpoint, rp_status status, const char* de
         (void)snprintf(line, sizeof line, "%s: %s", rp_addr_format(&endpoint->ep->peer, peer), detail);
         core_loop_note(iwarp_loop_of(endpoint), status, line);
     }
-    iwarp_stop(endpoint->ep);
     core_ep_ended(endpoint->ep, status, NULL);
+    iwarp_stop(endpoint->ep);
 }
 
 void iwarp_stop(struct os_ep* ep)
@@ -130,7 +130,7 @@ void iwarp_stop(struct os_ep* ep)
     if (endpoint->listener != NULL)
         iwarp_stop_listening(endpoint);
     if (endpoint->handshake != NULL)
-        rp_free(loop, endpoint->handshake, sizeof *endpoint->handshake);
+        core_free(loop, endpoint->handshake, sizeof *endpoint->handshake);
     endpoint->handshake = NULL;
     if (endpoint->owes_reply)
         iwarp_send_rejection(fd, &endpoint->request, NULL);

@@ -75,7 +75,7 @@ static void on_reply(struct posix_watch* watch, unsigned io)
         return;
     }
 
-    rp_free(iwarp_loop_of(endpoint), endpoint->handshake, sizeof *endpoint->handshake);
+    core_free(iwarp_loop_of(endpoint), endpoint->handshake, sizeof *endpoint->handshake);
     endpoint->handshake = NULL;
     const struct iwarp_terms terms = iwarp_mpa_terms(&reply, false, endpoint->responder_resources);
     const rp_status status = iwarp_start_stream(endpoint, &terms);
@@ -131,7 +131,7 @@ rp_status iwarp_connect(struct os_ep* ep, const struct os_hello* hello)
     const rp_status status = endpoint->has_socket ? RP_OK : iwarp_open_socket(endpoint, ep->peer.family);
     if (status != RP_OK)
         return status;
-    endpoint->handshake = rp_alloc(ep->instance->loop, sizeof *endpoint->handshake);
+    endpoint->handshake = core_alloc(ep->instance->loop, sizeof *endpoint->handshake);
     if (endpoint->handshake == NULL)
         return RP_E_NO_MEMORY;
     endpoint->request = iwarp_mpa_offer(hello, wants_crc(ep), (ep->flags & RP_CM_PASSIVE_FIRST) != 0);

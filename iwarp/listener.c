@@ -155,7 +155,7 @@ rp_status iwarp_listen(struct os_ep* ep, uint32_t backlog)
     struct iwarp_endpoint* endpoint = iwarp_endpoint_of(ep);
     if (listen(endpoint->watch.fd, TCP_BACKLOG) != 0)
         return posix_status(errno);
-    struct iwarp_listener* listener = rp_alloc(ep->instance->loop, sizeof *listener);
+    struct iwarp_listener* listener = core_alloc(ep->instance->loop, sizeof *listener);
     if (listener == NULL)
         return RP_E_NO_MEMORY;
     TAILQ_INIT(&listener->callers);
@@ -176,6 +176,6 @@ void iwarp_stop_listening(struct iwarp_endpoint* endpoint)
     }
     rp_timer_stop(loop, &listener->resume);
     rp_timer_stop(loop, &listener->expiry);
-    rp_free(loop, listener, sizeof *listener);
+    core_free(loop, listener, sizeof *listener);
     endpoint->listener = NULL;
 }

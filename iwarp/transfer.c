@@ -116,7 +116,7 @@ static void release_held(struct iwarp_endpoint* endpoint)
     if (held == NULL)
         return;
     rp_timer_stop(iwarp_loop_of(endpoint), &held->timer);
-    rp_free(iwarp_loop_of(endpoint), held, sizeof *held + held->count);
+    core_free(iwarp_loop_of(endpoint), held, sizeof *held + held->count);
     endpoint->held = NULL;
 }
 
@@ -143,7 +143,7 @@ static void on_held_timer(void* context)
 static void hold_input(struct iwarp_endpoint* endpoint, const uint8_t* bytes, size_t count)
 {
     struct rp_loop* loop = iwarp_loop_of(endpoint);
-    struct iwarp_held* held = rp_alloc(loop, sizeof *held + count);
+    struct iwarp_held* held = core_alloc(loop, sizeof *held + count);
     if (held == NULL) {
         iwarp_end(endpoint, RP_E_NO_MEMORY, NULL);
         return;
@@ -227,7 +227,7 @@ rp_status iwarp_start_stream(struct iwarp_endpoint* endpoint, const struct iwarp
     if (setsockopt(endpoint->watch.fd, IPPROTO_TCP, TCP_NODELAY, &on, sizeof on) != 0)
         return posix_status(errno);
     endpoint->stream_bytes = iwarp_stream_bytes(terms);
-    void* block = rp_alloc(ep->instance->loop, endpoint->stream_bytes);
+    void* block = core_alloc(ep->instance->loop, endpoint->stream_bytes);
     if (block == NULL)
         return RP_E_NO_MEMORY;
     const struct iwarp_host host = {.complete = core_complete,
@@ -246,7 +246,7 @@ size_t iwarp_stop_stream(struct iwarp_endpoint* endpoint)
 {
     release_held(endpoint);
     const size_t count = iwarp_stream_close(endpoint->stream, iwarp_instance_of(endpoint)->io);
-    rp_free(iwarp_loop_of(endpoint), endpoint->stream, endpoint->stream_bytes);
+    core_free(iwarp_loop_of(endpoint), endpoint->stream, endpoint->stream_bytes);
     endpoint->stream = NULL;
     return count;
 }
