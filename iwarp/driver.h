@@ -16,8 +16,6 @@ struct iwarp_instance {
     TAILQ_HEAD(, iwarp_lingerer) lingerers; // oldest first
     uint32_t lingerer_count;
     uint32_t last_qp_number;
-    uint32_t random_left;
-    uint32_t random[64];
 };
 
 // An MPA request or reply on its way.

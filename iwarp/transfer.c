@@ -18,15 +18,11 @@ _Static_assert(sizeof(struct iwarp_piece) == sizeof(struct iovec) &&
 // What one handler call moves each way before other connections get their turn.
 enum { BYTES_PER_CALL = 1 << 20, READS_PER_CALL = 32 };
 
-static uint32_t next_random(void* context)
+static uint32_t next_random(void* loop)
 {
-    const struct os_instance* instance = context;
-    struct iwarp_instance* state = instance->state;
-    if (state->random_left == 0) {
-        rp_random(instance->loop, state->random, sizeof state->random);
-        state->random_left = sizeof state->random / sizeof *state->random;
-    }
-    return state->random[--state->random_left];
+    uint32_t value;
+    rp_random(loop, &value, sizeof value);
+    return value;
 }
 
 static void end_with_fault(struct iwarp_endpoint* endpoint)
@@ -232,7 +228,7 @@ rp_status iwarp_start_stream(struct iwarp_endpoint* endpoint, const struct iwarp
         return RP_E_NO_MEMORY;
     const struct iwarp_host host = {.complete = core_complete,
                                     .random = next_random,
-                                    .context = ep->instance,
+                                    .context = ep->instance->loop,
                                     .receives = ep->srq != NULL ? ep->srq->state : &endpoint->receives,
                                     .qp_number = ep->qp_number};
     endpoint->stream = iwarp_stream_open(block, terms, &host);
