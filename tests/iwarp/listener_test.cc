@@ -31,7 +31,7 @@ void check_serves(Link& link)
 // Sets the loop's clock ahead for the rest of its life.
 void skip_five_seconds(rp_loop* loop)
 {
-    constexpr uint64_t skipped_ns = 5 * RP_SECOND;
+    static constexpr uint64_t skipped_ns = 5 * RP_SECOND;
     static const os_env_ops* real;
     static os_env_ops shifted;
     real = core_loop_env(loop)->ops;
