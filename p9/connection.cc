@@ -1,0 +1,323 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0-only
+// Either end of a 9P connection: one message per Send, with no header, no credits and no RDMA Read or Write.
+// Context: a connection stays on one loop for life. Once it is up, only the buffer pool may still grow.
+// Invariants: `depth` receives of the largest msize are posted before the handshake. Each is posted again in the turn
+//   that delivers it, and so before any answer leaves. A server delivers a request only with a place for its reply.
+//   The object is freed from a task of its own, after its last completion, so any callback may close it.
+// Bad input: 9P cannot answer a message that it cannot match, so such a message ends the connection.
+#include "p9/connection.h"
+
+#include "core/assert.h"
+#include "core/counters.h"
+#include "core/sized.h"
+#include "core/trace.h"
+
+using namespace rp;
+using namespace rp::p9;
+
+rp_p9_conn::rp_p9_conn(rp_loop* loop, const rp_p9_options& options, rp_p9_handler* handler, void* context)
+    : loop_{loop}, options_{options}, handler_{handler}, context_{context}, hold_{loop}, reap_{
+                                                                                             loop,
+                                                                                             method<&rp_p9_conn::reap>,
+                                                                                             this}
+{
+}
+
+rp_status rp_p9_conn::connect(const rp_addr& peer)
+{
+    announced_ = true;
+    RP_TRY(rp_cm_create(loop_, method<&rp_p9_conn::on_cm_event>, this, &id_));
+    return rp_cm_resolve_addr(id_, &peer, options_.timeout_ns);
+}
+
+rp_status rp_p9_conn::accept(rp_cm_id* id, List<rp_p9_conn>& roster)
+{
+    is_server_ = true;
+    id_ = id;
+    rp_cm_set_handler(id_, method<&rp_p9_conn::on_cm_event>, this);
+    roster_ = &roster;
+    roster.push_back(*this);
+    RP_TRY(open_queues());
+    const rp_cm_params params = cm_params();
+    return rp_cm_accept(id_, &params);
+}
+
+rp_cm_params rp_p9_conn::cm_params() const
+{
+    return {.size = sizeof(rp_cm_params),
+            .flags = RP_CM_RNR_RETRY,
+            .send_depth = options_.depth,
+            .recv_depth = options_.depth,
+            .timeout_ns = options_.timeout_ns};
+}
+
+rp_status rp_p9_conn::open_queues()
+{
+    rp_device* device = rp_cm_device(id_);
+    const uint32_t msize = std::min(options_.msize, rp_device_query(device)->max_rdma_bytes);
+    if (options_.depth > rp_device_query(device)->max_queue_depth)
+        return RP_E_NO_RESOURCES;
+    RP_TRY(session_.open(loop_, options_.depth, msize));
+    RP_TRY(receives_.allocate(loop_, options_.depth));
+    for (Receive& receive : receives_) {
+        RP_TRY(rp_buffer_get(device, msize, &receive.buffer));
+        static_cast<rp_wr&>(receive) = {.done = wr_method<&rp_p9_conn::on_received>,
+                                        .context = this,
+                                        .op = RP_OP_RECEIVE,
+                                        .segment_count = 1,
+                                        .segments = {{receive.buffer->mem, receive.buffer->addr, msize}}};
+        RP_TRY(post(receive));
+    }
+    return RP_OK;
+}
+
+rp_status rp_p9_conn::post(rp_wr& wr)
+{
+    wr.flags = 0;
+    RP_TRY(rp_post(id_, &wr));
+    ++posted_;
+    return RP_OK;
+}
+
+void rp_p9_conn::on_cm_event(const rp_cm_event* event)
+{
+    if (event->is_final) {
+        on_ended(event->status);
+    } else if (event->type == RP_CM_ADDR_RESOLVED) {
+        const rp_status status = open_queues();
+        fail(status == RP_OK ? rp_cm_resolve_route(id_, options_.timeout_ns) : status);
+    } else if (event->type == RP_CM_ROUTE_RESOLVED) {
+        const rp_cm_params params = cm_params();
+        fail(rp_cm_connect(id_, &params));
+    } else if (event->type == RP_CM_ESTABLISHED && state_ == State::connecting) {
+        state_ = State::up;
+        announced_ = true;
+        emit({.type = RP_P9_CONNECTED});
+    }
+}
+
+void rp_p9_conn::on_ended(rp_status status)
+{
+    if (!announced_)
+        return close();
+    state_ = State::ended;
+    leave_roster();
+    release_buffers();
+    emit({.type = RP_P9_CLOSED, .status = failure_ != RP_OK ? failure_ : status, .problem = problem_});
+}
+
+void rp_p9_conn::on_received(rp_wr& wr)
+{
+    --posted_;
+    if (state_ == State::closed)
+        return reap_.post();
+    if (wr.status == RP_OK)
+        arrived_.push_back(static_cast<Receive&>(wr));
+    deliver_arrivals();
+    offer_room();
+}
+
+void rp_p9_conn::on_sent(rp_wr& wr)
+{
+    --posted_;
+    session_.note_sent(static_cast<Exchange&>(wr));
+    if (state_ == State::closed)
+        return reap_.post();
+    if (wr.status == RP_OK) {
+        deliver_arrivals();
+        offer_room();
+    }
+}
+
+// A server's request waits here while all places are taken, which a client that keeps to the depth can cause only
+// until the Sends of replies that it has already seen complete.
+void rp_p9_conn::deliver_arrivals()
+{
+    while (state_ == State::up && !arrived_.empty() && (!is_server_ || session_.room() != 0)) {
+        Receive& receive = *take_front(arrived_);
+        if (const char* problem = find_problem(receive)) {
+            count(loop_, Counter::p9_bad_messages);
+            trace(loop_, "9p: ", problem);
+            return fail(RP_E_PROTOCOL, problem);
+        }
+        deliver(receive);
+        if (state_ == State::up)
+            fail(post(receive));
+    }
+}
+
+// A session that agreed on a useless msize can still be started again.
+uint32_t rp_p9_conn::size_limit(Message message) const
+{
+    return message.is_version() ? uint32_t{RP_P9_MIN_MSIZE} : session_.msize();
+}
+
+const char* rp_p9_conn::find_problem(const Receive& receive)
+{
+    const Message message{static_cast<uint8_t*>(receive.buffer->addr)};
+    if (receive.bytes < RP_P9_HEADER_BYTES)
+        return "the peer sent a message shorter than a 9P header";
+    if (message.size() != receive.bytes)
+        return "the peer sent a message whose size field is not its length";
+    if (message.size() > size_limit(message))
+        return "the peer sent a message larger than msize";
+    if (message.is_request() != is_server_)
+        return is_server_ ? "the client sent a reply" : "the server sent a request";
+    if (!message.has_its_fields())
+        return "the peer sent a version or flush message that is cut short";
+    if ((session_.find(message.tag()) != nullptr) == is_server_)
+        return is_server_ ? "the client used a tag that awaits a reply"
+                          : "the server answered a tag that awaits no reply";
+    return nullptr;
+}
+
+void rp_p9_conn::deliver(const Receive& receive)
+{
+    const Message message{static_cast<uint8_t*>(receive.buffer->addr)};
+    count(loop_, is_server_ ? Counter::p9_requests_received : Counter::p9_replies_received);
+    if (is_server_)
+        session_.note_request(message);
+    else
+        note_reply(*session_.find(message.tag()), message);
+    emit({.type = RP_P9_MESSAGE,
+          .message = message.data(),
+          .bytes = message.size(),
+          .tag = message.tag(),
+          .message_type = message.type()});
+}
+
+void rp_p9_conn::note_reply(Exchange& exchange, Message reply)
+{
+    count(loop_, Counter::p9_requests_aborted, session_.note_reply(exchange, reply));
+}
+
+void rp_p9_conn::offer_room()
+{
+    if (state_ == State::up && room_wanted_ != 0 && session_.room() >= room_wanted_) {
+        room_wanted_ = 0;
+        emit({.type = RP_P9_WRITABLE});
+    }
+}
+
+rp_status rp_p9_conn::check_outgoing(Message message, size_t bytes)
+{
+    if (message.size() != bytes || message.is_request() == is_server_ || !message.has_its_fields())
+        return RP_E_INVALID;
+    if (state_ != State::up)
+        return state_ == State::connecting ? RP_E_AGAIN : RP_E_CLOSED;
+    if (message.size() > size_limit(message))
+        return RP_E_TOO_BIG;
+    const bool awaited = session_.find(message.tag()) != nullptr;
+    if (is_server_)
+        return awaited ? RP_OK : RP_E_CANCELED;
+    if (awaited)
+        return RP_E_BUSY;
+
+    // Otherwise a flush could wait for ever behind the requests that it is to cancel.
+    const uint32_t needed = message.type() == t_flush || message.type() == t_version ? 1 : 2;
+    if (session_.room() >= needed)
+        return RP_OK;
+    room_wanted_ = std::min(or_default(room_wanted_, needed), needed);
+    return RP_E_AGAIN;
+}
+
+rp_status rp_p9_conn::send(ConstBytes head, ConstBytes data)
+{
+    if (head.size() < RP_P9_HEADER_BYTES)
+        return RP_E_INVALID;
+    uint8_t header[RP_P9_HEADER_BYTES];
+    copy_bytes(header, head.data(), sizeof header);
+    RP_TRY(check_outgoing(Message{header}, head.size() + data.size()));
+
+    const rp_buffer* buffer = nullptr;
+    RP_TRY(rp_buffer_get(rp_cm_device(id_), Message{header}.size(), &buffer));
+    const Message message{static_cast<uint8_t*>(buffer->addr)};
+    copy_bytes(message.data(), head.data(), head.size());
+    copy_bytes(message.data() + head.size(), data.data(), data.size());
+
+    Exchange& exchange = is_server_ ? *session_.find(message.tag()) : session_.note_request(message);
+    exchange.buffer = buffer;
+    if (is_server_)
+        note_reply(exchange, message);
+    static_cast<rp_wr&>(exchange) = {.done = wr_method<&rp_p9_conn::on_sent>,
+                                     .context = this,
+                                     .op = RP_OP_SEND,
+                                     .segment_count = 1,
+                                     .segments = {{buffer->mem, buffer->addr, message.size()}}};
+    if (const rp_status status = post(exchange); status != RP_OK) {
+        session_.note_sent(exchange);
+        fail(status);
+        return RP_E_CLOSED;
+    }
+    count(loop_, is_server_ ? Counter::p9_replies_sent : Counter::p9_requests_sent);
+    return RP_OK;
+}
+
+void rp_p9_conn::set_handler(rp_p9_handler* handler, void* context)
+{
+    handler_ = handler;
+    context_ = context;
+}
+
+rp_status rp_p9_conn::query(rp_p9_info* info) const
+{
+    return report(id_, {.msize = session_.msize(), .awaited = session_.awaited()}, info);
+}
+
+void rp_p9_conn::emit(rp_p9_event event)
+{
+    event.conn = this;
+    handler_(context_, &event);
+}
+
+// Takes RP_OK. With RP_E_CLOSED the id is already ending, and its final event knows the cause.
+void rp_p9_conn::fail(rp_status status, const char* problem)
+{
+    if (status == RP_OK || state_ > State::up)
+        return;
+    state_ = State::ending;
+    if (status == RP_E_CLOSED)
+        return;
+    failure_ = status;
+    problem_ = problem;
+    rp_cm_disconnect(id_);
+}
+
+void rp_p9_conn::leave_roster()
+{
+    if (roster_ != nullptr)
+        erase(*std::exchange(roster_, nullptr), *this);
+}
+
+void rp_p9_conn::orphan()
+{
+    leave_roster();
+    if (!announced_)
+        close();
+}
+
+void rp_p9_conn::close()
+{
+    state_ = State::closed;
+    leave_roster();
+    rp_cm_destroy(std::exchange(id_, nullptr));
+    hold_.closing();
+    reap_.post();
+}
+
+// Nothing is posted any more.
+void rp_p9_conn::release_buffers()
+{
+    session_.abort_all();
+    arrived_.clear();
+    for (Receive& receive : receives_)
+        rp_buffer_put(std::exchange(receive.buffer, nullptr));
+}
+
+void rp_p9_conn::reap()
+{
+    if (posted_ != 0)
+        return;
+    release_buffers();
+    destroy(loop_, this);
+}

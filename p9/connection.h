@@ -1,0 +1,82 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0-only
+#pragma once
+
+#include "core/callbacks.h"
+#include "core/hold.h"
+#include "p9/session.h"
+#include "rdmaport/cm.h"
+
+namespace rp::p9 {
+
+// Checks the caller's options and fills in the defaults.
+[[nodiscard]] rp_status load_options(const rp_p9_options* given, rp_p9_options& options);
+// Fills in the provider and the addresses, and hands `info` to the caller.
+rp_status report(const rp_cm_id* id, rp_p9_info info, rp_p9_info* wanted);
+
+} // namespace rp::p9
+
+struct rp_p9_conn : rp::ListHook<>, rp::Pinned {
+public:
+    rp_p9_conn(rp_loop* loop, const rp_p9_options& options, rp_p9_handler* handler, void* context);
+
+    // One of these comes first. After a failure, close.
+    [[nodiscard]] rp_status connect(const rp_addr& peer);
+    // Owns `id` from here on, and stays in `roster` until it ends.
+    [[nodiscard]] rp_status accept(rp_cm_id* id, rp::List<rp_p9_conn>& roster);
+
+    void set_handler(rp_p9_handler* handler, void* context);
+    rp_status query(rp_p9_info* info) const;
+    [[nodiscard]] rp_status send(rp::ConstBytes head, rp::ConstBytes data);
+    void close();
+    // The listener is going. A connection that nobody has heard of goes with it.
+    void orphan();
+
+private:
+    enum class State : uint8_t { connecting, up, ending, ended, closed };
+
+    struct Receive : rp_wr, rp::ListHook<> {
+        const rp_buffer* buffer = nullptr;
+    };
+
+    void on_cm_event(const rp_cm_event* event);
+    void on_ended(rp_status status);
+    void on_received(rp_wr& wr);
+    void on_sent(rp_wr& wr);
+
+    rp_status open_queues();
+    rp_cm_params cm_params() const;
+    rp_status post(rp_wr& wr);
+    void deliver_arrivals();
+    void deliver(const Receive& receive);
+    const char* find_problem(const Receive& receive);
+    uint32_t size_limit(rp::p9::Message message) const;
+    rp_status check_outgoing(rp::p9::Message message, size_t bytes);
+    void note_reply(rp::p9::Exchange& exchange, rp::p9::Message reply);
+    void offer_room();
+    void emit(rp_p9_event event);
+    void fail(rp_status status, const char* problem = nullptr);
+    void leave_roster();
+    void release_buffers();
+    void reap();
+
+    rp_loop* const loop_;
+    const rp_p9_options options_;
+    rp_p9_handler* handler_;
+    void* context_;
+    rp::LoopHold hold_;
+    rp::Task reap_;
+    rp_cm_id* id_ = nullptr;
+    rp::List<rp_p9_conn>* roster_ = nullptr;
+
+    State state_ = State::connecting;
+    bool is_server_ = false;
+    bool announced_ = false;   // the user knows of this connection
+    uint32_t room_wanted_ = 0; // by the least demanding message that got RP_E_AGAIN; 0 if none did
+    uint32_t posted_ = 0;
+    rp_status failure_ = RP_OK;
+    const char* problem_ = nullptr;
+
+    rp::p9::Session session_;
+    rp::Array<Receive> receives_;
+    rp::List<Receive> arrived_; // completed, and not yet delivered
+};

@@ -1,0 +1,119 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0-only
+// Admits 9P clients, up to a bound and past the user's filter. On the loop.
+#include "core/assert.h"
+#include "core/counters.h"
+#include "core/trace.h"
+#include "p9/connection.h"
+
+using namespace rp;
+using namespace rp::p9;
+
+struct rp_p9_listener : Pinned {
+public:
+    rp_p9_listener(rp_loop* loop, const rp_p9_options& options, rp_p9_handler* handler, void* context)
+        : loop_{loop}, options_{options}, handler_{handler}, context_{context}
+    {
+    }
+
+    rp_status listen(const rp_addr& local)
+    {
+        RP_TRY(rp_cm_create(loop_, method<&rp_p9_listener::on_cm_event>, this, &id_));
+        RP_TRY(rp_cm_bind(id_, &local));
+        return rp_cm_listen(id_, 0);
+    }
+
+    rp_status query(rp_p9_info* info) const
+    {
+        return report(id_, {.msize = options_.msize, .connections = static_cast<uint32_t>(connections_.size())}, info);
+    }
+
+    void close()
+    {
+        while (!connections_.empty())
+            connections_.front().orphan();
+        rp_cm_destroy(std::exchange(id_, nullptr));
+        if (!filtering_)
+            destroy(loop_, this);
+    }
+
+private:
+    void on_cm_event(const rp_cm_event* event)
+    {
+        if (event->type == RP_CM_CONNECT_REQUEST) {
+            on_request(event->id);
+        } else if (event->is_final) {
+            const rp_p9_event closed{.type = RP_P9_CLOSED, .status = event->status};
+            handler_(context_, &closed);
+        }
+    }
+
+    void on_request(rp_cm_id* id)
+    {
+        rp_cm_info info{.size = sizeof info};
+        rp_cm_query(id, &info);
+        filtering_ = true;
+        const bool allowed = options_.allow == nullptr || options_.allow(context_, &info.peer);
+        filtering_ = false;
+        if (id_ == nullptr) { // the filter closed us
+            rp_cm_destroy(id);
+            return destroy(loop_, this);
+        }
+        rp_status status = RP_E_PERMISSION;
+        if (allowed)
+            status = connections_.size() < options_.max_connections ? admit(id) : RP_E_NO_RESOURCES;
+        if (status != RP_OK) {
+            count(loop_, Counter::p9_peers_refused);
+            trace(loop_, "9p: refused ", info.peer, ": ", rp_status_message(status));
+        }
+        rp_cm_destroy(id);
+    }
+
+    // Clears `id` once a connection owns it.
+    rp_status admit(rp_cm_id*& id)
+    {
+        auto* conn = create<rp_p9_conn>(loop_, loop_, options_, handler_, context_);
+        if (conn == nullptr)
+            return RP_E_NO_MEMORY;
+        const rp_status status = conn->accept(std::exchange(id, nullptr), connections_);
+        if (status != RP_OK)
+            conn->close();
+        return status;
+    }
+
+    rp_loop* const loop_;
+    const rp_p9_options options_;
+    rp_p9_handler* const handler_;
+    void* const context_;
+    rp_cm_id* id_ = nullptr;
+    bool filtering_ = false;
+    List<rp_p9_conn> connections_;
+};
+
+rp_status rp_p9_listen(rp_loop* loop, const rp_addr* local, const rp_p9_options* options, rp_p9_handler* handler,
+                       void* context, rp_p9_listener** listener)
+{
+    if (local == nullptr || handler == nullptr || listener == nullptr)
+        return RP_E_INVALID;
+    rp_p9_options loaded;
+    RP_TRY(load_options(options, loaded));
+    auto* made = create<rp_p9_listener>(loop, loop, loaded, handler, context);
+    if (made == nullptr)
+        return RP_E_NO_MEMORY;
+    const rp_status status = made->listen(*local);
+    if (status == RP_OK)
+        *listener = made;
+    else
+        made->close();
+    return status;
+}
+
+rp_status rp_p9_listener_query(const rp_p9_listener* listener, rp_p9_info* info)
+{
+    return listener->query(info);
+}
+
+void rp_p9_listener_close(rp_p9_listener* listener)
+{
+    if (listener != nullptr)
+        listener->close();
+}

@@ -1,0 +1,2 @@
+# SPDX-License-Identifier: MIT OR GPL-2.0-only
+rdmaport_test(p9_test client_test.cc server_test.cc)
