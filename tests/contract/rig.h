@@ -71,7 +71,7 @@ public:
 
     // Awaitables. A change is any event, completion or notify().
     std::suspend_always change(const char* awaited, Place place = {});
-    // Lasts at least into the next turn, so what was posted before it has reached the device.
+    // However short, it lets what was posted before it reach the device.
     std::suspend_always pause(uint64_t duration_ns = 0);
     void notify() { resume_.post(); }
 

@@ -11,6 +11,7 @@
 #include <list>
 #include <optional>
 #include <string>
+#include <utility>
 
 #include "tests/support/test_loop.h"
 
