@@ -17,6 +17,7 @@ using Table = std::span<const Case>;
 
 extern const Table lock_cases, loop_cases, work_cases;
 extern const Table connection_cases, teardown_cases, message_cases, memory_cases, fault_cases;
+extern const Table traffic_cases;
 
 struct Place {
     const char* file = __builtin_FILE();
