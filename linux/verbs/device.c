@@ -1,0 +1,211 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0-only
+// Finding, describing and opening devices.
+#include "linux/verbs/verbs.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <sys/epoll.h>
+
+enum {
+    // Cards state their depth for the smallest request, and refuse it once requests have room for inline data.
+    MAX_QUEUE_DEPTH = 4096,
+    MAX_INLINE_BYTES = 128,
+    MAX_RDMA_BYTES = 1 << 30,
+    MAX_READ_DEPTH = RDMA_MAX_RESP_RES - 1,
+    // InfiniBand's CM messages, less rdma_cm's header in a request.
+    IB_CONNECT_DATA = 56,
+    IB_ACCEPT_DATA = 196,
+    IB_REJECT_DATA = 148,
+    // Cards that hold 256 bytes count MPA's four bytes of Read depths among them.
+    IWARP_PRIVATE_DATA = 252,
+};
+
+// The kernel's index is not reused soon, as a name or a GUID is when a device comes back.
+uint64_t verbs_device_id(struct ibv_device* device)
+{
+    const int index = ibv_get_device_index(device);
+    return index >= 0 ? (uint64_t)index + 1 : ibv_get_device_guid(device);
+}
+
+// No query gives this limit; a queue pair that asks for too much is refused.
+static uint32_t probe_inline_bytes(struct ibv_pd* pd, uint32_t segments)
+{
+    struct ibv_cq* cq = ibv_create_cq(pd->context, 2, NULL, NULL, 0);
+    if (cq == NULL)
+        return 0;
+    uint32_t bytes = MAX_INLINE_BYTES;
+    for (; bytes != 0; bytes /= 2) {
+        struct ibv_qp_init_attr wanted = {
+            .send_cq = cq,
+            .recv_cq = cq,
+            .cap = {.max_send_wr = 1,
+                    .max_recv_wr = 1,
+                    .max_send_sge = segments,
+                    .max_recv_sge = segments,
+                    .max_inline_data = bytes},
+            .qp_type = IBV_QPT_RC,
+        };
+        struct ibv_qp* qp = ibv_create_qp(pd, &wanted);
+        if (qp != NULL) {
+            ibv_destroy_qp(qp);
+            break;
+        }
+    }
+    ibv_destroy_cq(cq);
+    return bytes;
+}
+
+static void describe_transport(const struct ibv_device* device, const struct ibv_port_attr* port,
+                               struct rp_device_info* info)
+{
+    if (device->transport_type == IBV_TRANSPORT_IWARP) {
+        // No zero base: siw ignores the address that a process asks for, and says nothing.
+        info->transport = RP_TRANSPORT_IWARP;
+        info->max_connect_data = info->max_accept_data = info->max_reject_data = IWARP_PRIVATE_DATA;
+        return;
+    }
+    info->transport = port->link_layer == IBV_LINK_LAYER_ETHERNET ? RP_TRANSPORT_ROCE : RP_TRANSPORT_INFINIBAND;
+    info->capabilities |= RP_CAN_IMMEDIATE | RP_CAN_RNR_RETRY | RP_CAN_ZERO_BASE | RP_CAN_PASSIVE_FIRST;
+    info->max_connect_data = IB_CONNECT_DATA;
+    info->max_accept_data = IB_ACCEPT_DATA;
+    info->max_reject_data = IB_REJECT_DATA;
+}
+
+// Returns 0 or an errno.
+static int describe(struct ibv_pd* pd, struct ibv_device_attr* limits, struct rp_device_info* info)
+{
+    struct ibv_port_attr port;
+    int error = ibv_query_device(pd->context, limits);
+    if (error == 0)
+        error = ibv_query_port(pd->context, 1, &port);
+    if (error != 0)
+        return error;
+
+    snprintf(info->name, sizeof info->name, "%s", ibv_get_device_name(pd->context->device));
+    // Never RP_CAN_BE_INVALIDATED: a peer cannot invalidate a plain registration.
+    info->capabilities = (limits->device_cap_flags & IBV_DEVICE_MEM_MGT_EXTENSIONS ? RP_CAN_SEND_INVALIDATE : 0) |
+                         (limits->max_srq > 0 ? RP_CAN_SHARE_RECEIVES : 0);
+    describe_transport(pd->context->device, &port, info);
+    info->max_queue_depth = verbs_min(limits->max_qp_wr, MAX_QUEUE_DEPTH);
+    info->max_segments = verbs_min(limits->max_sge, RP_MAX_SEGMENTS);
+    info->max_inline_bytes = probe_inline_bytes(pd, info->max_segments);
+    info->max_rdma_bytes = verbs_min(port.max_msg_sz, MAX_RDMA_BYTES);
+    info->max_responder_resources = verbs_min(limits->max_qp_rd_atom, MAX_READ_DEPTH);
+    info->max_initiator_depth = verbs_min(limits->max_qp_init_rd_atom, MAX_READ_DEPTH);
+    return 0;
+}
+
+static void close_domain(struct ibv_pd* pd)
+{
+    struct ibv_context* context = pd->context;
+    ibv_dealloc_pd(pd);
+    ibv_close_device(context);
+}
+
+// Null with errno set on failure.
+static struct ibv_pd* open_domain(struct ibv_device* device, struct ibv_device_attr* limits,
+                                  struct rp_device_info* info)
+{
+    struct ibv_context* context = ibv_open_device(device);
+    if (context == NULL)
+        return NULL;
+    struct ibv_pd* pd = ibv_alloc_pd(context);
+    const int error = pd == NULL ? errno : describe(pd, limits, info);
+    if (error == 0)
+        return pd;
+    if (pd != NULL)
+        ibv_dealloc_pd(pd);
+    ibv_close_device(context);
+    errno = error;
+    return NULL;
+}
+
+rp_status verbs_device_list(struct os_instance* instance, uint32_t index, struct rp_device_info* info)
+{
+    int count = 0;
+    struct ibv_device** devices = ibv_get_device_list(&count);
+    if (devices == NULL)
+        return RP_E_NO_DEVICE;
+    rp_status status = RP_E_NO_DEVICE;
+    if (index < (uint32_t)count) {
+        struct ibv_device_attr limits;
+        struct ibv_pd* pd = open_domain(devices[index], &limits, info);
+        status = pd == NULL ? verbs_fail(instance->loop, ibv_get_device_name(devices[index]), errno) : RP_OK;
+        if (pd != NULL)
+            close_domain(pd);
+    }
+    ibv_free_device_list(devices);
+    return status;
+}
+
+static rp_status open_by_id(struct os_device* owner)
+{
+    struct verbs_device* device = verbs_device_of(owner);
+    struct ibv_device** devices = ibv_get_device_list(NULL);
+    if (devices == NULL)
+        return verbs_fail(owner->instance->loop, "ibv_get_device_list", errno);
+    struct ibv_device** each = devices;
+    while (*each != NULL && verbs_device_id(*each) != owner->id)
+        ++each;
+
+    rp_status status = RP_E_DEVICE_REMOVED;
+    struct ibv_device_attr limits;
+    if (*each != NULL && (device->pd = open_domain(*each, &limits, &owner->info)) != NULL) {
+        device->context = device->pd->context;
+        device->max_srq_segments = verbs_min(limits.max_srq_sge, RP_MAX_SEGMENTS);
+        owner->max_cq_entries = limits.max_cqe;
+        status = RP_OK;
+    } else if (*each != NULL) {
+        status = verbs_fail(owner->instance->loop, ibv_get_device_name(*each), errno);
+    }
+    ibv_free_device_list(devices);
+    return status;
+}
+
+static bool watch_source(struct verbs_instance* instance, int fd, struct verbs_source* source)
+{
+    struct epoll_event event = {.events = EPOLLIN, .data.ptr = source};
+    return fcntl(fd, F_SETFL, O_NONBLOCK) == 0 && epoll_ctl(instance->device_watch.fd, EPOLL_CTL_ADD, fd, &event) == 0;
+}
+
+rp_status verbs_device_open(struct os_device* owner)
+{
+    struct verbs_instance* instance = verbs_instance_of(owner->instance);
+    struct verbs_device* device = verbs_device_of(owner);
+    rp_status status = open_by_id(owner);
+    if (status != RP_OK)
+        return status;
+    device->completions = ibv_create_comp_channel(device->context);
+    if (device->completions == NULL) {
+        status = verbs_fail(instance->loop, "ibv_create_comp_channel", errno);
+        close_domain(device->pd);
+        return status;
+    }
+    device->owner = owner;
+    device->completion_source = (struct verbs_source){device, verbs_read_completion_events};
+    device->async_source = (struct verbs_source){device, verbs_read_async_events};
+
+    pthread_mutex_lock(&instance->lock);
+    LIST_INSERT_HEAD(&instance->devices, device, entry);
+    if (!watch_source(instance, device->completions->fd, &device->completion_source) ||
+        !watch_source(instance, device->context->async_fd, &device->async_source))
+        status = verbs_fail(instance->loop, "epoll_ctl", errno);
+    pthread_mutex_unlock(&instance->lock);
+    if (status != RP_OK)
+        verbs_device_close(owner);
+    return status;
+}
+
+void verbs_device_close(struct os_device* owner)
+{
+    struct verbs_instance* instance = verbs_instance_of(owner->instance);
+    struct verbs_device* device = verbs_device_of(owner);
+    pthread_mutex_lock(&instance->lock);
+    LIST_REMOVE(device, entry);
+    epoll_ctl(instance->device_watch.fd, EPOLL_CTL_DEL, device->completions->fd, NULL);
+    epoll_ctl(instance->device_watch.fd, EPOLL_CTL_DEL, device->context->async_fd, NULL);
+    pthread_mutex_unlock(&instance->lock);
+    ibv_destroy_comp_channel(device->completions);
+    close_domain(device->pd);
+}

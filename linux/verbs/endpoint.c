@@ -1,0 +1,290 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0-only
+// Listeners and connections: what we ask of rdma_cm. Its answers arrive in events.c.
+#include "linux/verbs/verbs.h"
+
+#include <errno.h>
+#include <limits.h>
+#include <poll.h>
+#include <stdlib.h>
+
+enum {
+    TRANSPORT_RETRIES = 7,
+    RNR_RETRY_FOREVER = 7,
+    RNR_PAUSE_640_US = 12, // rdma_cm's default is 655 ms
+    LAST_RECEIVE_POLL_MS = 2,
+    LAST_RECEIVE_POLLS = 50,
+};
+
+static bool is_iwarp(const struct os_ep* ep)
+{
+    return ep->device->info.transport == RP_TRANSPORT_IWARP;
+}
+
+static int milliseconds(uint64_t timeout_ns)
+{
+    const uint64_t rounded_up = timeout_ns / RP_MILLISECOND + 1;
+    return rounded_up < INT_MAX ? (int)rounded_up : INT_MAX;
+}
+
+static rp_status open_link(struct os_ep* ep, const struct rp_addr* addr)
+{
+    const rp_status status = verbs_refuse_loopback(ep->instance->loop, addr);
+    if (status != RP_OK || VERBS_HANDLE(verbs_link, ep) != NULL)
+        return status;
+    VERBS_HANDLE(verbs_link, ep) = verbs_link_create(verbs_instance_of(ep->instance), ep);
+    return VERBS_HANDLE(verbs_link, ep) != NULL ? RP_OK : verbs_fail(ep->instance->loop, "rdma_create_id", errno);
+}
+
+static void watch_removal(struct os_ep* ep)
+{
+    struct verbs_instance* instance = verbs_instance_of(ep->instance);
+    pthread_mutex_lock(&instance->lock);
+    verbs_watch_removal(instance, VERBS_HANDLE(verbs_link, ep)->id);
+    pthread_mutex_unlock(&instance->lock);
+}
+
+rp_status verbs_ep_bind(struct os_ep* ep)
+{
+    const rp_status status = open_link(ep, &ep->local);
+    if (status != RP_OK)
+        return status;
+    struct rdma_cm_id* id = VERBS_HANDLE(verbs_link, ep)->id;
+    int one_family_only = ep->local.family == RP_IPV4;
+    if (rdma_set_option(id, RDMA_OPTION_ID, RDMA_OPTION_ID_AFONLY, &one_family_only, sizeof one_family_only) != 0)
+        return verbs_fail(ep->instance->loop, "rdma_set_option", errno);
+    struct sockaddr_storage native;
+    posix_to_sockaddr(&ep->local, &native);
+    if (rdma_bind_addr(id, (struct sockaddr*)&native) != 0)
+        return verbs_status(errno);
+    ep->local.port = be16toh(rdma_get_src_port(id));
+    watch_removal(ep);
+    return RP_OK;
+}
+
+rp_status verbs_ep_listen(struct os_ep* ep, uint32_t backlog)
+{
+    // The core keeps to the backlog. The kernel's own must not bite first: it drops a request without a proper answer.
+    (void)backlog;
+    return rdma_listen(VERBS_HANDLE(verbs_link, ep)->id, 0) == 0 ? RP_OK : verbs_status(errno);
+}
+
+rp_status verbs_ep_resolve_addr(struct os_ep* ep, uint64_t timeout_ns)
+{
+    const rp_status status = open_link(ep, &ep->peer);
+    if (status != RP_OK)
+        return status;
+    struct sockaddr_storage native;
+    posix_to_sockaddr(&ep->peer, &native);
+    struct rdma_cm_id* id = VERBS_HANDLE(verbs_link, ep)->id;
+    return rdma_resolve_addr(id, NULL, (struct sockaddr*)&native, milliseconds(timeout_ns)) == 0 ? RP_OK
+                                                                                                 : verbs_status(errno);
+}
+
+rp_status verbs_ep_resolve_route(struct os_ep* ep, uint64_t timeout_ns)
+{
+    return rdma_resolve_route(VERBS_HANDLE(verbs_link, ep)->id, milliseconds(timeout_ns)) == 0 ? RP_OK
+                                                                                               : verbs_status(errno);
+}
+
+static void free_request(struct os_request* request)
+{
+    verbs_channel_put(((struct verbs_request*)request->opaque)->channel);
+    free(request);
+}
+
+void verbs_request_reject(struct os_instance* instance, struct os_request* request, const struct os_hello* hello)
+{
+    (void)instance;
+    struct rdma_cm_id* id = ((struct verbs_request*)request->opaque)->id;
+    rdma_reject(id, hello->private_data, (uint8_t)hello->private_data_bytes);
+    rdma_destroy_id(id);
+    free_request(request);
+}
+
+// The kernel reports nothing about a request until it is accepted, so no event can find its id without a link.
+rp_status verbs_ep_adopt(struct os_ep* ep, struct os_request* request)
+{
+    struct verbs_channel* channel = verbs_instance_of(ep->instance)->channel;
+    const struct verbs_request* pending = (struct verbs_request*)request->opaque;
+    struct verbs_link* link = calloc(1, sizeof *link);
+    if (link == NULL || (pending->channel != channel && rdma_migrate_id(pending->id, channel->native) != 0)) {
+        const rp_status status = verbs_fail(ep->instance->loop, "rdma_migrate_id", errno);
+        free(link);
+        verbs_request_reject(ep->instance, request, &(struct os_hello){0});
+        return status;
+    }
+    *link = (struct verbs_link){.ep = ep, .id = pending->id, .is_passive = true};
+    link->id->context = link;
+    VERBS_HANDLE(verbs_link, ep) = link;
+    free_request(request);
+    watch_removal(ep);
+    return RP_OK;
+}
+
+static int attributes_for(struct verbs_link* link, enum ibv_qp_state state, struct ibv_qp_attr* attributes, int* mask)
+{
+    *attributes = (struct ibv_qp_attr){.qp_state = state};
+    return rdma_init_qp_attr(link->id, attributes, mask) == 0 ? 0 : errno;
+}
+
+static int qp_initialize(struct verbs_link* link)
+{
+    struct ibv_qp_attr attributes;
+    int mask = 0;
+    const int error = attributes_for(link, IBV_QPS_INIT, &attributes, &mask);
+    return error != 0 ? error : ibv_modify_qp(link->qp, &attributes, mask);
+}
+
+int verbs_qp_start(struct verbs_link* link, uint32_t responder_resources, uint32_t initiator_depth)
+{
+    struct ibv_qp_attr attributes;
+    int mask = 0;
+    int error = qp_initialize(link); // again, now that the handshake has settled the peer's access
+    if (error != 0 || (error = attributes_for(link, IBV_QPS_RTR, &attributes, &mask)) != 0)
+        return error;
+    attributes.max_dest_rd_atomic = (uint8_t)verbs_min(attributes.max_dest_rd_atomic, responder_resources);
+    attributes.min_rnr_timer = RNR_PAUSE_640_US;
+    error = ibv_modify_qp(link->qp, &attributes, mask);
+    if (error != 0 || (error = attributes_for(link, IBV_QPS_RTS, &attributes, &mask)) != 0)
+        return error;
+    attributes.max_rd_atomic = (uint8_t)verbs_min(attributes.max_rd_atomic, initiator_depth);
+    if (link->ep->flags & RP_CM_RNR_RETRY)
+        attributes.rnr_retry = RNR_RETRY_FOREVER;
+    return ibv_modify_qp(link->qp, &attributes, mask);
+}
+
+// A request whose sender has given up meanwhile shows only as a call that is out of place.
+static rp_status handshake_failure(struct os_ep* ep, const char* call, int error)
+{
+    if (VERBS_HANDLE(verbs_link, ep)->is_passive && (error == EINVAL || error == ECONNRESET || error == EPIPE))
+        return RP_E_PEER_CLOSED;
+    return verbs_fail(ep->instance->loop, call, error);
+}
+
+rp_status verbs_qp_create(struct os_ep* ep)
+{
+    struct verbs_link* link = VERBS_HANDLE(verbs_link, ep);
+    const struct rp_device_info* info = &ep->device->info;
+    struct ibv_qp_init_attr wanted = {
+        .qp_context = link,
+        .send_cq = VERBS_HANDLE(ibv_cq, ep->cq),
+        .recv_cq = VERBS_HANDLE(ibv_cq, ep->cq),
+        .srq = ep->srq != NULL ? VERBS_HANDLE(ibv_srq, ep->srq) : NULL,
+        .cap = {.max_send_wr = ep->send_depth,
+                .max_recv_wr = ep->srq != NULL ? 0 : ep->recv_depth,
+                .max_send_sge = info->max_segments,
+                .max_recv_sge = ep->srq != NULL ? 0 : info->max_segments,
+                .max_inline_data = info->max_inline_bytes},
+        .qp_type = IBV_QPT_RC,
+        .sq_sig_all = 1,
+    };
+    link->qp = ibv_create_qp(verbs_device_of(ep->device)->pd, &wanted);
+    if (link->qp == NULL)
+        return verbs_fail_to_pin(ep->instance->loop, "ibv_create_qp", errno, 0);
+    ep->qp_number = link->qp->qp_num;
+    const int error = qp_initialize(link);
+    return error == 0 ? RP_OK : handshake_failure(ep, "ibv_modify_qp", error);
+}
+
+static void set_handshaking(struct os_ep* ep, bool is_handshaking)
+{
+    struct verbs_instance* instance = verbs_instance_of(ep->instance);
+    struct verbs_link* link = VERBS_HANDLE(verbs_link, ep);
+    pthread_mutex_lock(&instance->lock);
+    link->has_spoken = link->is_handshaking = is_handshaking;
+    pthread_mutex_unlock(&instance->lock);
+}
+
+static rp_status speak(struct os_ep* ep, const struct os_hello* hello, const char* name,
+                       int (*call)(struct rdma_cm_id*, struct rdma_conn_param*))
+{
+    struct rdma_conn_param parameters = {
+        .private_data = hello->private_data,
+        .private_data_len = (uint8_t)hello->private_data_bytes,
+        .responder_resources = (uint8_t)hello->responder_resources,
+        .initiator_depth = (uint8_t)hello->initiator_depth,
+        .retry_count = TRANSPORT_RETRIES,
+        .rnr_retry_count = ep->flags & RP_CM_RNR_RETRY ? RNR_RETRY_FOREVER : 0,
+        .srq = ep->srq != NULL,
+        .qp_num = ep->qp_number,
+    };
+    set_handshaking(ep, true);
+    if (call(VERBS_HANDLE(verbs_link, ep)->id, &parameters) == 0)
+        return RP_OK;
+    const int error = errno;
+    set_handshaking(ep, false);
+    return handshake_failure(ep, name, error);
+}
+
+rp_status verbs_ep_connect(struct os_ep* ep, const struct os_hello* hello)
+{
+    return speak(ep, hello, "rdma_connect", rdma_connect);
+}
+
+rp_status verbs_ep_accept(struct os_ep* ep, const struct os_hello* hello)
+{
+    struct verbs_link* link = VERBS_HANDLE(verbs_link, ep);
+    const int error = is_iwarp(ep) ? 0 : verbs_qp_start(link, hello->responder_resources, hello->initiator_depth);
+    return error != 0 ? handshake_failure(ep, "ibv_modify_qp", error) : speak(ep, hello, "rdma_accept", rdma_accept);
+}
+
+// Reads the events itself, as the loop may not be turning. The wait is bounded because some devices never tell.
+static void await_last_receive(struct os_ep* ep)
+{
+    struct verbs_instance* instance = verbs_instance_of(ep->instance);
+    struct verbs_device* device = verbs_device_of(ep->device);
+    for (int polls = 0; polls < LAST_RECEIVE_POLLS; ++polls) {
+        pthread_mutex_lock(&instance->lock);
+        verbs_read_async_events(device);
+        const bool is_done = VERBS_HANDLE(verbs_link, ep)->has_last_receive;
+        pthread_mutex_unlock(&instance->lock);
+        if (is_done)
+            return;
+        poll(&(struct pollfd){.fd = device->context->async_fd, .events = POLLIN}, 1, LAST_RECEIVE_POLL_MS);
+    }
+}
+
+// During an iWARP handshake, disconnecting and destroying both wait for the peer's application to answer.
+static bool is_held_by_peer(const struct verbs_link* link)
+{
+    return link->is_handshaking && is_iwarp(link->ep);
+}
+
+void verbs_ep_stop(struct os_ep* ep)
+{
+    struct verbs_instance* instance = verbs_instance_of(ep->instance);
+    struct verbs_link* link = VERBS_HANDLE(verbs_link, ep);
+    if (link == NULL)
+        return;
+    pthread_mutex_lock(&instance->lock);
+    const bool is_held = is_held_by_peer(link);
+    pthread_mutex_unlock(&instance->lock);
+
+    // Each of these fails, harmlessly, if the peer or the device has gone first.
+    if (link->is_passive && !link->has_spoken)
+        rdma_reject(link->id, NULL, 0);
+    if (link->qp != NULL && (is_held || !is_iwarp(ep)))
+        ibv_modify_qp(link->qp, &(struct ibv_qp_attr){.qp_state = IBV_QPS_ERR}, IBV_QP_STATE);
+    if (link->has_spoken && !is_held)
+        rdma_disconnect(link->id);
+    if (link->qp != NULL && ep->srq != NULL && link->has_spoken && !is_iwarp(ep))
+        await_last_receive(ep);
+}
+
+// An orphan's queue pair is stopped, so it touches no memory. The event that ends its handshake frees it.
+void verbs_ep_close(struct os_ep* ep)
+{
+    struct verbs_instance* instance = verbs_instance_of(ep->instance);
+    struct verbs_link* link = VERBS_HANDLE(verbs_link, ep);
+    if (link == NULL)
+        return;
+    pthread_mutex_lock(&instance->lock);
+    const bool is_held = is_held_by_peer(link);
+    link->role = is_held ? VERBS_ORPHAN : VERBS_DYING;
+    link->ep = NULL;
+    if (is_held)
+        LIST_INSERT_HEAD(&instance->unowned, link, entry);
+    pthread_mutex_unlock(&instance->lock);
+    if (!is_held)
+        verbs_link_free(link);
+}

@@ -1,0 +1,77 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0-only
+// The lifetime of rdma_cm ids, including the two kinds that have no endpoint: sentinels and orphans.
+#include "linux/verbs/verbs.h"
+
+#include <stdlib.h>
+
+// Null with errno set on failure.
+struct verbs_link* verbs_link_create(struct verbs_instance* instance, struct os_ep* ep)
+{
+    struct verbs_link* link = calloc(1, sizeof *link);
+    if (link == NULL)
+        return NULL;
+    link->ep = ep;
+    if (rdma_create_id(instance->channel->native, &link->id, link, RDMA_PS_TCP) == 0)
+        return link;
+    free(link);
+    return NULL;
+}
+
+void verbs_link_free(struct verbs_link* link)
+{
+    rdma_destroy_id(link->id);
+    if (link->qp != NULL)
+        ibv_destroy_qp(link->qp);
+    free(link);
+}
+
+static struct verbs_link* take_unowned(struct verbs_instance* instance, const void* queue)
+{
+    pthread_mutex_lock(&instance->lock);
+    struct verbs_link* link = NULL;
+    LIST_FOREACH(link, &instance->unowned, entry)
+    {
+        if (queue == NULL || (link->qp != NULL && (link->qp->send_cq == queue || link->qp->srq == queue))) {
+            LIST_REMOVE(link, entry);
+            link->role = VERBS_DYING;
+            break;
+        }
+    }
+    pthread_mutex_unlock(&instance->lock);
+    return link;
+}
+
+void verbs_destroy_unowned(struct verbs_instance* instance, const void* queue)
+{
+    for (struct verbs_link* link; (link = take_unowned(instance, queue)) != NULL;)
+        verbs_link_free(link);
+}
+
+// Only an id that is bound to a device hears of its removal, and a wildcard listener is not. Without a sentinel, a
+// server between connections would keep the device open, and the kernel waiting.
+void verbs_watch_removal(struct verbs_instance* instance, struct rdma_cm_id* seen)
+{
+    if (seen->verbs == NULL)
+        return;
+    struct verbs_link* link = NULL;
+    LIST_FOREACH(link, &instance->unowned, entry)
+    {
+        if (link->role == VERBS_SENTINEL && link->id->verbs == seen->verbs)
+            return;
+    }
+    struct rp_addr local;
+    struct sockaddr_storage native;
+    posix_from_sockaddr(rdma_get_local_addr(seen), &local);
+    local.port = 0;
+    posix_to_sockaddr(&local, &native);
+
+    // On failure the next connection tries again.
+    link = verbs_link_create(instance, NULL);
+    if (link == NULL)
+        return;
+    link->role = VERBS_SENTINEL;
+    if (rdma_bind_addr(link->id, (struct sockaddr*)&native) == 0 && link->id->verbs == seen->verbs)
+        LIST_INSERT_HEAD(&instance->unowned, link, entry);
+    else
+        verbs_link_free(link);
+}

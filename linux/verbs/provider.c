@@ -1,0 +1,162 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0-only
+// The provider "verbs": RDMA devices in a Linux process, through libibverbs and librdmacm.
+//
+// Each loop opens a device for itself and moves its queue pairs through their states. librdmacm's own device context
+//   is one for the whole process, so its asynchronous events would go to whichever loop, or application, read first.
+// Context: as os/provider.h says. Events are read on the loop, while the worker creates and destroys objects.
+// Invariants: an event is handled under the instance's lock and acknowledged at once. Destroying its object waits for
+//   that acknowledgement, so it is never done under the lock by another thread. Posting and polling take no lock.
+// Lock order: the instance's lock, then whatever an upcall takes.
+#include "linux/verbs/verbs.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/epoll.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+rp_status verbs_status(int error)
+{
+    switch (error) {
+    case ENODEV:
+        return RP_E_NO_DEVICE;
+    case EIO: // what every call gives once the kernel has taken the device away
+        return RP_E_DEVICE_REMOVED;
+    default:
+        return posix_status(error);
+    }
+}
+
+rp_status verbs_fail(struct rp_loop* loop, const char* call, int error)
+{
+    char detail[RP_EXPLANATION_BYTES];
+    snprintf(detail, sizeof detail, "%s: %s", call, strerror(error));
+    return core_loop_note(loop, verbs_status(error), detail);
+}
+
+rp_status verbs_fail_to_pin(struct rp_loop* loop, const char* call, int error, size_t bytes)
+{
+    struct rlimit limit;
+    // A limit of 0 gives EPERM.
+    if ((error != ENOMEM && error != EPERM) || getrlimit(RLIMIT_MEMLOCK, &limit) != 0 ||
+        limit.rlim_cur == RLIM_INFINITY)
+        return verbs_fail(loop, call, error);
+
+    char wanted[64] = "a queue";
+    if (bytes != 0)
+        snprintf(wanted, sizeof wanted, "%zu more bytes", bytes);
+    char detail[RP_EXPLANATION_BYTES];
+    snprintf(detail, sizeof detail,
+             "%s could not pin %s, and `ulimit -l` is %llu KiB in this process; raise it (systemd: LimitMEMLOCK)", call,
+             wanted, (unsigned long long)limit.rlim_cur / 1024);
+    return core_loop_note(loop, RP_E_LOCKED_MEMORY, detail);
+}
+
+static struct verbs_channel* channel_create(void)
+{
+    struct verbs_channel* channel = malloc(sizeof *channel);
+    if (channel == NULL)
+        return NULL;
+    channel->native = rdma_create_event_channel();
+    if (channel->native == NULL) {
+        free(channel);
+        return NULL;
+    }
+    fcntl(channel->native->fd, F_SETFL, O_NONBLOCK);
+    atomic_init(&channel->references, 1);
+    return channel;
+}
+
+void verbs_channel_put(struct verbs_channel* channel)
+{
+    if (atomic_fetch_sub(&channel->references, 1) != 1)
+        return;
+    rdma_destroy_event_channel(channel->native);
+    free(channel);
+}
+
+static void verbs_close(struct os_instance* owner)
+{
+    struct verbs_instance* instance = verbs_instance_of(owner);
+    posix_watch_set(instance->loop, &instance->cm_watch, 0);
+    posix_watch_set(instance->loop, &instance->device_watch, 0);
+    verbs_destroy_unowned(instance, NULL);
+    if (instance->device_watch.fd >= 0)
+        close(instance->device_watch.fd);
+    verbs_channel_put(instance->channel);
+    pthread_mutex_destroy(&instance->lock);
+}
+
+static rp_status explain_no_channel(struct rp_loop* loop, int error)
+{
+    if (error == ENODEV)
+        return core_loop_note(loop, RP_E_NO_DEVICE, "rdma-core finds no device; `rdma link` lists the kernel's");
+    if (error == ENOENT)
+        return core_loop_note(loop, RP_E_NO_DEVICE, "/dev/infiniband/rdma_cm is missing; load the module rdma_ucm");
+    return verbs_fail(loop, "rdma_create_event_channel", error);
+}
+
+static rp_status verbs_open(struct os_instance* owner)
+{
+    struct verbs_instance* instance = verbs_instance_of(owner);
+    instance->loop = owner->loop;
+    instance->channel = channel_create();
+    if (instance->channel == NULL)
+        return explain_no_channel(owner->loop, errno);
+
+    pthread_mutex_init(&instance->lock, NULL);
+    instance->cm_watch = (struct posix_watch){.fd = instance->channel->native->fd, .ready = verbs_cm_ready};
+    instance->device_watch = (struct posix_watch){.fd = epoll_create1(EPOLL_CLOEXEC), .ready = verbs_devices_ready};
+    rp_status status = instance->device_watch.fd < 0 ? verbs_fail(owner->loop, "epoll_create1", errno) : RP_OK;
+    if (status == RP_OK)
+        status = posix_watch_set(owner->loop, &instance->cm_watch, POSIX_READABLE);
+    if (status == RP_OK)
+        status = posix_watch_set(owner->loop, &instance->device_watch, POSIX_READABLE);
+    if (status != RP_OK)
+        verbs_close(owner);
+    return status;
+}
+
+const struct os_provider verbs_provider = {
+    .name = "verbs",
+    .instance_bytes = sizeof(struct verbs_instance),
+    .device_bytes = sizeof(struct verbs_device),
+    .cq_bytes = sizeof(void*),
+    .srq_bytes = sizeof(void*),
+    .mem_bytes = sizeof(void*),
+    .ep_bytes = sizeof(void*),
+    .region_bytes = sizeof(void*),
+    .open = verbs_open,
+    .close = verbs_close,
+    .serves = verbs_serves,
+    .device_list = verbs_device_list,
+    .device_open = verbs_device_open,
+    .device_close = verbs_device_close,
+    .cq_create = verbs_cq_create,
+    .cq_destroy = verbs_cq_destroy,
+    .cq_poll = verbs_cq_poll,
+    .cq_arm = verbs_cq_arm,
+    .srq_create = verbs_srq_create,
+    .srq_destroy = verbs_srq_destroy,
+    .srq_post = verbs_srq_post,
+    .mem_map = verbs_mem_map,
+    .mem_unmap = verbs_mem_unmap,
+    .ep_bind = verbs_ep_bind,
+    .ep_listen = verbs_ep_listen,
+    .ep_resolve_addr = verbs_ep_resolve_addr,
+    .ep_resolve_route = verbs_ep_resolve_route,
+    .ep_adopt = verbs_ep_adopt,
+    .request_reject = verbs_request_reject,
+    .qp_create = verbs_qp_create,
+    .ep_connect = verbs_ep_connect,
+    .ep_accept = verbs_ep_accept,
+    .ep_stop = verbs_ep_stop,
+    .ep_close = verbs_ep_close,
+    .region_destroy = verbs_region_revoke,
+    .wants_region = verbs_wants_region,
+    .post_receive = verbs_post_receive,
+    .post_send = verbs_post_send,
+};

@@ -1,0 +1,157 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0-only
+// The state and the functions that the files of the rdma-core provider share. provider.c explains the design.
+#ifndef RDMAPORT_LINUX_VERBS_VERBS_H
+#define RDMAPORT_LINUX_VERBS_VERBS_H
+
+#include "os/posix/posix.h"
+#include "os/provider.h"
+
+#include <infiniband/verbs.h>
+#include <pthread.h>
+#include <rdma/rdma_cma.h>
+#include <stdatomic.h>
+#include <sys/queue.h>
+
+// Counted, because an unanswered request may outlive the loop that received it.
+struct verbs_channel {
+    struct rdma_event_channel* native;
+    atomic_uint references;
+};
+
+enum verbs_role {
+    VERBS_ENDPOINT,
+    VERBS_SENTINEL, // bound to a device only to hear of its removal
+    VERBS_ORPHAN,   // its endpoint is closed, but its iWARP handshake has yet to end
+    VERBS_DYING,    // being destroyed; its events are ignored
+};
+
+// The context of an rdma_cm_id, and of its queue pair. What events read or write is under the instance's lock.
+struct verbs_link {
+    enum verbs_role role;
+    struct os_ep* ep;
+    struct rdma_cm_id* id;
+    struct ibv_qp* qp;
+    bool is_passive;
+    bool has_spoken;     // it has connected or accepted
+    bool is_handshaking; // and no event has come since
+    bool has_last_receive;
+    LIST_ENTRY(verbs_link) entry; // sentinels and orphans
+};
+
+struct verbs_device {
+    struct os_device* owner;
+    struct ibv_context* context;
+    struct ibv_pd* pd;
+    struct ibv_comp_channel* completions;
+    struct verbs_source {
+        struct verbs_device* device;
+        void (*read)(struct verbs_device* device);
+    } completion_source, async_source;
+    uint32_t max_srq_segments;
+    LIST_ENTRY(verbs_device) entry;
+};
+
+struct verbs_instance {
+    struct rp_loop* loop;
+    struct verbs_channel* channel;
+    struct posix_watch cm_watch;
+    struct posix_watch device_watch; // an epoll set, since the worker opens devices and may not touch a watch
+    pthread_mutex_t lock;
+    LIST_HEAD(, verbs_device) devices;
+    LIST_HEAD(, verbs_link) unowned;
+};
+
+static inline struct verbs_instance* verbs_instance_of(const struct os_instance* instance)
+{
+    return instance->state;
+}
+
+static inline struct verbs_device* verbs_device_of(const struct os_device* device)
+{
+    return device->state;
+}
+
+// The state of an endpoint, completion queue, shared receive queue, mapping or region is one pointer.
+#define VERBS_HANDLE(type, object) (*(struct type**)(object)->state)
+
+static inline uint32_t verbs_min(uint32_t left, uint32_t right)
+{
+    return left < right ? left : right;
+}
+
+// provider.c
+void verbs_channel_put(struct verbs_channel* channel);
+rp_status verbs_status(int error);
+// Notes which call failed, for rp_loop_explain.
+rp_status verbs_fail(struct rp_loop* loop, const char* call, int error);
+// The same for a call that pins `bytes` of memory; 0 if the library chooses how much.
+rp_status verbs_fail_to_pin(struct rp_loop* loop, const char* call, int error, size_t bytes);
+
+// address.c
+bool verbs_serves(struct os_instance* instance, const struct rp_addr* addr, bool is_local);
+rp_status verbs_refuse_loopback(struct rp_loop* loop, const struct rp_addr* addr);
+
+// device.c
+uint64_t verbs_device_id(struct ibv_device* device);
+rp_status verbs_device_list(struct os_instance* instance, uint32_t index, struct rp_device_info* info);
+rp_status verbs_device_open(struct os_device* device);
+void verbs_device_close(struct os_device* device);
+
+// link.c
+struct verbs_link* verbs_link_create(struct verbs_instance* instance, struct os_ep* ep);
+// Waits until the link's events have been acknowledged, so the worker must not hold the lock.
+void verbs_link_free(struct verbs_link* link);
+// Without the lock. Destroys the orphans that use this queue or, for null, every orphan and sentinel.
+void verbs_destroy_unowned(struct verbs_instance* instance, const void* queue);
+// With the lock. Makes sure that the removal of the device of `seen` will be heard of.
+void verbs_watch_removal(struct verbs_instance* instance, struct rdma_cm_id* seen);
+
+// endpoint.c
+rp_status verbs_ep_bind(struct os_ep* ep);
+rp_status verbs_ep_listen(struct os_ep* ep, uint32_t backlog);
+rp_status verbs_ep_resolve_addr(struct os_ep* ep, uint64_t timeout_ns);
+rp_status verbs_ep_resolve_route(struct os_ep* ep, uint64_t timeout_ns);
+rp_status verbs_ep_adopt(struct os_ep* ep, struct os_request* request);
+void verbs_request_reject(struct os_instance* instance, struct os_request* request, const struct os_hello* hello);
+rp_status verbs_qp_create(struct os_ep* ep);
+rp_status verbs_ep_connect(struct os_ep* ep, const struct os_hello* hello);
+rp_status verbs_ep_accept(struct os_ep* ep, const struct os_hello* hello);
+void verbs_ep_stop(struct os_ep* ep);
+void verbs_ep_close(struct os_ep* ep);
+// Takes an InfiniBand or RoCE queue pair to ready-to-send, under our own Read depths. Returns 0 or an errno.
+int verbs_qp_start(struct verbs_link* link, uint32_t responder_resources, uint32_t initiator_depth);
+
+// What os_request.opaque holds.
+struct verbs_request {
+    struct rdma_cm_id* id;
+    struct verbs_channel* channel;
+};
+
+// events.c
+void verbs_cm_ready(struct posix_watch* watch, unsigned io);
+void verbs_devices_ready(struct posix_watch* watch, unsigned io);
+// Both with the lock.
+void verbs_read_completion_events(struct verbs_device* device);
+void verbs_read_async_events(struct verbs_device* device);
+
+// memory.c
+rp_status verbs_mem_map(struct os_mem* mem);
+void verbs_mem_unmap(struct os_mem* mem);
+rp_status verbs_region_expose(struct os_region* region);
+void verbs_region_revoke(struct os_region* region);
+enum os_region_need verbs_wants_region(struct os_ep* ep, const struct rp_wr* wr);
+
+// queues.c
+rp_status verbs_cq_create(struct os_cq* cq);
+void verbs_cq_destroy(struct os_cq* cq);
+uint32_t verbs_cq_poll(struct os_cq* cq, uint32_t budget);
+void verbs_cq_arm(struct os_cq* cq);
+rp_status verbs_srq_create(struct os_srq* srq);
+void verbs_srq_destroy(struct os_srq* srq);
+
+// post.c
+rp_status verbs_srq_post(struct os_srq* srq, struct rp_wr* batch);
+rp_status verbs_post_receive(struct os_ep* ep, struct rp_wr* batch);
+rp_status verbs_post_send(struct os_ep* ep, struct rp_wr* batch);
+
+#endif
