@@ -17,8 +17,8 @@ enum {
     IB_CONNECT_DATA = 56,
     IB_ACCEPT_DATA = 196,
     IB_REJECT_DATA = 148,
-    // Cards that hold 256 bytes count MPA's four bytes of Read depths among them.
-    IWARP_PRIVATE_DATA = 252,
+    // siw adds MPA's four bytes of Read depths to the length, in eight bits.
+    IWARP_PRIVATE_DATA = 251,
 };
 
 // The kernel's index is not reused soon, as a name or a GUID is when a device comes back.

@@ -88,14 +88,14 @@ rp_status verbs_ep_resolve_route(struct os_ep* ep, uint64_t timeout_ns)
 
 static void free_request(struct os_request* request)
 {
-    verbs_channel_put(((struct verbs_request*)request->opaque)->channel);
+    verbs_channel_put(((struct verbs_request*)request)->channel);
     free(request);
 }
 
 void verbs_request_reject(struct os_instance* instance, struct os_request* request, const struct os_hello* hello)
 {
     (void)instance;
-    struct rdma_cm_id* id = ((struct verbs_request*)request->opaque)->id;
+    struct rdma_cm_id* id = ((struct verbs_request*)request)->id;
     rdma_reject(id, hello->private_data, (uint8_t)hello->private_data_bytes);
     rdma_destroy_id(id);
     free_request(request);
@@ -105,7 +105,7 @@ void verbs_request_reject(struct os_instance* instance, struct os_request* reque
 rp_status verbs_ep_adopt(struct os_ep* ep, struct os_request* request)
 {
     struct verbs_channel* channel = verbs_instance_of(ep->instance)->channel;
-    const struct verbs_request* pending = (struct verbs_request*)request->opaque;
+    const struct verbs_request* pending = (struct verbs_request*)request;
     struct verbs_link* link = calloc(1, sizeof *link);
     if (link == NULL || (pending->channel != channel && rdma_migrate_id(pending->id, channel->native) != 0)) {
         const rp_status status = verbs_fail(ep->instance->loop, "rdma_migrate_id", errno);

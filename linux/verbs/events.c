@@ -31,19 +31,22 @@ static void read_hello(const struct rdma_cm_event* event, struct os_hello* hello
 
 static void on_request(struct verbs_instance* instance, struct os_ep* listener, const struct rdma_cm_event* event)
 {
-    struct os_request* request = listener != NULL ? calloc(1, sizeof *request) : NULL;
-    if (request == NULL) {
+    struct verbs_request* pending = listener != NULL ? calloc(1, sizeof *pending) : NULL;
+    if (pending == NULL) {
         rdma_reject(event->id, NULL, 0);
         rdma_destroy_id(event->id);
         return;
     }
     event->id->context = NULL;
+    pending->id = event->id;
+    pending->channel = instance->channel;
+    atomic_fetch_add(&instance->channel->references, 1);
+
+    struct os_request* request = &pending->base;
     request->device_id = verbs_device_id(event->id->verbs->device);
     posix_from_sockaddr(rdma_get_local_addr(event->id), &request->local);
     posix_from_sockaddr(rdma_get_peer_addr(event->id), &request->peer);
     read_hello(event, &request->hello);
-    atomic_fetch_add(&instance->channel->references, 1);
-    *(struct verbs_request*)request->opaque = (struct verbs_request){event->id, instance->channel};
     verbs_watch_removal(instance, event->id);
     core_ep_request(listener, request);
 }

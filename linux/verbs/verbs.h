@@ -18,6 +18,12 @@ struct verbs_channel {
     atomic_uint references;
 };
 
+struct verbs_request {
+    struct os_request base;
+    struct rdma_cm_id* id;
+    struct verbs_channel* channel;
+};
+
 enum verbs_role {
     VERBS_ENDPOINT,
     VERBS_SENTINEL, // bound to a device only to hear of its removal
@@ -120,12 +126,6 @@ void verbs_ep_stop(struct os_ep* ep);
 void verbs_ep_close(struct os_ep* ep);
 // Takes an InfiniBand or RoCE queue pair to ready-to-send, under our own Read depths. Returns 0 or an errno.
 int verbs_qp_start(struct verbs_link* link, uint32_t responder_resources, uint32_t initiator_depth);
-
-// What os_request.opaque holds.
-struct verbs_request {
-    struct rdma_cm_id* id;
-    struct verbs_channel* channel;
-};
 
 // events.c
 void verbs_cm_ready(struct posix_watch* watch, unsigned io);
