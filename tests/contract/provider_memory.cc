@@ -206,9 +206,11 @@ Script read_at_depths(Rig& t, End& listener, uint32_t issued, uint32_t served)
     co_await open(t, link);
     const uint32_t agreed = std::min(std::min(issued, link.client->device().max_initiator_depth),
                                      std::min(served, link.server->device().max_responder_resources));
-    EXPECT_EQUAL(agreed, link.client->initiator_depth);
+    // Linux's siw serves as many Reads as the initiator asks for, whatever its application said, and says so.
+    const bool raised = link.client->device().transport == RP_TRANSPORT_IWARP && link.client->initiator_depth == issued;
+    EXPECT_EQUAL(raised ? issued : agreed, link.client->initiator_depth);
     EXPECT_EQUAL(agreed, link.server->responder_resources);
-    EXPECT_EQUAL(agreed, query(t, *link.client).initiator_depth);
+    EXPECT_EQUAL(link.client->initiator_depth, query(t, *link.client).initiator_depth);
     EXPECT_EQUAL(1, link.client->responder_resources);
 
     const rp_segment local = t.block(*link.client, count * bytes);
