@@ -88,7 +88,10 @@ static void on_reply(struct posix_watch* watch, unsigned io)
 static void fail_to_connect(struct iwarp_endpoint* endpoint, int error)
 {
     const char* advice = "nothing listens on this TCP port; software iWARP cannot reach InfiniBand or RoCE listeners";
-    iwarp_end(endpoint, posix_status(error), error == ECONNREFUSED ? advice : NULL);
+    if (error == EADDRNOTAVAIL)
+        iwarp_end(endpoint, RP_E_NO_RESOURCES, "no local TCP port is free for a connection to it");
+    else
+        iwarp_end(endpoint, posix_status(error), error == ECONNREFUSED ? advice : NULL);
 }
 
 static void on_connected(struct posix_watch* watch, unsigned io)

@@ -15,8 +15,9 @@ _Static_assert(sizeof(struct iwarp_piece) == sizeof(struct iovec) &&
                    offsetof(struct iwarp_piece, bytes) == offsetof(struct iovec, iov_len),
                "pieces go to the system as they are");
 
-// What one handler call moves each way before other connections get their turn.
-enum { BYTES_PER_CALL = 1 << 20, READS_PER_CALL = 32 };
+// What one handler call moves before other connections get their turn. Reading outpaces writing, or data would pile up
+// in the socket and leave the cache.
+enum { WRITE_BYTES_PER_CALL = 1100 << 10, READ_BYTES_PER_CALL = 4 << 20, READS_PER_CALL = 64 };
 
 static uint32_t next_random(void* loop)
 {
@@ -72,7 +73,8 @@ static bool write_output(struct iwarp_endpoint* endpoint)
         iwarp_count(iwarp_loop_of(endpoint), COUNT_iwarp_socket_writes, 1);
         if (count < 0 && !iwarp_is_transient(error)) {
             endpoint->write_error = error;
-            (void)shutdown(endpoint->watch.fd, SHUT_RDWR); // so that reading comes to an end
+            if (error != EPIPE && error != ECONNRESET)
+                (void)shutdown(endpoint->watch.fd, SHUT_RDWR); // so that reading comes to an end
             return false;
         }
         if (count < 0)
@@ -83,7 +85,7 @@ static bool write_output(struct iwarp_endpoint* endpoint)
         total += (size_t)count;
         if (is_last)
             return false;
-        if ((size_t)count < io->bytes || total >= BYTES_PER_CALL)
+        if ((size_t)count < io->bytes || total >= WRITE_BYTES_PER_CALL)
             return true;
     }
     return false;
@@ -195,7 +197,7 @@ static size_t read_once(struct iwarp_endpoint* endpoint)
 static void read_input(struct iwarp_endpoint* endpoint)
 {
     size_t total = 0;
-    for (int round = 0; round < READS_PER_CALL && total < BYTES_PER_CALL; ++round) {
+    for (int round = 0; round < READS_PER_CALL && total < READ_BYTES_PER_CALL; ++round) {
         const size_t count = read_once(endpoint);
         if (count == 0)
             return;
@@ -220,7 +222,8 @@ rp_status iwarp_start_stream(struct iwarp_endpoint* endpoint, const struct iwarp
 {
     struct os_ep* ep = endpoint->ep;
     const int on = 1;
-    if (setsockopt(endpoint->watch.fd, IPPROTO_TCP, TCP_NODELAY, &on, sizeof on) != 0)
+    if (setsockopt(endpoint->watch.fd, IPPROTO_TCP, TCP_NODELAY, &on, sizeof on) != 0 ||
+        setsockopt(endpoint->watch.fd, SOL_SOCKET, SO_KEEPALIVE, &on, sizeof on) != 0)
         return posix_status(errno);
     endpoint->stream_bytes = iwarp_stream_bytes(terms);
     void* block = core_alloc(ep->instance->loop, endpoint->stream_bytes);

@@ -10,8 +10,9 @@ static_assert(sizeof(Message) <= sizeof(os_wr::scratch));
 
 // Up to here, copying a message costs less than the kernel's walk over separate pieces.
 constexpr uint32_t max_copied_bytes = 8192;
-// With CRC a batch is read twice, so it should stay in the cache; and a short write wastes the CRCs beyond it.
-constexpr size_t batch_bytes_plain = 2 << 20, batch_bytes_crc = 512 << 10;
+// A batch holds a Write of 1 MiB and the Send behind it. With CRC it is read twice, so it should stay in the cache;
+// and a short write wastes the CRCs beyond it.
+constexpr size_t batch_bytes_plain = 1100 << 10, batch_bytes_crc = 512 << 10;
 constexpr uint32_t max_header_bytes = untagged_header_bytes + read_body_bytes;
 constexpr uint32_t default_mss = 536, min_fpdu_bytes = 64;
 // Some peers refuse key 0 even where it is not used.
