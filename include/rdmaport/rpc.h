@@ -39,7 +39,7 @@ struct rp_rpc_call {
     struct rp_rpc_message message; // under the caller's own XID, which every resend keeps
     uint64_t timeout_ns;           // covers queueing and reconnects (60 s); may be RP_FOREVER
 
-    uint32_t max_reply_bytes;  // the largest possible reply, without its item; 0: it always fits inline
+    uint32_t max_reply_bytes;  // the largest possible reply, without its item; 0: at most 512
     uint32_t max_result_bytes; // the largest possible item in the reply; 0: it has none
     void* result;              // where a placed item goes: max_result_bytes, rounded up to 4. Null borrows memory
     // Given a reply whose item was placed, and so is missing, returns the offset just past the item's length word,
@@ -50,7 +50,7 @@ struct rp_rpc_call {
     // reply), a lack of resources, or whatever ended the connection.
     rp_status status;
     uint32_t reserved;
-    // Valid until `done` returns. An item that was placed is `reply.item`; a small one stays in `reply.head`.
+    // Valid until `done` returns. An item that was placed is `reply.item`; any other stays in `reply.head`.
     struct rp_rpc_message reply;
 
     uint64_t opaque[12];
@@ -167,8 +167,8 @@ RP_API rp_status rp_rpc_server_query(const struct rp_rpc_server* server, struct 
 
 // Ends the request, whatever it returns; `reply` and its memory are the caller's again. A placed item is sent without
 // a copy if it lies in a large `request->call` or in rp_rpc_reply_space.
-// RP_E_TOO_BIG: the caller offered too little room. It gets an RDMA_ERROR, as it does after RP_E_INVALID or a lack of
-// memory. RP_E_CLOSED: the connection is gone, but the reply cache has taken note.
+// RP_E_TOO_BIG: the caller offered too little room. It gets an RDMA_ERROR, as it does after RP_E_INVALID.
+// RP_E_CLOSED: the connection is gone, but the reply cache has taken note. A lack of memory ends the connection.
 RP_API rp_status rp_rpc_reply(struct rp_rpc_request* request, const struct rp_rpc_message* reply);
 // Memory in which to build a reply's item, once for each request. Its contents are stale. Null if there is none.
 RP_API RP_CHECKED void* rp_rpc_reply_space(struct rp_rpc_request* request, uint32_t bytes);

@@ -1,0 +1,288 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0-only
+#include "rpcib/conn.h"
+
+#include "core/assert.h"
+#include "core/counters.h"
+#include "core/sized.h"
+#include "core/trace.h"
+#include "rpcib/link.h"
+#include "rpcib/message.h"
+#include "rpcib/server.h"
+
+#include <algorithm>
+
+namespace rp::rpc {
+namespace {
+
+constexpr uint64_t default_call_timeout_ns = 60 * RP_SECOND;
+constexpr uint64_t first_backoff_ns = 50 * RP_MILLISECOND;
+
+} // namespace
+
+Conn::Conn(rp_loop* loop, const Settings& settings, const rp_addr& peer, Server* server)
+    : loop_{loop}, settings_{settings}, server_{server}, peer_{peer}, deadline_timer_{loop, method<&Conn::expire>,
+                                                                                      this},
+      redial_timer_{loop, method<&Conn::redial>, this}, wind_up_task_{loop, method<&Conn::wind_up>, this}, hold_{loop}
+{
+    if (server_ != nullptr)
+        server_->add(*this);
+}
+
+Conn::~Conn()
+{
+    if (server_ != nullptr)
+        server_->remove(*this);
+}
+
+rp_status Conn::start()
+{
+    const rp_status status = dial();
+    if (status == RP_OK || !should_redial())
+        return status;
+    redial_timer_.start(0);
+    return RP_OK;
+}
+
+rp_status Conn::dial()
+{
+    Link* link = create<Link>(loop_, *this, peer_, nullptr);
+    if (link == nullptr)
+        return RP_E_NO_MEMORY;
+    const rp_status status = link->dial();
+    if (status == RP_OK)
+        link_ = link;
+    else
+        link->release();
+    return status;
+}
+
+rp_status Conn::accept(const rp_cm_event& request)
+{
+    link_ = create<Link>(loop_, *this, peer_, server_);
+    if (link_ == nullptr)
+        return RP_E_NO_MEMORY;
+    link_->accept(request);
+    return RP_OK;
+}
+
+rp_status Conn::check_call(const rp_rpc_call& user)
+{
+    if (state_ != State::open)
+        return end_cause_;
+    if (user.done == nullptr)
+        return RP_E_INVALID;
+    RP_TRY(check_message(user.message, rpc_call));
+    if (user.max_reply_bytes > RP_RPC_MAX_MESSAGE_BYTES || user.max_result_bytes > RP_RPC_MAX_MESSAGE_BYTES)
+        return RP_E_TOO_BIG;
+    if (server_ != nullptr && bare_header_bytes + flat_bytes(user.message) > link_->inline_send_bytes())
+        return RP_E_TOO_BIG;
+    if (calls_.size() >= settings_.max_calls)
+        return RP_E_AGAIN;
+
+    const uint32_t xid = xid_of(user.message);
+    if (find_call(xid) != nullptr)
+        return RP_E_BUSY;
+    if (link_ != nullptr && link_->requester().has_abandoned(xid)) {
+        // The old call's reply, with its revoked chunks, would pass for the new one's. Only a new link tells them
+        // apart.
+        if (!should_redial())
+            return RP_E_BUSY;
+        link_->stop(RP_E_TIMEOUT);
+    }
+    return RP_OK;
+}
+
+rp_status Conn::send(rp_rpc_call& user)
+{
+    if (Call::of(user).conn != nullptr)
+        return RP_E_STATE;
+    RP_TRY(check_call(user));
+
+    Call& call = *new (user.opaque) Call;
+    call.conn = this;
+    call.xid = xid_of(user.message);
+    call.deadline_ns = RP_FOREVER;
+    if (user.timeout_ns != RP_FOREVER) {
+        const uint64_t now_ns = rp_now_ns(loop_);
+        call.deadline_ns = now_ns + std::min(or_default(user.timeout_ns, default_call_timeout_ns), ~now_ns);
+        watch_deadline(call.deadline_ns, now_ns);
+    }
+    calls_.insert(call);
+    queued_.push_back(call);
+    dispatch();
+    return RP_OK;
+}
+
+void Conn::dispatch()
+{
+    while (!queued_.empty() && link_ != nullptr) {
+        Exchange* exchange = link_->requester().claim();
+        if (exchange == nullptr)
+            return;
+        exchange->start(*take_front(queued_));
+    }
+}
+
+void Conn::complete(Call& call)
+{
+    rp_rpc_call& user = call.user();
+    if (user.status != RP_OK)
+        user.reply = {};
+    erase(calls_, call);
+    call.conn = nullptr;
+    user.done(&user);
+}
+
+void Conn::complete_later(Call& call)
+{
+    finished_.push_back(call);
+    wind_up_task_.post();
+}
+
+// The link hands back its youngest call first.
+void Conn::requeue(Call& call)
+{
+    queued_.push_front(call);
+}
+
+void Conn::abort(Call& call, rp_status status)
+{
+    if (call.is_settled)
+        return;
+    call.settle(status);
+    if (call.exchange != nullptr)
+        return call.exchange->abandon();
+    erase(queued_, call);
+    complete_later(call);
+}
+
+// One timer serves all calls, so that a call answered in time never touches it.
+void Conn::watch_deadline(uint64_t deadline_ns, uint64_t now_ns)
+{
+    if (deadline_ns >= next_deadline_ns_)
+        return;
+    next_deadline_ns_ = deadline_ns;
+    deadline_timer_.start(deadline_ns - now_ns);
+}
+
+void Conn::expire()
+{
+    const uint64_t now_ns = rp_now_ns(loop_);
+    uint64_t earliest_ns = RP_FOREVER;
+    for (Call& call : calls_) {
+        if (call.is_settled)
+            continue;
+        if (call.deadline_ns > now_ns) {
+            earliest_ns = std::min(earliest_ns, call.deadline_ns);
+        } else {
+            count(loop_, Counter::rpc_calls_timed_out);
+            abort(call, RP_E_TIMEOUT);
+        }
+    }
+    next_deadline_ns_ = RP_FOREVER;
+    watch_deadline(std::max<uint64_t>(earliest_ns, now_ns + RP_MILLISECOND), now_ns);
+}
+
+void Conn::on_link_up()
+{
+    if (links_established_++ != 0)
+        count(loop_, Counter::rpc_reconnects);
+    dispatch();
+    raise(RP_RPC_CONNECTED, RP_OK);
+}
+
+void Conn::on_link_down(rp_status cause, bool was_healthy)
+{
+    provider_ = info().provider;
+    link_ = nullptr;
+    if (was_healthy)
+        backoff_ns_ = 0;
+    if (state_ == State::open && should_redial())
+        return schedule_redial(cause);
+    if (state_ == State::open) {
+        state_ = State::ended;
+        end_cause_ = cause;
+    }
+    fail_queued(state_ == State::closing ? RP_E_CANCELED : cause);
+    wind_up_task_.post();
+}
+
+bool Conn::should_redial() const
+{
+    const uint32_t wanted = links_established_ != 0 ? RP_RPC_RECONNECT | RP_RPC_KEEP_DIALING : RP_RPC_KEEP_DIALING;
+    return server_ == nullptr && (settings_.flags & wanted) != 0;
+}
+
+void Conn::schedule_redial(rp_status cause)
+{
+    backoff_ns_ = std::min(std::max(backoff_ns_ * 2, first_backoff_ns), settings_.max_backoff_ns);
+    // Up to a quarter less, so that the clients of a restarted server do not return in step.
+    uint8_t jitter = 0;
+    rp_random(loop_, &jitter, sizeof jitter);
+    const uint64_t delay_ns = backoff_ns_ - backoff_ns_ / 1024 * jitter;
+    trace(loop_, "rpc ", peer_, ": ", rp_status_message(cause), "; redial in ", delay_ns / RP_MILLISECOND, " ms");
+    redial_timer_.start(delay_ns);
+    raise(RP_RPC_INTERRUPTED, cause);
+}
+
+void Conn::redial()
+{
+    if (const rp_status status = dial(); status != RP_OK)
+        schedule_redial(status);
+}
+
+void Conn::fail_queued(rp_status status)
+{
+    while (!queued_.empty())
+        abort(queued_.front(), status);
+}
+
+void Conn::close()
+{
+    if (state_ == State::closing)
+        return;
+    state_ = State::closing;
+    end_cause_ = RP_E_CLOSED;
+    hold_.closing();
+    redial_timer_.stop();
+    if (link_ != nullptr)
+        link_->stop(RP_E_CANCELED);
+    fail_queued(RP_E_CANCELED);
+    wind_up_task_.post();
+}
+
+// The callbacks that may not run where their cause arose. It is the only place where a Conn is freed.
+void Conn::wind_up()
+{
+    // A callback that sends again into the same failure waits for the next turn.
+    for (size_t left = finished_.size(); left != 0; --left)
+        complete(*take_front(finished_));
+    dispatch();
+    if (link_ != nullptr || !calls_.empty())
+        return;
+    if (state_ == State::ended) {
+        state_ = State::reported;
+        if (server_ == nullptr || links_established_ != 0)
+            raise(RP_RPC_CLOSED, end_cause_);
+    }
+    if (state_ == State::closing || (state_ == State::reported && server_ != nullptr))
+        destroy(loop_, this);
+}
+
+void Conn::raise(rp_rpc_event_type type, rp_status status)
+{
+    const rp_rpc_event event{.type = type, .status = status, .conn = this};
+    if (settings_.on_event != nullptr)
+        settings_.on_event(settings_.context, &event);
+}
+
+rp_rpc_info Conn::info() const
+{
+    rp_rpc_info info{.provider = provider_, .peer = peer_, .calls = static_cast<uint32_t>(calls_.size())};
+    info.reconnects = links_established_ != 0 ? links_established_ - 1 : 0;
+    if (link_ != nullptr)
+        link_->describe(info);
+    return info;
+}
+
+} // namespace rp::rpc

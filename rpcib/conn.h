@@ -1,0 +1,118 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0-only
+// The application's connection: its calls, their deadlines, and the links that carry them one after another.
+//
+//   Server --< Conn -- Link --+-- Requester --< Exchange   our calls on the wire
+//                             +-- Responder --< Request    the peer's calls
+//
+// Context: all of rpcib runs on one loop, and takes no lock.
+// Invariants: a call is queued, with an Exchange, or finished, until `done` runs. A Conn outlives its link's final
+//   event, so nothing is freed inside a call from the application, which may therefore close it from any callback.
+#pragma once
+
+#include "core/callbacks.h"
+#include "core/containers.h"
+#include "core/hold.h"
+#include "rdmaport/cm.h"
+#include "rpcib/settings.h"
+
+struct rp_rpc_conn {};
+
+namespace rp::rpc {
+
+class Conn;
+class Exchange;
+class Link;
+class Server;
+
+// Lives in rp_rpc_call.opaque.
+struct Call : ListHook<>, TreeHook<> {
+    Conn* conn = nullptr; // null once `done` has begun
+    Exchange* exchange = nullptr;
+    uint64_t deadline_ns = 0;
+    uint32_t xid = 0;
+    bool is_settled = false; // its status is final
+    bool was_sent = false;
+
+    static Call& of(rp_rpc_call& call) { return *reinterpret_cast<Call*>(call.opaque); }
+
+    rp_rpc_call& user()
+    {
+        return *reinterpret_cast<rp_rpc_call*>(reinterpret_cast<uint8_t*>(this) - offsetof(rp_rpc_call, opaque));
+    }
+
+    void settle(rp_status status)
+    {
+        if (!std::exchange(is_settled, true))
+            user().status = status;
+    }
+};
+static_assert(sizeof(Call) <= sizeof(rp_rpc_call::opaque));
+
+class Conn : public rp_rpc_conn, public ListHook<>, Pinned {
+public:
+    Conn(rp_loop* loop, const Settings& settings, const rp_addr& peer, Server* server);
+    ~Conn();
+
+    static Conn& of(rp_rpc_conn* conn) { return *static_cast<Conn*>(conn); }
+
+    // For the application.
+    [[nodiscard]] rp_status start();
+    [[nodiscard]] rp_status send(rp_rpc_call& user);
+    void abort(Call& call, rp_status status);
+    void close();
+    void set_context(void* context) { settings_.context = context; }
+    rp_rpc_info info() const;
+    rp_loop* loop() const { return loop_; }
+    bool is_open() const { return state_ == State::open; }
+    bool is_idle() const { return calls_.empty(); }
+
+    // For the server.
+    [[nodiscard]] rp_status accept(const rp_cm_event& request);
+
+    // For the link.
+    const Settings& settings() const { return settings_; }
+    Call* find_call(uint32_t xid) { return find(calls_, xid); }
+    void dispatch();
+    void complete(Call& call);
+    void complete_later(Call& call);
+    void requeue(Call& call);
+    void on_link_up();
+    void on_link_down(rp_status cause, bool was_healthy);
+
+private:
+    enum class State : uint8_t { open, ended, reported, closing };
+
+    rp_status dial();
+    rp_status check_call(const rp_rpc_call& user);
+    void watch_deadline(uint64_t deadline_ns, uint64_t now_ns);
+    void expire();
+    bool should_redial() const;
+    void schedule_redial(rp_status cause);
+    void redial();
+    void fail_queued(rp_status status);
+    void wind_up();
+    void raise(rp_rpc_event_type type, rp_status status);
+
+    rp_loop* const loop_;
+    Settings settings_;
+    Server* const server_; // null on a client
+    Link* link_ = nullptr;
+    const rp_addr peer_;
+    const char* provider_ = nullptr;
+    State state_ = State::open;
+    rp_status end_cause_ = RP_OK;
+    uint32_t links_established_ = 0;
+    uint64_t backoff_ns_ = 0;
+    uint64_t next_deadline_ns_ = RP_FOREVER;
+
+    Tree<Call, &Call::xid> calls_;
+    List<Call> queued_;
+    List<Call> finished_;
+
+    Timer deadline_timer_;
+    Timer redial_timer_;
+    Task wind_up_task_;
+    LoopHold hold_;
+};
+
+} // namespace rp::rpc

@@ -1,0 +1,216 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0-only
+// The life of an Exchange. What its chunks hold is in exchange_chunks.cc.
+#include "rpcib/exchange.h"
+
+#include "core/counters.h"
+#include "rpcib/link.h"
+#include "rpcib/message.h"
+
+#include <algorithm>
+
+namespace rp::rpc {
+
+rp_status Exchange::allocate()
+{
+    return send_buffer_.get(link_.device(), link_.inline_send_bytes());
+}
+
+void Exchange::start(Call& call)
+{
+    call_ = &call;
+    call.exchange = this;
+    xid = call.xid;
+    is_unsent_ = true;
+    choose_chunks();
+    if (source_ == Source::none && sink_ == Sink::none)
+        return send();
+
+    rp_status status = expose_source();
+    if (status == RP_OK)
+        status = expose_sink();
+    if (status != RP_OK && link_.is_up()) {
+        call.settle(status);
+        abandon();
+    }
+}
+
+rp_status Exchange::expose(rp_segment range, rp_wr_flag access, List<Transfer>& chunk)
+{
+    while (range.bytes != 0) {
+        Transfer* transfer = link_.take_transfer();
+        if (transfer == nullptr)
+            return RP_E_NO_MEMORY;
+        const uint32_t bytes = std::min(range.bytes, link_.max_rdma_bytes());
+        transfer->wr = {.done = wr_method<&Exchange::on_exposed>,
+                        .context = this,
+                        .op = RP_OP_EXPOSE,
+                        .segment_count = 1,
+                        .flags = access,
+                        .segments = {{range.mem, range.addr, bytes}}};
+        chunk.push_back(*transfer);
+        if (!link_.post(transfer->wr))
+            return RP_E_CLOSED;
+        ++pending_;
+        range.addr = static_cast<uint8_t*>(range.addr) + bytes;
+        range.bytes -= bytes;
+    }
+    return RP_OK;
+}
+
+void Exchange::on_exposed(rp_wr& wr)
+{
+    --pending_;
+    if (wr.status == RP_E_NO_MEMORY || wr.status == RP_E_NO_RESOURCES || wr.status == RP_E_LOCKED_MEMORY) {
+        auto& transfer = owner_of<Transfer>(wr);
+        erase((wr.flags & RP_WR_REMOTE_READ) != 0 ? source_chunk_ : sink_chunk_, transfer);
+        call_->settle(wr.status);
+        link_.give_back(transfer);
+    } else if (wr.status != RP_OK) {
+        link_.stop(wr.status);
+    }
+    advance();
+}
+
+void Exchange::send()
+{
+    const rp_rpc_message& message = call_->user().message;
+    uint32_t bytes = 0;
+    if (source_ == Source::none && sink_ == Sink::none) {
+        put_bare_header(send_buffer_.data(), xid, link_.requester().limit());
+        flatten(message, send_buffer_.data() + bare_header_bytes);
+        bytes = bare_header_bytes + static_cast<uint32_t>(flat_bytes(message));
+    } else {
+        bytes = put_call_with_chunks();
+    }
+    send_.segments[0] = send_buffer_.segment(0, bytes);
+    if (!link_.post(send_))
+        return;
+    is_unsent_ = false;
+    is_sending_ = awaits_reply_ = true;
+    count(link_.loop(), std::exchange(call_->was_sent, true) ? Counter::rpc_calls_resent : Counter::rpc_calls_sent);
+}
+
+void Exchange::on_sent(rp_wr& wr)
+{
+    is_sending_ = false;
+    if (link_.check(wr))
+        retire_if_idle();
+}
+
+void Exchange::on_reply(Receive& receive, const Header& header)
+{
+    awaits_reply_ = false;
+    if (call_ == nullptr || call_->is_settled) {
+        link_.recycle(receive);
+        return retire_if_idle();
+    }
+    reply_ = &receive;
+    call_->settle(check_reply(header));
+    advance();
+}
+
+// The call has been settled without a reply.
+void Exchange::abandon()
+{
+    if (awaits_reply_ && link_.is_up())
+        link_.requester().keep_abandoned(*this);
+    if (pending_ != 0 || !link_.is_up())
+        return;
+    revoke(source_chunk_);
+    revoke(sink_chunk_);
+    if (pending_ != 0 || !link_.is_up())
+        return;
+    link_.conn().complete_later(let_go());
+    if (!awaits_reply_)
+        link_.requester().retire(*this);
+}
+
+// If the link goes down first, it revokes what is left.
+void Exchange::revoke(List<Transfer>& chunk)
+{
+    while (Transfer* transfer = take_front(chunk)) {
+        const uint32_t key = transfer->wr.remote_key;
+        transfer->wr = {
+            .done = wr_method<&Exchange::on_revoked>, .context = this, .op = RP_OP_REVOKE, .remote_key = key};
+        if (link_.post(transfer->wr))
+            ++pending_;
+        else
+            link_.give_back(*transfer);
+    }
+}
+
+void Exchange::on_revoked(rp_wr& wr)
+{
+    --pending_;
+    link_.check(wr);
+    link_.give_back(owner_of<Transfer>(wr));
+    advance();
+}
+
+void Exchange::advance()
+{
+    if (pending_ != 0 || !link_.is_up())
+        return;
+    if (!call_->is_settled)
+        return send();
+    if (!source_chunk_.empty() || !sink_chunk_.empty()) {
+        revoke(source_chunk_);
+        return revoke(sink_chunk_);
+    }
+    finish();
+    retire_if_idle();
+}
+
+// Nothing is exposed any more, so the call's memory goes back to its owner.
+Call& Exchange::let_go()
+{
+    item_mapping_.reset();
+    result_mapping_.reset();
+    source_buffer_.reset();
+    if (std::exchange(is_unsent_, false))
+        link_.requester().refund();
+    call_->exchange = nullptr;
+    return *std::exchange(call_, nullptr);
+}
+
+void Exchange::finish()
+{
+    Call& call = let_go();
+    rp_rpc_call& user = call.user();
+    if (user.status == RP_OK) {
+        const ConstBytes stream = is_long_reply_ ? ConstBytes{sink_buffer_.data(), placed_bytes_} : inline_reply_;
+        user.reply = {.head = stream.data(), .head_bytes = static_cast<uint32_t>(stream.size())};
+        if (!starts_rpc(stream, xid, rpc_reply))
+            user.status = RP_E_PROTOCOL;
+        else if (!is_long_reply_ && placed_bytes_ != 0)
+            user.status = place_item(user);
+    }
+    if (user.status == RP_E_PROTOCOL)
+        count(link_.loop(), Counter::rpc_bad_replies);
+    link_.conn().complete(call);
+    if (reply_ != nullptr)
+        link_.recycle(*std::exchange(reply_, nullptr));
+}
+
+void Exchange::retire_if_idle()
+{
+    if (call_ == nullptr && !is_sending_ && !awaits_reply_)
+        link_.requester().retire(*this);
+    link_.conn().dispatch();
+}
+
+void Exchange::shut_down()
+{
+    for (List<Transfer>* chunk : {&source_chunk_, &sink_chunk_}) {
+        while (Transfer* transfer = take_front(*chunk))
+            link_.give_back(*transfer);
+    }
+    if (call_ == nullptr)
+        return;
+    if (call_->is_settled)
+        finish();
+    else
+        link_.conn().requeue(let_go());
+}
+
+} // namespace rp::rpc

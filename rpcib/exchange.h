@@ -1,0 +1,82 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0-only
+// One call's stay on a link: expose its chunks, send it, take the reply, revoke the chunks, complete it.
+//
+// Invariants: a chunk is open for this call alone, in one direction, and is revoked before `done` runs or its bytes
+//   are read. A call offers a Write chunk or a Reply chunk, never both, and at most one Read chunk.
+#pragma once
+
+#include "rpcib/conn.h"
+#include "rpcib/resources.h"
+#include "rpcib/wire.h"
+
+namespace rp::rpc {
+
+class Exchange : public ListHook<>, public TreeHook<>, Pinned {
+public:
+    explicit Exchange(Link& link) : link_{link} {}
+
+    [[nodiscard]] rp_status allocate();
+
+    // These two never run the application's callbacks.
+    void start(Call& call);
+    void abandon();
+
+    bool awaits_reply() const { return awaits_reply_; }
+    void on_reply(Receive& receive, const Header& header);
+    void shut_down();
+
+    uint32_t xid = 0;
+
+private:
+    enum class Source : uint8_t { none, item, whole_call };
+    enum class Sink : uint8_t { none, item, whole_reply };
+
+    // exchange_chunks.cc
+    void choose_chunks();
+    uint32_t segments_for(uint32_t bytes) const;
+    rp_status expose_source();
+    rp_status expose_sink();
+    rp_status expose(rp_segment range, rp_wr_flag access, List<Transfer>& chunk);
+    uint32_t put_call_with_chunks();
+    bool measure(const Segments& returned, uint32_t& bytes) const;
+    rp_status check_reply(const Header& header);
+    rp_status place_item(rp_rpc_call& user) const;
+
+    void send();
+    void on_sent(rp_wr& wr);
+    void on_exposed(rp_wr& wr);
+    void on_revoked(rp_wr& wr);
+    void revoke(List<Transfer>& chunk);
+    void advance();
+    Call& let_go();
+    void finish();
+    void retire_if_idle();
+
+    Link& link_;
+    Call* call_ = nullptr;
+    Source source_ = Source::none;
+    Sink sink_ = Sink::none;
+    bool is_unsent_ = false;
+    bool is_sending_ = false;
+    bool awaits_reply_ = false;
+    uint32_t pending_ = 0; // exposures and revocations at the device
+    uint32_t sink_bytes_ = 0;
+    uint32_t placed_bytes_ = 0; // how much of the sink the peer says it filled
+    bool is_long_reply_ = false;
+
+    List<Transfer> source_chunk_;
+    List<Transfer> sink_chunk_;
+    Mapping item_mapping_;
+    Mapping result_mapping_;
+    Buffer source_buffer_; // a long call, or an item's pad
+    // Kept from call to call. A peer may claim bytes that it never wrote, so those must be zeros or its own.
+    Buffer sink_buffer_;
+    uint32_t clean_sink_bytes_ = 0;
+
+    Receive* reply_ = nullptr;
+    ConstBytes inline_reply_;
+    Buffer send_buffer_;
+    rp_wr send_{.done = wr_method<&Exchange::on_sent>, .context = this, .op = RP_OP_SEND, .segment_count = 1};
+};
+
+} // namespace rp::rpc

@@ -1,0 +1,326 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0-only
+#include "rpcib/link.h"
+
+#include "core/assert.h"
+#include "core/counters.h"
+#include "core/trace.h"
+#include "rpcib/server.h"
+#include "rpcib/shared_receives.h"
+
+#include <algorithm>
+
+namespace rp::rpc {
+namespace {
+
+// Absorbs a message that no credit covers, such as a runt or a second reply.
+constexpr uint32_t spare_receives = 2;
+constexpr uint32_t read_depth = 16;
+constexpr uint32_t looks_per_dead_peer_time = 4;
+
+} // namespace
+
+Link::Link(Conn& conn, const rp_addr& peer, Server* server)
+    : loop_{conn.loop()}, conn_{&conn}, server_{server}, peer_{peer},
+      watchdog_{loop_, method<&Link::look_for_progress>, this}, requester_{*this}, responder_{*this}
+{
+    if (server_ != nullptr)
+        server_->retain();
+}
+
+Link::~Link()
+{
+    destroy_all(loop_, spare_transfers_);
+    if (shared_ != nullptr)
+        shared_->leave(shared_reserved_);
+    if (server_ != nullptr)
+        server_->release();
+}
+
+void Link::release()
+{
+    if (--references_ == 0)
+        destroy(loop_, this);
+}
+
+rp_status Link::dial()
+{
+    RP_TRY(rp_cm_create(loop_, method<&Link::on_event>, this, &id));
+    const rp_status status = rp_cm_resolve_addr(id, &peer_, conn_->settings().connect_timeout_ns);
+    if (status != RP_OK)
+        rp_cm_destroy(std::exchange(id, nullptr));
+    return status;
+}
+
+void Link::accept(const rp_cm_event& request)
+{
+    id = request.id;
+    rp_cm_set_handler(id, method<&Link::on_event>, this);
+    learn(request);
+    if (const rp_status status = open(&request); status != RP_OK) {
+        count(loop_, Counter::rpc_connections_refused);
+        stop(status);
+    }
+}
+
+void Link::stop(rp_status cause)
+{
+    // These two say only that the id is already ending, and its final event will say why.
+    const bool is_ending = cause == RP_E_CLOSED || cause == RP_E_FLUSHED;
+    if (state_ == State::down)
+        return;
+    if (state_ != State::going_down && !is_ending)
+        cause_ = cause;
+    state_ = State::going_down;
+    if (!is_ending)
+        rp_cm_disconnect(id);
+}
+
+void Link::on_event(const rp_cm_event* event)
+{
+    if (event->is_final)
+        return ended(event->status);
+    if (state_ != State::connecting)
+        return;
+    rp_status status = RP_OK;
+    if (event->type == RP_CM_ADDR_RESOLVED)
+        status = rp_cm_resolve_route(id, conn_->settings().connect_timeout_ns);
+    else if (event->type == RP_CM_ROUTE_RESOLVED)
+        status = open(nullptr);
+    else if (event->type == RP_CM_ESTABLISHED)
+        established(*event);
+    if (status != RP_OK)
+        stop(status);
+}
+
+// Sizes the queues, posts the receives, then connects or accepts.
+rp_status Link::open(const rp_cm_event* request)
+{
+    const Settings& settings = conn_->settings();
+    device_ = rp_cm_device(id);
+    const rp_device_info& device = *rp_device_query(device_);
+    max_rdma_bytes_ = device.max_rdma_bytes;
+
+    const uint32_t room = std::max(device.max_queue_depth, spare_receives + 2) - spare_receives;
+    const uint32_t backward = std::min(settings.backchannel_credits, room / 2);
+    const uint32_t forward = std::min(settings.credits, room - backward);
+    requester_.set_limit(is_server() ? backward : forward);
+    grant_ = is_server() ? forward : settings.on_request != nullptr ? backward : 0;
+    responder_.set_limits(grant_, settings.max_buffered_bytes);
+    RP_TRY(provide_receives());
+
+    const uint32_t needed = is_server() ? RP_CAN_SEND_INVALIDATE : RP_CAN_BE_INVALIDATED;
+    const bool offers_invalidation =
+        (device.capabilities & needed) != 0 && (settings.flags & RP_RPC_NO_REMOTE_INVALIDATION) == 0;
+    uses_invalidation_ = offers_invalidation && (!is_server() || peer_data_.accepts_invalidation);
+    uint8_t private_data[PrivateData::wire_bytes];
+    PrivateData{true, offers_invalidation, settings.inline_bytes, settings.inline_bytes}.put(private_data);
+
+    const rp_cm_params params{.size = sizeof params,
+                              .private_data = private_data,
+                              .private_data_bytes = sizeof private_data,
+                              .responder_resources = is_server() ? 0 : read_depth,
+                              .initiator_depth = is_server() ? read_depth : 0,
+                              .send_depth = 2 * (forward + backward),
+                              .recv_depth = forward + backward + spare_receives,
+                              .timeout_ns = settings.connect_timeout_ns,
+                              .srq = shared_ != nullptr ? shared_->queue() : nullptr};
+    return request != nullptr ? rp_cm_accept(id, &params) : rp_cm_connect(id, &params);
+}
+
+rp_status Link::provide_receives()
+{
+    SharedReceives* shared = nullptr;
+    if (is_server())
+        RP_TRY(server_->shared_receives(device_, shared));
+    if (shared == nullptr) {
+        for (uint32_t left = grant_ + spare_receives; left != 0; --left) {
+            if (!add_receive())
+                return RP_E_CLOSED;
+        }
+        return RP_OK;
+    }
+    // An illumos client, which has no private data, does not wait for a grant.
+    const uint32_t first_grant = peer_data_.is_present ? 1 : grant_;
+    RP_TRY(shared->join(*this, first_grant));
+    shared_ = shared;
+    shared_reserved_ = grant_ = first_grant;
+    return RP_OK;
+}
+
+void Link::learn(const rp_cm_event& event)
+{
+    const uint32_t ours = conn_->settings().inline_bytes;
+    peer_data_ = PrivateData::parse({static_cast<const uint8_t*>(event.private_data), event.private_data_bytes});
+    inline_send_bytes_ = std::min(ours, peer_data_.receive_bytes);
+    inline_receive_bytes_ = std::min(ours, peer_data_.send_bytes);
+}
+
+void Link::established(const rp_cm_event& event)
+{
+    if (!is_server())
+        learn(event);
+    may_read_ = event.initiator_depth != 0;
+    state_ = State::up;
+    up_since_ns_ = rp_now_ns(loop_);
+    trace(loop_, "rpc ", peer_, ": up, inline ", inline_send_bytes_, " out and ", inline_receive_bytes_, " in");
+    conn_->on_link_up();
+}
+
+void Link::ended(rp_status status)
+{
+    const rp_status cause = cause_ != RP_OK ? cause_ : status != RP_OK ? status : RP_E_CLOSED;
+    // A peer that accepts and then drops has not earned a fresh back-off.
+    const bool has_lasted =
+        up_since_ns_ != RP_FOREVER && rp_now_ns(loop_) - up_since_ns_ > conn_->settings().max_backoff_ns;
+    state_ = State::down;
+    watchdog_.stop();
+    if (shared_ != nullptr)
+        shared_->forget(*this);
+    responder_.shut_down();
+    requester_.shut_down();
+    std::exchange(conn_, nullptr)->on_link_down(cause, has_lasted || requester_.has_had_reply());
+    rp_cm_destroy(std::exchange(id, nullptr));
+    release();
+}
+
+void Link::describe(rp_rpc_info& info) const
+{
+    rp_cm_info cm{.size = sizeof cm};
+    if (rp_cm_query(id, &cm) == RP_OK && cm.provider != nullptr) {
+        info.provider = cm.provider;
+        info.local = cm.local;
+    }
+    info.is_connected = is_up();
+    info.credits = requester_.grant();
+    info.inline_send_bytes = inline_send_bytes_;
+    info.inline_receive_bytes = inline_receive_bytes_;
+    info.has_private_data = peer_data_.is_present;
+    info.remote_invalidation = uses_invalidation_;
+}
+
+bool Link::post(rp_wr& wr)
+{
+    if (state_ >= State::going_down)
+        return false;
+    const rp_status status = rp_post(id, &wr);
+    if (status != RP_OK)
+        stop(status);
+    return status == RP_OK;
+}
+
+bool Link::check(const rp_wr& wr)
+{
+    quiet_looks_ = 0;
+    if (wr.status != RP_OK)
+        stop(RP_E_FLUSHED);
+    return wr.status == RP_OK;
+}
+
+bool Link::add_receive()
+{
+    if (shared_ != nullptr) {
+        const bool has_room = shared_->reserve_one();
+        shared_reserved_ += has_room;
+        return has_room;
+    }
+    Receive* receive =
+        Receive::make(loop_, device_, conn_->settings().receive_bytes(), wr_method<&Link::on_received>, this);
+    if (receive == nullptr)
+        stop(RP_E_NO_MEMORY);
+    else
+        recycle(*receive);
+    return state_ < State::going_down;
+}
+
+void Link::recycle(Receive& receive)
+{
+    if (shared_ != nullptr)
+        return shared_->recycle(receive);
+    receive.wr.flags = 0;
+    if (!post(receive.wr))
+        destroy(loop_, &receive);
+}
+
+uint32_t Link::next_grant()
+{
+    if (shared_ != nullptr) {
+        const uint32_t grant = shared_->adjust_grant(grant_, responder_.max_grant());
+        shared_reserved_ += grant - grant_;
+        grant_ = grant;
+    }
+    return grant_;
+}
+
+void Link::on_received(rp_wr& wr)
+{
+    check(wr);
+    on_message(owner_of<Receive>(wr));
+}
+
+// Only a call or a reply in the forward direction may be long, or is worth an answer when it is broken.
+bool Link::is_reply(const Header& header) const
+{
+    if (header.type == rdma_error)
+        return true;
+    if (header.form != Header::sound || header.type != rdma_msg)
+        return !is_server();
+    if (is_server())
+        return !header.has_chunks() && starts_rpc(header.body, header.xid, rpc_reply);
+    return !starts_rpc(header.body, header.xid, rpc_call);
+}
+
+void Link::on_message(Receive& receive)
+{
+    if (!is_up())
+        return recycle(receive);
+    quiet_looks_ = 0;
+    Header header;
+    parse_header(receive.message(), header);
+    const bool is_noise = header.form == Header::runt || (header.form == Header::malformed && header.type == rdma_done);
+    if (!is_noise && is_reply(header))
+        return requester_.on_reply(receive, header);
+    if (is_noise || grant_ == 0) {
+        count(loop_, Counter::rpc_messages_dropped);
+        return recycle(receive);
+    }
+    // With receives of its own, a peer that overruns its grant runs out of them. Shared ones are not its to take.
+    if (shared_ != nullptr && responder_.unanswered() >= grant_) {
+        recycle(receive);
+        return stop(RP_E_PROTOCOL);
+    }
+    responder_.on_call(receive, header);
+}
+
+Transfer* Link::take_transfer()
+{
+    Transfer* transfer = take_front(spare_transfers_);
+    if (transfer == nullptr)
+        transfer = create<Transfer>(loop_);
+    if (transfer == nullptr)
+        stop(RP_E_NO_MEMORY);
+    return transfer;
+}
+
+// A reliable connection has no keepalive, and with every credit spent we could not even send a probe.
+void Link::start_watching()
+{
+    is_watching_ = true;
+    const uint64_t dead_peer_ns = conn_->settings().dead_peer_ns;
+    if (dead_peer_ns != RP_FOREVER)
+        watchdog_.start(dead_peer_ns / looks_per_dead_peer_time);
+}
+
+void Link::look_for_progress()
+{
+    if (!is_up() || (!requester_.is_owed() && !responder_.is_owed())) {
+        is_watching_ = false;
+        quiet_looks_ = 0;
+    } else if (quiet_looks_++ < looks_per_dead_peer_time) {
+        start_watching();
+    } else {
+        count(loop_, Counter::rpc_dead_peers);
+        stop(RP_E_TIMEOUT);
+    }
+}
+
+} // namespace rp::rpc

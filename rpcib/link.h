@@ -1,0 +1,117 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0-only
+// One RDMA connection: its set-up, its receives, and the sorting of what arrives into calls and replies.
+//
+// Invariants: a receive is posted for every message that the peer may send, before it may send it.
+//   Once the link is not up, its calls and requests start nothing more; they are resolved at the id's final event,
+//   when every work request has completed. Requests that the application still holds keep the link allocated.
+// Bad input: a bad call gets an RDMA_ERROR, a bad reply fails its call, and anything else is dropped.
+#pragma once
+
+#include "rpcib/conn.h"
+#include "rpcib/requester.h"
+#include "rpcib/responder.h"
+
+namespace rp::rpc {
+
+class SharedReceives;
+
+class Link : public TreeHook<>, Pinned {
+public:
+    Link(Conn& conn, const rp_addr& peer, Server* server);
+    ~Link();
+
+    // On RP_OK, and after accept, Conn::on_link_down follows exactly once.
+    [[nodiscard]] rp_status dial();
+    void accept(const rp_cm_event& request);
+    void stop(rp_status cause);
+
+    void retain() { ++references_; }
+    void release();
+
+    bool is_up() const { return state_ == State::up; }
+    bool is_server() const { return server_ != nullptr; }
+    Conn& conn() const { return *conn_; } // until the final event
+    Server* server() const { return server_; }
+    rp_loop* loop() const { return loop_; }
+    rp_device* device() const { return device_; }
+    const rp_addr& peer() const { return peer_; }
+    Requester& requester() { return requester_; }
+    void describe(rp_rpc_info& info) const;
+
+    uint32_t inline_send_bytes() const { return inline_send_bytes_; }
+    uint32_t inline_receive_bytes() const { return inline_receive_bytes_; }
+    uint32_t max_rdma_bytes() const { return max_rdma_bytes_; }
+    bool may_read() const { return may_read_; }
+    bool may_invalidate() const { return is_server() && uses_invalidation_; }
+    // Peers without private data, illumos among them, want an item's XDR pad counted in its chunk.
+    bool pads_chunks() const { return !peer_data_.is_present; }
+
+    // False if the request was not taken, and the link is then no longer up.
+    [[nodiscard]] bool post(rp_wr& wr);
+    // Notes a completion, and returns whether it succeeded. A failure means that the link is going down.
+    bool check(const rp_wr& wr);
+    // The peer now owes us something.
+    void watch()
+    {
+        if (!is_watching_)
+            start_watching();
+    }
+
+    void on_message(Receive& receive);
+    // False if there is none to be had. Only a lack of memory also stops the link.
+    [[nodiscard]] bool add_receive();
+    void recycle(Receive& receive);
+    // The grant for the reply that is about to be sent.
+    uint32_t next_grant();
+
+    // Null without memory, and the link is then no longer up.
+    Transfer* take_transfer();
+    void give_back(Transfer& transfer) { spare_transfers_.push_front(transfer); }
+
+    rp_cm_id* id = nullptr; // the key by which a shared receive finds its link
+
+private:
+    enum class State : uint8_t { connecting, up, going_down, down };
+
+    void on_event(const rp_cm_event* event);
+    rp_status open(const rp_cm_event* request);
+    rp_status provide_receives();
+    void learn(const rp_cm_event& event);
+    void established(const rp_cm_event& event);
+    void ended(rp_status status);
+    void on_received(rp_wr& wr);
+    bool is_reply(const Header& header) const;
+    void start_watching();
+    void look_for_progress();
+
+    rp_loop* const loop_;
+    Conn* conn_;
+    Server* const server_;
+    rp_device* device_ = nullptr;
+    const rp_addr peer_;
+    State state_ = State::connecting;
+    rp_status cause_ = RP_OK;
+    uint32_t references_ = 1;
+    uint64_t up_since_ns_ = RP_FOREVER;
+
+    PrivateData peer_data_;
+    uint32_t inline_send_bytes_ = default_inline_bytes;
+    uint32_t inline_receive_bytes_ = default_inline_bytes;
+    uint32_t max_rdma_bytes_ = 0;
+    bool may_read_ = false;
+    bool uses_invalidation_ = false;
+
+    uint32_t grant_ = 0;
+    SharedReceives* shared_ = nullptr;
+    uint32_t shared_reserved_ = 0; // the grant, and one for each Exchange
+    List<Transfer> spare_transfers_;
+
+    bool is_watching_ = false;
+    uint32_t quiet_looks_ = 0;
+    Timer watchdog_;
+
+    Requester requester_;
+    Responder responder_;
+};
+
+} // namespace rp::rpc

@@ -1,0 +1,58 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0-only
+// Sizes and copies of an rp_rpc_message.
+#pragma once
+
+#include "rdmaport/rpc.h"
+#include "rpcib/wire.h"
+
+namespace rp::rpc {
+
+inline ConstBytes bytes_at(const void* addr, size_t count)
+{
+    return {static_cast<const uint8_t*>(addr), count};
+}
+
+inline uint32_t xid_of(const rp_rpc_message& message)
+{
+    return boost::endian::load_big_u32(static_cast<const uint8_t*>(message.head));
+}
+
+inline uint64_t flat_bytes(const rp_rpc_message& message)
+{
+    return uint64_t{message.head_bytes} + message.item_bytes + xdr_pad(message.item_bytes) + message.tail_bytes;
+}
+
+// What stays in the stream when the item is placed.
+inline rp_rpc_message without_item(rp_rpc_message message)
+{
+    message.item_bytes = 0;
+    return message;
+}
+
+// `to` has room for flat_bytes.
+inline void flatten(const rp_rpc_message& message, void* to)
+{
+    auto* at = static_cast<uint8_t*>(to);
+    copy_bytes(at, message.head, message.head_bytes);
+    at += message.head_bytes;
+    copy_bytes(at, message.item, message.item_bytes);
+    at += message.item_bytes;
+    zero_bytes(at, xdr_pad(message.item_bytes));
+    copy_bytes(at + xdr_pad(message.item_bytes), message.tail, message.tail_bytes);
+}
+
+// Of a message that the application hands us.
+inline rp_status check_message(const rp_rpc_message& message, Direction direction)
+{
+    if (message.head == nullptr || message.head_bytes < min_rpc_bytes)
+        return RP_E_INVALID;
+    if (!starts_rpc(bytes_at(message.head, message.head_bytes), xid_of(message), direction))
+        return RP_E_INVALID;
+    if (message.item_bytes != 0 && (message.item == nullptr || message.head_bytes % 4 != 0))
+        return RP_E_INVALID;
+    if (message.tail_bytes != 0 && message.tail == nullptr)
+        return RP_E_INVALID;
+    return flat_bytes(message) <= RP_RPC_MAX_MESSAGE_BYTES ? RP_OK : RP_E_TOO_BIG;
+}
+
+} // namespace rp::rpc

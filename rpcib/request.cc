@@ -1,0 +1,210 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0-only
+// The life of a Request. Its chunks are read in request_call.cc, and written in request_reply.cc.
+#include "rpcib/request.h"
+
+#include "core/counters.h"
+#include "rpcib/link.h"
+#include "rpcib/message.h"
+#include "rpcib/server.h"
+
+#include <algorithm>
+
+namespace rp::rpc {
+
+rp_status Request::allocate()
+{
+    return send_buffer_.get(link_.device(), link_.inline_send_bytes());
+}
+
+void Request::start(Receive& receive, const Header& header, uint32_t buffered_bytes)
+{
+    receive_ = &receive;
+    buffered_bytes_ = buffered_bytes;
+    has_chunks_ = header.has_chunks();
+    static_cast<rp_rpc_request&>(*this) = {.call = header.body.data(),
+                                           .bytes = static_cast<uint32_t>(header.body.size()),
+                                           .xid = header.xid,
+                                           .conn = &link_.conn()};
+    if (header.form != Header::sound || (has_chunks_ && !link_.is_server()))
+        return refuse();
+    if (header.type == rdma_msg && header.reads.size() == 0)
+        return deliver();
+
+    const rp_status status = gather(header);
+    if (status == RP_E_CHUNK)
+        return refuse();
+    // An error would be final for the call, whereas a lost connection makes the client send it again.
+    if (status != RP_OK)
+        link_.stop(status);
+    is_gathering_ = pending_ != 0;
+    if (!is_gathering_)
+        deliver();
+}
+
+void Request::deliver()
+{
+    if (!link_.is_up())
+        return discard();
+    if (!starts_rpc(bytes_at(call, bytes), xid, rpc_call))
+        return refuse();
+    if (link_.is_server() && link_.server()->reply_cache().is_enabled() && consult_cache())
+        return;
+    count(link_.loop(), Counter::rpc_requests);
+    const Settings& settings = link_.conn().settings();
+    settings.on_request(settings.context, this);
+}
+
+// True if this is a repeat, which the application must not see.
+bool Request::consult_cache()
+{
+    ReplyCache& cache = link_.server()->reply_cache();
+    const auto [entry, is_new] = cache.look_up(link_.peer(), bytes_at(call, bytes));
+    if (entry == nullptr || is_new) {
+        entry_ = entry;
+        return false;
+    }
+    count(link_.loop(), Counter::rpc_reply_cache_hits);
+    if (entry->is_running) {
+        original_ = entry;
+        entry->repeats.push_back(*this);
+        responder_.park(*this);
+    } else {
+        reply(entry->message());
+    }
+    return true;
+}
+
+// Repeats that waited share the reply. Without one, they go to the application after all.
+void Request::leave_cache(const rp_rpc_message* message)
+{
+    if (original_ != nullptr)
+        erase(std::exchange(original_, nullptr)->repeats, *this);
+    CachedReply* entry = std::exchange(entry_, nullptr);
+    if (entry == nullptr)
+        return;
+    while (Request* repeat = take_front(entry->repeats)) {
+        repeat->original_ = nullptr;
+        if (message != nullptr) {
+            repeat->responder_.unpark(*repeat);
+            repeat->answer(*message);
+        } else {
+            repeat->responder_.redeliver_later();
+        }
+    }
+    link_.server()->reply_cache().settle(*entry, message);
+}
+
+void* Request::reply_space(uint32_t space_bytes)
+{
+    if (space_.size() != 0 || space_bytes == 0 || space_bytes > RP_RPC_MAX_MESSAGE_BYTES)
+        return nullptr;
+    return space_.get(link_.device(), space_bytes) == RP_OK ? space_.data() : nullptr;
+}
+
+rp_status Request::reply(const rp_rpc_message& message)
+{
+    rp_status status = check_message(message, rpc_reply);
+    if (status == RP_OK && xid_of(message) != xid)
+        status = RP_E_INVALID;
+    if (status != RP_OK) {
+        refuse();
+        return status;
+    }
+    if (entry_ != nullptr)
+        leave_cache(&message);
+    return answer(message);
+}
+
+void Request::refuse()
+{
+    leave_cache(nullptr);
+    if (link_.is_up())
+        send_error();
+    end();
+}
+
+void Request::discard()
+{
+    leave_cache(nullptr);
+    end();
+}
+
+// Reads or Writes `local` at `offset` in the peer's chunk, which the caller knows to hold that much.
+void Request::transfer(rp_op op, const Segments& chunk, uint32_t offset, rp_segment local)
+{
+    for (uint32_t index = 0; local.bytes != 0;) {
+        const Segment segment = chunk[index];
+        if (offset >= segment.bytes) {
+            offset -= segment.bytes;
+            ++index;
+            continue;
+        }
+        Transfer* piece = link_.take_transfer();
+        if (piece == nullptr)
+            return;
+        const uint32_t piece_bytes = std::min({local.bytes, segment.bytes - offset, link_.max_rdma_bytes()});
+        piece->wr = {.done = wr_method<&Request::on_transferred>,
+                     .context = this,
+                     .op = static_cast<uint16_t>(op),
+                     .segment_count = 1,
+                     .remote_addr = segment.addr + offset,
+                     .remote_key = segment.key,
+                     .segments = {{local.mem, local.addr, piece_bytes}}};
+        if (!post(piece->wr))
+            return link_.give_back(*piece);
+        offset += piece_bytes;
+        local.addr = static_cast<uint8_t*>(local.addr) + piece_bytes;
+        local.bytes -= piece_bytes;
+    }
+}
+
+void Request::send(uint32_t send_bytes)
+{
+    responder_.recycle(*std::exchange(receive_, nullptr));
+    send_.segments[0] = send_buffer_.segment(0, send_bytes);
+    post(send_);
+}
+
+bool Request::post(rp_wr& wr)
+{
+    if (!link_.post(wr))
+        return false;
+    if (pending_++ == 0)
+        responder_.note_busy();
+    return true;
+}
+
+void Request::on_transferred(rp_wr& wr)
+{
+    link_.give_back(owner_of<Transfer>(wr));
+    on_completed(wr);
+}
+
+void Request::on_completed(rp_wr& wr)
+{
+    link_.check(wr);
+    if (--pending_ != 0)
+        return;
+    responder_.note_not_busy();
+    if (std::exchange(is_gathering_, false))
+        deliver();
+    else
+        end();
+}
+
+// Runs when the application lets go, and again when the device does.
+void Request::end()
+{
+    if (receive_ != nullptr)
+        responder_.recycle(*std::exchange(receive_, nullptr));
+    if (pending_ != 0)
+        return;
+    call_buffer_.reset();
+    space_.reset();
+    item_copy_.reset();
+    long_reply_.reset();
+    send_.flags = 0;
+    responder_.retire(*this, buffered_bytes_);
+}
+
+} // namespace rp::rpc

@@ -1,0 +1,20 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0-only
+#pragma once
+
+#include "rdmaport/rpc.h"
+
+namespace rp::rpc {
+
+enum class Role : uint8_t { client, server };
+
+// Options that have been checked, with their defaults filled in.
+struct Settings : rp_rpc_options {
+    Role role;
+
+    [[nodiscard]] rp_status load(const rp_rpc_options* given, Role for_role);
+
+    // Linux and illumos may both send more than the threshold that we offer.
+    uint32_t receive_bytes() const { return inline_bytes > 4096 ? inline_bytes : 4096; }
+};
+
+} // namespace rp::rpc

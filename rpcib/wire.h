@@ -1,0 +1,114 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0-only
+// The transport header of RFC 8166 and the private data of RFC 8797. Pure functions of bytes.
+// A parsed header is a view of its receive buffer, so no count that a peer sends sizes anything.
+#pragma once
+
+#include "core/xdr.h"
+
+namespace rp::rpc {
+
+constexpr uint32_t protocol_version = 1;
+constexpr uint32_t default_inline_bytes = 1024;
+constexpr uint32_t bare_header_bytes = 28;
+constexpr uint32_t segment_bytes = 16;
+constexpr uint32_t read_entry_bytes = 8 + segment_bytes;
+constexpr uint32_t min_rpc_bytes = 8; // the XID and the direction
+
+// Linux puts at most 17 segments in a chunk; it and illumos send one Write chunk.
+constexpr uint32_t max_segments_per_list = 128;
+constexpr uint32_t max_write_chunks = 4;
+
+enum Type : uint32_t { rdma_msg, rdma_nomsg, rdma_msgp, rdma_done, rdma_error };
+enum Error : uint32_t { err_version = 1, err_chunk };
+enum Direction : uint32_t { rpc_call, rpc_reply };
+
+struct Segment {
+    uint32_t key;
+    uint32_t bytes;
+    uint64_t addr;
+};
+
+// Segments where they lie in a header: a Write or Reply chunk, or any run of the Read list.
+class Segments {
+public:
+    Segments() = default;
+    Segments(const uint8_t* first, uint32_t count, uint32_t stride) : first_{first}, count_{count}, stride_{stride} {}
+
+    uint32_t size() const { return count_; }
+    Segment operator[](uint32_t index) const;
+    uint64_t total_bytes() const;
+
+    // Of the Read list.
+    uint32_t position() const { return boost::endian::load_big_u32(first_ - 4); }
+    // Removes and returns the leading segments that share a position.
+    Segments take_read_chunk();
+
+private:
+    const uint8_t* first_ = nullptr;
+    uint32_t count_ = 0;
+    uint32_t stride_ = 0;
+};
+
+struct Header {
+    enum Form : uint8_t { runt, other_version, malformed, sound };
+
+    Form form = runt;
+    bool has_reply_chunk = false;
+    uint32_t xid = 0;
+    uint32_t version = 0;
+    uint32_t credits = 0;
+    uint32_t type = 0;
+    uint32_t error = 0;
+    uint32_t write_chunk_count = 0;
+    Segments reads;
+    Segments writes[max_write_chunks];
+    Segments reply_chunk;
+    ConstBytes body;
+
+    bool has_chunks() const { return reads.size() != 0 || write_chunk_count != 0 || has_reply_chunk; }
+};
+
+// `header` is freshly constructed.
+void parse_header(ConstBytes message, Header& header);
+
+inline bool starts_rpc(ConstBytes message, uint32_t xid, Direction direction)
+{
+    return message.size() >= min_rpc_bytes && boost::endian::load_big_u32(message.data()) == xid &&
+           boost::endian::load_big_u32(message.data() + 4) == direction;
+}
+
+inline void put_fixed_words(XdrWriter& out, uint32_t xid, uint32_t credits, Type type)
+{
+    out.u32(xid);
+    out.u32(protocol_version);
+    out.u32(credits);
+    out.u32(type);
+}
+
+// The header of a message with no chunks. `to` has room for it.
+inline void put_bare_header(uint8_t* to, uint32_t xid, uint32_t credits)
+{
+    boost::endian::store_big_u32(to, xid);
+    boost::endian::store_big_u32(to + 4, protocol_version);
+    boost::endian::store_big_u32(to + 8, credits);
+    zero_bytes(to + 12, bare_header_bytes - 12);
+}
+
+void put_segment(XdrWriter& out, const Segment& segment);
+// Returns a chunk to its owner, with lengths that add up to `used_bytes`.
+void put_used_chunk(XdrWriter& out, const Segments& chunk, uint32_t used_bytes);
+
+struct PrivateData {
+    static constexpr uint32_t wire_bytes = 8;
+
+    bool is_present = false;
+    bool accepts_invalidation = false;
+    uint32_t send_bytes = default_inline_bytes;
+    uint32_t receive_bytes = default_inline_bytes;
+
+    // Anything unrecognised counts as absent.
+    static PrivateData parse(ConstBytes data);
+    void put(std::span<uint8_t, wire_bytes> to) const;
+};
+
+} // namespace rp::rpc
