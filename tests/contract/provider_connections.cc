@@ -217,7 +217,8 @@ Script hand_over_moves_a_request(Rig& t)
     Request& echoed = receive(t, *link.client, t.buffer(*link.client, 100));
     send(t, *link.client, filled(t.buffer(*link.client, 100), 7));
     co_await request(t, link);
-    if (EXPECT_OK(rp_cm_hand_over(link.server->id, t.other->loop, Rig::on_event, &t.other->reception)))
+    t.other_is_engaged = EXPECT_OK(rp_cm_hand_over(link.server->id, t.other->loop, Rig::on_event, &t.other->reception));
+    if (t.other_is_engaged)
         link.server->id = nullptr;
     co_await succeed(t, echoed);
     EXPECT(holds(echoed.segments[0], 7));

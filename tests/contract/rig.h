@@ -77,9 +77,10 @@ public:
 
     rp_loop* const loop;
     const contract_config config;
-    Rig* other = nullptr;  // on the second loop, or the first
-    End reception{this};   // a listener without an id, for requests that are handed over
-    rp_srq* srq = nullptr; // destroyed with the case
+    Rig* other = nullptr;          // on the second loop, or the first
+    bool other_is_engaged = false; // something is on its way there, so the companion must not be cut short
+    End reception{this};           // a listener without an id, for requests that are handed over
+    rp_srq* srq = nullptr;         // destroyed with the case
 
 private:
     friend class Script;
@@ -103,7 +104,7 @@ private:
     void finish(Phase phase);
     void on_pause_end();
     void on_deadline();
-    rp_status join(bool abandon);
+    rp_status join(bool abandon, uint64_t patience_ns);
 
     Phase phase_ = Phase::running;
     Script::Handle top_;
@@ -112,6 +113,7 @@ private:
     const char* awaited_ = "";
     Place awaited_at_;
     rp_waiter* waiter_ = nullptr;
+    uint64_t patience_ns_ = 0;
     Task resume_;
     Timer pause_, deadline_;
 

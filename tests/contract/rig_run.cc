@@ -2,8 +2,12 @@
 // A rig's life: start the script, resume it at each change, close what it left open, and report.
 #include "tests/contract/rig.h"
 
+#include <algorithm>
+
 namespace rp::contract {
 namespace {
+
+constexpr uint64_t min_closing_ns = 20 * RP_SECOND;
 
 struct FrameHeader {
     rp_loop* loop;
@@ -65,8 +69,12 @@ void Rig::run(Body body, Body companion, const contract_config& config, contract
             rp::destroy(part.loop, part.rig);
         return RP_OK;
     };
+    bool abandon = false;
+    uint64_t patience_ns = config.patience_ns;
     for (Part& part : used) {
-        const bool ended = !ready || part.rig->join(result.verdict != CONTRACT_PASSED) == RP_OK;
+        const bool ended = !ready || part.rig->join(abandon, patience_ns) == RP_OK;
+        abandon = ready && !part.rig->other_is_engaged;
+        patience_ns = std::max(patience_ns, min_closing_ns);
         if (part.rig != nullptr)
             rp_loop_call(part.loop, collect, &part);
         if (part.loop != nullptr && ended)
@@ -76,26 +84,28 @@ void Rig::run(Body body, Body companion, const contract_config& config, contract
 
 rp_status Rig::start(Body body)
 {
-    deadline_.start(config.patience_ns);
     push(body(*this).handle);
     notify();
     return RP_OK;
 }
 
-// Sleeps.
-rp_status Rig::join(bool abandon)
+// Sleeps. The patience counts from here, so a companion's starts only when the main script has ended.
+rp_status Rig::join(bool abandon, uint64_t patience_ns)
 {
     const auto cut_short = [](void* rig) {
-        static_cast<Rig*>(rig)->skip("the other loop's script ended early");
+        static_cast<Rig*>(rig)->skip("the main script never reached the second loop");
         static_cast<Rig*>(rig)->notify();
         return RP_OK;
     };
     const auto wait = [](rp_waiter* waiter, void* context) {
         Rig& rig = *static_cast<Rig*>(context);
         rig.waiter_ = waiter;
+        if (rig.phase_ == Phase::running)
+            rig.deadline_.start(rig.patience_ns_);
         if (rig.phase_ == Phase::ended || rig.phase_ == Phase::stuck)
             rig.finish(rig.phase_);
     };
+    patience_ns_ = patience_ns;
     if (abandon)
         rp_loop_call(loop, cut_short, this);
     return rp_loop_await(loop, wait, this);
@@ -132,7 +142,7 @@ void Rig::advance()
         while (top_)
             pop();
         pause_.stop();
-        deadline_.start(config.patience_ns);
+        deadline_.start(std::max(config.patience_ns, min_closing_ns));
     }
     if (phase_ == Phase::closing)
         close();

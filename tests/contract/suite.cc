@@ -129,8 +129,13 @@ rp_loop* open_loop(const contract_config& config, contract_result& result)
 
 void close_loop(rp_loop* loop, contract_result& result)
 {
-    if (const rp_status status = rp_loop_destroy(loop); status != RP_OK)
-        fail_setup(result, "rp_loop_destroy", status);
+    const rp_status status = rp_loop_destroy(loop);
+    if (status == RP_OK)
+        return;
+    const contract_result earlier = result;
+    result.verdict = CONTRACT_FAILED;
+    Text{result.reason} << "something was left behind (rp_loop_destroy: " << rp_status_name(status) << ") "
+                        << earlier.reason;
 }
 
 } // namespace rp::contract

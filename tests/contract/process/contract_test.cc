@@ -4,6 +4,7 @@
 
 #include <deque>
 #include <string>
+#include <vector>
 
 #include "tests/support/test_loop.h"
 
@@ -53,3 +54,49 @@ const struct Installer {
 } installer;
 
 } // namespace
+
+TEST_GROUP(contract_runner)
+{
+    contract_config config{.provider = "iwarp", .local = rp::test::address("127.0.0.1")};
+    contract_totals totals{};
+    std::vector<std::string> lines;
+
+    bool run(const char* prefix)
+    {
+        const auto keep = [](void* kept, const char* line) {
+            static_cast<std::vector<std::string>*>(kept)->emplace_back(line);
+        };
+        return contract_run_all(prefix, &config, keep, &lines, &totals);
+    }
+};
+
+TEST(contract_runner, NoProviderCasePassesWithoutAnAddress)
+{
+    config.local = {};
+    CHECK_FALSE(run("provider/"));
+    LONGS_EQUAL(0, totals.passed);
+    STRCMP_CONTAINS("bad_address, not ok", lines.front().c_str());
+}
+
+TEST(contract_runner, CaseThatOutlastsThePatienceFails)
+{
+    config.patience_ns = 50 * RP_MILLISECOND;
+    CHECK_FALSE(run("provider/accept_may_come_late"));
+    STRCMP_EQUAL("contract: 0 passed, 1 failed, 0 skipped", lines.back().c_str());
+}
+
+// The sanitizers watch each case being cut off at some arbitrary step.
+TEST(contract_runner, AbandonedCasesCleanUp)
+{
+    for (const uint64_t patience_us : {1, 100, 400, 1500}) {
+        config.patience_ns = patience_us * RP_MICROSECOND;
+        CHECK_FALSE(run("provider/"));
+    }
+    for (const std::string& line : lines)
+        CHECK_TEXT(line.find("left behind") == std::string::npos, line.c_str());
+}
+
+TEST(contract_runner, PrefixThatMatchesNothingIsNoSuccess)
+{
+    CHECK_FALSE(run("nothing/"));
+}
