@@ -25,7 +25,7 @@ public:
     std::span<Byte> rest() const { return ok_ ? bytes_.subspan(position_) : std::span<Byte>{}; }
 
 protected:
-    // Null when there is no room.
+    // Null when there is no room. Callers test ok(): under the kernel's flags, a test for null makes g++ warn falsely.
     Byte* advance(size_t count)
     {
         ok_ = ok_ && count <= bytes_.size() - position_;
@@ -45,13 +45,13 @@ public:
     uint32_t u32()
     {
         const uint8_t* at = advance(4);
-        return at != nullptr ? boost::endian::load_big_u32(at) : 0;
+        return ok() ? boost::endian::load_big_u32(at) : 0;
     }
 
     uint64_t u64()
     {
         const uint8_t* at = advance(8);
-        return at != nullptr ? boost::endian::load_big_u64(at) : 0;
+        return ok() ? boost::endian::load_big_u64(at) : 0;
     }
 
     bool boolean()
@@ -85,13 +85,13 @@ public:
 
     void u32(uint32_t value)
     {
-        if (uint8_t* at = advance(4))
+        if (uint8_t* at = advance(4); ok())
             boost::endian::store_big_u32(at, value);
     }
 
     void u64(uint64_t value)
     {
-        if (uint8_t* at = advance(8))
+        if (uint8_t* at = advance(8); ok())
             boost::endian::store_big_u64(at, value);
     }
 
@@ -100,14 +100,14 @@ public:
     // Bytes that are XDR already: no pad is added.
     void raw(ConstBytes data)
     {
-        if (uint8_t* at = advance(data.size()))
+        if (uint8_t* at = advance(data.size()); ok())
             copy_bytes(at, data.data(), data.size());
     }
 
     void fixed(ConstBytes data)
     {
         raw(data);
-        if (uint8_t* at = advance(xdr_pad(data.size())))
+        if (uint8_t* at = advance(xdr_pad(data.size())); ok())
             zero_bytes(at, xdr_pad(data.size()));
     }
 
