@@ -16,6 +16,13 @@ function(rdmaport_test name)
   set_tests_properties(${name} PROPERTIES TIMEOUT 300)
 endfunction()
 
+# rdmaport_threaded(NAME): the test and program NAME also runs under TSan.
+add_custom_target(threaded_tests)
+function(rdmaport_threaded name)
+  add_dependencies(threaded_tests ${name})
+  set_property(TEST ${name} APPEND PROPERTY LABELS threaded)
+endfunction()
+
 file(GLOB suites CONFIGURE_DEPENDS */CMakeLists.txt)
 foreach(suite ${suites})
   get_filename_component(folder ${suite} DIRECTORY)

@@ -8,6 +8,7 @@
 #include <functional>
 #include <random>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include <CppUTest/TestHarness.h>
