@@ -1,0 +1,71 @@
+# SPDX-License-Identifier: MIT OR GPL-2.0-only
+# For scenarios that load rdmaport.ko. The self-test's commands are listed in linux/kernel/selftest/control.c.
+
+KERNEL_BUILD=$LAB_WORK/kernel
+KERNEL_PARAMETERS=/sys/module/rdmaport/parameters
+KERNEL_PROTOCOLS=(cm rpc rds)
+
+# In prepare(). build_modules [MAKE ARGUMENTS...]
+build_modules() {
+    local launcher
+    launcher=$(command -v ccache || true)
+    make -C "$LAB_ROOT/linux/kernel" -j"$(nproc)" KDIR="$LAB_KDIR" O="$KERNEL_BUILD" CXX="$launcher g++" "${@:-tests}" \
+        2>&1 | tee "$KERNEL_BUILD.log"
+    if grep -i warning "$KERNEL_BUILD.log"; then
+        find "$KERNEL_BUILD" \( -name .built -o -name '*.o' \) -delete
+        return 1
+    fi
+}
+
+# load_modules [ledger]
+load_modules() {
+    [[ -d /sys/module/rdma_cm ]] || modprobe rdma_cm
+    insmod "$KERNEL_BUILD/${1:-.}/rdmaport.ko"
+    insmod "$KERNEL_BUILD/selftest/rdmaport_selftest.ko" patience=$((60 * LAB_PATIENCE))
+}
+
+# With the ledger, this fails unless the books balance.
+unload_modules() {
+    if [[ -e $KERNEL_PARAMETERS/ledger ]]; then echo "$(< $KERNEL_PARAMETERS/ledger)"; fi
+    rmmod rdmaport_selftest rdmaport
+}
+
+# A session is one loop in the kernel. Its servers last until it is closed.
+open_session() { exec {SESSION}<> /sys/kernel/debug/rdmaport_selftest; }
+close_session() { exec {SESSION}>&-; }
+
+tell() {
+    local status=0 line
+    echo "$*" >&"$SESSION" || status=$?
+    while read -r -u "$SESSION" line; do echo "$line"; done
+    return "$status"
+}
+
+# One command in a session of its own.
+selftest() (
+    open_session
+    tell "$@"
+)
+
+value_in() {
+    local name value
+    while read -r name value; do
+        if [[ $name == "$2" ]]; then echo "$value" && return; fi
+    done < "$1"
+    complain "$1 has no $2"
+}
+
+counter() { value_in /sys/kernel/debug/rdmaport/counters "$1"; }
+ledger() { value_in $KERNEL_PARAMETERS/ledger "$1"; }
+counter_exceeds() { (($(counter "$1") > $2)); }
+
+# A message that fits inline, one that does not, and the largest. rping's own limit is 64 KiB.
+sizes_for() { if [[ $1 == cm ]]; then echo 40 5001 65535; else echo 40 5001 1048576; fi; }
+
+# kernel_pings PROTOCOL ADDR[:PORT], in the open session
+kernel_pings() {
+    local bytes
+    for bytes in $(sizes_for "$1"); do
+        expect 0 "^3 echoes, $((3 * bytes)) bytes verified via ib_core" tell ping "$1" "$2" "$bytes" 3 2
+    done
+}

@@ -1,0 +1,78 @@
+# SPDX-License-Identifier: MIT OR GPL-2.0-only
+# Builds the modules into $(O), writing nothing to the source tree.
+#
+#   make [modules]             $(O)/rdmaport.ko and its Module.symvers
+#   make tests                 also ledger/rdmaport.ko, selftest/rdmaport_selftest.ko and example/rdmaport_adder.ko
+#   make external EXT=FOLDER   also the modules of FOLDER/Kbuild, in $(O)/FOLDERNAME
+#   make dkms-source           the sources and dkms.conf, in $(DESTDIR)/usr/src/rdmaport-VERSION
+#
+# kbuild puts objects beside their sources, so it is run on a folder of links to them.
+
+here := $(patsubst %/,%,$(dir $(realpath $(lastword $(MAKEFILE_LIST)))))
+root := $(realpath $(here)/../..)
+KDIR ?= /lib/modules/$(shell uname -r)/build
+O ?= $(root)/build/kernel
+out := $(abspath $(O))
+
+# kbuild has its own meaning for O.
+MAKEOVERRIDES := $(filter-out O=%,$(MAKEOVERRIDES))
+unexport O
+
+shared_folders := core cma rpcib rdsv3 p9
+files = $(wildcard $(foreach folder,$1,$(addprefix $(folder)/,*.c *.cc *.h *.def *.mk Kbuild)))
+# Starting kbuild takes seconds, so it is skipped unless something is newer than its last run.
+# A folder's own time shows that a file has come or gone.
+inputs = $1 $(call files,$1)
+common := $(call inputs,$(wildcard $(addprefix $(root)/,include/rdmaport os core core/counters))) \
+          $(here)/Makefile $(here)/cxx.mk $(root)/cmake/prelink.lds $(KDIR)/Module.symvers
+
+# $(call kbuild,FOLDERS,ARGUMENTS): builds in the target's folder. Files of a later folder hide those of an earlier one.
+define kbuild
+	@mkdir -p $(@D) && touch $@.new && find $(@D) -maxdepth 1 -type l -delete
+	@$(foreach folder,$1,ln -sf $(call files,$(folder)) $(@D) &&) true
+	+@$(MAKE) --no-print-directory -C $(KDIR) M=$(@D) RDMAPORT=$(root) \
+	  $(if $(shell command -v pahole),,CONFIG_DEBUG_INFO_BTF_MODULES=) $2 modules
+	@mv $@.new $@
+endef
+client = $(call kbuild,$1,KBUILD_EXTRA_SYMBOLS=$(out)/Module.symvers)
+
+.PHONY: modules tests external dkms-source
+modules: $(out)/.built
+tests: $(addprefix $(out)/,ledger/.built selftest/.built example/.built)
+
+$(KDIR)/Module.symvers:
+	$(error no kernel headers in $(KDIR): install them, or set KDIR)
+
+$(out)/.built: $(common) $(call inputs,$(here) $(wildcard $(addprefix $(root)/,$(shared_folders))))
+	$(call kbuild,$(here))
+
+$(out)/ledger/.built: $(out)/.built $(call inputs,$(here)/ledger)
+	$(call kbuild,$(here) $(here)/ledger)
+
+$(out)/selftest/.built: $(out)/.built $(call inputs,$(here)/selftest $(root)/tests/contract $(root)/tools/echo)
+	$(call client,$(here)/selftest)
+
+$(out)/example/.built: $(out)/.built $(call inputs,$(here)/example $(root)/examples)
+	$(call client,$(here)/example)
+
+ifdef EXT
+external: $(out)/$(notdir $(realpath $(EXT)))/.built
+# Always run, since only its Kbuild knows what it is made from.
+$(out)/$(notdir $(realpath $(EXT)))/.built: $(out)/.built FORCE
+	$(if $(wildcard $(EXT)/Kbuild),,$(error $(EXT) has no Kbuild file))
+	$(call client,$(realpath $(EXT)))
+FORCE:
+else
+external:
+	$(error set EXT to the folder of your module)
+endif
+
+version = $(shell sed -n 's/^project(rdmaport VERSION \([0-9.]*\).*/\1/p' $(root)/CMakeLists.txt)
+dkms_tree = $(abspath $(DESTDIR)/usr/src/rdmaport-$(version))
+dkms_folders = include/rdmaport os core/counters linux/kernel $(shared_folders)
+
+dkms-source:
+	mkdir -p $(dkms_tree)
+	@cd $(root) && cp --parents -t $(dkms_tree) cmake/prelink.lds linux/kernel/Makefile \
+	  $(patsubst $(root)/%,%,$(call files,$(addprefix $(root)/,$(dkms_folders))))
+	sed 's/@VERSION@/$(version)/' $(here)/dkms.conf.in > $(dkms_tree)/dkms.conf

@@ -1,0 +1,343 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0-only
+/*
+ * Endpoints on rdma_cm, in the initial network namespace: addresses, the handshake and its events.
+ *
+ * The event handler never destroys an id, except by refusing a new request.
+ */
+#include <net/ipv6.h>
+#include <rdma/ib_cm.h>
+
+#include "provider.h"
+
+#define INFINITE_RNR_RETRIES 7
+#define MAX_RETRIES 7
+
+static struct sockaddr *to_sockaddr(const struct rp_addr *addr, struct sockaddr_storage *storage)
+{
+	struct sockaddr_in6 *v6 = (struct sockaddr_in6 *)storage;
+	struct sockaddr_in *v4 = (struct sockaddr_in *)storage;
+
+	memset(storage, 0, sizeof(*storage));
+	if (addr->family == RP_IPV4) {
+		v4->sin_family = AF_INET;
+		v4->sin_port = htons(addr->port);
+		memcpy(&v4->sin_addr, addr->ip, sizeof(v4->sin_addr));
+	} else {
+		v6->sin6_family = AF_INET6;
+		v6->sin6_port = htons(addr->port);
+		v6->sin6_scope_id = addr->zone;
+		memcpy(&v6->sin6_addr, addr->ip, sizeof(v6->sin6_addr));
+	}
+	return (struct sockaddr *)storage;
+}
+
+static struct rp_addr from_sockaddr(const struct sockaddr_storage *storage, int ifindex)
+{
+	const struct sockaddr_in6 *v6 = (const struct sockaddr_in6 *)storage;
+	const struct sockaddr_in *v4 = (const struct sockaddr_in *)storage;
+	struct rp_addr addr = { .family = RP_IPV4, .port = ntohs(v4->sin_port) };
+
+	if (storage->ss_family == AF_INET) {
+		memcpy(addr.ip, &v4->sin_addr, sizeof(v4->sin_addr));
+	} else if (ipv6_addr_v4mapped(&v6->sin6_addr)) {
+		memcpy(addr.ip, &v6->sin6_addr.s6_addr32[3], sizeof(v4->sin_addr));
+	} else {
+		addr.family = RP_IPV6;
+		memcpy(addr.ip, &v6->sin6_addr, sizeof(v6->sin6_addr));
+		/* InfiniBand's request carries no zone. */
+		if (ipv6_addr_type(&v6->sin6_addr) & IPV6_ADDR_LINKLOCAL)
+			addr.zone = v6->sin6_scope_id ?: ifindex;
+	}
+	return addr;
+}
+
+static struct rp_addr local_of(const struct rdma_cm_id *id)
+{
+	return from_sockaddr(&id->route.addr.src_addr, id->route.addr.dev_addr.bound_dev_if);
+}
+
+static struct rp_addr peer_of(const struct rdma_cm_id *id)
+{
+	return from_sockaddr(&id->route.addr.dst_addr, id->route.addr.dev_addr.bound_dev_if);
+}
+
+/* rdma_cm gives the depths from our side; a hello has the speaker's. */
+static void read_hello(const struct rdma_conn_param *param, struct os_hello *hello)
+{
+	hello->responder_resources = param->initiator_depth;
+	hello->initiator_depth = param->responder_resources;
+	hello->private_data_bytes = param->private_data ? param->private_data_len : 0;
+	if (hello->private_data_bytes)
+		memcpy(hello->private_data, param->private_data, hello->private_data_bytes);
+}
+
+/* rdma_cm treats a loopback address as the wildcard, and would let the whole fabric in. */
+static bool listens_on(const struct rp_addr *bound, const struct rp_addr *local)
+{
+	return !memchr_inv(bound->ip, 0, sizeof(bound->ip)) ||
+	       !memcmp(bound->ip, local->ip, sizeof(bound->ip));
+}
+
+/* `id` is new, and still has its listener's context. An error makes rdma_cm reject and free it. */
+static int on_request(struct rdma_cm_id *id, const struct rdma_cm_event *event)
+{
+	struct rpk_conn *listener = id->context, *conn = rpk_conn_alloc();
+	struct os_request *request;
+	bool taken;
+
+	if (!conn)
+		return -ENOMEM;
+	conn->id = id;
+	conn->passive = true;
+	request = &conn->request;
+	request->device_id = rpk_adapter_id(id->device);
+	request->local = local_of(id);
+	request->peer = peer_of(id);
+	read_hello(&event->param.conn, &request->hello);
+
+	spin_lock_irq(&listener->lock);
+	taken = listener->ep && request->device_id &&
+		listens_on(&listener->ep->local, &request->local);
+	if (taken) {
+		id->context = conn;
+		core_ep_request(listener->ep, request);
+	}
+	spin_unlock_irq(&listener->lock);
+	if (taken)
+		return 0;
+	rpk_conn_put(conn);
+	return -ECONNREFUSED;
+}
+
+static rp_status rejection_status(const struct rpk_conn *conn, int reason)
+{
+	const struct rdma_cm_id *id = conn->id;
+
+	if (conn->passive)
+		return RP_E_PEER_CLOSED;
+	if (!rdma_cap_iw_cm(id->device, id->port_num))
+		return reason == IB_CM_REJ_CONSUMER_DEFINED ? RP_E_REJECTED : RP_E_REFUSED;
+	/* A card reports a closed port as a reset. On siw, rdma_connect() itself fails. */
+	if (reason == -ECONNREFUSED || rpk_quirks_of(id->device).siw_events)
+		return RP_E_REJECTED;
+	return RP_E_REFUSED;
+}
+
+/* This and the next are called with conn->lock held. An active side has no use for its request. */
+static void on_rejected(struct rpk_conn *conn, const struct rdma_cm_event *event)
+{
+	rp_status status = rejection_status(conn, event->status);
+
+	if (status != RP_E_REJECTED || !conn->ep) {
+		rpk_conn_end(conn, status);
+		return;
+	}
+	read_hello(&event->param.conn, &conn->request.hello);
+	core_ep_ended(conn->ep, status, &conn->request.hello);
+}
+
+static void on_established(struct rpk_conn *conn, const struct rdma_cm_event *event)
+{
+	struct os_hello *reply = conn->passive ? NULL : &conn->request.hello;
+
+	if (!conn->ep)
+		return;
+	if (reply) {
+		read_hello(&event->param.conn, reply);
+		if (rpk_quirks_of(conn->id->device).siw_events)
+			swap(reply->responder_resources, reply->initiator_depth);
+	}
+	core_ep_established(conn->ep, reply);
+}
+
+static void on_resolved(struct rpk_conn *conn)
+{
+	u64 device_id = rpk_adapter_id(conn->id->device);
+
+	spin_lock_irq(&conn->lock);
+	if (conn->ep && device_id) {
+		conn->ep->local = local_of(conn->id);
+		core_ep_resolved(conn->ep, device_id);
+	} else {
+		rpk_conn_end(conn, RP_E_NO_DEVICE);
+	}
+	spin_unlock_irq(&conn->lock);
+}
+
+static rp_status failure_status(const struct rdma_cm_event *event)
+{
+	switch (event->event) {
+	case RDMA_CM_EVENT_DISCONNECTED:
+		return event->status ? RP_E_CONNECTION_LOST : RP_E_PEER_CLOSED;
+	case RDMA_CM_EVENT_DEVICE_REMOVAL:
+		return RP_E_DEVICE_REMOVED;
+	case RDMA_CM_EVENT_CONNECT_ERROR:
+		/* iWARP's word for a reply that it cannot use. */
+		if (event->status == -EINVAL)
+			return RP_E_PROTOCOL;
+		fallthrough;
+	default:
+		return event->status < 0 ? rpk_status(event->status) : RP_E_UNREACHABLE;
+	}
+}
+
+static int cm_event(struct rdma_cm_id *id, struct rdma_cm_event *event)
+{
+	struct rpk_conn *conn = id->context;
+
+	switch (event->event) {
+	case RDMA_CM_EVENT_CONNECT_REQUEST:
+		return on_request(id, event);
+	case RDMA_CM_EVENT_ADDR_RESOLVED:
+		on_resolved(conn);
+		return 0;
+	case RDMA_CM_EVENT_ADDR_CHANGE:
+	case RDMA_CM_EVENT_TIMEWAIT_EXIT:
+		return 0;
+	default:
+		break;
+	}
+
+	spin_lock_irq(&conn->lock);
+	if (event->event != RDMA_CM_EVENT_DEVICE_REMOVAL)
+		WRITE_ONCE(conn->handshaking, false);
+	if (event->event == RDMA_CM_EVENT_ESTABLISHED)
+		on_established(conn, event);
+	else if (event->event == RDMA_CM_EVENT_REJECTED)
+		on_rejected(conn, event);
+	else if (event->event != RDMA_CM_EVENT_ROUTE_RESOLVED)
+		rpk_conn_end(conn, failure_status(event));
+	else if (conn->ep)
+		core_ep_routed(conn->ep);
+	spin_unlock_irq(&conn->lock);
+	return 0;
+}
+
+static int ensure_id(struct os_ep *ep)
+{
+	struct rpk_conn *conn;
+	struct rdma_cm_id *id;
+
+	if (to_conn(ep))
+		return 0;
+	conn = rpk_conn_alloc();
+	if (!conn)
+		return -ENOMEM;
+	id = rdma_create_id(&init_net, cm_event, conn, RDMA_PS_TCP, IB_QPT_RC);
+	if (IS_ERR(id)) {
+		rpk_conn_put(conn);
+		return PTR_ERR(id);
+	}
+	conn->id = id;
+	conn->ep = ep;
+	*(struct rpk_conn **)ep->state = conn;
+	return 0;
+}
+
+rp_status rpk_ep_bind(struct os_ep *ep)
+{
+	struct sockaddr_storage local;
+	struct rdma_cm_id *id;
+	int err;
+
+	err = ensure_id(ep);
+	if (err)
+		return rpk_status(err);
+	id = to_conn(ep)->id;
+	/* The IPv6 wildcard serves IPv4 too, whatever the bindv6only sysctl says. */
+	if (ep->local.family == RP_IPV6)
+		err = rdma_set_afonly(id, 0);
+	if (!err)
+		err = rdma_bind_addr(id, to_sockaddr(&ep->local, &local));
+	if (!err)
+		ep->local.port = local_of(id).port;
+	return rpk_status(err);
+}
+
+rp_status rpk_ep_listen(struct os_ep *ep, uint32_t backlog)
+{
+	return rpk_status(rdma_listen(to_conn(ep)->id, min_t(u32, backlog, INT_MAX)));
+}
+
+static unsigned long to_ms(u64 ns)
+{
+	return clamp_t(u64, div_u64(ns, NSEC_PER_MSEC), 1, INT_MAX);
+}
+
+rp_status rpk_ep_resolve_addr(struct os_ep *ep, uint64_t timeout_ns)
+{
+	struct sockaddr_storage peer;
+	int err = ensure_id(ep);
+
+	if (!err)
+		err = rdma_resolve_addr(to_conn(ep)->id, NULL, to_sockaddr(&ep->peer, &peer),
+					to_ms(timeout_ns));
+	return rpk_status(err);
+}
+
+rp_status rpk_ep_resolve_route(struct os_ep *ep, uint64_t timeout_ns)
+{
+	return rpk_status(rdma_resolve_route(to_conn(ep)->id, to_ms(timeout_ns)));
+}
+
+rp_status rpk_ep_adopt(struct os_ep *ep, struct os_request *request)
+{
+	struct rpk_conn *conn = container_of(request, struct rpk_conn, request);
+
+	*(struct rpk_conn **)ep->state = conn;
+	spin_lock_irq(&conn->lock);
+	conn->ep = ep;
+	if (conn->ended)
+		rpk_conn_end(conn, conn->ended);
+	spin_unlock_irq(&conn->lock);
+	return RP_OK;
+}
+
+void rpk_request_reject(struct os_instance *instance, struct os_request *request,
+			const struct os_hello *hello)
+{
+	struct rpk_conn *conn = container_of(request, struct rpk_conn, request);
+
+	/* It fails only if the peer has gone. */
+	rdma_reject(conn->id, hello ? hello->private_data : NULL,
+		    hello ? hello->private_data_bytes : 0, IB_CM_REJ_CONSUMER_DEFINED);
+	rdma_destroy_id(conn->id);
+	rpk_conn_put(conn);
+}
+
+static rp_status shake_hands(struct os_ep *ep, const struct os_hello *hello,
+			     int (*call)(struct rdma_cm_id *, struct rdma_conn_param *))
+{
+	struct rpk_conn *conn = to_conn(ep);
+	struct rdma_conn_param param = {
+		.private_data = hello->private_data,
+		.private_data_len = hello->private_data_bytes,
+		.responder_resources = hello->responder_resources,
+		.initiator_depth = hello->initiator_depth,
+		.retry_count = MAX_RETRIES,
+		.rnr_retry_count = ep->flags & RP_CM_RNR_RETRY ? INFINITE_RNR_RETRIES : 0,
+	};
+	int err;
+
+	/* The default makes a sender wait 655 ms for each receive that was late. */
+	rdma_set_min_rnr_timer(conn->id, IB_RNR_TIMER_001_28);
+	rdma_lock_handler(conn->id);
+	err = call(conn->id, &param);
+	/* Its outcome cannot be reported until we unlock. */
+	WRITE_ONCE(conn->handshaking, !err);
+	rdma_unlock_handler(conn->id);
+	/* The core checked the arguments, so the id has left the state for this call. */
+	return err == -EINVAL ? RP_E_CONNECTION_LOST : rpk_status(err);
+}
+
+rp_status rpk_ep_connect(struct os_ep *ep, const struct os_hello *hello)
+{
+	return shake_hands(ep, hello, rdma_connect_locked);
+}
+
+rp_status rpk_ep_accept(struct os_ep *ep, const struct os_hello *hello)
+{
+	/* A failed rdma_accept() rejects. */
+	to_conn(ep)->accepted = true;
+	return shake_hands(ep, hello, rdma_accept);
+}

@@ -1,0 +1,53 @@
+# SPDX-License-Identifier: MIT OR GPL-2.0-only
+# For the Kbuild file of a module that uses rdmaport. Puts its headers on the include path, and offers
+#
+#   $(call rdmaport_cxx,OBJECT,SOURCES,SYMBOLS)
+#
+# which compiles kernel-subset C++ (absolute paths) into one OBJECT for the module's `-y` list. Only the names that
+# match SYMBOLS (quoted shell patterns) stay visible to the module's C code.
+
+RDMAPORT := $(realpath $(dir $(realpath $(lastword $(MAKEFILE_LIST))))../..)
+CXX ?= $(CROSS_COMPILE)g++
+
+ccflags-y += -I$(RDMAPORT)/include -I$(RDMAPORT)
+
+# The kernel's own code generation flags, since its mitigations differ with every configuration. Left out: ftrace, whose
+# tables would point into discarded copies of inline functions, and debug information, which pahole cannot read.
+# As in the kernel itself, two warnings are off because they misfire under these flags.
+rdmaport_cxx_flags = $(filter-out -std=% -W% -g% -fmacro-prefix-map=% $(CC_FLAGS_FTRACE),$(KBUILD_CFLAGS)) \
+  -std=c++20 -fno-exceptions -fno-rtti -fno-threadsafe-statics -fno-gnu-unique -DBOOST_DISABLE_ASSERTS \
+  -Wall -Wextra -Wno-missing-field-initializers -Wno-array-bounds -Wno-stringop-overflow -Wframe-larger-than=1024 \
+  -Iinclude -I. $(cxxflags-y)
+
+# Compiling from the root keeps assertion messages short, and lets ccache serve several checkouts.
+quiet_cmd_rdmaport_cxx = CXX [M] $@
+      cmd_rdmaport_cxx = (cd $(RDMAPORT) && $(CXX) -Wp,-MMD,$(abspath $(depfile)) $(rdmaport_cxx_flags) \
+                           -c -o $(abspath $@) $(<:$(RDMAPORT)/%=%)); \
+                         sed -i 's| \([^ /\\]\)| $(RDMAPORT)/\1|g' $(depfile)
+
+# With IBT, kbuild runs objtool on the whole module. Without, it does so only in its rule for C.
+rdmaport_objtool = $(if $(CONFIG_OBJTOOL),$(if $(delay-objtool),,; \
+  $(objtool) $(or $(objtool-args),$(objtool_args)) --link $@))
+
+quiet_cmd_rdmaport_prelink = LD [M]  $@
+      cmd_rdmaport_prelink = $(LD) $(KBUILD_LDFLAGS) -r --force-group-allocation -T $(RDMAPORT)/cmake/prelink.lds \
+                               -o $@ $(filter %.o,$^); \
+                             $(OBJCOPY) -w $(addprefix -G ,$(rdmaport_symbols)) $@ $(rdmaport_objtool)
+
+# core/loop.cc becomes core-loop.cc.o.
+rdmaport_object = $(notdir $(patsubst %/,%,$(dir $1)))-$(notdir $1).o
+
+define rdmaport_compile_rule
+targets += $(call rdmaport_object,$1)
+$(obj)/$(call rdmaport_object,$1): $1 FORCE
+	$$(call if_changed_dep,rdmaport_cxx)
+endef
+
+define rdmaport_prelink_rule
+targets += $1
+$(obj)/$1: rdmaport_symbols := $3
+$(obj)/$1: $(foreach source,$2,$(obj)/$(call rdmaport_object,$(source))) $(RDMAPORT)/cmake/prelink.lds FORCE
+	$$(call if_changed,rdmaport_prelink)
+endef
+
+rdmaport_cxx = $(foreach source,$2,$(eval $(call rdmaport_compile_rule,$(source))))$(eval $(rdmaport_prelink_rule))

@@ -1,0 +1,20 @@
+# SPDX-License-Identifier: MIT OR GPL-2.0-only
+# What the normal and the ledger build of rdmaport.ko have in common.
+include $(RDMAPORT)/linux/kernel/cxx.mk
+
+obj-m := rdmaport.o
+rdmaport-y := module.o counters.o sync.o env.o provider.o memory.o post.o conn.o cm.o shared.cxx.o
+ccflags-y += -I$(obj)
+
+public_headers := $(sort $(wildcard $(RDMAPORT)/include/rdmaport/*.h))
+
+# Exports each function that is defined here and that a public header names.
+define filechk_exports
+	printf '$(pound)include "rdmaport/%s"\n' $(notdir $(public_headers)); \
+	$(NM) --defined-only --extern-only --format=just-symbols $(filter %.o,$^) | grep -x 'rp_\w*' | \
+	  grep -owhFf - $(public_headers) | sort -u | sed 's/.*/EXPORT_SYMBOL_GPL(&);/'
+endef
+
+$(obj)/module.o: $(obj)/exports.h
+$(obj)/exports.h: $(obj)/shared.cxx.o $(obj)/sync.o FORCE
+	$(call filechk,exports)

@@ -1,0 +1,58 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0-only
+/*
+ * rdmaport.ko: the shared code, bound to Linux's primitives and to ib_core.
+ *
+ * Context: the module has no activity of its own. Other modules create loops through the exported
+ * API, and each loop pins the module until it is destroyed.
+ * Lock order: the device list, a connection's lock, then whatever the core's upcalls take.
+ */
+#include <linux/module.h>
+
+#include "module.h"
+
+const struct os_provider *const *os_providers(void)
+{
+	static const struct os_provider *const providers[] = { &rpk_provider, NULL };
+
+	return providers;
+}
+
+static int __init rpk_init(void)
+{
+	int err;
+
+	err = rpk_counters_init();
+	if (err)
+		return err;
+	err = rpk_env_init();
+	if (err)
+		goto exit_counters;
+	err = rpk_provider_init();
+	if (err)
+		goto exit_env;
+	return 0;
+
+exit_env:
+	rpk_env_exit();
+exit_counters:
+	rpk_counters_exit();
+	return err;
+}
+
+static void __exit rpk_exit(void)
+{
+	rpk_provider_exit();
+	rpk_env_exit();
+	rpk_counters_exit();
+}
+
+module_init(rpk_init);
+module_exit(rpk_exit);
+
+/* Generated: every header of the public API, and an export for each function in them. */
+#include "exports.h"
+/* For RP_ASSERT in other modules' kernel-subset code. */
+EXPORT_SYMBOL_GPL(os_panic);
+
+MODULE_DESCRIPTION("Portable RDMA transports: connection manager, RPC, RDS and 9P");
+MODULE_LICENSE("Dual MIT/GPL");

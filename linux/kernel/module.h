@@ -1,0 +1,27 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0-only
+/* What module.c starts and stops. Everything here may sleep. */
+#ifndef RDMAPORT_LINUX_MODULE_H
+#define RDMAPORT_LINUX_MODULE_H
+
+#include "os/provider.h"
+
+int rpk_env_init(void);
+void rpk_env_exit(void);
+
+int rpk_provider_init(void);
+void rpk_provider_exit(void);
+extern const struct os_provider rpk_provider;
+
+/* One loop's counters in debugfs. Embedded in its environment. */
+struct rpk_counters {
+	struct list_head node;
+	const struct rp_loop *loop;
+	struct dentry *file;
+};
+
+int rpk_counters_init(void);
+void rpk_counters_exit(void);
+void rpk_counters_add(struct rpk_counters *counters, const struct rp_loop *loop);
+void rpk_counters_remove(struct rpk_counters *counters);
+
+#endif

@@ -1,0 +1,298 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0-only
+/*
+ * The data path: requests to ib_core's work requests, and completions back. All on the loop.
+ * Every request is signalled and takes one queue entry. Its address is the work request's id.
+ */
+#include "provider.h"
+
+/* In the id of a receive from a shared queue. */
+#define WR_ID_SHARED 1UL
+
+static u32 wr_bytes(const struct rp_wr *wr)
+{
+	u32 bytes = 0;
+	int i;
+
+	for (i = 0; i < wr->segment_count; i++)
+		bytes += wr->segments[i].bytes;
+	return bytes;
+}
+
+static bool goes_inline(const struct os_ep *ep, const struct rp_wr *wr)
+{
+	return wr->op == RP_OP_SEND && wr->segment_count &&
+	       wr_bytes(wr) <= ep->device->info.max_inline_bytes;
+}
+
+/* Describes the first `count` segments. Returns the number of entries, which `limit` bounds. */
+static int gather(const struct rp_wr *wr, int count, u32 lkey, struct ib_sge *sges, int limit)
+{
+	const struct rp_segment *segment;
+	int used = 0;
+	u32 done;
+
+	for (segment = wr->segments; segment < wr->segments + count; segment++) {
+		for (done = 0; done < segment->bytes; done += sges[used++].length) {
+			if (used == limit)
+				return -EMSGSIZE;
+			sges[used].lkey = lkey;
+			sges[used].length = rpk_mem_piece(os_mem_of(segment), segment->addr + done,
+							  segment->bytes - done, &sges[used].addr);
+		}
+	}
+	return used;
+}
+
+/* Some devices scatter a Read over fewer entries than a receive; all take one. */
+static int gather_limit(const struct os_ep *ep, const struct rp_wr *wr)
+{
+	return wr->op == RP_OP_READ ? 1 : ep->device->info.max_segments;
+}
+
+enum os_region_need rpk_wants_region(struct os_ep *ep, const struct rp_wr *wr)
+{
+	struct ib_sge sges[RP_MAX_SEGMENTS];
+
+	if (wr->op == RP_OP_READ && ep->device->info.transport == RP_TRANSPORT_IWARP)
+		return OS_REGION_REMOTE_SINK;
+	if (goes_inline(ep, wr) ||
+	    gather(wr, wr->segment_count, 0, sges, gather_limit(ep, wr)) >= 0)
+		return OS_REGION_NONE;
+	return OS_REGION_LOCAL;
+}
+
+static int gather_send(const struct os_ep *ep, struct rp_wr *wr, struct ib_send_wr *send)
+{
+	const struct os_region *region = os_wr_of(wr)->region;
+	const struct rpk_region *state;
+	u32 lkey = to_conn(ep)->pd->local_dma_lkey;
+	struct ib_sge *sges = send->sg_list;
+	int used;
+
+	if (goes_inline(ep, wr)) {
+		send->send_flags |= IB_SEND_INLINE;
+		for (used = 0; used < wr->segment_count; used++)
+			sges[used] = (struct ib_sge){ (uintptr_t)wr->segments[used].addr,
+						      wr->segments[used].bytes };
+		return used;
+	}
+	if (!region)
+		return gather(wr, wr->segment_count, lkey, sges, gather_limit(ep, wr));
+
+	used = gather(wr, wr->segment_count - 1, lkey, sges, gather_limit(ep, wr) - 1);
+	if (used < 0)
+		return used;
+	state = region->state;
+	sges[used] = (struct ib_sge){ region->addr, region->segment.bytes, state->mr->lkey };
+	return used + 1;
+}
+
+static enum ib_wr_opcode transfer_opcode(const struct rp_wr *wr)
+{
+	bool immediate = wr->flags & RP_WR_IMMEDIATE;
+
+	if (wr->op == RP_OP_READ)
+		return IB_WR_RDMA_READ;
+	if (wr->op == RP_OP_WRITE)
+		return immediate ? IB_WR_RDMA_WRITE_WITH_IMM : IB_WR_RDMA_WRITE;
+	if (wr->flags & RP_WR_INVALIDATE)
+		return IB_WR_SEND_WITH_INV;
+	return immediate ? IB_WR_SEND_WITH_IMM : IB_WR_SEND;
+}
+
+static int build_transfer(const struct os_ep *ep, struct rp_wr *wr, struct ib_rdma_wr *rdma)
+{
+	struct ib_send_wr *send = &rdma->wr;
+
+	send->opcode = transfer_opcode(wr);
+	if (wr->flags & RP_WR_SOLICITED)
+		send->send_flags |= IB_SEND_SOLICITED;
+	if (send->opcode == IB_WR_SEND_WITH_INV)
+		send->ex.invalidate_rkey = wr->remote_key;
+	else if (wr->flags & RP_WR_IMMEDIATE)
+		send->ex.imm_data = cpu_to_be32(wr->immediate);
+	rdma->remote_addr = wr->remote_addr;
+	rdma->rkey = wr->remote_key;
+	send->num_sge = gather_send(ep, wr, send);
+	return min(send->num_sge, 0);
+}
+
+static int build_send(const struct os_ep *ep, struct rp_wr *wr, union rpk_wr *native,
+		      struct ib_sge *sges)
+{
+	native->send = (struct ib_send_wr){
+		.wr_id = (uintptr_t)wr,
+		.sg_list = sges,
+		.send_flags = IB_SEND_SIGNALED,
+	};
+	switch (wr->op) {
+	case RP_OP_EXPOSE:
+		return rpk_region_prepare(os_wr_of(wr)->region, &native->reg);
+	case RP_OP_REVOKE:
+		native->send.opcode = IB_WR_LOCAL_INV;
+		native->send.ex.invalidate_rkey = os_wr_of(wr)->region->key;
+		return 0;
+	default:
+		return build_transfer(ep, wr, &native->rdma);
+	}
+}
+
+rp_status rpk_post_send(struct os_ep *ep, struct rp_wr *batch)
+{
+	struct rpk_device *device = to_device(ep->device);
+	int count, err;
+
+	while (batch) {
+		for (count = 0; batch && count < RPK_BATCH;) {
+			struct rp_wr *wr = batch;
+
+			batch = os_wr_of(wr)->next;
+			if (wr->op == RP_OP_REVOKE && os_wr_of(wr)->region->invalidated) {
+				core_complete(wr, RP_OK, 0);
+				continue;
+			}
+			err = build_send(ep, wr, &device->wrs[count], device->sges[count]);
+			if (err)
+				return rpk_status(err);
+			if (count)
+				device->wrs[count - 1].send.next = &device->wrs[count].send;
+			count++;
+		}
+		err = count ? ib_post_send(to_conn(ep)->qp, &device->wrs[0].send, NULL) : 0;
+		if (err)
+			return rpk_status(err);
+	}
+	return RP_OK;
+}
+
+/* To `srq` if there is one, and otherwise to `qp`. */
+static int post_receives(struct os_device *base, struct ib_qp *qp, struct ib_srq *srq,
+			 struct rp_wr *wr)
+{
+	u32 lkey = (srq ? srq->pd : qp->pd)->local_dma_lkey;
+	struct rpk_device *device = to_device(base);
+	struct ib_recv_wr *first = &device->wrs[0].recv;
+	int count, err = 0;
+
+	while (wr && !err) {
+		for (count = 0; wr && count < RPK_BATCH; count++, wr = os_wr_of(wr)->next) {
+			struct ib_recv_wr *recv = &device->wrs[count].recv;
+
+			*recv = (struct ib_recv_wr){
+				.wr_id = (uintptr_t)wr | (srq ? WR_ID_SHARED : 0),
+				.sg_list = device->sges[count],
+				.num_sge = gather(wr, wr->segment_count, lkey, device->sges[count],
+						  base->info.max_segments),
+			};
+			if (recv->num_sge < 0)
+				return recv->num_sge;
+			if (count)
+				device->wrs[count - 1].recv.next = recv;
+		}
+		err = srq ? ib_post_srq_recv(srq, first, NULL) : ib_post_recv(qp, first, NULL);
+	}
+	return err;
+}
+
+rp_status rpk_post_receive(struct os_ep *ep, struct rp_wr *batch)
+{
+	return rpk_status(post_receives(ep->device, to_conn(ep)->qp, NULL, batch));
+}
+
+rp_status rpk_srq_post(struct os_srq *srq, struct rp_wr *batch)
+{
+	return rpk_status(post_receives(srq->device, NULL, to_srq(srq), batch));
+}
+
+static rp_status completion_status(enum ib_wc_status status)
+{
+	switch (status) {
+	case IB_WC_SUCCESS:
+		return RP_OK;
+	case IB_WC_WR_FLUSH_ERR:
+		return RP_E_FLUSHED;
+	case IB_WC_LOC_LEN_ERR:
+		return RP_E_TOO_BIG;
+	case IB_WC_LOC_PROT_ERR:
+	case IB_WC_LOC_ACCESS_ERR:
+	case IB_WC_MW_BIND_ERR:
+		return RP_E_BAD_KEY;
+	case IB_WC_REM_ACCESS_ERR:
+		return RP_E_REMOTE_ACCESS;
+	case IB_WC_REM_INV_REQ_ERR:
+	case IB_WC_REM_OP_ERR:
+	case IB_WC_REM_ABORT_ERR:
+		return RP_E_REMOTE_FAULT;
+	case IB_WC_RNR_RETRY_EXC_ERR:
+		return RP_E_NO_RECEIVE;
+	case IB_WC_RETRY_EXC_ERR:
+	case IB_WC_RESP_TIMEOUT_ERR:
+		return RP_E_CONNECTION_LOST;
+	case IB_WC_BAD_RESP_ERR:
+		return RP_E_PROTOCOL;
+	default:
+		return RP_E_DEVICE_FAULT;
+	}
+}
+
+static void note_receive(struct rp_wr *wr, const struct ib_wc *wc)
+{
+	wr->bytes = wc->byte_len;
+	wr->flags = 0;
+	if (wc->wc_flags & IB_WC_WITH_INVALIDATE) {
+		wr->flags = RP_WR_INVALIDATE;
+		wr->remote_key = wc->ex.invalidate_rkey;
+	} else if (wc->wc_flags & IB_WC_WITH_IMM) {
+		wr->flags = RP_WR_IMMEDIATE;
+		wr->immediate = be32_to_cpu(wc->ex.imm_data);
+	}
+	/* The length is that of the Write, which put nothing in this buffer. */
+	if (wc->opcode == IB_WC_RECV_RDMA_WITH_IMM)
+		wr->bytes = 0;
+}
+
+static void deliver(struct rpk_device *device, const struct ib_wc *wc)
+{
+	struct rp_wr *wr = (struct rp_wr *)(uintptr_t)(wc->wr_id & ~WR_ID_SHARED);
+	rp_status status = completion_status(wc->status);
+	u32 qp_number = 0;
+
+	if (wc->wr_id & WR_ID_SHARED) {
+		void *entry = xa_load(&device->sharing_qps, rpk_qp_index(wc->qp));
+
+		if (entry)
+			qp_number = xa_to_value(entry);
+		else
+			status = RP_E_FLUSHED;
+	}
+	if (!status && wr->op == RP_OP_RECEIVE)
+		note_receive(wr, wc);
+	core_complete(wr, status, qp_number);
+}
+
+uint32_t rpk_cq_poll(struct os_cq *cq, uint32_t budget)
+{
+	struct rpk_device *device = to_device(cq->device);
+	/* The core has already failed an orphan's requests, and their owners may have freed them.
+	 */
+	bool filter = !list_empty_careful(&device->orphans);
+	int wanted, count, i;
+	u32 taken = 0;
+
+	if (filter)
+		mutex_lock(&device->orphan_lock);
+	do {
+		wanted = min_t(u32, budget - taken, RPK_BATCH);
+		count = max(ib_poll_cq(to_cq(cq), wanted, device->wcs), 0);
+		for (i = 0; i < count; i++) {
+			const struct ib_wc *wc = &device->wcs[i];
+
+			if (!filter || wc->wr_id & WR_ID_SHARED || !rpk_is_orphan(device, wc->qp))
+				deliver(device, wc);
+		}
+		taken += count;
+	} while (count == wanted && taken < budget);
+	if (filter)
+		mutex_unlock(&device->orphan_lock);
+	return taken;
+}

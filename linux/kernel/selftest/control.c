@@ -1,0 +1,247 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0-only
+/*
+ * rdmaport_selftest.ko: the suites and the echo services, driven through the debugfs file
+ * rdmaport_selftest. Write one command, then read its output. The write returns when the command
+ * is over, with EIO if it failed.
+ *
+ *   contract PREFIX|all ADDR [SECOND_ADDR]       the portable suites
+ *   linux CASE ADDR                              a case of cases.c
+ *   serve SERVICE ADDR[:PORT]                    an echo server, until the file is closed
+ *   ping SERVICE ADDR[:PORT] BYTES COUNT DEPTH   verified echoes
+ *
+ * The servers and clients of one open file share a loop.
+ */
+#define pr_fmt(fmt) KBUILD_MODNAME ": " fmt
+
+#include <linux/debugfs.h>
+#include <linux/module.h>
+#include <linux/sizes.h>
+#include <linux/slab.h>
+#include <linux/uaccess.h>
+
+#include "cases.h"
+#include "tests/contract/contract.h"
+#include "tools/echo/echo.h"
+
+static unsigned int patience = 60;
+module_param(patience, uint, 0644);
+MODULE_PARM_DESC(patience, "Seconds after which a case or an echo has hung");
+
+struct session {
+	struct mutex lock;
+	struct rp_loop *loop;
+	struct echo_server *servers[16];
+	unsigned int server_count;
+	loff_t read_at;
+	size_t output_bytes;
+	char output[SZ_32K];
+};
+
+static struct dentry *control;
+
+static __printf(2, 3) void say(struct session *session, const char *format, ...)
+{
+	char *line = session->output + session->output_bytes;
+	size_t room = sizeof(session->output) - session->output_bytes;
+	va_list args;
+
+	va_start(args, format);
+	session->output_bytes += vscnprintf(line, room, format, args);
+	va_end(args);
+	/* The log keeps it if the command never returns. */
+	pr_info("%s", line);
+}
+
+static void say_line(void *session, const char *line)
+{
+	say(session, "%s\n", line);
+}
+
+static int say_failure(struct session *session, rp_status status)
+{
+	char text[RP_EXPLANATION_BYTES];
+
+	say(session, "error %s: %s\n", rp_status_name(status),
+	    rp_loop_explain(session->loop, status, text));
+	return -EIO;
+}
+
+static int run_contract(struct session *session, int argc, char **argv)
+{
+	struct contract_config config = { .patience_ns = patience * RP_SECOND };
+	const char *prefix = strcmp(argv[1], "all") ? argv[1] : "";
+
+	if (rp_addr_parse(argv[2], 0, &config.local) ||
+	    (argc > 3 && rp_addr_parse(argv[3], 0, &config.second)))
+		return -EINVAL;
+	return contract_run_all(prefix, &config, say_line, session, NULL) ? 0 : -EIO;
+}
+
+static int run_linux(struct session *session, int argc, char **argv)
+{
+	struct rp_addr local;
+	const char *failure;
+
+	if (rp_addr_parse(argv[2], 0, &local))
+		return -EINVAL;
+	failure = linux_case_run(argv[1], &local, patience * RP_SECOND);
+	say(session, "%s: %s\n", argv[1], failure ?: "passed");
+	return failure ? -EIO : 0;
+}
+
+static int parse_service(char **argv, const struct echo_service **service, struct rp_addr *addr)
+{
+	*service = echo_service_find(argv[1]);
+	return !*service || rp_addr_parse(argv[2], echo_service_port(*service), addr) ? -EINVAL : 0;
+}
+
+static int run_serve(struct session *session, int argc, char **argv)
+{
+	const struct echo_service *service;
+	char text[RP_ADDR_TEXT_BYTES];
+	struct echo_server_info info;
+	struct rp_addr local;
+	rp_status status;
+
+	if (parse_service(argv, &service, &local))
+		return -EINVAL;
+	if (session->server_count == ARRAY_SIZE(session->servers))
+		return -ENOSPC;
+	status = echo_server_start(session->loop, service, &local,
+				   &session->servers[session->server_count], &info);
+	if (status)
+		return say_failure(session, status);
+	session->server_count++;
+	say(session, "listening on %s via %s\n", rp_addr_format(&info.local, text), info.provider);
+	return 0;
+}
+
+static int run_ping(struct session *session, int argc, char **argv)
+{
+	struct echo_job job = { .timeout_ns = patience * RP_SECOND };
+	struct echo_result result = {};
+	rp_status status;
+
+	if (parse_service(argv, &job.service, &job.peer) || kstrtou32(argv[3], 10, &job.bytes) ||
+	    kstrtou64(argv[4], 10, &job.count) || kstrtou32(argv[5], 10, &job.depth))
+		return -EINVAL;
+	status = echo_run(session->loop, &job, &result);
+	say(session, "%llu echoes, %llu bytes verified via %s\n", result.echoes, result.bytes,
+	    result.provider);
+	if (result.problem)
+		say_line(session, result.problem);
+	return status ? say_failure(session, status) : 0;
+}
+
+static const struct command {
+	const char *name;
+	int min_argc, max_argc;
+	int (*run)(struct session *session, int argc, char **argv);
+} commands[] = {
+	{ "contract", 3, 4, run_contract },
+	{ "linux", 3, 3, run_linux },
+	{ "serve", 3, 3, run_serve },
+	{ "ping", 6, 6, run_ping },
+};
+
+static int run_command(struct session *session, int argc, char **argv)
+{
+	const struct command *command;
+
+	for (command = commands; command < commands + ARRAY_SIZE(commands); command++)
+		if (argc >= command->min_argc && argc <= command->max_argc &&
+		    !strcmp(argv[0], command->name))
+			return command->run(session, argc, argv);
+	return -EINVAL;
+}
+
+static ssize_t control_write(struct file *file, const char __user *user, size_t bytes, loff_t *at)
+{
+	struct session *session = file->private_data;
+	char line[256] = "";
+	char **argv;
+	int argc, err;
+
+	if (bytes >= sizeof(line))
+		return -E2BIG;
+	if (copy_from_user(line, user, bytes))
+		return -EFAULT;
+	argv = argv_split(GFP_KERNEL, line, &argc);
+	if (!argv)
+		return -ENOMEM;
+	err = mutex_lock_killable(&session->lock);
+	if (!err) {
+		session->output_bytes = 0;
+		session->read_at = 0;
+		err = run_command(session, argc, argv);
+		mutex_unlock(&session->lock);
+	}
+	argv_free(argv);
+	return err ?: bytes;
+}
+
+static ssize_t control_read(struct file *file, char __user *user, size_t bytes, loff_t *at)
+{
+	struct session *session = file->private_data;
+	ssize_t result = mutex_lock_killable(&session->lock);
+
+	if (result)
+		return result;
+	result = simple_read_from_buffer(user, bytes, &session->read_at, session->output,
+					 session->output_bytes);
+	mutex_unlock(&session->lock);
+	return result;
+}
+
+static int control_open(struct inode *inode, struct file *file)
+{
+	struct session *session = kvzalloc(sizeof(*session), GFP_KERNEL);
+
+	if (!session || rp_loop_create(NULL, &session->loop)) {
+		kvfree(session);
+		return -ENOMEM;
+	}
+	mutex_init(&session->lock);
+	file->private_data = session;
+	return stream_open(inode, file);
+}
+
+static int control_release(struct inode *inode, struct file *file)
+{
+	struct session *session = file->private_data;
+	rp_status status;
+
+	while (session->server_count)
+		echo_server_stop(session->servers[--session->server_count]);
+	status = rp_loop_destroy(session->loop);
+	/* The loop lives on, and may still call into this module. */
+	if (WARN(status, "cannot destroy a loop: %s\n", rp_status_name(status)))
+		__module_get(THIS_MODULE);
+	kvfree(session);
+	return 0;
+}
+
+static const struct file_operations control_fops = {
+	.owner = THIS_MODULE,
+	.open = control_open,
+	.read = control_read,
+	.write = control_write,
+	.release = control_release,
+};
+
+static int __init selftest_init(void)
+{
+	control = debugfs_create_file(KBUILD_MODNAME, 0600, NULL, NULL, &control_fops);
+	return PTR_ERR_OR_ZERO(control);
+}
+
+static void __exit selftest_exit(void)
+{
+	debugfs_remove(control);
+}
+
+module_init(selftest_init);
+module_exit(selftest_exit);
+
+MODULE_DESCRIPTION("Test suites and echo services for rdmaport");
+MODULE_LICENSE("Dual MIT/GPL");
