@@ -50,4 +50,8 @@ $(obj)/$1: $(foreach source,$2,$(obj)/$(call rdmaport_object,$(source))) $(RDMAP
 	$$(call if_changed,rdmaport_prelink)
 endef
 
-rdmaport_cxx = $(foreach source,$2,$(eval $(call rdmaport_compile_rule,$(source))))$(eval $(rdmaport_prelink_rule))
+rdmaport_panic := $(RDMAPORT)/linux/kernel/panic.cc
+$(eval $(call rdmaport_compile_rule,$(rdmaport_panic)))
+
+rdmaport_cxx = $(foreach source,$2,$(eval $(call rdmaport_compile_rule,$(source)))) \
+               $(eval $(call rdmaport_prelink_rule,$1,$2 $(rdmaport_panic),$3))

@@ -52,7 +52,7 @@ module_exit(rpk_exit);
 /* Generated: every header of the public API, and an export for each function in them. */
 #include "exports.h"
 /* For RP_ASSERT in other modules' kernel-subset code. */
-EXPORT_SYMBOL_GPL(os_panic);
+EXPORT_SYMBOL_GPL(rpk_log_assertion);
 
 MODULE_DESCRIPTION("Portable RDMA transports: connection manager, RPC, RDS and 9P");
 MODULE_LICENSE("Dual MIT/GPL");

@@ -1,9 +1,12 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
-/* What module.c starts and stops. Everything here may sleep. */
+/* What the parts of the module ask of each other. Each may sleep, unless it says otherwise. */
 #ifndef RDMAPORT_LINUX_MODULE_H
 #define RDMAPORT_LINUX_MODULE_H
 
 #include "os/provider.h"
+
+/* Any context. For panic.cc. */
+void rpk_log_assertion(const char *what, const char *file, int line);
 
 int rpk_env_init(void);
 void rpk_env_exit(void);

@@ -8,7 +8,7 @@
 #include <linux/spinlock.h>
 
 #include "alloc.h"
-#include "os/os.h"
+#include "module.h"
 
 struct rp_mutex {
 	struct mutex mutex;
@@ -30,10 +30,9 @@ struct rpk_waiter {
 	bool woken;
 };
 
-void os_panic(const char *what, const char *file, int line)
+void rpk_log_assertion(const char *what, const char *file, int line)
 {
 	pr_crit("assertion failed at %s:%d: %s\n", file, line, what);
-	BUG();
 }
 
 uintptr_t os_thread_id(void)
