@@ -83,17 +83,19 @@ echo_for_ever() {
     tell ping "$1" "$LAB_ADDR:$2" 20000 1000000000 2
 }
 
+# every_loop_is_busy COUNT. The removal case's own session has an idle loop besides.
+every_loop_is_busy() {
+    (($(grep -lE '^wr_(receives|reads) [0-9]{2}' /sys/kernel/debug/rdmaport/loops/* | wc -l) == $1))
+}
+
 removal_under_load() {
-    local protocol port=7100 reads
-    reads=$(counter wr_reads)
-    start removal selftest linux removal "$LAB_ADDR"
-    eventually counter_exceeds wr_reads $((reads + 20))
+    local protocol port=7100
     for protocol in "${KERNEL_PROTOCOLS[@]}"; do
-        reads=$(counter cm_established)
         start "$protocol" echo_for_ever "$protocol" $((port++))
-        eventually counter_exceeds cm_established $((reads + 1))
+        await_output "$protocol" "listening on"
     done
-    eventually counter_exceeds wr_receives $(($(counter wr_receives) + 100))
+    start removal selftest linux removal "$LAB_ADDR"
+    eventually every_loop_is_busy $((${#KERNEL_PROTOCOLS[@]} + 1))
     within 60 rdma link delete "$LAB_DEVICE_NAME"
     echo 1 > /sys/module/rdmaport_selftest/parameters/device_deleted
     finish removal

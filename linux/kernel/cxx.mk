@@ -13,11 +13,9 @@ ccflags-y += -I$(RDMAPORT)/include -I$(RDMAPORT)
 
 # The kernel's own code generation flags, since its mitigations differ with every configuration. Left out: ftrace, whose
 # tables would point into discarded copies of inline functions, and debug information, which pahole cannot read.
-# As in the kernel itself, two warnings are off because they misfire under these flags.
 rdmaport_cxx_flags = $(filter-out -std=% -W% -g% -fmacro-prefix-map=% $(CC_FLAGS_FTRACE),$(KBUILD_CFLAGS)) \
   -std=c++20 -fno-exceptions -fno-rtti -fno-threadsafe-statics -fno-gnu-unique -DBOOST_DISABLE_ASSERTS \
-  -Wall -Wextra -Wno-missing-field-initializers -Wno-array-bounds -Wno-stringop-overflow -Wframe-larger-than=1024 \
-  -Iinclude -I. $(cxxflags-y)
+  -Wall -Wextra -Wno-missing-field-initializers -Wframe-larger-than=1024 -Iinclude -I. $(cxxflags-y)
 
 # Compiling from the root keeps assertion messages short, and lets ccache serve several checkouts.
 quiet_cmd_rdmaport_cxx = CXX [M] $@

@@ -17,6 +17,8 @@
 
 /* rdma_cm puts its own header in front of the private data of an InfiniBand request. */
 #define CMA_HEADER_BYTES 36
+/* MPA carries 512, but siw counts them in a u8, together with 4 bytes of Read depths. */
+#define IWARP_PRIVATE_BYTES (U8_MAX - 4)
 #define MAX_REGION_PAGES (RP_MAX_BUFFER_BYTES / PAGE_SIZE + 1)
 
 struct workqueue_struct *rpk_reap_wq;
@@ -99,10 +101,9 @@ static void describe_transport(const struct ib_device *ib, struct rp_device_info
 
 	if (rdma_protocol_iwarp(ib, port)) {
 		info->transport = RP_TRANSPORT_IWARP;
-		/* MPA carries 512 bytes, but rdma_cm counts them in a u8. */
-		info->max_connect_data = U8_MAX;
-		info->max_accept_data = U8_MAX;
-		info->max_reject_data = U8_MAX;
+		info->max_connect_data = IWARP_PRIVATE_BYTES;
+		info->max_accept_data = IWARP_PRIVATE_BYTES;
+		info->max_reject_data = IWARP_PRIVATE_BYTES;
 		return;
 	}
 	info->transport = rdma_protocol_ib(ib, port) ? RP_TRANSPORT_INFINIBAND : RP_TRANSPORT_ROCE;

@@ -57,6 +57,7 @@ Script access_is_refused(Rig& t)
     Link link;
     co_await open(t, link);
     const rp_segment block = filled(t.block(*link.server, 3 * window_bytes), 1);
+    rp_mem_sync(block.mem, block.addr, block.bytes, RP_SYNC_FOR_DEVICE); // the margins too, which are checked below
     const bool readable = (op == RP_OP_READ) != (mistake == Mistake::wrong_access);
     Request& exposure = expose(t, *link.server, part(block, window_bytes, window_bytes),
                                readable ? RP_WR_REMOTE_READ : RP_WR_REMOTE_WRITE);
