@@ -13,8 +13,8 @@ void memory_is_zeroed_and_aligned(Bench& t)
         // The second round is likely to get the block that the first one soiled.
         for (int round = 0; round < 2; ++round) {
             auto* block = static_cast<uint8_t*>(rp_alloc(t.loop, bytes));
-            if (!EXPECT(block != nullptr))
-                return;
+            if (block == nullptr)
+                return t.fail({}, "rp_alloc gave null");
             EXPECT_EQUAL(0, reinterpret_cast<uintptr_t>(block) % 8);
             EXPECT(std::all_of(block, block + bytes, [](uint8_t byte) { return byte == 0; }));
             __builtin_memset(block, 0xa5, bytes);
