@@ -1,14 +1,25 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
-// rdmaport/cm.h, and rp_post.
+// rdmaport/cm.h, rdmaport/datagram.h and rp_post.
 #include "cma/id.h"
+#include "core/assert.h"
 #include "core/sized.h"
 
-rp_status rp_cm_create(rp_loop* loop, rp_cm_handler* handler, void* context, rp_cm_id** id)
+static rp_status create_id(rp_loop* loop, rp_cm_handler* handler, void* context, bool is_datagram, rp_cm_id** id)
 {
     if (handler == nullptr)
         return RP_E_INVALID;
-    *id = rp::create<rp_cm_id>(loop, loop, handler, context);
+    *id = rp::create<rp_cm_id>(loop, loop, handler, context, is_datagram);
     return *id != nullptr ? RP_OK : RP_E_NO_MEMORY;
+}
+
+rp_status rp_cm_create(rp_loop* loop, rp_cm_handler* handler, void* context, rp_cm_id** id)
+{
+    return create_id(loop, handler, context, false, id);
+}
+
+rp_status rp_cm_create_datagram(rp_loop* loop, rp_cm_handler* handler, void* context, rp_cm_id** id)
+{
+    return create_id(loop, handler, context, true, id);
 }
 
 void rp_cm_destroy(rp_cm_id* id)
@@ -20,6 +31,11 @@ void rp_cm_destroy(rp_cm_id* id)
 void rp_cm_set_handler(rp_cm_id* id, rp_cm_handler* handler, void* context)
 {
     id->set_handler(handler, context);
+}
+
+rp_status rp_cm_set_type_of_service(rp_cm_id* id, uint8_t type_of_service)
+{
+    return id->set_type_of_service(type_of_service);
 }
 
 rp_status rp_cm_bind(rp_cm_id* id, const rp_addr* local)
@@ -75,6 +91,28 @@ rp_device* rp_cm_device(const rp_cm_id* id)
 rp_status rp_cm_query(const rp_cm_id* id, rp_cm_info* info)
 {
     return rp::store_sized(id->query(), info);
+}
+
+rp_status rp_cm_query_path(const rp_cm_id* id, uint32_t index, rp_cm_path* path)
+{
+    rp_cm_path found;
+    RP_TRY(id->query_path(index, found));
+    return rp::store_sized(found, path);
+}
+
+rp_status rp_cm_open(rp_cm_id* id, const rp_cm_params* params)
+{
+    return id->open(params);
+}
+
+rp_status rp_cm_join(rp_cm_id* id, const rp_addr* group)
+{
+    return id->join(group);
+}
+
+rp_status rp_cm_leave(rp_cm_id* id, const rp_addr* group)
+{
+    return id->leave(group);
 }
 
 rp_status rp_post(rp_cm_id* id, rp_wr* wr)

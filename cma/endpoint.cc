@@ -8,7 +8,10 @@
 namespace rp::cma {
 
 Endpoint::Endpoint(Instance& owner, rp_cm_id& id)
-    : os_ep{.instance = &owner, .state = tail_of(this)},
+    : os_ep{.instance = &owner,
+            .is_datagram = id.is_datagram(),
+            .type_of_service = id.type_of_service(),
+            .state = tail_of(this)},
       queue_pair{*this, &id, method<&rp_cm_id::on_fault>, &id}, id_{&id}, loop_{owner.loop}
 {
 }
@@ -65,6 +68,7 @@ void Endpoint::offer(os_request* offered)
     passive_ = true;
     local = offered->local;
     peer = offered->peer;
+    paths = offered->paths;
     keep_hello(&offered->hello);
     report_resolved(offered->device_id);
 }
@@ -99,6 +103,8 @@ void Endpoint::on_device_opened()
 {
     if (const rp_status status = own_device()->status(); status != RP_OK)
         return id_->stop(status);
+    if (is_datagram && (device->info.capabilities & RP_CAN_DATAGRAM) == 0)
+        return id_->stop(RP_E_UNSUPPORTED);
     id_->on_device_ready();
 }
 
@@ -107,8 +113,9 @@ void Endpoint::evict()
     id_->stop(RP_E_DEVICE_REMOVED);
 }
 
-void Endpoint::handshake()
+void Endpoint::handshake(bool alone)
 {
+    alone_ = alone;
     native_ = true;
     submit<&Endpoint::prepare, &Endpoint::on_prepared>();
 }
@@ -125,7 +132,9 @@ void Endpoint::on_prepared()
     if (result_ != RP_OK)
         return id_->stop(result_);
     queue_pair.attach();
-    if (!queue_pair.is_halted())
+    if (alone_)
+        report_established(nullptr);
+    else if (!queue_pair.is_halted())
         submit<&Endpoint::shake_hands, &Endpoint::on_hands_shaken>();
 }
 
@@ -143,6 +152,7 @@ void Endpoint::on_hands_shaken()
 void Endpoint::close()
 {
     queue_pair.halt();
+    memberships.leave_all();
     if (busy_)
         close_due_ = true;
     else
@@ -168,7 +178,7 @@ void Endpoint::release()
 {
     if (native_)
         provider().ep_close(this);
-    queue_pair.destroy_regions();
+    queue_pair.destroy_native();
 }
 
 void Endpoint::on_released()
@@ -241,6 +251,8 @@ void Endpoint::take_reports()
         id_->on_routed();
     if ((reports & established) != 0)
         id_->on_connected();
+    if ((reports & address_changed) != 0)
+        id_->notify({.type = RP_CM_ADDR_CHANGE});
     if ((reports & ended) != 0)
         id_->stop(end_status_, ended_with_hello_);
 }
@@ -262,6 +274,11 @@ void core_ep_routed(os_ep* ep)
 void core_ep_established(os_ep* ep, const os_hello* hello)
 {
     static_cast<Endpoint*>(ep)->report_established(hello);
+}
+
+void core_ep_address_changed(os_ep* ep)
+{
+    static_cast<Endpoint*>(ep)->report_address_changed();
 }
 
 void core_ep_ended(os_ep* ep, rp_status status, const os_hello* hello)

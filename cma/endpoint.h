@@ -5,6 +5,7 @@
 // One slow call is out at a time. A close that is asked for meanwhile starts when that call is back.
 #pragma once
 
+#include "cma/multicast.h"
 #include "core/device.h"
 #include "core/queue_pair.h"
 
@@ -36,8 +37,8 @@ public:
     void offer(os_request* offered);
     os_request* take_request() { return std::exchange(request_, nullptr); }
 
-    // Creates the queue pair, posts the receives, and connects or accepts with `ours`.
-    void handshake();
+    // Creates the queue pair, posts the receives, and connects or accepts with `ours`, unless `alone`.
+    void handshake(bool alone);
     // Lets go of the provider, completes every request, and then tells the id. An unanswered request is rejected with
     // `ours`.
     void close();
@@ -46,14 +47,23 @@ public:
     void report_resolved(uint64_t device_id);
     void report_routed();
     void report_established(const os_hello* hello);
+    void report_address_changed() { publish(address_changed); }
     void report_ended(rp_status status, const os_hello* hello);
 
     QueuePair queue_pair;
+    Memberships memberships{*this};
     os_hello ours{};
     os_hello theirs{}; // to be read only after the event that brings it
 
 private:
-    enum Report : uint32_t { resolved = 1, routed = 2, established = 4, ended = 8, hello_kept = 16 };
+    enum Report : uint32_t {
+        resolved = 1,
+        routed = 2,
+        established = 4,
+        ended = 8,
+        address_changed = 16,
+        hello_kept = 32
+    };
 
     bool claim(Report report) { return (claimed_.fetch_or(report) & report) == 0; }
     void publish(Report report);
@@ -83,6 +93,7 @@ private:
     os_request* request_ = nullptr;
     bool passive_ = false;
     bool native_ = false; // the provider has seen it
+    bool alone_ = false;
     bool busy_ = false;
     bool close_due_ = false;
     rp_status result_ = RP_OK; // of the slow call

@@ -19,10 +19,11 @@ constexpr uint64_t default_timeout_ns = 10 * RP_SECOND;
 constexpr uint64_t diagnosis_ns = RP_SECOND;
 
 constexpr const char* event_names[] = {
-    "address resolved", "route resolved", "connect request", "established",  "address error",  "route error",
-    "rejected",         "unreachable",    "connect error",   "disconnected", "device removal",
+    "address resolved", "route resolved", "connect request", "established",     "address error",
+    "route error",      "rejected",       "unreachable",     "connect error",   "disconnected",
+    "device removal",   "address change", "multicast join",  "multicast error",
 };
-static_assert(std::size(event_names) == RP_CM_DEVICE_REMOVAL);
+static_assert(std::size(event_names) == RP_CM_MULTICAST_ERROR);
 
 } // namespace
 
@@ -68,13 +69,28 @@ Instance* rp_cm_id::choose_provider(const rp_addr& addr, bool is_local) const
     return last;
 }
 
+rp_status rp_cm_id::create_endpoint(const rp_addr& addr, bool is_local, Endpoint*& endpoint)
+{
+    Instance& instance = *choose_provider(addr, is_local);
+    if (is_datagram_ && instance.provider->address_handle_create == nullptr)
+        return RP_E_UNSUPPORTED;
+    endpoint = Endpoint::create(instance, *this);
+    return endpoint != nullptr ? RP_OK : RP_E_NO_MEMORY;
+}
+
+rp_status rp_cm_id::set_type_of_service(uint8_t type_of_service)
+{
+    RP_TRY(admit(Input::tune));
+    type_of_service_ = type_of_service;
+    return RP_OK;
+}
+
 rp_status rp_cm_id::bind(const rp_addr* local)
 {
     RP_TRY(admit(Input::bind));
     RP_TRY(check_address(local));
-    Endpoint* endpoint = Endpoint::create(*choose_provider(*local, true), *this);
-    if (endpoint == nullptr)
-        return RP_E_NO_MEMORY;
+    Endpoint* endpoint = nullptr;
+    RP_TRY(create_endpoint(*local, true, endpoint));
     RP_TRY(endpoint->bind(*local));
     endpoint_ = endpoint;
     local_ = endpoint->local;
@@ -89,9 +105,7 @@ rp_status rp_cm_id::resolve_addr(const rp_addr* peer, uint64_t timeout_ns)
     if (state_ == State::bound && peer->family != local_.family)
         return RP_E_BAD_ADDRESS;
     if (endpoint_ == nullptr)
-        endpoint_ = Endpoint::create(*choose_provider(*peer, false), *this);
-    if (endpoint_ == nullptr)
-        return RP_E_NO_MEMORY;
+        RP_TRY(create_endpoint(*peer, false, endpoint_));
     advance(Input::resolve_addr);
     peer_ = *peer;
     set_deadline(timeout_ns);
@@ -123,8 +137,22 @@ rp_status rp_cm_id::resolve_route(uint64_t timeout_ns)
 
 void rp_cm_id::on_routed()
 {
-    if (take(Input::routed))
-        emit({.type = RP_CM_ROUTE_RESOLVED}, false);
+    if (!take(Input::routed))
+        return;
+    has_route_ = true;
+    emit({.type = RP_CM_ROUTE_RESOLVED}, false);
+}
+
+uint32_t rp_cm_id::max_private_data(Input input) const
+{
+    const rp_device_info& info = device_->info;
+    if (input == Input::open)
+        return 0;
+    if (is_datagram_)
+        return is_passive_ ? info.max_datagram_answer_data : info.max_datagram_connect_data;
+    if (input == Input::answer)
+        return info.max_reject_data;
+    return is_passive_ ? info.max_accept_data : info.max_connect_data;
 }
 
 rp_status rp_cm_id::handshake(Input input, const rp_cm_params* given)
@@ -136,7 +164,7 @@ rp_status rp_cm_id::handshake(Input input, const rp_cm_params* given)
         (params.private_data == nullptr && params.private_data_bytes != 0))
         return RP_E_INVALID;
     const rp_device_info& info = device_->info;
-    if (params.private_data_bytes > (is_passive_ ? info.max_accept_data : info.max_connect_data))
+    if (params.private_data_bytes > max_private_data(input))
         return RP_E_TOO_BIG;
     RP_TRY(endpoint_->queue_pair.configure(params));
 
@@ -154,7 +182,7 @@ rp_status rp_cm_id::handshake(Input input, const rp_cm_params* given)
     advance(input);
     Roster::accept(ticket_);
     set_deadline(params.timeout_ns);
-    endpoint_->handshake();
+    endpoint_->handshake(input == Input::open);
     return RP_OK;
 }
 
@@ -171,7 +199,37 @@ void rp_cm_id::on_connected()
     local_ = endpoint_->local;
     loop_->count(Counter::cm_established);
     endpoint_->queue_pair.start(initiator_depth_, is_passive_);
-    emit({.type = RP_CM_ESTABLISHED}, !is_passive_);
+    const bool has_destination = is_datagram_ && endpoint_->destination.qp_number != 0;
+    emit({.type = RP_CM_ESTABLISHED, .destination = has_destination ? &endpoint_->destination : nullptr}, !is_passive_);
+}
+
+rp_status rp_cm_id::open(const rp_cm_params* params)
+{
+    return is_datagram_ ? handshake(Input::open, params) : RP_E_INVALID;
+}
+
+rp_status rp_cm_id::admit_group(const rp_addr* group) const
+{
+    RP_TRY(admit(Input::group));
+    return is_datagram_ ? check_address(group) : RP_E_INVALID;
+}
+
+rp_status rp_cm_id::join(const rp_addr* group)
+{
+    RP_TRY(admit_group(group));
+    return endpoint_->memberships.join(*group);
+}
+
+rp_status rp_cm_id::leave(const rp_addr* group)
+{
+    RP_TRY(admit_group(group));
+    return endpoint_->memberships.leave(*group);
+}
+
+void rp_cm_id::notify(const rp_cm_event& event)
+{
+    if (state_ != State::offered && state_ < State::closing)
+        emit(event, false);
 }
 
 rp_status rp_cm_id::refuse_post() const
@@ -271,6 +329,16 @@ rp_cm_info rp_cm_id::query() const
     if (roster_ != nullptr)
         roster_->count(info.pending_requests, info.accepted_requests);
     return info;
+}
+
+rp_status rp_cm_id::query_path(uint32_t index, rp_cm_path& path) const
+{
+    if (!has_route_)
+        return RP_E_STATE;
+    if (index >= endpoint_->paths.count)
+        return RP_E_UNSUPPORTED;
+    path = endpoint_->paths.path[index];
+    return RP_OK;
 }
 
 void rp_cm_id::destroy()

@@ -14,29 +14,38 @@
 #include "core/hold.h"
 
 struct rp_cm_id : rp::Pinned {
-    rp_cm_id(rp_loop* loop, rp_cm_handler* handler, void* context) : loop_{loop}, handler_{handler}, context_{context}
+    rp_cm_id(rp_loop* loop, rp_cm_handler* handler, void* context, bool is_datagram)
+        : loop_{loop}, handler_{handler}, context_{context}, is_datagram_{is_datagram}
     {
     }
 
     // The owner's calls; see rdmaport/cm.h.
     void set_handler(rp_cm_handler* handler, void* context);
+    rp_status set_type_of_service(uint8_t type_of_service);
     rp_status bind(const rp_addr* local);
     rp_status listen(uint32_t backlog);
     rp_status resolve_addr(const rp_addr* peer, uint64_t timeout_ns);
     rp_status resolve_route(uint64_t timeout_ns);
     rp_status connect(const rp_cm_params* params) { return handshake(rp::cma::Input::connect, params); }
     rp_status accept(const rp_cm_params* params) { return handshake(rp::cma::Input::accept, params); }
+    rp_status open(const rp_cm_params* params);
+    rp_status join(const rp_addr* group);
+    rp_status leave(const rp_addr* group);
     rp_status reject(const void* private_data, uint32_t bytes);
     rp_status hand_over(rp_loop* loop, rp_cm_handler* handler, void* context);
     rp_status post(rp_wr& wr) { return device_ != nullptr ? endpoint_->queue_pair.post(wr) : refuse_post(); }
     rp_device* device() const { return device_; }
     rp_cm_info query() const;
+    rp_status query_path(uint32_t index, rp_cm_path& path) const;
     void destroy();
 
     // Starts the end, unless that has begun. RP_OK is the owner's own wish.
     void stop(rp_status cause, bool with_private_data = false);
 
     // From the endpoint.
+    bool is_datagram() const { return is_datagram_; }
+    uint8_t type_of_service() const { return type_of_service_; }
+    void notify(const rp_cm_event& event); // one that changes no state
     void on_request(os_request* request);
     void on_device_ready();
     void on_routed();
@@ -53,8 +62,11 @@ private:
     void advance(Input input);
     bool take(Input event);
 
-    static rp_cm_id* create_passive(rp::Instance& instance, rp_cm_handler* handler, void* context);
+    rp_cm_id* create_passive(rp::Instance& instance, rp_cm_handler* handler, void* context) const;
     rp::Instance* choose_provider(const rp_addr& addr, bool is_local) const;
+    rp_status create_endpoint(const rp_addr& addr, bool is_local, rp::cma::Endpoint*& endpoint);
+    rp_status admit_group(const rp_addr* group) const;
+    uint32_t max_private_data(Input input) const;
     rp_status handshake(Input input, const rp_cm_params* given);
     rp_status refuse_post() const;
     void announce_request();
@@ -68,6 +80,9 @@ private:
     rp_loop* const loop_;
     rp_cm_handler* handler_; // null once destroyed
     void* context_;
+    const bool is_datagram_;
+    uint8_t type_of_service_ = 0;
+    bool has_route_ = false;
     State state_ = State::idle;
     State stopped_in_ = State::idle;
     rp_status cause_ = RP_OK;

@@ -72,14 +72,16 @@ void rp_cm_id::stop_passive()
         handler_ = nullptr;
 }
 
-// Any thread.
-rp_cm_id* rp_cm_id::create_passive(Instance& instance, rp_cm_handler* handler, void* context)
+// An id like this one, for the loop of `instance`, whose state it does not touch.
+rp_cm_id* rp_cm_id::create_passive(Instance& instance, rp_cm_handler* handler, void* context) const
 {
-    auto* id = create<rp_cm_id>(instance.loop, instance.loop, handler, context);
+    auto* id = create<rp_cm_id>(instance.loop, instance.loop, handler, context, is_datagram_);
     if (id == nullptr)
         return nullptr;
     id->state_ = State::offered;
     id->is_passive_ = true;
+    id->has_route_ = true;
+    id->type_of_service_ = type_of_service_;
     id->endpoint_ = Endpoint::create(instance, *id);
     if (id->endpoint_ != nullptr)
         return id;
@@ -122,7 +124,7 @@ rp_status rp_cm_id::reject(const void* private_data, uint32_t bytes)
     RP_TRY(admit(Input::answer));
     if (private_data == nullptr && bytes != 0)
         return RP_E_INVALID;
-    if (bytes > device_->info.max_reject_data)
+    if (bytes > max_private_data(Input::answer))
         return RP_E_TOO_BIG;
     endpoint_->ours.private_data_bytes = bytes;
     copy_bytes(endpoint_->ours.private_data, private_data, bytes);

@@ -26,7 +26,7 @@ enum class State : uint8_t {
 };
 
 enum class Input : uint8_t {
-    // The owner's calls. `answer` is a reject or a hand-over.
+    // The owner's calls. `answer` is a reject or a hand-over, `tune` sets an option, `group` is a join or a leave.
     bind,
     listen,
     resolve_addr,
@@ -34,6 +34,9 @@ enum class Input : uint8_t {
     connect,
     accept,
     answer,
+    open,
+    tune,
+    group,
     // Events. `stop` is a disconnect, a destroy, a timeout, a failure or the device's removal.
     device_ready,
     routed,
@@ -69,7 +72,7 @@ constexpr Transition bug{Verdict::bug, total};
 constexpr Transition end = to(closing);
 
 // clang-format off
-constexpr Transition calls[][7] = {
+constexpr Transition connecting_calls[][7] = {
     //                    bind       listen         resolve_addr    resolve_route    connect         accept        answer
     /* idle           */ {to(bound), no,            to(addr_query), no,              no,             no,            no},
     /* bound          */ {no,        to(listening), to(addr_query), no,              no,             no,            no},
@@ -85,6 +88,24 @@ constexpr Transition calls[][7] = {
     /* established    */ {no,        no,            no,             no,              no,             no,            no},
     /* closing        */ {late,      late,          late,           late,            late,           late,          late},
     /* closed         */ {late,      late,          late,           late,            late,           late,          late},
+};
+
+constexpr Transition other_calls[][3] = {
+    //                    open            tune      group
+    /* idle           */ {no,             to(idle), no},
+    /* bound          */ {no,             no,       no},
+    /* listening      */ {no,             no,       no},
+    /* addr_query     */ {no,             no,       no},
+    /* addr_resolved  */ {to(connecting), no,       no},
+    /* route_query    */ {no,             no,       no},
+    /* route_resolved */ {to(connecting), no,       no},
+    /* connecting     */ {no,             no,       no},
+    /* offered        */ {no,             no,       no},
+    /* requested      */ {no,             no,       no},
+    /* accepting      */ {no,             no,       no},
+    /* established    */ {no,             no,       to(established)},
+    /* closing        */ {late,           late,     late},
+    /* closed         */ {late,           late,     late},
 };
 
 constexpr Transition events[][5] = {
@@ -106,18 +127,26 @@ constexpr Transition events[][5] = {
 };
 // clang-format on
 
-static_assert(std::size(calls) == static_cast<size_t>(total) && std::size(events) == static_cast<size_t>(total));
-static_assert(std::size(calls[0]) == static_cast<size_t>(Input::device_ready));
-static_assert(std::size(calls[0]) + std::size(events[0]) == static_cast<size_t>(Input::total));
+template <size_t rows, size_t columns>
+constexpr bool covers(const Transition (&)[rows][columns], Input first, Input end_of_part)
+{
+    return rows == static_cast<size_t>(total) && Input(static_cast<size_t>(first) + columns) == end_of_part;
+}
+static_assert(covers(connecting_calls, Input::bind, Input::open));
+static_assert(covers(other_calls, Input::open, Input::device_ready));
+static_assert(covers(events, Input::device_ready, Input::total));
 
 } // namespace table
 
 constexpr Transition transition(State state, Input input)
 {
     const auto row = static_cast<size_t>(state);
-    const auto column = static_cast<size_t>(input);
-    constexpr size_t call_count = std::size(table::calls[0]);
-    return column < call_count ? table::calls[row][column] : table::events[row][column - call_count];
+    const auto after = [input](Input first) { return static_cast<size_t>(input) - static_cast<size_t>(first); };
+    if (input >= Input::device_ready)
+        return table::events[row][after(Input::device_ready)];
+    if (input >= Input::open)
+        return table::other_calls[row][after(Input::open)];
+    return table::connecting_calls[row][after(Input::bind)];
 }
 
 } // namespace rp::cma

@@ -14,6 +14,10 @@ void finish_info(rp_device_info& info, const os_provider& provider)
     info.size = sizeof info;
     Text{info.provider} << provider.name;
     info.max_segments = std::min<uint32_t>(info.max_segments, RP_MAX_SEGMENTS);
+    // A SIDR request holds 216 bytes, less the 36 of the IP header; its reply holds 136.
+    const bool has_datagrams = (info.capabilities & RP_CAN_DATAGRAM) != 0;
+    info.max_datagram_connect_data = has_datagrams ? 180 : 0;
+    info.max_datagram_answer_data = has_datagrams ? 136 : 0;
     for (uint32_t* limit : {&info.max_connect_data, &info.max_accept_data, &info.max_reject_data})
         *limit = std::min<uint32_t>(*limit, OS_MAX_PRIVATE_DATA);
 }

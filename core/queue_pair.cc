@@ -34,7 +34,7 @@ rp_status QueuePair::configure(const rp_cm_params& params)
     const uint32_t max_depth = device().info.max_queue_depth;
     const auto posted = static_cast<uint32_t>(waiting_receives_.size());
     rp_srq* srq = params.srq;
-    if (srq != nullptr && (srq->device != ep_.device || posted != 0))
+    if (srq != nullptr && (srq->device != ep_.device || posted != 0 || ep_.is_datagram))
         return RP_E_INVALID;
     if (srq != nullptr)
         RP_TRY(srq->status());
@@ -120,6 +120,12 @@ void QueuePair::drain()
         cq_->drain();
 }
 
+void QueuePair::destroy_native()
+{
+    regions_.destroy_native();
+    address_handles_.destroy_native();
+}
+
 rp_status QueuePair::check_receive() const
 {
     if (ep_.srq != nullptr)
@@ -139,7 +145,7 @@ rp_status QueuePair::post(rp_wr& wr)
     Region* revoked = wr.op == RP_OP_REVOKE ? regions_.published(wr.remote_key) : nullptr;
     if (wr.op == RP_OP_REVOKE && revoked == nullptr)
         return RP_E_BAD_KEY;
-    RP_TRY(admit(wr, device()));
+    RP_TRY(ep_.is_datagram ? admit_datagram(wr) : admit(wr, device()));
 
     Request& request = Request::of(wr);
     request.queue_pair = this;
@@ -213,6 +219,8 @@ bool QueuePair::flush_sends()
 QueuePair::Readiness QueuePair::prepare(Request& request)
 {
     const rp_wr& wr = request.wr();
+    if (ep_.is_datagram)
+        return prepare_datagram(request);
     if ((wr.flags & RP_WR_FENCE) != 0 && reads_ != 0)
         return Readiness::wait;
     if (wr.op == RP_OP_REVOKE)
@@ -240,15 +248,17 @@ QueuePair::Readiness QueuePair::prepare_exposure(Request& request)
     const rp_wr& wr = request.wr();
     Region* region = nullptr;
     const rp_status status = regions_.take(wr.segments[0], wr.flags, region);
+    request.region = region;
+    return status == RP_OK ? Readiness::go : wait_or_fail_alone(request, status);
+}
+
+QueuePair::Readiness QueuePair::wait_or_fail_alone(Request& request, rp_status status)
+{
     if (status == RP_E_AGAIN)
         return Readiness::wait;
-    if (status != RP_OK) {
-        waiting_sends_.pop_front();
-        make_done(request, status);
-        return Readiness::handled;
-    }
-    request.region = region;
-    return Readiness::go;
+    waiting_sends_.pop_front();
+    make_done(request, status);
+    return Readiness::handled;
 }
 
 QueuePair::Readiness QueuePair::prepare_own_region(Request& request)

@@ -8,6 +8,7 @@
 // that failed stays where it is until finish(), when the device has let go of all memory.
 #pragma once
 
+#include "core/address_handles.h"
 #include "core/callbacks.h"
 #include "core/completion_queue.h"
 #include "core/loop.h"
@@ -36,7 +37,7 @@ public:
     void start(uint32_t read_depth, bool is_passive);              // established: the rest goes too
     void halt();                                                   // nothing more goes to the device
     void drain();                                                  // takes in what the device has completed
-    void destroy_regions() { regions_.destroy_native(); }          // slow
+    void destroy_native();                                         // slow: what was made for single requests
     void finish();                                                 // completes everything that is left
 
     void complete(Request& request, rp_status status);
@@ -57,8 +58,13 @@ private:
     Readiness prepare(Request& request);
     Readiness prepare_exposure(Request& request);
     Readiness prepare_own_region(Request& request);
+    Readiness wait_or_fail_alone(Request& request, rp_status status);
     void queue_first(rp_wr& own, rp_op op, Region* region);
     void schedule_flush() { loop_->defer_flush(flush_); }
+
+    rp_status admit_datagram(rp_wr& wr);
+    Readiness prepare_datagram(Request& request);
+    void on_datagram_received(rp_wr& wr);
 
     void on_received(rp_wr& wr);
     void on_sent(Request& request);
@@ -94,6 +100,7 @@ private:
     Requests revoking_; // finished, but their own regions are still valid
     Requests done_;
     Regions regions_{ep_, method<&QueuePair::schedule_flush>, this};
+    AddressHandles address_handles_{ep_, method<&QueuePair::schedule_flush>, this};
     Step flush_{method<&QueuePair::flush>, this};
     Step deliver_{method<&QueuePair::deliver>, this};
     Timer nudge_timer_{loop_, method<&QueuePair::nudge>, this};

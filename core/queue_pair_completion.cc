@@ -48,6 +48,8 @@ void QueuePair::on_received(rp_wr& wr)
 {
     heard_ = true;
     holding_ = false;
+    if (ep_.is_datagram)
+        on_datagram_received(wr);
     loop_->count(Counter::wr_receives);
     loop_->count(Counter::bytes_received, wr.bytes);
     if ((wr.flags & RP_WR_INVALIDATE) == 0 || halted_) // once halted, a slow call may be destroying the regions
@@ -80,6 +82,8 @@ void QueuePair::on_sent(Request& request)
         regions_.give_back(*region);
         return make_done(request, RP_OK);
     case RP_OP_SEND:
+        if (ep_.is_datagram)
+            AddressHandles::give_back(*request.address_handle);
         loop_->count(Counter::wr_sends);
         loop_->count(Counter::bytes_sent, wr.bytes);
         break;
@@ -146,6 +150,7 @@ void QueuePair::finish()
         left.splice(left.end(), *list);
     left.remove_if([](const Request& request) { return is_own(request.wr()); });
     regions_.free_all();
+    address_handles_.free_all();
     if (ep_.device != nullptr)
         device().completion_queues.unreserve(std::exchange(cq_, nullptr), cq_entries_);
 
@@ -170,8 +175,8 @@ void core_complete(rp_wr* wr, rp_status status, uint32_t qp_number)
     rp::Request& request = rp::Request::of(*wr);
     RP_ASSERT(request.at_device);
     request.at_device = false;
-    if (request.queue_pair != nullptr)
-        request.queue_pair->complete(request, status);
-    else
+    if (request.is_shared)
         request.srq->complete(request, status, qp_number);
+    else
+        request.queue_pair->complete(request, status);
 }

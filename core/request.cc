@@ -88,8 +88,8 @@ rp_status admit(rp_wr& wr, const rp_device& device)
     wr.status = RP_E_FLUSHED;
     wr.bytes = static_cast<uint32_t>(bytes);
     request.region = nullptr;
-    request.queue_pair = nullptr;
-    request.srq = nullptr;
+    request.header = nullptr;
+    request.is_shared = false;
     request.at_device = false;
     return RP_OK;
 }
@@ -105,6 +105,8 @@ void hand_back(rp_wr& wr, rp_cm_id* id)
         written -= part;
         release(segment.mem);
     }
+    if (const rp_buffer* header = Request::of(wr).header)
+        rp_buffer_put(header);
     wr.id = id;
     wr.done(&wr);
 }

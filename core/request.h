@@ -18,8 +18,11 @@ struct Request : os_wr, ListHook<> {
     rp_wr& wr() { return *reinterpret_cast<rp_wr*>(reinterpret_cast<uint8_t*>(this) - offsetof(rp_wr, opaque)); }
     const rp_wr& wr() const { return const_cast<Request*>(this)->wr(); }
 
-    QueuePair* queue_pair; // or null, and then:
-    rp_srq* srq;
+    union {
+        QueuePair* queue_pair;
+        rp_srq* srq;
+    };
+    bool is_shared; // which of the two completes it
     bool at_device;
 };
 

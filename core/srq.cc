@@ -38,6 +38,7 @@ rp_status rp_srq::post(rp_wr& wr)
     RP_TRY(admit(wr, device_));
     Request& request = Request::of(wr);
     request.srq = this;
+    request.is_shared = true;
     waiting_.push_back(request);
     device_.loop->defer_flush(flush_);
     return RP_OK;

@@ -16,7 +16,7 @@
 #define RDMAPORT_OS_PROVIDER_H
 
 #include "os/os.h"
-#include "rdmaport/cm.h"
+#include "rdmaport/datagram.h"
 
 // One provider on one loop.
 struct os_instance {
@@ -64,11 +64,21 @@ struct os_hello {
     uint8_t private_data[OS_MAX_PRIVATE_DATA];
 };
 
+// The primary path, and maybe an alternate. `size` is left to the core.
+struct os_paths {
+    uint32_t count;
+    struct rp_cm_path path[2];
+};
+
 // A listener or one end of a connection, with its queue pair.
 struct os_ep {
     struct os_instance* instance;
     struct rp_addr local; // family 0 until bound. Out: after bind, before core_ep_resolved, before established
     struct rp_addr peer;
+    bool is_datagram;                  // the UDP port space, SIDR and a UD queue pair
+    uint8_t type_of_service;           // 0: the system's default
+    struct os_paths paths;             // out, before core_ep_routed
+    struct rp_destination destination; // out, before core_ep_established of a datagram connect
     // From qp_create on.
     struct os_device* device;
     struct os_cq* cq;   // for both queues
@@ -77,6 +87,7 @@ struct os_ep {
     uint32_t recv_depth;
     uint32_t flags;     // enum rp_cm_flag
     uint32_t qp_number; // out of qp_create; unique on the device
+    uint32_t qkey;      // out of qp_create, for datagrams
     void* state;
 };
 
@@ -88,6 +99,7 @@ struct os_request {
     struct rp_addr local;
     struct rp_addr peer;
     struct os_hello hello; // depths that the handshake does not carry are given as the device's limits
+    struct os_paths paths;
     uint64_t opaque[16];
 };
 
@@ -102,11 +114,29 @@ struct os_region {
     void* state;
 };
 
+// The route to a destination, from a datagram endpoint's own port and source GID. Slots are reused.
+struct os_address_handle {
+    struct os_ep* ep;
+    struct rp_destination destination;
+    void* state;
+};
+
+struct os_membership {
+    struct os_ep* ep;
+    struct rp_addr group;
+    struct rp_destination destination; // out, before core_membership_changed(RP_OK)
+    void* state;
+};
+
+enum { OS_DATAGRAM_HEADER_BYTES = 40 };
+
 // The head of rp_wr.opaque.
 struct os_wr {
     struct rp_wr* next;       // in the batch being posted. The provider may reuse it until it completes the request
     struct os_region* region; // of RP_OP_EXPOSE and RP_OP_REVOKE; or holds the last segment, see wants_region
-    uint64_t scratch[3];      // the provider's, until it completes the request
+    struct os_address_handle* address_handle; // of a datagram Send; rp_wr.destination has the queue pair and Q_Key
+    const struct rp_buffer* header; // of a datagram receive: scatter the route header here, before the segments
+    uint64_t scratch[3];            // the provider's, until it completes the request
 };
 
 static inline struct os_wr* os_wr_of(struct rp_wr* wr)
@@ -206,10 +236,21 @@ struct os_provider {
     // resources is completed with that status during the call, and the batch goes on.
     rp_status (*post_receive)(struct os_ep* ep, struct rp_wr* batch);
     rp_status (*post_send)(struct os_ep* ep, struct rp_wr* batch);
+
+    // Optional with RP_CAN_DATAGRAM; all slow. A datagram queue pair is ready to send when qp_create returns, and may
+    // never connect or accept. After its ep_accept, call core_ep_established at once. Handles go after ep_close.
+    uint32_t address_handle_bytes, membership_bytes;
+    rp_status (*address_handle_create)(struct os_address_handle* handle);
+    void (*address_handle_destroy)(struct os_address_handle* handle);
+    // Optional with RP_CAN_MULTICAST. Join, and attach the queue pair; then core_membership_changed. Leave comes before
+    // ep_stop, once for each join that returned RP_OK, whatever was reported; no upcall follows it.
+    rp_status (*group_join)(struct os_membership* membership);
+    void (*group_leave)(struct os_membership* membership);
 };
 
 // On the loop, at most once for each request. For a successful receive the provider first sets `bytes`, `flags`, and
 // `remote_key` or `immediate` where the flags say so. `qp_number` is read only for shared receives.
+// A datagram's `bytes` counts its header; also set qp_number, lid, service_level and is_global in wr->destination.
 OS_API void core_complete(struct rp_wr* wr, rp_status status, uint32_t qp_number);
 
 // Any context, all of them.
@@ -218,6 +259,8 @@ OS_API void core_cq_ready(struct os_cq* cq);
 // the application's help; the provider may wait for that, on a thread of its own.
 OS_API void core_device_removed(struct os_device* device);
 OS_API void core_ep_request(struct os_ep* listener, struct os_request* request);
+OS_API void core_ep_address_changed(struct os_ep* ep);
+OS_API void core_membership_changed(struct os_membership* membership, rp_status status);
 // Of each of the following, only the first call for an endpoint counts. They are ignored once it is ending.
 OS_API void core_ep_resolved(struct os_ep* ep, uint64_t device_id);
 OS_API void core_ep_routed(struct os_ep* ep);

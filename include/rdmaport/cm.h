@@ -25,6 +25,10 @@ enum rp_cm_event_type {
     RP_CM_CONNECT_ERROR,  // any other failure before the connection was up
     RP_CM_DISCONNECTED,   // RP_OK after rp_cm_disconnect or rp_cm_reject; else RP_E_PEER_CLOSED or the fault
     RP_CM_DEVICE_REMOVAL, // RP_E_DEVICE_REMOVED
+    // Not final. Ignore any event that you do not know, unless it is final.
+    RP_CM_ADDR_CHANGE, // the local address has moved to another port or device; a new id would follow it
+    RP_CM_MULTICAST_JOIN,
+    RP_CM_MULTICAST_ERROR,
 };
 
 struct rp_cm_event {
@@ -39,6 +43,8 @@ struct rp_cm_event {
     // Read depths from our side: what the peer's request allows, or with ESTABLISHED what was agreed.
     uint32_t responder_resources;
     uint32_t initiator_depth;
+    const struct rp_destination* destination; // see datagram.h
+    const struct rp_addr* group;              // of a multicast event
 };
 
 typedef void rp_cm_handler(void* context, const struct rp_cm_event* event);
@@ -74,12 +80,31 @@ struct rp_cm_info {
     struct rp_addr peer;
 };
 
+// An InfiniBand path record. RoCE fills in what applies to it.
+struct rp_cm_path {
+    uint32_t size;
+    uint32_t mtu_bytes;
+    uint8_t local_gid[16];
+    uint8_t peer_gid[16];
+    uint32_t flow_label;
+    uint16_t local_lid;
+    uint16_t peer_lid;
+    uint16_t pkey;
+    uint8_t service_level;
+    uint8_t traffic_class;
+    uint8_t hop_limit;
+    uint8_t reserved[3];
+};
+
 RP_API RP_CHECKED rp_status rp_cm_create(struct rp_loop* loop, rp_cm_handler* handler, void* context,
                                          struct rp_cm_id** id);
 // Disconnects if need be, and frees the id when it has drained. No event follows, but posted requests still complete.
 // Connections that a listener accepted live on. Takes null.
 RP_API void rp_cm_destroy(struct rp_cm_id* id);
 RP_API void rp_cm_set_handler(struct rp_cm_id* id, rp_cm_handler* handler, void* context);
+
+// Before bind or resolve. IP's type of service on iWARP and RoCE, the QoS class on InfiniBand.
+RP_API RP_CHECKED rp_status rp_cm_set_type_of_service(struct rp_cm_id* id, uint8_t type_of_service);
 
 // Port 0 picks one. The IPv6 wildcard serves IPv4 too.
 RP_API RP_CHECKED rp_status rp_cm_bind(struct rp_cm_id* id, const struct rp_addr* local);
@@ -93,7 +118,7 @@ RP_API RP_CHECKED rp_status rp_cm_resolve_route(struct rp_cm_id* id, uint64_t ti
 RP_API RP_CHECKED rp_status rp_cm_connect(struct rp_cm_id* id, const struct rp_cm_params* params);
 
 // Gives an unanswered request, with nothing posted, to another loop. On RP_OK this id is gone, and `handler` gets a
-// CONNECT_REQUEST with a new id on `loop`, which must outlive the call's effect: destroy it after the listener.
+// CONNECT_REQUEST with a new id on `loop`, unless the device goes first.
 RP_API RP_CHECKED rp_status rp_cm_hand_over(struct rp_cm_id* id, struct rp_loop* loop, rp_cm_handler* handler,
                                             void* context);
 RP_API RP_CHECKED rp_status rp_cm_accept(struct rp_cm_id* id, const struct rp_cm_params* params);
@@ -106,5 +131,8 @@ RP_API void rp_cm_disconnect(struct rp_cm_id* id);
 // Null before ADDR_RESOLVED or CONNECT_REQUEST, and for a listener.
 RP_API struct rp_device* rp_cm_device(const struct rp_cm_id* id);
 RP_API rp_status rp_cm_query(const struct rp_cm_id* id, struct rp_cm_info* info);
+// From ROUTE_RESOLVED or CONNECT_REQUEST on. Path 0 is the primary and 1 the alternate; RP_E_UNSUPPORTED if there is no
+// such path, as on iWARP.
+RP_API RP_CHECKED rp_status rp_cm_query_path(const struct rp_cm_id* id, uint32_t index, struct rp_cm_path* path);
 
 #endif

@@ -21,6 +21,8 @@ enum rp_capability {
     // The passive side's Sends leave as soon as the connection is up (software iWARP: if the active side passed
     // RP_CM_PASSIVE_FIRST). Otherwise they wait until its first receive completes.
     RP_CAN_PASSIVE_FIRST = 1 << 6,
+    RP_CAN_DATAGRAM = 1 << 7,  // datagram.h
+    RP_CAN_MULTICAST = 1 << 8, // rp_cm_join
 };
 
 struct rp_device_info {
@@ -38,6 +40,9 @@ struct rp_device_info {
     uint32_t max_connect_data;        // bytes of private data
     uint32_t max_accept_data;
     uint32_t max_reject_data;
+    uint32_t max_datagram_bytes;
+    uint32_t max_datagram_connect_data;
+    uint32_t max_datagram_answer_data; // accept or reject
 };
 
 // On the loop. Lists the devices of the loop's providers; RP_E_NO_DEVICE past the last.

@@ -12,6 +12,7 @@
 #include "rdmaport/device.h"
 
 struct rp_cm_id;
+struct rp_destination;
 
 enum rp_op {
     RP_OP_RECEIVE = 1,
@@ -49,7 +50,8 @@ struct rp_wr {
     uint32_t flags;         // enum rp_wr_flag; a receive's are results
     uint64_t remote_addr;
     uint32_t remote_key;
-    uint32_t immediate; // host order
+    uint32_t immediate;                 // host order
+    struct rp_destination* destination; // datagram ids only
 
     rp_status status;    // result
     uint32_t bytes;      // result: how many were received or moved

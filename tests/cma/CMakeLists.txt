@@ -1,3 +1,4 @@
 # SPDX-License-Identifier: MIT OR GPL-2.0-only
-rdmaport_test(cma_test scripted_provider.cc states_test.cc lifecycle_test.cc queue_pair_test.cc hardship_test.cc)
+rdmaport_test(cma_test scripted_provider.cc states_test.cc lifecycle_test.cc queue_pair_test.cc datagram_test.cc
+  hardship_test.cc)
 rdmaport_threaded(cma_test)

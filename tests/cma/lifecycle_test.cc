@@ -156,6 +156,38 @@ TEST(Lifecycle, RemovalEndsEverythingWithoutTheApplicationsHelp)
     connected();
 }
 
+TEST(Lifecycle, AnAddressChangeIsReportedEachTimeAndEndsNothing)
+{
+    rp_cm_id* id = connected();
+    for (int time = 0; time < 2; ++time) {
+        core_ep_address_changed(ep);
+        expect("addr_change");
+        CHECK_FALSE(last.is_final);
+    }
+    post(id, RP_OP_SEND);
+    expect_sends(1);
+}
+
+TEST(Lifecycle, ARequestBringsBothPathsAndInheritsTheTypeOfService)
+{
+    rp_cm_id* listener = create();
+    const rp_addr local = address("0.0.0.0:7");
+    CHECK_OK(rp_cm_set_type_of_service(listener, 0x68));
+    CHECK_OK(rp_cm_bind(listener, &local));
+    CHECK_STATUS(RP_E_STATE, rp_cm_set_type_of_service(listener, 0));
+    CHECK_OK(rp_cm_listen(listener, 0));
+    core_ep_request(script.listener, new os_request{.device_id = 1, .paths = {2, {{.peer_lid = 5}, {.peer_lid = 6}}}});
+    expect("request");
+
+    rp_cm_path path{.size = sizeof path};
+    CHECK_STATUS(RP_E_STATE, rp_cm_query_path(listener, 0, &path));
+    CHECK_OK(rp_cm_query_path(last.id, 1, &path));
+    CHECK_EQUAL(6, path.peer_lid);
+    CHECK_STATUS(RP_E_UNSUPPORTED, rp_cm_query_path(last.id, 2, &path));
+    CHECK_OK(rp_cm_accept(last.id, nullptr));
+    CHECK_EQUAL(0x68, handshake()->type_of_service);
+}
+
 TEST(Lifecycle, AnotherCompletionQueueIsMadeWhenOneHasNoRoom)
 {
     connected({.send_depth = 1024, .recv_depth = 1024});

@@ -92,6 +92,19 @@ rp_status post(os_ep*, rp_wr* batch)
     return RP_OK;
 }
 
+// LID 0 stands for a peer that cannot be reached.
+rp_status make_address_handle(os_address_handle* handle)
+{
+    ++script->address_handles_made;
+    return handle->destination.lid != 0 ? make(handle) : RP_E_UNREACHABLE;
+}
+
+rp_status join(os_membership* membership)
+{
+    script->joining = membership;
+    return make(membership);
+}
+
 constexpr os_provider provider{
     .name = "scripted",
     .device_open = open_device,
@@ -117,6 +130,10 @@ constexpr os_provider provider{
     .wants_region = wants_region,
     .post_receive = post,
     .post_send = post,
+    .address_handle_create = make_address_handle,
+    .address_handle_destroy = unmake,
+    .group_join = join,
+    .group_leave = unmake,
 };
 
 } // namespace

@@ -30,7 +30,8 @@ struct Script {
                         .max_initiator_depth = 8,
                         .max_connect_data = 56,
                         .max_accept_data = 196,
-                        .max_reject_data = 148};
+                        .max_reject_data = 148,
+                        .max_datagram_bytes = 64};
     os_region_need read_need = OS_REGION_NONE;
 
     // Written by slow calls.
@@ -38,6 +39,8 @@ struct Script {
     std::atomic<os_ep*> shaking_hands{nullptr}; // the latest to connect or accept
     std::atomic<int> natives{0};                // devices, queues, endpoints, regions and mappings
     std::atomic<int> rejections{0};
+    std::atomic<int> address_handles_made{0};
+    std::atomic<os_membership*> joining{nullptr};
 
     // Written on the loop.
     os_ep* listener = nullptr;

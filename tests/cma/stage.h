@@ -15,9 +15,9 @@ namespace rp::test {
 struct Stage : Utest {
     static void on_event(void* self, const rp_cm_event* event)
     {
-        static const char* const names[] = {"addr",          "route",        "request",  "established",
-                                            "addr_error",    "route_error",  "rejected", "unreachable",
-                                            "connect_error", "disconnected", "removal"};
+        static const char* const names[] = {
+            "addr",        "route",         "request",      "established", "addr_error",  "route_error", "rejected",
+            "unreachable", "connect_error", "disconnected", "removal",     "addr_change", "join",        "group_error"};
         auto& stage = *static_cast<Stage*>(self);
         stage.note(names[event->type - RP_CM_ADDR_RESOLVED], event->status);
         stage.last = *event;

@@ -21,10 +21,10 @@ void for_each_cell(const std::function<void(State, Input, Transition)>& visit)
 TEST_GROUP(StateTable){};
 
 // A cell left out of a row would be zeroed, and so name `idle`.
-TEST(StateTable, HasNoHolesAndNoCycles)
+TEST(StateTable, HasNoHolesAndNeverGoesBack)
 {
     for_each_cell([](State state, Input, Transition cell) {
-        CHECK(cell.verdict == Verdict::go ? cell.next > state && cell.next < State::total : cell.next == State::total);
+        CHECK(cell.verdict == Verdict::go ? cell.next >= state && cell.next < State::total : cell.next == State::total);
     });
 }
 
