@@ -14,6 +14,7 @@ enum {
     RP_RDS_CM_PORT_IPV6 = 16385,
     RP_RDS_PING_PORT = 0, // every node answers a datagram to this port with an empty one
     RP_RDS_MAX_BYTES = 1 << 20,
+    RP_RDS_MAX_RDMA_BYTES = 16 << 20, // a device may allow less, and so do Linux and illumos: 1 MiB
     RP_RDS_MIN_WINDOW = 4,
     RP_RDS_MAX_WINDOW = 4096,
 };
@@ -75,7 +76,7 @@ struct rp_rds_node_info {
 // The node listens when this returns.
 RP_API RP_CHECKED rp_status rp_rds_node_create(struct rp_loop* loop, const struct rp_rds_node_options* options,
                                                struct rp_rds_node** node);
-// Closes its sockets too, and waits for no peer. No handler is called afterwards. Takes null.
+// Closes its sockets too, and waits for no peer. Only rp_rds_done is called afterwards. Takes null.
 RP_API void rp_rds_node_destroy(struct rp_rds_node* node);
 RP_API rp_status rp_rds_node_query(const struct rp_rds_node* node, struct rp_rds_node_info* info);
 // Lists the connections in address order: pass null for the first, then the previous answer, which may be `info`
@@ -136,6 +137,49 @@ RP_API RP_CHECKED rp_status rp_rds_open(struct rp_rds_node* node, const struct r
 RP_API void rp_rds_close(struct rp_rds_socket* socket);
 RP_API rp_status rp_rds_query(const struct rp_rds_socket* socket, struct rp_rds_socket_info* info);
 
+// RDMA. One side offers a region in a datagram, and the other receives a cookie for it. With the cookie it reads or
+// writes the region just before a datagram of its own. A datagram with a region or a transfer is never sent twice.
+enum rp_rds_rdma_flag {
+    RP_RDS_READ = 1 << 0,     // a transfer reads the peer's region; the peer may read this region
+    RP_RDS_WRITE = 1 << 1,    // likewise
+    RP_RDS_FENCE = 1 << 2,    // transfer: the datagram leaves only when the read has ended
+    RP_RDS_USE_ONCE = 1 << 3, // region: released when the datagram after the peer's transfer arrives
+};
+
+// Called exactly once, even if the socket or node has been closed (RP_E_CANCELED). The memory is then yours again.
+typedef void rp_rds_done(void* context, rp_status status);
+
+struct rp_rds_region;
+
+struct rp_rds_region_options {
+    uint32_t size;
+    uint32_t flags; // enum rp_rds_rdma_flag
+    void* addr;     // as for rp_mem_map
+    uint64_t bytes;
+    rp_rds_done* done; // RP_OK: released. RP_E_CONNECTION_LOST: the connection took the cookie with it
+    void* context;
+};
+
+// The region is valid until `done` returns. It serves one peer, and is exposed when a datagram first offers it.
+RP_API RP_CHECKED rp_status rp_rds_region_create(struct rp_rds_socket* socket,
+                                                 const struct rp_rds_region_options* options,
+                                                 struct rp_rds_region** region);
+// Revokes the cookie, and cancels datagrams that have yet to offer it. Takes null.
+RP_API void rp_rds_region_release(struct rp_rds_region* region);
+
+struct rp_rds_transfer {
+    uint32_t size;
+    uint32_t flags; // enum rp_rds_rdma_flag
+    uint64_t cookie;
+    uint64_t offset; // in the peer's region
+    void* addr;      // as for rp_mem_map
+    uint64_t bytes;
+    // RP_OK: the data has moved and the datagram has arrived. RP_E_REMOTE_ACCESS: the peer refused the cookie.
+    // RP_E_CONNECTION_LOST: either may or may not have happened.
+    rp_rds_done* done;
+    void* context;
+};
+
 struct rp_rds_message {
     uint32_t size;
     uint32_t port;       // the destination's RDS port
@@ -144,6 +188,8 @@ struct rp_rds_message {
     struct rp_addr local;
     const void* data; // copied
     uint64_t bytes;
+    struct rp_rds_region* region;           // optional: one of this socket's, to offer
+    const struct rp_rds_transfer* transfer; // optional; copied
 };
 
 // Queues one datagram. As on Linux and illumos, nobody is told if no socket has that port.
@@ -165,6 +211,7 @@ struct rp_rds_datagram {
     struct rp_addr local; // ours, as the sender knows it
     uint32_t bytes;       // copied
     uint32_t full_bytes;  // sent; more than `bytes` if the datagram was cut to fit
+    uint64_t cookie;      // of a region that the sender offers, or 0
 };
 
 // Takes the oldest datagram, or gives RP_E_AGAIN.

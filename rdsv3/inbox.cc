@@ -1,0 +1,144 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0-only
+#include "rdsv3/inbox.h"
+
+#include "core/assert.h"
+#include "core/counters.h"
+#include "rdsv3/link.h"
+#include "rdsv3/node.h"
+
+#include <algorithm>
+
+namespace rp::rds {
+
+namespace {
+
+bool is_ack_frame(const Header& header, ConstBytes payload)
+{
+    return header.source_port == 0 && header.port == 0 && payload.empty();
+}
+
+bool same_message(const Header& left, const Header& right)
+{
+    return left.sequence == right.sequence && left.length == right.length && left.source_port == right.source_port &&
+           left.port == right.port;
+}
+
+} // namespace
+
+void Inbox::describe(rp_rds_peer_info& info) const
+{
+    info.next_receive_sequence = last_sequence_ + 1;
+    info.received = received_;
+    info.duplicates = duplicates_;
+}
+
+rp_status Inbox::take_frame(Link& link, const Header& header, ConstBytes payload)
+{
+    if (is_ack_frame(header, payload))
+        return RP_OK;
+    if (missing_ == 0)
+        RP_TRY(begin_message(header));
+    if (!same_message(header, first_) || payload.size() != std::min(missing_, fragment_bytes))
+        return RP_E_PROTOCOL;
+    const uint32_t offset = first_.length - missing_;
+    missing_ -= static_cast<uint32_t>(payload.size());
+
+    if (!is_map()) {
+        copy_bytes(partial_->payload().data() + offset, payload.data(), payload.size());
+        return missing_ == 0 ? end_datagram(link, *std::exchange(partial_, nullptr)) : RP_OK;
+    }
+    // Each half takes effect at once, so that no new datagram can overtake a parked one.
+    peer_.on_ports_recovered(link.remote_map().replace(offset, payload));
+    if (missing_ != 0)
+        return RP_OK;
+    count(node_.loop(), Counter::rds_maps_received);
+    return peer_.outbox().on_map(link, header.ack);
+}
+
+rp_status Inbox::begin_message(const Header& header)
+{
+    first_ = header;
+    if (is_map() ? header.length != CongestionMap::size : header.length > RP_RDS_MAX_BYTES)
+        return RP_E_PROTOCOL;
+    if (!is_map()) {
+        partial_ = make(header.length, header.source_port);
+        if (partial_ == nullptr)
+            return RP_E_NO_MEMORY;
+        partial_->cookie = header.cookie;
+    }
+    missing_ = header.length;
+    return RP_OK;
+}
+
+rp_status Inbox::end_datagram(Link& link, Incoming& datagram)
+{
+    // An unflagged step back is a peer that has restarted.
+    if ((first_.flags & flag_retransmitted) != 0 && first_.sequence <= last_sequence_) {
+        ++duplicates_;
+        count(node_.loop(), Counter::rds_duplicates);
+        node_.pool().recycle(datagram, datagram.bytes);
+    } else {
+        if (deliver(datagram, first_.port) == RP_E_CONGESTED) {
+            count(node_.loop(), Counter::rds_overflows);
+            // A native peer parks it after a reconnect. Another would send it again at once, and stall every port.
+            if (link.hello().is_native)
+                return RP_E_CONGESTED;
+            node_.find_socket(first_.port)->on_overflow();
+        }
+        last_sequence_ = first_.sequence;
+        if (Region* region = first_.used_key != 0 ? find(link.regions(), first_.used_key) : nullptr)
+            region->on_used();
+        peer_.on_progress();
+    }
+    peer_.outbox().set_ack(first_.sequence);
+    if ((first_.flags & flag_ack_required) != 0)
+        peer_.outbox().require_ack();
+    return RP_OK;
+}
+
+// Takes the datagram, whatever becomes of it.
+rp_status Inbox::deliver(Incoming& datagram, uint16_t port)
+{
+    Socket* socket = node_.find_socket(port);
+    const bool is_refused = socket != nullptr && socket->is_overflowing();
+    if (!is_refused) {
+        ++received_;
+        count(node_.loop(), Counter::rds_received);
+    }
+    if (socket != nullptr && !is_refused) {
+        socket->push(datagram);
+        return RP_OK;
+    }
+    if (port == RP_RDS_PING_PORT) {
+        const bool is_answered =
+            datagram.source_port != 0 && peer_.outbox().push_empty(RP_RDS_PING_PORT, datagram.source_port);
+        count(node_.loop(), is_answered ? Counter::rds_pings_answered : Counter::rds_pings_ignored);
+    } else if (socket == nullptr && port != probe_port) {
+        count(node_.loop(), Counter::rds_no_socket);
+    }
+    node_.pool().recycle(datagram, datagram.bytes);
+    return is_refused ? RP_E_CONGESTED : RP_OK;
+}
+
+rp_status Inbox::take_local(Outgoing& datagram)
+{
+    Incoming* copy = make(datagram.bytes, datagram.source_port);
+    if (copy == nullptr)
+        return RP_E_NO_MEMORY;
+    copy_bytes(copy->payload().data(), datagram.payload().data(), datagram.bytes);
+    return deliver(*copy, datagram.port);
+}
+
+Incoming* Inbox::make(uint32_t bytes, uint16_t source_port)
+{
+    return node_.pool().make<Incoming>(bytes, peer_.remote(), peer_.local(), bytes, source_port);
+}
+
+void Inbox::on_link_lost()
+{
+    if (Incoming* partial = std::exchange(partial_, nullptr))
+        node_.pool().recycle(*partial, partial->bytes);
+    missing_ = 0;
+}
+
+} // namespace rp::rds

@@ -1,0 +1,300 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0-only
+#include "rdsv3/link.h"
+
+#include "core/assert.h"
+#include "core/counters.h"
+#include "rdsv3/node.h"
+
+#include <algorithm>
+
+namespace rp::rds {
+
+namespace {
+
+// Small enough for a kernel to find in one piece.
+constexpr uint32_t block_bytes = 64 << 10;
+// No two receives share a cache line.
+constexpr uint32_t receive_stride = round_up<uint32_t>(frame_bytes, 64);
+constexpr uint32_t receives_per_block = block_bytes / receive_stride;
+constexpr uint32_t max_send_slots = 256;
+constexpr uint32_t min_send_slots = 16;
+constexpr uint32_t read_depth = 16;
+
+} // namespace
+
+Link::Link(Peer& peer, bool is_active) : node_{peer.node()}, peer_{&peer}, is_active_{is_active}
+{
+    node_.add_link();
+}
+
+Link::~Link()
+{
+    for (const ReceiveSlot& slot : receives_)
+        rp_buffer_put(slot.block);
+    rp_buffer_put(send_block_);
+    rp_cm_destroy(id_);
+    node_.remove_link();
+}
+
+Link* Link::make(Peer& peer, bool is_active)
+{
+    return create<Link>(peer.node().loop(), peer, is_active);
+}
+
+Link* Link::dial(Peer& peer)
+{
+    rp_loop* loop = peer.node().loop();
+    Link* link = make(peer, true);
+    if (link == nullptr || rp_cm_create(loop, method<&Link::on_event>, link, &link->id_) != RP_OK) {
+        destroy(loop, link);
+        return nullptr;
+    }
+    if (const rp_status status = link->resolve(); status != RP_OK)
+        link->fail(status);
+    return link;
+}
+
+Link* Link::answer(Peer& peer, const rp_cm_event& request, const Hello& hello)
+{
+    Link* link = make(peer, false);
+    if (link == nullptr)
+        return nullptr;
+    link->id_ = request.id;
+    link->hello_ = hello;
+    rp_cm_set_handler(request.id, method<&Link::on_event>, link);
+    if (const rp_status status = link->shake_hands(&request); status != RP_OK)
+        link->fail(status);
+    return link;
+}
+
+void Link::abandon()
+{
+    peer_ = nullptr;
+    fail(RP_E_CANCELED);
+    release_regions();
+}
+
+void Link::fail(rp_status status)
+{
+    // These two only say that the connection is ending already. Its final event knows why.
+    if (state_ != State::ending && status != RP_E_CLOSED && status != RP_E_FLUSHED)
+        error_ = status;
+    state_ = State::ending;
+    rp_cm_disconnect(id_);
+}
+
+void Link::wake_peer()
+{
+    if (peer_ != nullptr)
+        peer_->wake();
+}
+
+void Link::on_event(const rp_cm_event* event)
+{
+    if (event->is_final) {
+        finish(event->status);
+    } else if (state_ == State::handshake) {
+        if (const rp_status status = advance(*event); status != RP_OK)
+            fail(status);
+    }
+}
+
+rp_status Link::advance(const rp_cm_event& event)
+{
+    switch (event.type) {
+    case RP_CM_ADDR_RESOLVED:
+        return on_resolved();
+    case RP_CM_ROUTE_RESOLVED:
+        return shake_hands(nullptr);
+    case RP_CM_ESTABLISHED:
+        return on_established(event);
+    default:
+        return RP_OK;
+    }
+}
+
+rp_status Link::resolve()
+{
+    if (peer_->has_local()) {
+        rp_addr any_port = peer_->local();
+        any_port.port = 0;
+        RP_TRY(rp_cm_bind(id_, &any_port));
+    }
+    return rp_cm_resolve_addr(id_, &peer_->remote(), node_.options().timeout_ns);
+}
+
+rp_status Link::on_resolved()
+{
+    rp_cm_info info{.size = sizeof info};
+    RP_TRY(rp_cm_query(id_, &info));
+    peer_->on_link_resolved(info);
+    return state_ == State::handshake ? rp_cm_resolve_route(id_, node_.options().timeout_ns) : RP_OK;
+}
+
+// Connects, or with a request accepts.
+rp_status Link::shake_hands(const rp_cm_event* request)
+{
+    RP_TRY(post_receives());
+    const auto window = static_cast<uint32_t>(receives_.size());
+    RP_TRY(sends_.allocate(node_.loop(), std::clamp(window, min_send_slots, max_send_slots)));
+    for (SendSlot& slot : sends_)
+        slot.wr = {.done = wr_method<&Link::on_sent>, .context = this, .op = RP_OP_SEND, .segment_count = 1};
+    RP_TRY(remote_map_.allocate(node_.loop()));
+
+    const bool can_retry = (rp_device_query(rp_cm_device(id_))->capabilities & RP_CAN_RNR_RETRY) != 0;
+    const Hello ours{.version = is_active_ ? offered_version : hello_.version,
+                     .tos = peer_->tos(),
+                     .cm_port = peer_->local().port,
+                     .credits = (is_active_ ? !can_retry : uses_credits()) ? window : 0};
+    HelloBuffer buffer;
+    const ConstBytes data = encode_hello(ours, peer_->local(), peer_->remote(), buffer);
+    const rp_cm_params params{.size = sizeof params,
+                              .flags = RP_CM_RNR_RETRY | flag_if(is_active_, RP_CM_PASSIVE_FIRST),
+                              .private_data = data.data(),
+                              .private_data_bytes = static_cast<uint32_t>(data.size()),
+                              .responder_resources = read_depth,
+                              .initiator_depth = read_depth,
+                              .send_depth = static_cast<uint32_t>(sends_.size()),
+                              .recv_depth = window,
+                              .timeout_ns = node_.options().timeout_ns};
+    return request != nullptr ? rp_cm_accept(id_, &params) : rp_cm_connect(id_, &params);
+}
+
+rp_status Link::post_receives()
+{
+    rp_device* device = rp_cm_device(id_);
+    const uint32_t window = std::min(node_.options().window, rp_device_query(device)->max_queue_depth);
+    RP_TRY(receives_.allocate(node_.loop(), window));
+    const rp_buffer* block = nullptr;
+    for (uint32_t index = 0; index < window; ++index) {
+        ReceiveSlot& slot = receives_[index];
+        const uint32_t place = index % receives_per_block;
+        if (place == 0) {
+            RP_TRY(rp_buffer_get(device, std::min(window - index, receives_per_block) * receive_stride, &block));
+            slot.block = block;
+        }
+        slot.wr = {.done = wr_method<&Link::on_received>, .context = this, .op = RP_OP_RECEIVE, .segment_count = 1};
+        slot.wr.segments[0] = {block->mem, static_cast<uint8_t*>(block->addr) + place * receive_stride, frame_bytes};
+        RP_TRY(rp_post(id_, &slot.wr));
+    }
+    return RP_OK;
+}
+
+rp_status Link::on_established(const rp_cm_event& event)
+{
+    if (is_active_) {
+        const ConstBytes reply{static_cast<const uint8_t*>(event.private_data), event.private_data_bytes};
+        RP_TRY(decode_reply(reply, peer_->remote().family, hello_));
+    }
+    credits_ = hello_.credits;
+    state_ = State::up;
+    peer_->on_link_up();
+    return RP_OK;
+}
+
+void Link::release_regions()
+{
+    while (!regions_.empty())
+        regions_.begin()->release(RP_E_CONNECTION_LOST);
+}
+
+void Link::finish(rp_status status)
+{
+    state_ = State::ending;
+    release_regions();
+    if (peer_ != nullptr)
+        peer_->on_link_lost(error_ != RP_OK ? error_ : status != RP_OK ? status : RP_E_CONNECTION_LOST);
+    destroy(node_.loop(), this);
+}
+
+void Link::on_received(rp_wr& wr)
+{
+    if (wr.status != RP_OK)
+        return fail(RP_E_FLUSHED);
+    if (!is_up())
+        return;
+    if (const rp_status status = take_frame({static_cast<const uint8_t*>(wr.segments[0].addr), wr.bytes});
+        status != RP_OK) {
+        if (status == RP_E_PROTOCOL)
+            count(node_.loop(), Counter::rds_bad_frames);
+        return fail(status);
+    }
+    // If the connection is over, frames that arrived before its end are still worth taking.
+    wr.flags = 0;
+    if (rp_post(id_, &wr) == RP_OK && uses_credits())
+        ++ungranted_;
+}
+
+rp_status Link::take_frame(ConstBytes frame)
+{
+    Header header;
+    if (frame.size() < header_bytes || !decode_header(frame.data(), header))
+        return RP_E_PROTOCOL;
+    if (uses_credits()) {
+        const bool had_credit = ungranted_ < receives_.size();
+        if (!had_credit || header.credits > hello_.credits - credits_)
+            return RP_E_PROTOCOL;
+        credits_ += header.credits;
+    }
+    return peer_->on_frame(header, frame.subspan(header_bytes));
+}
+
+void Link::send(Header& header, ConstBytes payload, uint32_t flags)
+{
+    const auto bytes = static_cast<uint32_t>(header_bytes + payload.size());
+    uint8_t* frame = reserve(bytes);
+    if (frame == nullptr)
+        return;
+    if (uses_credits()) {
+        header.credits = static_cast<uint8_t>(std::min(ungranted_, max_grant));
+        ungranted_ -= header.credits;
+        // A peer that sleeps until a solicited frame must see the last one before a stall.
+        if (--credits_ <= 1)
+            flags |= RP_WR_SOLICITED;
+    }
+    encode_header(header, frame);
+    copy_bytes(frame + header_bytes, payload.data(), payload.size());
+
+    rp_wr& wr = sends_[next_send_].wr;
+    wr.flags = flags;
+    wr.segments[0] = {send_block_->mem, frame, bytes};
+    if (const rp_status status = rp_post(id_, &wr); status != RP_OK)
+        return fail(status);
+    next_send_ = next_send_ + 1 != sends_.size() ? next_send_ + 1 : 0;
+    ++sends_in_flight_;
+}
+
+// Null if the link has failed for want of a buffer.
+uint8_t* Link::reserve(uint32_t bytes)
+{
+    if (sends_in_flight_ == 0)
+        send_block_used_ = 0;
+    if (send_block_used_ + bytes > block_bytes) {
+        SendSlot& latest = sends_[(next_send_ != 0 ? next_send_ : sends_.size()) - 1];
+        latest.finished_block = std::exchange(send_block_, nullptr);
+        send_block_used_ = 0;
+    }
+    if (send_block_ == nullptr) {
+        if (const rp_status status = rp_buffer_get(rp_cm_device(id_), block_bytes, &send_block_); status != RP_OK) {
+            fail(status);
+            return nullptr;
+        }
+    }
+    const uint32_t at = std::exchange(send_block_used_, send_block_used_ + round_up<uint32_t>(bytes, 16));
+    return static_cast<uint8_t*>(send_block_->addr) + at;
+}
+
+void Link::on_sent(rp_wr& wr)
+{
+    static_assert(offsetof(SendSlot, wr) == 0);
+    auto& slot = reinterpret_cast<SendSlot&>(wr);
+    if (slot.finished_block != nullptr)
+        rp_buffer_put(std::exchange(slot.finished_block, nullptr));
+    const bool was_full = sends_in_flight_-- == sends_.size();
+    if (wr.status != RP_OK)
+        fail(RP_E_FLUSHED);
+    else if (is_up())
+        peer_->on_frame_sent(was_full);
+}
+
+} // namespace rp::rds

@@ -1,0 +1,104 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0-only
+// One RDMA connection of a peer, from handshake to final event: its buffers, its credits and its frames.
+//
+// A link owns itself. Its peer may let go at any time, and it then lingers until the device has given everything back.
+// It calls its peer only from its own events, never inside a call that the peer made.
+// Credits: every frame takes one, and the last is kept for a frame that grants some. So the two sides are never both
+//   without, and the side that has one owes a grant whenever the other is stalled.
+#pragma once
+
+#include "core/containers.h"
+#include "rdmaport/cm.h"
+#include "rdsv3/congestion.h"
+#include "rdsv3/rdma.h"
+#include "rdsv3/wire.h"
+
+namespace rp::rds {
+
+class Node;
+class Peer;
+
+class Link : Pinned {
+public:
+    // Both give null without memory. Any other failure comes later, through Peer::on_link_lost.
+    static Link* dial(Peer& peer);
+    static Link* answer(Peer& peer, const rp_cm_event& request, const Hello& hello);
+
+    Link(Peer& peer, bool is_active);
+    ~Link();
+
+    // The peer hears nothing more.
+    void abandon();
+    // Takes no more frames, and tells the peer once the connection has drained.
+    void fail(rp_status status);
+
+    bool is_up() const { return state_ == State::up; }
+    bool is_dialing() const { return state_ == State::handshake && is_active_; }
+    const Hello& hello() const { return hello_; }
+    bool uses_credits() const { return hello_.credits != 0; }
+    uint32_t credits() const { return credits_; }
+    CongestionMap& remote_map() { return remote_map_; }
+
+    bool can_send() const { return is_up() && sends_in_flight_ < sends_.size() && !is_out_of_credits(); }
+    bool is_out_of_credits() const { return uses_credits() && credits_ <= (ungranted_ != 0 ? 0 : 1); }
+    // Half a window is at least two frames, so grants that answer grants die out.
+    bool owes_grant() const { return ungranted_ >= receives_.size() / 2; }
+    // Needs can_send. `flags` are those of a Send.
+    void send(Header& header, ConstBytes payload, uint32_t flags);
+
+    // For RDMA operations.
+    rp_cm_id* id() const { return id_; }
+    Region::Index& regions() { return regions_; }
+    void wake_peer();
+
+private:
+    enum class State : uint8_t { handshake, up, ending };
+
+    struct SendSlot {
+        rp_wr wr{};
+        const rp_buffer* finished_block = nullptr; // this is the last frame in it
+    };
+
+    struct ReceiveSlot {
+        rp_wr wr{};
+        const rp_buffer* block = nullptr; // this is the first frame in it
+    };
+
+    static Link* make(Peer& peer, bool is_active);
+    void on_event(const rp_cm_event* event);
+    rp_status advance(const rp_cm_event& event);
+    rp_status resolve();
+    rp_status on_resolved();
+    rp_status shake_hands(const rp_cm_event* request);
+    rp_status post_receives();
+    rp_status on_established(const rp_cm_event& event);
+    void release_regions();
+    void finish(rp_status status);
+
+    void on_received(rp_wr& wr);
+    rp_status take_frame(ConstBytes frame);
+    uint8_t* reserve(uint32_t bytes);
+    void on_sent(rp_wr& wr);
+
+    Node& node_;
+    Peer* peer_;
+    rp_cm_id* id_ = nullptr;
+    State state_ = State::handshake;
+    bool is_active_;
+    rp_status error_ = RP_OK;
+    Hello hello_; // the peer's
+    CongestionMap remote_map_;
+    Region::Index regions_;
+
+    uint32_t credits_ = 0;
+    uint32_t ungranted_ = 0; // receives posted again, of which the peer has not been told
+    Array<ReceiveSlot> receives_;
+
+    Array<SendSlot> sends_; // a ring
+    uint32_t next_send_ = 0;
+    uint32_t sends_in_flight_ = 0;
+    const rp_buffer* send_block_ = nullptr; // frames are packed into it, one after another
+    uint32_t send_block_used_ = 0;
+};
+
+} // namespace rp::rds

@@ -1,0 +1,367 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0-only
+#include "rdsv3/node.h"
+
+#include "core/assert.h"
+#include "core/counters.h"
+#include "core/sized.h"
+#include "core/trace.h"
+
+#include <algorithm>
+
+namespace rp::rds {
+
+namespace {
+
+constexpr uint32_t first_port = probe_port + 1;
+constexpr uint32_t port_count = 0x10000 - first_port;
+
+template <class Tag, class T>
+bool is_listed(const T& item)
+{
+    return static_cast<const ListHook<Tag>&>(item).is_linked();
+}
+
+template <class T, class Tag>
+void unlist(List<T, Tag>& list, T& item)
+{
+    if (is_listed<Tag>(item))
+        erase(list, item);
+}
+
+} // namespace
+
+rp_status Node::make(rp_loop* loop, const rp_rds_node_options* given, Node*& node)
+{
+    rp_rds_node_options options;
+    RP_TRY(load_sized(given, options));
+    RP_TRY(check_address(&options.local));
+    options.window = or_default(options.window, 256);
+    options.max_peers = or_default(options.max_peers, 1024);
+    options.timeout_ns = or_default(options.timeout_ns, 5 * RP_SECOND);
+    options.max_retry_ns = std::min<uint64_t>(or_default(options.max_retry_ns, RP_SECOND), RP_FOREVER / 2);
+    if (options.window < RP_RDS_MIN_WINDOW || options.window > RP_RDS_MAX_WINDOW || options.reserved != 0)
+        return RP_E_INVALID;
+
+    Node* made = create<Node>(loop, loop, options);
+    if (made == nullptr)
+        return RP_E_NO_MEMORY;
+    rp_status status = made->congestion_.allocate(loop);
+    if (status == RP_OK)
+        status = made->listen();
+    if (status == RP_OK)
+        node = made;
+    else
+        destroy(loop, made);
+    return status;
+}
+
+Node::Node(rp_loop* loop, const rp_rds_node_options& options)
+    : loop_{loop}, hold_{loop}, options_{options}, pool_{loop}, relisten_{loop, method<&Node::listen_again>, this},
+      task_{loop, method<&Node::run>, this}
+{
+    rp_random(loop, &port_cursor_, sizeof port_cursor_);
+}
+
+void Node::close()
+{
+    is_closed_ = true;
+    hold_.closing();
+    relisten_.stop();
+    rp_cm_destroy(std::exchange(listener_, nullptr));
+    while (!sockets_.empty())
+        destroy(loop_, &*sockets_.begin());
+    while (!peers_.empty())
+        remove_peer(*peers_.begin());
+    schedule();
+}
+
+rp_rds_node_info Node::describe() const
+{
+    return {.sockets = static_cast<uint32_t>(sockets_.size()),
+            .peers = static_cast<uint32_t>(peers_.size()),
+            .provider = provider_,
+            .local = options_.local};
+}
+
+rp_status Node::listen()
+{
+    RP_TRY(rp_cm_create(loop_, method<&Node::on_listener_event>, this, &listener_));
+    rp_cm_info info{.size = sizeof info};
+    rp_status status = rp_cm_bind(listener_, &options_.local);
+    if (status == RP_OK)
+        status = rp_cm_listen(listener_, 0);
+    if (status == RP_OK)
+        status = rp_cm_query(listener_, &info);
+    if (status != RP_OK) {
+        rp_cm_destroy(std::exchange(listener_, nullptr));
+        return status;
+    }
+    options_.local.port = info.local.port;
+    provider_ = info.provider;
+    return RP_OK;
+}
+
+// A device that was removed may come back.
+void Node::listen_again()
+{
+    if (listen() != RP_OK)
+        relisten_.start(options_.max_retry_ns);
+}
+
+void Node::on_listener_event(const rp_cm_event* event)
+{
+    if (event->is_final) {
+        trace(loop_, "rds: ", options_.local, " has stopped listening: ", rp_status_message(event->status));
+        rp_cm_destroy(std::exchange(listener_, nullptr));
+        relisten_.start(options_.max_retry_ns);
+    } else if (event->type == RP_CM_CONNECT_REQUEST) {
+        if (const rp_status status = take_request(*event); status != RP_OK) {
+            count(loop_, Counter::rds_requests_rejected);
+            trace(loop_, "rds: ", options_.local, " rejects a request: ", rp_status_message(status));
+            // No reason is given: Linux reads it in host order, and after most values never dials again.
+            rp_cm_destroy(event->id);
+        }
+    }
+}
+
+rp_status Node::take_request(const rp_cm_event& request)
+{
+    rp_cm_info info{.size = sizeof info};
+    RP_TRY(rp_cm_query(request.id, &info));
+    Hello hello;
+    const ConstBytes data{static_cast<const uint8_t*>(request.private_data), request.private_data_bytes};
+    RP_TRY(decode_request(data, info.peer, info.local, hello));
+    info.peer.port = hello.cm_port;
+    Peer* peer = nullptr;
+    RP_TRY(peer_for(info.peer, info.local, hello.tos, peer));
+    return peer->take_request(request, hello) ? RP_OK : RP_E_BUSY;
+}
+
+rp_status Node::open_socket(const rp_rds_socket_options* given, Socket*& socket)
+{
+    rp_rds_socket_options options;
+    RP_TRY(load_sized(given, options));
+    if (options.port == probe_port || options.port > UINT16_MAX ||
+        (options.flags & ~uint32_t{RP_RDS_MONITOR_CONGESTION}) != 0)
+        return RP_E_INVALID;
+    if (options.port == 0)
+        RP_TRY(pick_port(options.port));
+    else if (find_socket(static_cast<uint16_t>(options.port)) != nullptr)
+        return RP_E_ADDRESS_IN_USE;
+    options.send_bytes = or_default(options.send_bytes, 4 << 20);
+    options.receive_bytes = or_default(options.receive_bytes, 4 << 20);
+    options.overflow_bytes = or_default(options.overflow_bytes, 16 << 20);
+
+    socket = create<Socket>(loop_, *this, options);
+    if (socket == nullptr)
+        return RP_E_NO_MEMORY;
+    sockets_.insert(*socket);
+    if (socket->is_monitoring())
+        watch_congestion(*socket);
+    return RP_OK;
+}
+
+rp_status Node::pick_port(uint32_t& port)
+{
+    if (sockets_.size() == port_count)
+        return RP_E_ADDRESS_IN_USE;
+    // In rotation, so that a late datagram for a closed socket is unlikely to find a new one.
+    do
+        port = first_port + port_cursor_++ % port_count;
+    while (find_socket(static_cast<uint16_t>(port)) != nullptr);
+    return RP_OK;
+}
+
+void Node::forget(Socket& socket)
+{
+    erase(sockets_, socket);
+    unlist<Socket, Ready>(ready_sockets_, socket);
+    unlist<Socket, Watching>(watchers_, socket);
+}
+
+void Node::flip_congestion(uint16_t port)
+{
+    congestion_.flip(port);
+    for (Peer& peer : peers_)
+        peer.on_local_congestion(port, congestion_.test(port));
+}
+
+void Node::watch_congestion(Socket& socket)
+{
+    if (!is_listed<Watching>(socket))
+        watchers_.push_back(socket);
+}
+
+void Node::on_ports_recovered(uint64_t ports)
+{
+    for (auto next = watchers_.begin(); ports != 0 && next != watchers_.end();) {
+        if (Socket& socket = *next++; !socket.on_ports_recovered(ports))
+            erase(watchers_, socket);
+    }
+}
+
+// Of several connections to one node, which a wildcard node can have, "any" is always the oldest.
+rp_status Node::peer_for(const rp_addr& remote, const rp_addr& local, uint8_t tos, Peer*& peer)
+{
+    for (auto at = peers_.lower_bound({remote}); at != peers_.end() && same_node(at->remote(), remote); ++at) {
+        if (at->tos() != tos)
+            continue;
+        if (local.family != 0 && !at->has_local()) {
+            RP_TRY(check_route(remote, local));
+            at->pin_local(local);
+        }
+        if (local.family == 0 || compare_hosts(at->local(), local) == 0) {
+            peer = &*at;
+            return RP_OK;
+        }
+    }
+    RP_TRY(check_route(remote, local));
+    return add_peer(remote, is_wildcard(options_.local) ? local : options_.local, tos, peer);
+}
+
+rp_status Node::check_route(const rp_addr& remote, const rp_addr& local) const
+{
+    const rp_addr& ours = options_.local;
+    RP_TRY(check_address(&remote));
+    const bool serves_both = is_wildcard(ours) && ours.family == RP_IPV6;
+    if (is_wildcard(remote) || remote.port == 0 || (remote.family != ours.family && !serves_both))
+        return RP_E_BAD_ADDRESS;
+    if (local.family == 0)
+        return RP_OK;
+    RP_TRY(check_address(&local));
+    if (is_wildcard(local) || local.family != remote.family)
+        return RP_E_BAD_ADDRESS;
+    return is_wildcard(ours) || compare_hosts(local, ours) == 0 ? RP_OK : RP_E_ADDRESS_NOT_LOCAL;
+}
+
+rp_status Node::add_peer(const rp_addr& remote, const rp_addr& local, uint8_t tos, Peer*& peer)
+{
+    if (peers_.size() >= options_.max_peers) {
+        if (idle_peers_.empty())
+            return RP_E_NO_RESOURCES;
+        remove_peer(idle_peers_.front());
+    }
+    peer = create<Peer>(loop_, *this, remote, local, tos);
+    if (peer == nullptr)
+        return RP_E_NO_MEMORY;
+    peers_.insert(*peer);
+    wake(*peer);
+    return RP_OK;
+}
+
+void Node::remove_peer(Peer& peer)
+{
+    erase(peers_, peer);
+    unlist<Peer, Awake>(awake_peers_, peer);
+    unlist<Peer, Changed>(changed_peers_, peer);
+    unlist<Peer, Idle>(idle_peers_, peer);
+    destroy(loop_, &peer);
+}
+
+const Peer* Node::peer_after(const rp_rds_peer_info* previous) const
+{
+    auto at = peers_.begin();
+    if (previous != nullptr) {
+        const auto [first, end] = peers_.equal_range({previous->peer});
+        at = std::find_if(first, end, [&](const Peer& peer) {
+            return peer.tos() == previous->tos && compare_hosts(peer.local(), previous->local) == 0;
+        });
+        if (at != end)
+            ++at;
+    }
+    return at != peers_.end() ? &*at : nullptr;
+}
+
+void Node::reset(const rp_addr* remote)
+{
+    for (Peer& peer : peers_) {
+        if (remote == nullptr || same_node(peer.remote(), *remote))
+            peer.reset(RP_E_CANCELED);
+    }
+}
+
+void Node::remove_link()
+{
+    if (--links_ == 0 && is_closed_)
+        schedule();
+}
+
+void Node::wake(Socket& socket)
+{
+    ready_sockets_.push_back(socket);
+    schedule();
+}
+
+void Node::wake(Peer& peer)
+{
+    if (is_listed<Awake>(peer))
+        return;
+    unlist<Peer, Idle>(idle_peers_, peer);
+    awake_peers_.push_back(peer);
+    schedule();
+}
+
+void Node::report(Peer& peer)
+{
+    if (options_.handler == nullptr || is_listed<Changed>(peer))
+        return;
+    changed_peers_.push_back(peer);
+    schedule();
+}
+
+void Node::notify(Notice& notice)
+{
+    notices_.push_back(notice);
+    schedule();
+}
+
+void Node::schedule()
+{
+    if (!std::exchange(is_scheduled_, true))
+        task_.post();
+}
+
+void Node::run()
+{
+    call_user();
+    serve_peers();
+    is_scheduled_ = false;
+    if (!notices_.empty() || !changed_peers_.empty() || !ready_sockets_.empty() || !awake_peers_.empty())
+        schedule();
+    else if (is_closed_ && links_ == 0)
+        destroy(loop_, this);
+}
+
+// Each list is taken only as far as it reached at the start, so that callbacks cannot keep the loop here.
+void Node::call_user()
+{
+    for (size_t left = changed_peers_.size(); left != 0 && !changed_peers_.empty(); --left) {
+        rp_rds_peer_info info;
+        take_front(changed_peers_)->describe(info);
+        if (info.state == RP_RDS_CONNECTING) // the news is the failure before this attempt
+            info.state = RP_RDS_DOWN;
+        options_.handler(options_.context, &info);
+    }
+    for (size_t left = notices_.size(); left != 0; --left) {
+        Notice& notice = *take_front(notices_);
+        notice.done(notice.context, notice.status);
+        notice.dispose(notice);
+    }
+    for (size_t left = ready_sockets_.size(); left != 0 && !ready_sockets_.empty(); --left)
+        take_front(ready_sockets_)->dispatch();
+}
+
+void Node::serve_peers()
+{
+    for (size_t left = awake_peers_.size(); left != 0; --left) {
+        // It stays listed while it is served, so that it does not wake itself.
+        Peer& peer = awake_peers_.front();
+        peer.serve();
+        awake_peers_.pop_front();
+        // Forgetting what a peer has delivered is as if we had restarted, so such a peer goes last.
+        if (peer.is_idle())
+            idle_peers_.insert(peer.inbox().has_history() ? idle_peers_.end() : idle_peers_.begin(), peer);
+    }
+}
+
+} // namespace rp::rds

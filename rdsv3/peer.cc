@@ -1,0 +1,281 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0-only
+#include "rdsv3/peer.h"
+
+#include "core/counters.h"
+#include "core/trace.h"
+#include "rdsv3/link.h"
+#include "rdsv3/node.h"
+
+#include <algorithm>
+
+namespace rp::rds {
+
+namespace {
+
+constexpr uint64_t first_pause_ns = 4 * RP_MILLISECOND;
+
+} // namespace
+
+bool same_node(const rp_addr& left, const rp_addr& right)
+{
+    return left.port == right.port && compare_hosts(left, right) == 0;
+}
+
+Peer::Peer(Node& node, const rp_addr& remote, const rp_addr& local, uint8_t tos)
+    : name_{remote}, node_{node}, tos_{tos}, inbox_{node, *this}, outbox_{node, *this},
+      retry_{node.loop(), method<&Peer::on_retry_due>, this},
+      silence_{node.loop(), method<&Peer::on_silence_check>, this}, give_up_{node.loop(), method<&Peer::on_give_up>,
+                                                                             this}
+{
+    if (local.family != 0)
+        set_local(local);
+}
+
+Peer::~Peer()
+{
+    if (link_ != nullptr) {
+        link_->abandon();
+        forget_link(RP_E_CANCELED);
+    }
+    outbox_.discard(RP_E_CANCELED);
+}
+
+bool Peer::is_congested(uint16_t port) const
+{
+    return is_self_ ? node_.congestion().test(port) : is_up_ && link_->remote_map().test(port);
+}
+
+void Peer::describe(rp_rds_peer_info& info) const
+{
+    info = {.size = sizeof info,
+            .state = is_up_ || is_self_ ? RP_RDS_UP
+                     : link_ != nullptr ? RP_RDS_CONNECTING
+                                        : RP_RDS_DOWN,
+            .error = error_,
+            .version = version_,
+            .provider = provider_,
+            .local = local_,
+            .peer = remote(),
+            .tos = tos_,
+            .uses_credits = is_up_ && link_->uses_credits(),
+            .send_credits = is_up_ ? link_->credits() : 0,
+            .connects = connects_};
+    outbox_.describe(info);
+    inbox_.describe(info);
+}
+
+void Peer::set_local(const rp_addr& local)
+{
+    local_ = local;
+    local_.port = node_.options().local.port;
+    is_self_ = same_node(local_, remote());
+}
+
+void Peer::pin_local(const rp_addr& local)
+{
+    set_local(local);
+    // The route might give a link that is still resolving another address.
+    if (link_ != nullptr)
+        std::exchange(link_, nullptr)->abandon();
+    wake();
+}
+
+bool Peer::take_request(const rp_cm_event& request, const Hello& hello)
+{
+    if (is_self_)
+        return false;
+    if (link_ != nullptr && link_->is_up()) {
+        outbox_.push_empty(probe_port, RP_RDS_PING_PORT);
+        return false;
+    }
+    if (link_ != nullptr && link_->is_dialing()) {
+        count(node_.loop(), Counter::rds_crossed_connects);
+        if (hello.is_native && NodeName{local_} < name_)
+            return false;
+    }
+    if (link_ != nullptr) {
+        link_->abandon();
+        forget_link(RP_E_CONNECTION_LOST);
+    }
+    adopt(Link::answer(*this, request, hello));
+    return link_ != nullptr;
+}
+
+void Peer::reset(rp_status why)
+{
+    if (link_ == nullptr)
+        return;
+    link_->abandon();
+    on_link_lost(why);
+}
+
+void Peer::on_local_congestion(uint16_t port, bool is_congested)
+{
+    if (is_self_ && !is_congested) {
+        on_ports_recovered(port_bit(port));
+    } else if (is_up_) {
+        outbox_.require_map();
+        wake();
+    }
+}
+
+void Peer::on_ports_recovered(uint64_t ports)
+{
+    if (ports == 0)
+        return;
+    outbox_.unpark();
+    node_.on_ports_recovered(ports);
+    wake();
+}
+
+void Peer::wake()
+{
+    node_.wake(*this);
+}
+
+void Peer::serve()
+{
+    if (is_self_) {
+        outbox_.deliver_locally();
+    } else if (is_up_) {
+        outbox_.pump(*link_);
+        if (outbox_.expects_answer() && !std::exchange(is_watching_, true)) {
+            has_heard_ = false;
+            silence_.start(node_.options().timeout_ns);
+        }
+    } else if (outbox_.is_empty()) {
+        is_giving_up_ = false;
+        give_up_.stop();
+    } else {
+        if (node_.options().give_up_ns != 0 && !std::exchange(is_giving_up_, true))
+            give_up_.start(node_.options().give_up_ns);
+        if (link_ == nullptr && !is_pausing_)
+            dial();
+    }
+}
+
+void Peer::dial()
+{
+    count(node_.loop(), Counter::rds_attempts);
+    adopt(Link::dial(*this));
+    if (link_ == nullptr)
+        on_link_lost(RP_E_NO_MEMORY);
+}
+
+void Peer::adopt(Link* link)
+{
+    link_ = link;
+    rp_cm_info info{.size = sizeof info};
+    if (link != nullptr && rp_cm_query(link->id(), &info) == RP_OK && info.provider != nullptr)
+        provider_ = info.provider;
+    wake();
+}
+
+void Peer::on_link_resolved(const rp_cm_info& info)
+{
+    provider_ = info.provider;
+    if (!has_local())
+        set_local(info.local);
+    if (is_self_) {
+        std::exchange(link_, nullptr)->abandon();
+        wake();
+    }
+}
+
+void Peer::on_link_up()
+{
+    is_up_ = true;
+    error_ = RP_OK;
+    version_ = link_->hello().version;
+    ++connects_;
+    count(node_.loop(), Counter::rds_connects);
+    trace(node_.loop(), "rds: ", local_, " to ", remote(), " is up");
+    outbox_.on_link_up(link_->hello().is_native, inbox_.last_sequence());
+    node_.report(*this);
+    wake();
+}
+
+rp_status Peer::on_frame(const Header& header, ConstBytes payload)
+{
+    has_heard_ = true;
+    if (outbox_.on_ack(header.ack))
+        on_progress();
+    wake();
+    return inbox_.take_frame(*link_, header, payload);
+}
+
+void Peer::on_frame_sent(bool made_room)
+{
+    // A long message may take longer than the timeout, and draws no answer until its end.
+    has_heard_ |= outbox_.is_mid_message();
+    if (made_room)
+        wake();
+}
+
+void Peer::on_progress()
+{
+    pause_ns_ = 0;
+    if (std::exchange(is_giving_up_, false))
+        give_up_.stop();
+}
+
+void Peer::on_link_lost(rp_status why)
+{
+    if (why != error_) // a peer that stays down is not worth a line for each attempt
+        trace(node_.loop(), "rds: ", remote(), " is down: ", rp_status_message(why));
+    forget_link(why);
+    error_ = why;
+    node_.report(*this);
+    retry_later();
+}
+
+void Peer::forget_link(rp_status why)
+{
+    if (std::exchange(is_up_, false)) {
+        // With no link we would never hear that a port has recovered.
+        node_.on_ports_recovered(link_->remote_map().summary());
+        outbox_.on_link_lost(why);
+        inbox_.on_link_lost();
+    }
+    link_ = nullptr;
+    is_watching_ = false;
+    silence_.stop();
+}
+
+// At once after progress. Otherwise after a pause, which is random so that crossed requests do not cross again.
+void Peer::retry_later()
+{
+    uint64_t random = 0;
+    rp_random(node_.loop(), &random, sizeof random);
+    is_pausing_ = true;
+    retry_.start(pause_ns_ / 2 + random % (pause_ns_ / 2 + 1));
+    pause_ns_ = std::min(std::max(2 * pause_ns_, first_pause_ns), node_.options().max_retry_ns);
+    if (!is_self_)
+        wake();
+}
+
+void Peer::on_retry_due()
+{
+    is_pausing_ = false;
+    wake();
+}
+
+void Peer::on_silence_check()
+{
+    is_watching_ = false;
+    if (outbox_.expects_answer() && !has_heard_)
+        reset(RP_E_TIMEOUT);
+    else
+        wake();
+}
+
+void Peer::on_give_up()
+{
+    is_giving_up_ = false;
+    if (is_up_)
+        return;
+    outbox_.discard(RP_E_TIMEOUT);
+    wake();
+}
+
+} // namespace rp::rds

@@ -1,0 +1,109 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0-only
+// The connection to one other node, which outlives its links: when to dial, whom to accept, when to give up.
+//
+// It has at most one link, and dials only while it has something to deliver. When requests cross, the native node with
+// the lower address keeps its own; towards Linux and illumos, which have no such rule, we always yield.
+// A request never displaces a link that is up. It makes us test the link, which fails if the peer has really left it.
+#pragma once
+
+#include "core/address.h"
+#include "core/callbacks.h"
+#include "rdmaport/cm.h"
+#include "rdsv3/inbox.h"
+#include "rdsv3/outbox.h"
+
+namespace rp::rds {
+
+// An address and a CM port, in an order that every node agrees on.
+struct NodeName {
+    rp_addr addr;
+
+    friend bool operator<(const NodeName& left, const NodeName& right)
+    {
+        const int hosts = compare_hosts(left.addr, right.addr);
+        return hosts != 0 ? hosts < 0 : left.addr.port < right.addr.port;
+    }
+};
+
+bool same_node(const rp_addr& left, const rp_addr& right);
+
+struct Awake;
+struct Changed;
+struct Idle;
+
+class Peer : public TreeHook<>, public ListHook<Awake>, public ListHook<Changed>, public ListHook<Idle>, Pinned {
+    NodeName name_;
+
+public:
+    using Index = Tree<Peer, &Peer::name_>;
+
+    // A `local` of family 0 is left to the route.
+    Peer(Node& node, const rp_addr& remote, const rp_addr& local, uint8_t tos);
+    ~Peer();
+
+    Node& node() const { return node_; }
+    const rp_addr& remote() const { return name_.addr; }
+    const rp_addr& local() const { return local_; }
+    bool has_local() const { return local_.family != 0; }
+    uint8_t tos() const { return tos_; }
+    Inbox& inbox() { return inbox_; }
+    Outbox& outbox() { return outbox_; }
+    bool is_idle() const { return link_ == nullptr && outbox_.is_empty(); }
+    bool is_congested(uint16_t port) const;
+    void describe(rp_rds_peer_info& info) const;
+
+    // For a peer that has no local address yet.
+    void pin_local(const rp_addr& local);
+    // False if the request is to be rejected.
+    [[nodiscard]] bool take_request(const rp_cm_event& request, const Hello& hello);
+    void reset(rp_status why);
+    void on_local_congestion(uint16_t port, bool is_congested);
+
+    // Has the node call `serve` once the sockets have had their turn, so that one batch takes all they send.
+    void wake();
+    void serve();
+    void retry_later();
+
+    void on_link_resolved(const rp_cm_info& info);
+    void on_link_up();
+    [[nodiscard]] rp_status on_frame(const Header& header, ConstBytes payload);
+    void on_frame_sent(bool made_room);
+    void on_link_lost(rp_status why);
+    void on_ports_recovered(uint64_t ports);
+    // A datagram got through, one way or the other.
+    void on_progress();
+
+private:
+    void set_local(const rp_addr& local);
+    void dial();
+    void adopt(Link* link);
+    void forget_link(rp_status why);
+    void on_retry_due();
+    void on_silence_check();
+    void on_give_up();
+
+    Node& node_;
+    rp_addr local_{};
+    uint8_t tos_;
+    bool is_self_ = false;
+    Link* link_ = nullptr;
+    bool is_up_ = false;
+    Inbox inbox_;
+    Outbox outbox_;
+
+    Timer retry_;
+    bool is_pausing_ = false;
+    uint64_t pause_ns_ = 0; // the bound of the next pause; 0 after progress
+    Timer silence_;
+    bool is_watching_ = false;
+    bool has_heard_ = false; // since the watch began, or was last checked
+    Timer give_up_;
+    bool is_giving_up_ = false;
+
+    rp_status error_ = RP_OK;
+    uint16_t version_ = 0;
+    const char* provider_ = nullptr;
+    uint64_t connects_ = 0;
+};
+
+} // namespace rp::rds

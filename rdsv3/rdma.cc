@@ -1,0 +1,223 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0-only
+#include "rdsv3/rdma.h"
+
+#include "core/assert.h"
+#include "core/sized.h"
+#include "rdsv3/link.h"
+#include "rdsv3/node.h"
+
+namespace rp::rds {
+
+namespace {
+
+rp_status check_memory(const void* addr, uint64_t bytes, rp_rds_done* done)
+{
+    if (addr == nullptr || bytes == 0 || done == nullptr)
+        return RP_E_INVALID;
+    return bytes <= RP_RDS_MAX_RDMA_BYTES ? RP_OK : RP_E_TOO_BIG;
+}
+
+} // namespace
+
+rp_status Transfer::make(Node& owner, const rp_rds_transfer* given, Transfer*& transfer)
+{
+    rp_rds_transfer options;
+    RP_TRY(load_sized(given, options));
+    RP_TRY(check_memory(options.addr, options.bytes, options.done));
+    const uint32_t direction = options.flags & ~uint32_t{RP_RDS_FENCE};
+    if ((direction != RP_RDS_READ && direction != RP_RDS_WRITE) || options.cookie == 0)
+        return RP_E_INVALID;
+    transfer = owner.pool().make<Transfer>(0, owner, options);
+    return transfer != nullptr ? RP_OK : RP_E_NO_MEMORY;
+}
+
+Transfer::Transfer(Node& owner, const rp_rds_transfer& options)
+    : Notice{.done = options.done, .context = options.context}, node_{owner},
+      wr_{.done = wr_method<&Transfer::on_done>,
+          .context = this,
+          .op = static_cast<uint16_t>((options.flags & RP_RDS_WRITE) != 0 ? RP_OP_WRITE : RP_OP_READ),
+          .segment_count = 1,
+          .remote_addr = offset_of(options.cookie) + options.offset,
+          .remote_key = key_of(options.cookie),
+          .segments = {{nullptr, options.addr, static_cast<uint32_t>(options.bytes)}}},
+      is_fenced_{(options.flags & RP_RDS_FENCE) != 0}
+{
+    dispose = [](Notice& notice) {
+        auto& transfer = static_cast<Transfer&>(notice);
+        transfer.node_.pool().recycle(transfer);
+    };
+}
+
+rp_status Transfer::start(Link& link)
+{
+    rp_segment& memory = wr_.segments[0];
+    const uint32_t access = wr_.op == RP_OP_WRITE ? RP_MEM_SOURCE : RP_MEM_SINK;
+    RP_TRY(rp_mem_map(rp_cm_device(link.id()), memory.addr, memory.bytes, access, &memory.mem));
+    const rp_status posted = rp_post(link.id(), &wr_);
+    is_posted_ = posted == RP_OK;
+    return posted != RP_E_CLOSED ? posted : RP_E_CONNECTION_LOST;
+}
+
+void Transfer::settle(rp_status outcome)
+{
+    status = outcome;
+    is_settled_ = true;
+    if (!is_posted_)
+        finish();
+}
+
+void Transfer::on_done(rp_wr&)
+{
+    is_posted_ = false;
+    if (is_settled_)
+        finish();
+}
+
+void Transfer::finish()
+{
+    // An iWARP Write completes before the peer has judged it, so its refusal may show only in the datagram's fate.
+    // A Read that succeeded, or a request that was flushed, is not what the peer refused.
+    const bool may_be_refused = wr_.op == RP_OP_WRITE && wr_.status == RP_OK;
+    if (wr_.status == RP_E_REMOTE_ACCESS)
+        status = RP_E_REMOTE_ACCESS;
+    else if ((status == RP_E_REMOTE_ACCESS && !may_be_refused) || (status == RP_OK && wr_.status != RP_OK))
+        status = RP_E_CONNECTION_LOST;
+    rp_mem_unmap(wr_.segments[0].mem);
+    node_.notify(*this);
+}
+
+rp_status Region::make(Socket& socket, const rp_rds_region_options* given, Region*& region)
+{
+    rp_rds_region_options options;
+    RP_TRY(load_sized(given, options));
+    RP_TRY(check_memory(options.addr, options.bytes, options.done));
+    const uint32_t access = options.flags & ~uint32_t{RP_RDS_USE_ONCE};
+    if (access == 0 || (access & ~uint32_t{RP_RDS_READ | RP_RDS_WRITE}) != 0)
+        return RP_E_INVALID;
+    region = socket.node().pool().make<Region>(0, socket, options);
+    return region != nullptr ? RP_OK : RP_E_NO_MEMORY;
+}
+
+Region::Region(Socket& socket, const rp_rds_region_options& options)
+    : Notice{.done = options.done, .context = options.context}, node_{socket.node()}, socket_{&socket},
+      memory_{nullptr, options.addr, static_cast<uint32_t>(options.bytes)}, flags_{options.flags}
+{
+    dispose = [](Notice& notice) { static_cast<Region&>(notice).drop(); };
+    socket.regions().push_back(*this);
+}
+
+rp_status Region::check_offer(const Socket& socket, const Peer& peer) const
+{
+    if (is_ending())
+        return RP_E_CLOSED;
+    const bool is_taken = (references_ > 1 || link_ != nullptr) && peer_ != &peer;
+    return socket_ == &socket && !is_taken ? RP_OK : RP_E_INVALID;
+}
+
+void Region::hold(const Peer& peer)
+{
+    peer_ = &peer;
+    ++references_;
+}
+
+void Region::drop()
+{
+    if (--references_ == 0)
+        node_.pool().recycle(*this);
+}
+
+Region::Readiness Region::prepare(Link& link)
+{
+    if (!is_ending() && link_ == nullptr) {
+        if (const rp_status exposed = expose(link); exposed != RP_OK)
+            release(exposed != RP_E_CLOSED ? exposed : RP_E_CONNECTION_LOST);
+    }
+    if (is_ending())
+        return Readiness::never;
+    if (key_ == 0)
+        return Readiness::wait;
+    rp_mem_sync(memory_.mem, memory_.addr, memory_.bytes, RP_SYNC_FOR_DEVICE);
+    return Readiness::ready;
+}
+
+uint64_t Region::cookie() const
+{
+    return make_cookie(key_, offset_);
+}
+
+rp_status Region::expose(Link& link)
+{
+    const bool is_readable = (flags_ & RP_RDS_READ) != 0;
+    const bool is_writable = (flags_ & RP_RDS_WRITE) != 0;
+    const uint32_t access = flag_if(is_readable, RP_MEM_SOURCE) | flag_if(is_writable, RP_MEM_SINK);
+    RP_TRY(rp_mem_map(rp_cm_device(link.id()), memory_.addr, memory_.bytes, access, &memory_.mem));
+    wr_ = {.done = wr_method<&Region::on_exposed>,
+           .context = this,
+           .op = RP_OP_EXPOSE,
+           .segment_count = 1,
+           .flags =
+               RP_WR_ZERO_BASED | flag_if(is_readable, RP_WR_REMOTE_READ) | flag_if(is_writable, RP_WR_REMOTE_WRITE),
+           .segments = {memory_}};
+    RP_TRY(rp_post(link.id(), &wr_));
+    link_ = &link;
+    link.regions().insert(*this);
+    return RP_OK;
+}
+
+void Region::on_exposed(rp_wr& wr)
+{
+    link_->wake_peer();
+    if (wr.status != RP_OK) {
+        release(wr.status != RP_E_FLUSHED ? wr.status : RP_E_CONNECTION_LOST);
+        return finish();
+    }
+    if (is_ending())
+        return revoke();
+    erase(link_->regions(), *this);
+    key_ = wr.remote_key;
+    offset_ = static_cast<uint32_t>(wr.remote_addr);
+    link_->regions().insert(*this);
+}
+
+void Region::on_used()
+{
+    if ((flags_ & RP_RDS_WRITE) != 0)
+        rp_mem_sync(memory_.mem, memory_.addr, memory_.bytes, RP_SYNC_FOR_CPU);
+    if ((flags_ & RP_RDS_USE_ONCE) != 0)
+        release(RP_OK);
+}
+
+void Region::release(rp_status outcome)
+{
+    if (is_ending())
+        return;
+    status = outcome;
+    erase(std::exchange(socket_, nullptr)->regions(), *this);
+    if (link_ == nullptr)
+        return finish();
+    erase(link_->regions(), *this);
+    if (key_ != 0) // otherwise on_exposed goes on
+        revoke();
+}
+
+void Region::revoke()
+{
+    const uint32_t key = wr_.remote_key;
+    wr_ = {.done = wr_method<&Region::on_revoked>, .context = this, .op = RP_OP_REVOKE, .remote_key = key};
+    if (rp_post(link_->id(), &wr_) != RP_OK) // the connection is over, and its exposures with it
+        finish();
+}
+
+void Region::on_revoked(rp_wr&)
+{
+    finish();
+}
+
+void Region::finish()
+{
+    link_ = nullptr;
+    rp_mem_unmap(memory_.mem);
+    node_.notify(*this);
+}
+
+} // namespace rp::rds

@@ -1,0 +1,94 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0-only
+// RDMA beside datagrams: regions that a datagram offers to the peer, and transfers that go before one.
+// Both borrow the user's memory, so each reports its end exactly once, when no device can touch that memory.
+#pragma once
+
+#include "core/containers.h"
+#include "core/memory.h"
+#include "rdmaport/rds.h"
+#include "rdmaport/wr.h"
+
+struct rp_rds_region {};
+
+namespace rp::rds {
+
+class Link;
+class Node;
+class Peer;
+class Socket;
+
+// Waits in the node for its turn to call the user.
+struct Notice : ListHook<Notice> {
+    rp_rds_done* done;
+    void* context;
+    void (*dispose)(Notice& notice);
+    rp_status status = RP_OK;
+};
+
+// Ends when its datagram has been settled and its request, if one was posted, has completed.
+class Transfer : Notice, Pinned {
+public:
+    [[nodiscard]] static rp_status make(Node& owner, const rp_rds_transfer* given, Transfer*& transfer);
+    Transfer(Node& owner, const rp_rds_transfer& options);
+
+    uint32_t key() const { return wr_.remote_key; }
+    bool is_fenced() const { return is_fenced_; }
+    [[nodiscard]] rp_status start(Link& link);
+    // The datagram has been acknowledged (RP_OK), or never will be.
+    void settle(rp_status outcome);
+
+private:
+    void on_done(rp_wr& wr);
+    void finish();
+
+    Node& node_;
+    rp_wr wr_;
+    bool is_fenced_;
+    bool is_posted_ = false;
+    bool is_settled_ = false;
+};
+
+// Exposed on a link when the first datagram that offers it is about to leave, and for no longer than that link lasts.
+class Region : public rp_rds_region, public ListHook<Socket>, public TreeHook<>, Notice, Pinned {
+    uint32_t key_ = 0; // 0 until exposed
+
+public:
+    using Index = Tree<Region, &Region::key_>;
+    enum class Readiness : uint8_t { ready, wait, never };
+
+    [[nodiscard]] static rp_status make(Socket& socket, const rp_rds_region_options* given, Region*& region);
+    Region(Socket& socket, const rp_rds_region_options& options);
+
+    // Whether `socket` may offer it to `peer`.
+    [[nodiscard]] rp_status check_offer(const Socket& socket, const Peer& peer) const;
+    // Each datagram that offers it holds a reference.
+    void hold(const Peer& peer);
+    void drop();
+
+    // After `wait`, the link's peer is woken.
+    Readiness prepare(Link& link);
+    uint64_t cookie() const;
+    // The peer says that it has read or written it.
+    void on_used();
+    void release(rp_status outcome);
+
+private:
+    bool is_ending() const { return socket_ == nullptr; }
+    rp_status expose(Link& link);
+    void on_exposed(rp_wr& wr);
+    void revoke();
+    void on_revoked(rp_wr& wr);
+    void finish();
+
+    Node& node_;
+    Socket* socket_;
+    const Peer* peer_ = nullptr; // meaningful while a datagram offers it or it has a link
+    Link* link_ = nullptr;
+    rp_wr wr_{};
+    rp_segment memory_;
+    uint32_t flags_;
+    uint32_t offset_ = 0;
+    uint32_t references_ = 1; // the user's, until the notice
+};
+
+} // namespace rp::rds

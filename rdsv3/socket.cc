@@ -1,0 +1,181 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0-only
+#include "rdsv3/socket.h"
+
+#include "core/assert.h"
+#include "core/counters.h"
+#include "core/sized.h"
+#include "rdsv3/node.h"
+
+namespace rp::rds {
+
+Socket::Socket(Node& node, const rp_rds_socket_options& options)
+    : port_{static_cast<uint16_t>(options.port)}, node_{node}, options_{options}
+{
+}
+
+Socket::~Socket()
+{
+    while (!sleepers_.empty())
+        sleepers_.front().prod(sleepers_.front(), true);
+    cancel(nullptr, 0);
+    while (!regions_.empty())
+        regions_.front().release(RP_E_CANCELED);
+    while (Incoming* datagram = take_front(unread_))
+        node_.pool().recycle(*datagram, datagram->bytes);
+    set_congested(false);
+    node_.forget(*this);
+}
+
+rp_rds_socket_info Socket::describe() const
+{
+    return {.port = port_,
+            .is_congested = is_congested_,
+            .send_queued_bytes = sent_bytes_,
+            .receive_queued_bytes = unread_bytes_,
+            .overflowed = overflowed_,
+            .abandoned = abandoned_};
+}
+
+rp_status Socket::send(const rp_rds_message& message)
+{
+    Peer* peer = nullptr;
+    RP_TRY(admit(message, peer));
+    auto* region = static_cast<Region*>(message.region);
+    if (region != nullptr)
+        RP_TRY(region->check_offer(*this, *peer));
+
+    const auto bytes = static_cast<uint32_t>(message.bytes);
+    auto* datagram = node_.pool().make<Outgoing>(bytes, bytes, port_, static_cast<uint16_t>(message.port));
+    if (datagram == nullptr)
+        return RP_E_NO_MEMORY;
+    if (message.transfer != nullptr) {
+        if (const rp_status status = Transfer::make(node_, message.transfer, datagram->transfer); status != RP_OK) {
+            node_.pool().recycle(*datagram, bytes);
+            return status;
+        }
+    }
+    if (region != nullptr)
+        region->hold(*peer);
+    datagram->region = region;
+    datagram->socket = this;
+    copy_bytes(datagram->payload().data(), message.data, bytes);
+    sent_.push_back(*datagram);
+    sent_bytes_ += charge_for(bytes);
+    peer->outbox().push(*datagram);
+    return RP_OK;
+}
+
+rp_status Socket::admit(const rp_rds_message& message, Peer*& peer)
+{
+    if (message.port > UINT16_MAX || (message.data == nullptr && message.bytes != 0))
+        return RP_E_INVALID;
+    if (message.bytes > std::min<uint32_t>(RP_RDS_MAX_BYTES, options_.send_bytes))
+        return RP_E_TOO_BIG;
+    RP_TRY(node_.peer_for(message.node, message.local, 0, peer));
+    if (const auto port = static_cast<uint16_t>(message.port); peer->is_congested(port)) {
+        awaited_ports_ |= port_bit(port);
+        node_.watch_congestion(*this);
+        return RP_E_CONGESTED;
+    }
+    if (sent_bytes_ >= options_.send_bytes) {
+        wants_room_ = true;
+        return RP_E_AGAIN;
+    }
+    return RP_OK;
+}
+
+void Socket::cancel(const rp_addr* node, uint32_t port)
+{
+    for (auto next = sent_.begin(); next != sent_.end();) {
+        Outgoing& datagram = *next++;
+        if (node == nullptr || (datagram.port == port && same_node(datagram.outbox->peer().remote(), *node)))
+            datagram.outbox->cancel(datagram);
+    }
+}
+
+void Socket::uncharge(Outgoing& datagram)
+{
+    erase(sent_, datagram);
+    sent_bytes_ -= charge_for(datagram.bytes);
+    if (sent_bytes_ < options_.send_bytes && std::exchange(wants_room_, false))
+        raise(RP_RDS_WRITABLE);
+    if (sent_.empty())
+        raise(RP_RDS_DRAINED);
+}
+
+void Socket::on_abandoned()
+{
+    ++abandoned_;
+    count(node_.loop(), Counter::rds_abandoned);
+}
+
+rp_status Socket::receive(Bytes buffer, uint32_t flags, rp_rds_datagram* wanted)
+{
+    if (unread_.empty())
+        return RP_E_AGAIN;
+    Incoming& datagram = unread_.front();
+    const auto bytes = static_cast<uint32_t>(std::min<size_t>(datagram.bytes, buffer.size()));
+    RP_TRY(store_sized(rp_rds_datagram{.port = datagram.source_port,
+                                       .node = datagram.node,
+                                       .local = datagram.local,
+                                       .bytes = bytes,
+                                       .full_bytes = datagram.bytes,
+                                       .cookie = datagram.cookie},
+                       wanted));
+    copy_bytes(buffer.data(), datagram.payload().data(), bytes);
+    if ((flags & RP_RDS_PEEK) != 0)
+        return RP_OK;
+
+    unread_.pop_front();
+    unread_bytes_ -= charge_for(datagram.bytes);
+    node_.pool().recycle(datagram, datagram.bytes);
+    if (2 * unread_bytes_ < options_.receive_bytes)
+        set_congested(false);
+    return RP_OK;
+}
+
+void Socket::push(Incoming& datagram)
+{
+    unread_.push_back(datagram);
+    unread_bytes_ += charge_for(datagram.bytes);
+    if (unread_bytes_ > options_.receive_bytes)
+        set_congested(true);
+    raise(RP_RDS_READABLE);
+}
+
+void Socket::set_congested(bool is_congested)
+{
+    if (std::exchange(is_congested_, is_congested) != is_congested)
+        node_.flip_congestion(port_);
+}
+
+bool Socket::on_ports_recovered(uint64_t ports)
+{
+    if (const uint64_t wanted = is_monitoring() ? ports : ports & awaited_ports_; wanted != 0) {
+        recovered_ports_ |= wanted;
+        raise(RP_RDS_UNCONGESTED);
+    }
+    awaited_ports_ &= ~ports;
+    return is_monitoring() || awaited_ports_ != 0;
+}
+
+void Socket::raise(uint32_t events)
+{
+    if (std::exchange(events_, events_ | events) == 0)
+        node_.wake(*this);
+}
+
+void Socket::dispatch()
+{
+    rp_rds_event event{this, std::exchange(events_, 0), std::exchange(recovered_ports_, 0)};
+    for (auto next = sleepers_.begin(); next != sleepers_.end();) {
+        Sleeper& sleeper = *next++;
+        sleeper.prod(sleeper, false);
+    }
+    if (!sent_.empty())
+        event.flags &= ~uint32_t{RP_RDS_DRAINED};
+    if (event.flags != 0 && options_.handler != nullptr)
+        options_.handler(options_.context, &event);
+}
+
+} // namespace rp::rds
