@@ -11,7 +11,6 @@
 namespace rp::echo {
 namespace {
 
-constexpr size_t max_sessions = 1024;
 constexpr uint32_t max_held_bytes = 32 << 20;
 constexpr uint64_t hold_ns = 30 * RP_SECOND;
 
@@ -183,8 +182,9 @@ void Roster::admit()
 class CmServer : public echo_server {
 public:
     explicit CmServer(rp_loop* its_loop)
-        : echo_server{its_loop, on_derived<echo_server, &CmServer::close>},
-          roster_{.admission{its_loop, method<&Roster::admit>, &roster_}}
+        : echo_server{its_loop, on_derived<echo_server, &CmServer::close>}, roster_{.admission{its_loop,
+                                                                                               method<&Roster::admit>,
+                                                                                               &roster_}}
     {
     }
 
@@ -207,7 +207,7 @@ private:
             status = event->status;
             return;
         }
-        const bool has_room = roster_.sessions.size() < max_sessions;
+        const bool has_room = roster_.sessions.size() < max_clients;
         if (auto* session = has_room ? create<Session>(loop, loop, roster_, event->id) : nullptr)
             session->accept();
         else

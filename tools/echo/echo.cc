@@ -1,5 +1,7 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
 // The table of echo services, and the C entry points that carry a caller's thread over to the loop.
+#include "rdmaport/rds.h"
+#include "rdmaport/rpc.h"
 #include "tools/echo/service.h"
 
 #include <iterator>
@@ -8,7 +10,8 @@ namespace rp::echo {
 namespace {
 
 constexpr echo_service services[] = {
-    {"cm", 7174, serve_cm, connect_cm},
+    {"cm", ECHO_RPING_PORT, serve_cm, connect_cm},
+    {"rpc", RP_RPC_PORT, serve_rpc, connect_rpc},
 };
 
 bool same_name(const char* left, const char* right)

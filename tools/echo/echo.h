@@ -6,7 +6,7 @@
 
 #include "rdmaport/loop.h"
 
-enum { ECHO_MAX_BYTES = 1 << 20, ECHO_MAX_DEPTH = 16, ECHO_PROVIDER_BYTES = 16 };
+enum { ECHO_MAX_BYTES = 1 << 20, ECHO_MAX_DEPTH = 16, ECHO_PROVIDER_BYTES = 16, ECHO_RPING_PORT = 7174 };
 
 // One protocol's pair of server and client.
 struct echo_service;

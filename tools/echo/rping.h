@@ -29,8 +29,10 @@ constexpr rp_cm_params rping_params = {
 class Mailbox : Pinned {
 public:
     Mailbox(void (*done)(rp_wr*), void* context)
-        : receive_{.done = done, .context = context, .op = RP_OP_RECEIVE, .segment_count = 1},
-          send_{.done = done, .context = context, .op = RP_OP_SEND, .segment_count = 1}
+        : receive_{.done = done, .context = context, .op = RP_OP_RECEIVE, .segment_count = 1}, send_{.done = done,
+                                                                                                     .context = context,
+                                                                                                     .op = RP_OP_SEND,
+                                                                                                     .segment_count = 1}
     {
     }
 

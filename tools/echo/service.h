@@ -16,6 +16,8 @@ struct echo_server : rp::Pinned {
 
 namespace rp::echo {
 
+constexpr uint32_t max_clients = 1024; // of one server
+
 struct Order {
     rp_loop* loop;
     echo_job job;
@@ -67,6 +69,8 @@ protected:
     const echo_job& job() const { return order_.job; }
     bool ended() const { return ended_; }
     void name_provider(const char* name) { rp::echo::copy_provider(order_.result->provider, name); }
+    // What a timeout would mean from now on.
+    void on_silence(const char* problem) { silence_ = problem; }
 
     // Fits job().bytes to the connection. False if that ended the job.
     [[nodiscard]] bool connected(uint32_t max_bytes);
@@ -85,7 +89,7 @@ protected:
     }
 
 private:
-    void expire() { end(RP_E_TIMEOUT); }
+    void expire() { end(RP_E_TIMEOUT, silence_); }
     rp_status produce(const rp::echo::Echo& echo, uint32_t at, void* data, uint32_t& bytes) const;
     rp_status compare(const rp::echo::Echo& echo, rp::ConstBytes returned);
 
@@ -93,6 +97,7 @@ private:
     rp::Timer deadline_;
     rp::Task close_;
     rp::Array<uint8_t> expected_;
+    const char* silence_ = nullptr;
     uint64_t next_number_ = 0;
     uint64_t next_offset_ = 0;
     uint32_t in_flight_ = 0;
@@ -133,5 +138,9 @@ void on_derived(void* base)
 
 rp_status serve_cm(rp_loop* loop, const rp_addr& local, echo_server** server, echo_server_info& info);
 rp_status connect_cm(const Order& order, echo_client** client);
+rp_status serve_rpc(rp_loop* loop, const rp_addr& local, echo_server** server, echo_server_info& info);
+rp_status connect_rpc(const Order& order, echo_client** client);
+rp_status serve_rds(rp_loop* loop, const rp_addr& local, echo_server** server, echo_server_info& info);
+rp_status connect_rds(const Order& order, echo_client** client);
 
 } // namespace rp::echo

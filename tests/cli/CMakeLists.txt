@@ -1,0 +1,15 @@
+# SPDX-License-Identifier: MIT OR GPL-2.0-only
+if(NOT TARGET rdmaport_command)
+  return()
+endif()
+find_package(Python3 3.9 REQUIRED COMPONENTS Interpreter)
+
+# Each test_NAME.py is the test cli_NAME. One whose every case was skipped exits with 77.
+file(GLOB scripts CONFIGURE_DEPENDS test_*.py)
+foreach(script ${scripts})
+  get_filename_component(name ${script} NAME_WE)
+  string(REGEX REPLACE "^test_" "cli_" name ${name})
+  add_test(NAME ${name} COMMAND Python3::Interpreter -B ${script})
+  set_tests_properties(${name} PROPERTIES TIMEOUT 900 SKIP_RETURN_CODE 77 ENVIRONMENT
+    "RDMAPORT=$<TARGET_FILE:rdmaport_command>;RDMAPORT_SANITIZE=${RDMAPORT_SANITIZE}")
+endforeach()

@@ -1,0 +1,15 @@
+# SPDX-License-Identifier: MIT OR GPL-2.0-only
+# Static, so that the command can be copied to a machine without Boost.
+set(Boost_USE_STATIC_LIBS ON)
+find_package(Boost 1.81 REQUIRED COMPONENTS json program_options)
+
+file(GLOB echo_sources CONFIGURE_DEPENDS echo/*.cc)
+add_library(rdmaport_echo STATIC ${echo_sources})
+target_compile_options(rdmaport_echo PRIVATE -fno-exceptions -fno-rtti)
+target_link_libraries(rdmaport_echo PUBLIC rdmaport rdmaport_internal)
+
+file(GLOB command_sources CONFIGURE_DEPENDS *.cc bridge/*.cc)
+add_executable(rdmaport_command ${command_sources})
+set_target_properties(rdmaport_command PROPERTIES OUTPUT_NAME rdmaport RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+set_source_files_properties(main.cc PROPERTIES COMPILE_DEFINITIONS RDMAPORT_VERSION="${PROJECT_VERSION}")
+target_link_libraries(rdmaport_command PRIVATE rdmaport_echo Boost::json Boost::program_options)

@@ -1,0 +1,32 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0-only
+// The echo services as the commands use them.
+#pragma once
+
+#include "tools/echo/echo.h"
+#include "tools/loop.h"
+
+namespace rp::cli {
+
+class EchoServer {
+public:
+    // Listens on the first of `addresses` that this host has.
+    EchoServer(const Loop& loop, const echo_service* service, const std::vector<rp_addr>& addresses);
+    EchoServer(const EchoServer&) = delete;
+    EchoServer& operator=(const EchoServer&) = delete;
+    ~EchoServer() { echo_server_stop(server_); }
+
+    const echo_server_info& info() const { return info_; }
+    rp_status status() const { return echo_server_status(server_); } // on the loop
+
+private:
+    echo_server* server_ = nullptr;
+    echo_server_info info_{};
+};
+
+// Turns `loop` until the job is over or a signal comes. `progress` runs between turns.
+echo_result run_job(const Loop& loop, const echo_job& job,
+                    const std::function<void(const echo_result&)>& progress = {});
+// Says why a job failed.
+Failure job_failure(const Loop& loop, const echo_job& job, const echo_result& result);
+
+} // namespace rp::cli

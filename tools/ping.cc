@@ -1,0 +1,121 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0-only
+#include "tools/ping.h"
+#include "rdmaport/rds.h"
+#include "rdmaport/rpc.h"
+#include "tools/command.h"
+#include "tools/job.h"
+#include "tools/parse.h"
+
+#include <algorithm>
+
+namespace rp::cli {
+namespace {
+
+void ping_echo(const Probe& probe)
+{
+    const echo_job job{.service = echo_service_find(probe.kind),
+                       .peer = probe.peer,
+                       .bytes = probe.bytes,
+                       .count = probe.count,
+                       .timeout_ns = probe.timeout_ns};
+    const echo_result result = run_job(probe.loop, job);
+    if (result.status != RP_OK)
+        throw job_failure(probe.loop, job, result);
+    const std::string echoes = std::to_string(result.echoes) + (result.echoes == 1 ? " echo" : " echoes");
+    report_ping(probe, result.provider, echoes + " of " + format_size(probe.bytes) + ", verified",
+                {{"size", probe.bytes}, {"verified", true}},
+                {result.echoes, result.min_ns, result.max_ns, result.total_ns});
+}
+
+struct Kind {
+    const char* name;
+    uint16_t port;
+    bool has_payload; // takes --size
+    void (*run)(const Probe& probe);
+};
+
+constexpr Kind kinds[] = {
+    {"cm", ECHO_RPING_PORT, true, ping_echo},
+    {"rpc", RP_RPC_PORT, true, ping_echo},
+};
+
+const Kind& find_kind(const std::string& name)
+{
+    const auto* kind = std::ranges::find(kinds, lower_case(name), &Kind::name);
+    if (kind == std::end(kinds))
+        throw usage_error("unknown protocol '" + name + "': rdmaport ping " + ping_command.synopsis);
+    return *kind;
+}
+
+// Of a host's addresses, the one where something answered has the most to tell.
+bool nobody_there(const Failure& failure)
+{
+    const auto is_it = [&](rp_status status) { return failure.error == rp_status_name(status); };
+    return is_it(RP_E_REFUSED) || is_it(RP_E_UNREACHABLE) || is_it(RP_E_ADDRESS_NOT_LOCAL) || is_it(RP_E_NO_DEVICE);
+}
+
+void try_each(const Kind& kind, Probe probe, const std::vector<rp_addr>& addresses)
+{
+    std::vector<Failure> failures;
+    for (const rp_addr& peer : addresses) {
+        try {
+            probe.peer = peer;
+            return kind.run(probe);
+        } catch (const Failure& failure) {
+            if (failure.reached_peer || failure.error == "output" || interrupted())
+                throw;
+            failures.push_back(failure);
+        }
+    }
+    const auto telling = std::ranges::find_if_not(failures, nobody_there);
+    throw Failure{telling != failures.end() ? *telling : failures.front()};
+}
+
+void ping(const Arguments& arguments)
+{
+    const Kind& kind = find_kind(arguments.words[0]);
+    if (arguments.has("size") && !kind.has_payload)
+        throw usage_error(format("ping %s sends no payload, so it takes no --size", kind.name));
+    const uint64_t count = parse_count("--count", arguments.value("count", "5"));
+    const auto bytes = static_cast<uint32_t>(parse_size("--size", arguments.value("size", "64"), ECHO_MAX_BYTES));
+    const uint64_t timeout_ns = parse_seconds("--timeout", arguments.value("timeout", "5"));
+    const auto addresses = resolve(arguments.words[1], kind.port);
+    if (addresses.front().port == 0)
+        throw usage_error("port 0 cannot be pinged: give the port that the server printed");
+    const Loop loop{arguments};
+    try_each(kind, {arguments, loop, kind.name, {}, count, bytes, timeout_ns}, addresses);
+}
+
+constexpr Option options[] = {
+    {"count,c", "COUNT", "round trips, one after another (5)"},
+    {"size,s", "SIZE", "bytes in each echo, up to 1MiB (64)"},
+    {"timeout", "SECONDS", "wait this long for the connection, and for each answer (5)"},
+};
+
+} // namespace
+
+void report_ping(const Probe& probe, const std::string& provider, const std::string& findings, const Record& details,
+                 const RoundTrips& trips)
+{
+    const auto microseconds = [](uint64_t time_ns) { return static_cast<double>(time_ns) / 1e3; };
+    const uint64_t mean_ns = trips.total_ns / std::max<uint64_t>(trips.count, 1);
+    const std::string peer = format_address(probe.peer);
+    Record record{{"protocol", probe.kind},
+                  {"peer", peer},
+                  {"provider", provider},
+                  {"count", trips.count},
+                  {"min_us", microseconds(trips.min_ns)},
+                  {"mean_us", microseconds(mean_ns)},
+                  {"max_us", microseconds(trips.max_ns)}};
+    record.insert(record.end(), details.begin(), details.end());
+    report(probe.arguments,
+           format("%s %s via %s: %s\nround trip: min %s, mean %s, max %s", probe.kind, peer.c_str(), provider.c_str(),
+                  findings.c_str(), format_time(trips.min_ns).c_str(), format_time(mean_ns).c_str(),
+                  format_time(trips.max_ns).c_str()),
+           record);
+}
+
+const Command ping_command{
+    "ping", "cm|rpc|rds HOST[:PORT]", "Check a server, and time round trips to it", 2, 2, options, ping};
+
+} // namespace rp::cli
