@@ -13,9 +13,11 @@ ccflags-y += -I$(RDMAPORT)/include -I$(RDMAPORT)
 
 # The kernel's own code generation flags, since its mitigations differ with every configuration. Left out: ftrace, whose
 # tables would point into discarded copies of inline functions, and debug information, which pahole cannot read.
+# Functions are not split into hot and cold parts, which objtool cannot pair up when their names are long.
 rdmaport_cxx_flags = $(filter-out -std=% -W% -g% -fmacro-prefix-map=% $(CC_FLAGS_FTRACE),$(KBUILD_CFLAGS)) \
-  -std=c++20 -fno-exceptions -fno-rtti -fno-threadsafe-statics -fno-gnu-unique -DBOOST_DISABLE_ASSERTS \
-  -Wall -Wextra -Wno-missing-field-initializers -Wframe-larger-than=1024 -Iinclude -I. $(cxxflags-y)
+  -std=c++20 -fno-exceptions -fno-rtti -fno-threadsafe-statics -fno-gnu-unique -fno-reorder-blocks-and-partition \
+  -DBOOST_DISABLE_ASSERTS -Wall -Wextra -Wno-missing-field-initializers -Wframe-larger-than=1024 \
+  -Iinclude -I. $(cxxflags-y)
 
 # Compiling from the root keeps assertion messages short, and lets ccache serve several checkouts.
 quiet_cmd_rdmaport_cxx = CXX [M] $@
