@@ -10,3 +10,4 @@ target_link_libraries(rdmaport-contract PRIVATE contract_suites rdmaport)
 
 rdmaport_test(contract_test process/contract_test.cc)
 target_link_libraries(contract_test PRIVATE contract_suites)
+rdmaport_threaded(contract_test)

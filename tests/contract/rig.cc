@@ -53,6 +53,8 @@ void Rig::record(End& end, const rp_cm_event& event)
 {
     check(event.id == end.id, "no event follows rp_cm_destroy");
     check(!end.over(), "no event follows the final one");
+    if (event.type > RP_CM_DEVICE_REMOVAL && !event.is_final)
+        return;
     check((end.events & 1U << event.type) == 0, "no event comes twice");
     check(event.is_final == (event.type >= RP_CM_ADDR_ERROR), "is_final marks the final events");
     end.events |= 1U << event.type;

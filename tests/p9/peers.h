@@ -193,7 +193,7 @@ private:
         } else if (event->type == RP_CM_CONNECT_REQUEST) {
             peer.id_ = event->id;
             status = peer.accepts ? rp_cm_accept(event->id, &params) : RP_OK;
-        } else {
+        } else if (event->type == RP_CM_ESTABLISHED) {
             peer.up = true;
         }
         if (status != RP_OK)
