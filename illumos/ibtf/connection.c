@@ -1,0 +1,143 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0-only
+// The CM's events, and the opening and closing of a connection.
+//
+// Once a channel is opened or accepted, the CM uses it until it has delivered one last event, a failure or a close.
+// The exception is a close without callbacks.
+#include "illumos/ibtf/ibtf.h"
+
+enum { TRANSPORT_RETRIES = 7 };
+#define CLOSE_PAUSE_NS (10 * RP_MILLISECOND)
+
+void ibtf_set_link(struct ibtf_ep* state, enum ibtf_link link)
+{
+    mutex_enter(&ibtf_lock);
+    state->link_state = link;
+    mutex_exit(&ibtf_lock);
+}
+
+ibt_rnr_retry_cnt_t ibtf_rnr_retries(const struct os_ep* ep)
+{
+    return (ep->flags & RP_CM_RNR_RETRY) ? IBT_RNR_INFINITE_RETRY : IBT_RNR_NO_RETRY;
+}
+
+static void keep_private_data(struct os_hello* hello, const ibt_cm_event_t* event)
+{
+    hello->private_data_bytes = event->cm_priv_data != NULL ? event->cm_priv_data_len : 0;
+    if (hello->private_data_bytes != 0)
+        bcopy(event->cm_priv_data, hello->private_data, hello->private_data_bytes);
+}
+
+// Unlike those of a request, the depths of a reply are given from our side.
+static void keep_reply(struct os_hello* hello, const ibt_cm_event_t* event)
+{
+    hello->responder_resources = event->cm_event.rep.rep_rdma_ra_out;
+    hello->initiator_depth = event->cm_event.rep.rep_rdma_ra_in;
+    keep_private_data(hello, event);
+}
+
+static rp_status close_status(const struct ibtf_ep* state, const ibt_cm_event_t* event)
+{
+    if (event->cm_type == IBT_CM_EVENT_CONN_CLOSED) {
+        const uint8_t how = event->cm_event.closed;
+        return how == IBT_CM_CLOSED_DREQ_RCVD || how == IBT_CM_CLOSED_DUP ? RP_E_PEER_CLOSED : RP_E_CONNECTION_LOST;
+    }
+    // Only the side that asked can be refused. To the other, a rejection means that the peer gave up.
+    const ibt_cm_conn_failed_t* failure = &event->cm_event.failed;
+    if (state->passive && failure->cf_code == IBT_CM_FAILURE_REJ_RCV)
+        return RP_E_CONNECTION_LOST;
+    return ibtf_failure_status(failure);
+}
+
+// With ibtf_lock.
+static void connection_event(struct os_ep* ep, const ibt_cm_event_t* event)
+{
+    struct ibtf_ep* state = ep->state;
+    if (event->cm_type == IBT_CM_EVENT_REP_RCV) {
+        keep_reply(&state->reply, event);
+    } else if (event->cm_type == IBT_CM_EVENT_CONN_EST) {
+        state->link_state = IBTF_OPEN;
+        core_ep_established(ep, state->passive ? NULL : &state->reply);
+    } else if (event->cm_type == IBT_CM_EVENT_CONN_CLOSED || event->cm_type == IBT_CM_EVENT_FAILURE) {
+        const rp_status status = close_status(state, event);
+        state->link_state = IBTF_OVER;
+        if (status == RP_E_REJECTED)
+            keep_private_data(&state->reply, event);
+        core_ep_ended(ep, status, status == RP_E_REJECTED ? &state->reply : NULL);
+    }
+    cv_broadcast(&ibtf_changed);
+}
+
+// An accepted connection's events still carry the listener's pointer, which may be stale by then.
+ibt_cm_status_t ibtf_cm_handler(void* service, ibt_cm_event_t* event, ibt_cm_return_args_t* reply, void* reply_data,
+                                ibt_priv_data_len_t reply_room)
+{
+    if (event->cm_type == IBT_CM_EVENT_REQ_RCV)
+        return ibtf_request_arrived(service, event);
+    if (event->cm_type == IBT_CM_EVENT_LAP_RCV) // we keep no alternate path
+        return IBT_CM_REJECT;
+    mutex_enter(&ibtf_lock);
+    struct os_ep* ep = event->cm_channel != NULL ? ibt_get_chan_private(event->cm_channel) : NULL;
+    if (ep != NULL)
+        connection_event(ep, event);
+    mutex_exit(&ibtf_lock);
+    return IBT_CM_ACCEPT;
+}
+
+static rp_status format_request(const struct os_ep* ep, const struct os_hello* hello, uint8_t* data)
+{
+    ibt_ip_cm_info_t header;
+    ibtf_to_ip(&ep->local, &header.src_addr);
+    ibtf_to_ip(&ep->peer, &header.dst_addr);
+    header.src_port = htons(ep->local.port); // copied to the wire as it is
+    bcopy(hello->private_data, data + IBT_IP_HDR_PRIV_DATA_SZ, hello->private_data_bytes);
+    return ibtf_status(ep->instance, "ibt_format_ip_private_data",
+                       ibt_format_ip_private_data(&header, IBT_IP_HDR_PRIV_DATA_SZ, data));
+}
+
+rp_status ibtf_connect(struct os_ep* ep, const struct os_hello* hello)
+{
+    struct ibtf_ep* state = ep->state;
+    uint8_t data[IBT_REQ_PRIV_DATA_SZ];
+    const rp_status formatted = format_request(ep, hello, data);
+    if (formatted != RP_OK)
+        return formatted;
+
+    state->path.pi_sid = ibtf_service_id(ep->peer.port);
+    ibt_chan_open_args_t args = {
+        .oc_path = &state->path,
+        .oc_cm_handler = ibtf_cm_handler,
+        .oc_path_rnr_retry_cnt = ibtf_rnr_retries(ep),
+        .oc_path_retry_cnt = TRANSPORT_RETRIES,
+        .oc_rdma_ra_in = (uint8_t)hello->responder_resources,
+        .oc_rdma_ra_out = (uint8_t)hello->initiator_depth,
+        .oc_priv_data_len = (ibt_priv_data_len_t)(IBT_IP_HDR_PRIV_DATA_SZ + hello->private_data_bytes),
+        .oc_priv_data = data,
+    };
+    ibtf_set_link(state, IBTF_OPENING);
+    const ibt_status_t status = ibt_open_rc_channel(state->channel, IBT_OCHAN_NO_FLAGS, IBT_NONBLOCKING, &args, NULL);
+    if (status != IBT_SUCCESS)
+        ibtf_set_link(state, IBTF_UNUSED);
+    return ibtf_status(ep->instance, "ibt_open_rc_channel", status);
+}
+
+// An open connection is closed without callbacks, which does not wait for the peer. That is unsafe before the CM has
+// announced the connection, so a handshake is aborted with a blocking close, and its last event awaited. The close is
+// refused while an accept is still on the CM's task queue, and returns early if a failure is on its way.
+// No status pointer is passed: the CM would keep it, and write to it when the peer answers.
+void ibtf_disconnect(struct os_ep* ep)
+{
+    struct ibtf_ep* state = ep->state;
+    mutex_enter(&ibtf_lock);
+    while (state->link_state == IBTF_OPENING || state->link_state == IBTF_OPEN) {
+        const enum ibtf_link before = state->link_state;
+        mutex_exit(&ibtf_lock);
+        const ibt_status_t status = ibt_close_rc_channel(
+            state->channel, before == IBTF_OPEN ? IBT_NOCALLBACKS : IBT_BLOCKING, NULL, 0, NULL, NULL, NULL);
+        mutex_enter(&ibtf_lock);
+        if (before == IBTF_OPEN && status == IBT_SUCCESS)
+            state->link_state = IBTF_OVER;
+        else if (state->link_state == before)
+            (void)rpi_wait_until(&ibtf_changed, &ibtf_lock, rp_clock_ns() + CLOSE_PAUSE_NS);
+    }
+    mutex_exit(&ibtf_lock);
+}

@@ -1,0 +1,174 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0-only
+// Completion queues, and the inboxes of channels that share receives.
+//
+// Handlers run in IBTF's threads rather than at interrupt level: only then does ibt_free_cq wait for a running one.
+// An inbox is either armed or on its parent's ready list.
+#include "illumos/ibtf/ibtf.h"
+
+static rp_status allocate(struct os_device* device, uint32_t entries, ibt_cq_handler_t handler, void* argument,
+                          ibt_cq_hdl_t* handle)
+{
+    ibt_cq_attr_t attr = {.cq_size = entries, .cq_flags = IBT_CQ_HANDLER_IN_THREAD};
+    uint_t real_entries;
+    const ibt_status_t status = ibt_alloc_cq(ibtf_handle_of(device), &attr, handle, &real_entries);
+    if (status != IBT_SUCCESS) {
+        *handle = NULL;
+        return ibtf_status(device->instance, "ibt_alloc_cq", status);
+    }
+    ibt_set_cq_private(*handle, device);
+    ibt_set_cq_handler(*handle, handler, argument);
+    return RP_OK;
+}
+
+static void release(ibt_cq_hdl_t handle)
+{
+    mutex_enter(&ibtf_lock);
+    ibt_set_cq_private(handle, NULL);
+    mutex_exit(&ibtf_lock);
+    ibt_status_t status;
+    IBTF_INSIST(status, ibt_free_cq(handle));
+}
+
+static void cq_handler(ibt_cq_hdl_t handle, void* cq)
+{
+    core_cq_ready(cq);
+}
+
+rp_status ibtf_cq_create(struct os_cq* cq)
+{
+    struct ibtf_cq* state = cq->state;
+    const rp_status status = allocate(cq->device, cq->entries, cq_handler, cq, &state->handle);
+    if (status != RP_OK)
+        return status;
+    mutex_init(&state->lock, NULL, MUTEX_DRIVER, NULL);
+    list_create(&state->ready_inboxes, sizeof(struct ibtf_inbox), offsetof(struct ibtf_inbox, link));
+    return RP_OK;
+}
+
+void ibtf_cq_destroy(struct os_cq* cq)
+{
+    struct ibtf_cq* state = cq->state;
+    release(state->handle);
+    list_destroy(&state->ready_inboxes);
+    mutex_destroy(&state->lock);
+}
+
+// Of a failed completion, only the id and the status are valid.
+static void complete(const ibt_wc_t* completion, uint32_t qp_number)
+{
+    struct rp_wr* wr = (struct rp_wr*)(uintptr_t)completion->wc_id;
+    if (completion->wc_status == IBT_WC_SUCCESS && wr->op == RP_OP_RECEIVE) {
+        wr->bytes = completion->wc_bytes_xfer;
+        wr->flags = 0;
+        if (completion->wc_flags & IBT_WC_IMMED_DATA_PRESENT) {
+            wr->flags = RP_WR_IMMEDIATE;
+            wr->immediate = completion->wc_immed_data;
+        }
+    }
+    core_complete(wr, ibtf_completion_status(completion->wc_status), qp_number);
+}
+
+static ibt_status_t take(ibt_cq_hdl_t handle, ibt_wc_t* completions, uint_t wanted, uint_t* taken)
+{
+    const ibt_status_t status = ibt_poll_cq(handle, completions, wanted, taken);
+    if (status != IBT_SUCCESS)
+        *taken = 0;
+    return status == IBT_CQ_EMPTY ? IBT_SUCCESS : status;
+}
+
+static uint32_t drain(struct os_cq* cq, ibt_cq_hdl_t handle, uint32_t qp_number, uint32_t budget)
+{
+    ibt_wc_t* completions = ibtf_device_of(cq->device)->completions;
+    uint32_t total = 0;
+    while (total < budget) {
+        const uint_t wanted = budget - total < IBTF_BATCH ? budget - total : IBTF_BATCH;
+        uint_t taken;
+        ibt_status_t status;
+        IBTF_RETRY(status, take(handle, completions, wanted, &taken));
+        for (uint_t index = 0; index < taken; ++index)
+            complete(&completions[index], qp_number);
+        total += taken;
+        if (taken < wanted)
+            break;
+    }
+    return total;
+}
+
+static bool arm(ibt_cq_hdl_t handle)
+{
+    ibt_status_t status;
+    IBTF_RETRY(status, ibt_enable_cq_notify(handle, IBT_NEXT_COMPLETION));
+    return status == IBT_SUCCESS;
+}
+
+// The lock keeps each inbox alive while it is polled.
+static uint32_t drain_inboxes(struct os_cq* cq, uint32_t budget)
+{
+    struct ibtf_cq* state = cq->state;
+    uint32_t total = 0;
+    bool armed = true;
+    mutex_enter(&state->lock);
+    while (total < budget && armed && !list_is_empty(&state->ready_inboxes)) {
+        struct ibtf_inbox* inbox = list_remove_head(&state->ready_inboxes);
+        armed = arm(inbox->handle);
+        total += drain(cq, inbox->handle, inbox->qp_number, budget - total);
+        if (total == budget || !armed)
+            list_insert_tail(&state->ready_inboxes, inbox);
+    }
+    mutex_exit(&state->lock);
+    if (!armed)
+        core_device_removed(cq->device);
+    return total;
+}
+
+// Sends come first: they are bounded by what the loop itself posts, so they cannot starve the inboxes.
+uint32_t ibtf_cq_poll(struct os_cq* cq, uint32_t budget)
+{
+    const struct ibtf_cq* state = cq->state;
+    const uint32_t taken = drain(cq, state->handle, 0, budget);
+    return taken + drain_inboxes(cq, budget - taken);
+}
+
+// A queue that cannot be armed is as broken as one that overflowed.
+void ibtf_cq_arm(struct os_cq* cq)
+{
+    const struct ibtf_cq* state = cq->state;
+    if (!arm(state->handle))
+        core_device_removed(cq->device);
+}
+
+void ibtf_inbox_mark(struct ibtf_inbox* inbox)
+{
+    struct ibtf_cq* parent = inbox->parent->state;
+    mutex_enter(&parent->lock);
+    if (!inbox->retired && !list_link_active(&inbox->link))
+        list_insert_tail(&parent->ready_inboxes, inbox);
+    mutex_exit(&parent->lock);
+    core_cq_ready(inbox->parent);
+}
+
+static void inbox_handler(ibt_cq_hdl_t handle, void* inbox)
+{
+    ibtf_inbox_mark(inbox);
+}
+
+// It is first armed by the poll that follows ibtf_inbox_mark.
+rp_status ibtf_inbox_create(struct ibtf_inbox* inbox, struct os_cq* parent, uint32_t entries)
+{
+    inbox->parent = parent;
+    return allocate(parent->device, entries, inbox_handler, inbox, &inbox->handle);
+}
+
+void ibtf_inbox_destroy(struct ibtf_inbox* inbox)
+{
+    if (inbox->handle == NULL)
+        return;
+    struct ibtf_cq* parent = inbox->parent->state;
+    mutex_enter(&parent->lock);
+    inbox->retired = true;
+    if (list_link_active(&inbox->link))
+        list_remove(&parent->ready_inboxes, inbox);
+    mutex_exit(&parent->lock);
+    release(inbox->handle);
+    inbox->handle = NULL;
+}

@@ -1,0 +1,234 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0-only
+// The provider on IBTF, illumos's InfiniBand framework.
+//
+// Threads. The loop posts, polls, registers memory, binds and listens. Its worker makes the slow calls. Path lookups
+//   have a task queue of their own. IBTF's CM, CQ and channel handlers only record and wake; its hot-plug and port
+//   handlers may sleep.
+// Lock order: hot-plug lock (hca.c), service lock (service.c), ibtf_lock, then the core's own. A CQ's lock and a
+//   device's sync_lock are leaves. Handlers take only ibtf_lock and leaves, so no call that waits for a handler is made
+//   under those.
+// Late events. IBTF may call a handler for a channel or queue that is being freed. A handler therefore finds its object
+//   through the handle's private pointer, under ibtf_lock, and the owner clears that pointer first.
+#ifndef RDMAPORT_ILLUMOS_IBTF_IBTF_H
+#define RDMAPORT_ILLUMOS_IBTF_IBTF_H
+
+#include "illumos/os/illumos.h"
+
+#include <sys/ib/ibtl/ibti.h>
+
+#include "os/provider.h"
+
+enum {
+    IBTF_MAX_PORTS = 4, // hermon and tavor have at most two
+    IBTF_BATCH = 16,    // requests in one post, and completions in one poll
+    IBTF_MAX_CONNECT_DATA = IBT_REQ_PRIV_DATA_SZ - IBT_IP_HDR_PRIV_DATA_SZ,
+};
+
+// Guards what is marked "(L)" below. ibtf_changed is broadcast when something there that a thread may wait for changes.
+extern kmutex_t ibtf_lock;
+extern kcondvar_t ibtf_changed;
+extern ibt_clnt_hdl_t ibtf_client;
+// Of struct ibtf_hca. Changed under both the service lock and ibtf_lock; read under either.
+extern list_t ibtf_hcas;
+
+// An open HCA, shared by all loops.
+struct ibtf_hca {
+    list_node_t link;
+    ibt_hca_hdl_t handle;
+    ib_guid_t guid;
+    ibt_hca_attr_t attr;
+    ib_gid_t gids[IBTF_MAX_PORTS]; // under the service lock; zero unless the port is active
+    uint64_t id;                   // (L) 0 once it has failed or is leaving
+    list_t devices;                // (L)
+    uint32_t holds;                // (L) open devices and unanswered requests
+};
+
+struct ibtf_device {
+    list_node_t link;
+    struct os_device* owner;
+    struct ibtf_hca* hca;
+    ibt_pd_hdl_t pd;
+    kmutex_t sync_lock;
+    list_t unsynced_regions; // under sync_lock: exposures for which the driver wants ibt_sync_mr
+    // The loop's scratch space, too large for a kernel stack.
+    ibt_send_wr_t sends[IBTF_BATCH];
+    ibt_recv_wr_t receives[IBTF_BATCH];
+    ibt_wr_ds_t segments[IBTF_BATCH][RP_MAX_SEGMENTS];
+    ibt_wc_t completions[IBTF_BATCH];
+};
+
+struct ibtf_cq {
+    ibt_cq_hdl_t handle;
+    kmutex_t lock;
+    list_t ready_inboxes; // under `lock`
+};
+
+// Neither driver says which channel took a shared receive. So such a channel gets a receive CQ of its own, which is
+// polled as a part of the core's.
+struct ibtf_inbox {
+    list_node_t link;
+    ibt_cq_hdl_t handle; // null without a shared receive queue
+    struct os_cq* parent;
+    uint32_t qp_number;
+    bool retired; // under the parent's lock
+};
+
+struct ibtf_srq {
+    ibt_srq_hdl_t handle;
+};
+
+struct ibtf_mr {
+    ibt_mr_hdl_t handle;
+    ibt_mr_desc_t desc;
+};
+
+struct ibtf_region {
+    list_node_t link;
+    struct ibtf_mr mr; // its handle is null between exposures
+    uint32_t last_key;
+    uintptr_t start, end;
+};
+
+// A connection request that we have deferred. It must be answered exactly once.
+struct ibtf_request {
+    void* session; // null once answered
+    struct ibtf_hca* hca;
+    uint8_t port;
+};
+
+// What the CM has told us of a channel.
+enum ibtf_link { IBTF_UNUSED, IBTF_OPENING, IBTF_OPEN, IBTF_OVER };
+
+struct ibtf_ep {
+    struct os_ep* owner;
+    list_node_t link;             // in its service
+    struct ibtf_service* service; // once bound
+    struct rp_addr address;       // as bound; resolving may narrow the owner's
+    bool listening;               // (L)
+    struct ibtf_lookup* lookup;   // (L) while the path is being found
+    ibt_path_info_t path;
+    struct ibtf_request request;
+    bool passive;
+    ibt_channel_hdl_t channel;
+    struct ibtf_inbox inbox;
+    enum ibtf_link link_state; // (L)
+    bool drained;              // (L) the channel will take no more shared receives
+    struct os_hello reply;     // (L) from the peer, kept until the connection is up
+};
+
+static inline struct ibtf_device* ibtf_device_of(const struct os_device* device)
+{
+    return device->state;
+}
+
+static inline ibt_hca_hdl_t ibtf_handle_of(const struct os_device* device)
+{
+    return ibtf_device_of(device)->hca->handle;
+}
+
+// Repeats a call that gives something back, and warns if IBTF keeps refusing. INSIST sleeps between attempts, for as
+// long as a connection's time-wait may take; RETRY never sleeps. Both leave the outcome in `status`.
+#define IBTF_INSIST(status, call) IBTF_REPEAT(status, call, true)
+#define IBTF_RETRY(status, call) IBTF_REPEAT(status, call, false)
+#define IBTF_REPEAT(status, call, may_sleep)                                                                           \
+    for (uint32_t attempt = 0; ((status) = (call)) != IBT_SUCCESS && ibtf_again(#call, status, attempt, may_sleep);)   \
+    ++attempt
+
+// status.c
+bool ibtf_again(const char* call, ibt_status_t status, uint32_t attempt, bool may_sleep);
+// Any thread. Translates the outcome of `call`, and notes a failure for rp_loop_explain.
+rp_status ibtf_status(const struct os_instance* instance, const char* call, ibt_status_t status);
+rp_status ibtf_completion_status(ibt_wc_status_t status);
+rp_status ibtf_failure_status(const ibt_cm_conn_failed_t* failure);
+
+// address.c
+void ibtf_to_ip(const struct rp_addr* addr, ibt_ip_addr_t* ip);
+void ibtf_from_ip(const ibt_ip_addr_t* ip, uint16_t port, struct rp_addr* addr);
+bool ibtf_is_wildcard(const struct rp_addr* addr);
+// Whether a listener on `bound` would get requests for `addr`. Ports are not compared.
+bool ibtf_covers(const struct rp_addr* bound, const struct rp_addr* addr);
+rp_status ibtf_check_local(const struct os_ep* ep);
+rp_status ibtf_refuse_loopback(const struct os_instance* instance, const struct rp_addr* addr);
+ib_svc_id_t ibtf_service_id(uint16_t port);
+// Any thread. The next port of the dynamic range, in rotation.
+uint16_t ibtf_next_port(void);
+
+// hca.c. Init and fini return an errno; the others need ibtf_lock.
+int ibtf_init(void);
+int ibtf_fini(void);
+struct ibtf_hca* ibtf_hca_by_guid(ib_guid_t guid);
+void ibtf_hca_release(struct ibtf_hca* hca);
+
+// device.c
+rp_status ibtf_device_list(struct os_instance* instance, uint32_t index, struct rp_device_info* info);
+rp_status ibtf_device_open(struct os_device* device);
+void ibtf_device_close(struct os_device* device);
+
+// cq.c
+rp_status ibtf_cq_create(struct os_cq* cq);
+void ibtf_cq_destroy(struct os_cq* cq);
+uint32_t ibtf_cq_poll(struct os_cq* cq, uint32_t budget);
+void ibtf_cq_arm(struct os_cq* cq);
+rp_status ibtf_inbox_create(struct ibtf_inbox* inbox, struct os_cq* parent, uint32_t entries);
+// Any thread. The parent's next poll looks at the inbox.
+void ibtf_inbox_mark(struct ibtf_inbox* inbox);
+void ibtf_inbox_destroy(struct ibtf_inbox* inbox);
+
+// memory.c
+rp_status ibtf_mem_map(struct os_mem* mem);
+void ibtf_mem_unmap(struct os_mem* mem);
+void ibtf_mem_sync(struct os_mem* mem, void* addr, size_t bytes, enum rp_sync direction);
+rp_status ibtf_expose(struct os_region* region);
+rp_status ibtf_revoke(struct os_region* region);
+void ibtf_region_destroy(struct os_region* region);
+
+// post.c
+rp_status ibtf_post_receive(struct os_ep* ep, struct rp_wr* batch);
+rp_status ibtf_post_send(struct os_ep* ep, struct rp_wr* batch);
+rp_status ibtf_srq_post(struct os_srq* srq, struct rp_wr* batch);
+
+// channel.c
+rp_status ibtf_srq_create(struct os_srq* srq);
+void ibtf_srq_destroy(struct os_srq* srq);
+rp_status ibtf_channel_create(struct os_ep* ep);
+void ibtf_channel_flush(struct os_ep* ep);
+void ibtf_channel_free(struct os_ep* ep);
+void ibtf_channel_event(ibt_channel_hdl_t channel, ibt_async_code_t code);
+
+// path.c
+bool ibtf_paths_init(void);
+void ibtf_paths_wait(void);
+void ibtf_paths_fini(void);
+rp_status ibtf_resolve(struct os_ep* ep, uint64_t timeout_ns);
+void ibtf_resolve_abandon(struct os_ep* ep);
+
+// service.c
+void ibtf_services_init(void);
+void ibtf_services_fini(void);
+rp_status ibtf_bind(struct os_ep* ep);
+rp_status ibtf_listen(struct os_ep* ep, uint32_t backlog);
+void ibtf_unbind(struct os_ep* ep);
+// With ibtf_lock.
+struct os_ep* ibtf_find_listener(struct ibtf_service* service, const struct rp_addr* local);
+uint16_t ibtf_service_port(const struct ibtf_service* service);
+// They sleep. Publishing lists the HCA, unless it is listed, and brings listeners to the active ports in `gids`.
+void ibtf_publish_hca(struct ibtf_hca* hca, const ib_gid_t gids[IBTF_MAX_PORTS]);
+void ibtf_withdraw_hca(struct ibtf_hca* hca);
+
+// request.c
+ibt_cm_status_t ibtf_request_arrived(struct ibtf_service* service, ibt_cm_event_t* event);
+rp_status ibtf_adopt(struct os_ep* ep, struct os_request* request);
+void ibtf_request_reject(struct os_instance* instance, struct os_request* request, const struct os_hello* hello);
+rp_status ibtf_accept(struct os_ep* ep, const struct os_hello* hello);
+// Rejects the endpoint's request, if it is still unanswered.
+void ibtf_request_drop(struct os_ep* ep);
+
+// connection.c
+ibt_cm_status_t ibtf_cm_handler(void* service, ibt_cm_event_t* event, ibt_cm_return_args_t* reply, void* reply_data,
+                                ibt_priv_data_len_t reply_room);
+rp_status ibtf_connect(struct os_ep* ep, const struct os_hello* hello);
+void ibtf_set_link(struct ibtf_ep* state, enum ibtf_link link);
+ibt_rnr_retry_cnt_t ibtf_rnr_retries(const struct os_ep* ep);
+void ibtf_disconnect(struct os_ep* ep);
+
+#endif

@@ -1,0 +1,123 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0-only
+// Work requests. The drivers copy a request as they take it, so one scratch array on the device serves the loop.
+#include "illumos/ibtf/ibtf.h"
+
+static uint32_t gather(const struct rp_wr* wr, ibt_wr_ds_t* segments)
+{
+    for (uint32_t index = 0; index < wr->segment_count; ++index) {
+        const struct rp_segment* segment = &wr->segments[index];
+        const struct ibtf_mr* mr = os_mem_of(segment)->state;
+        segments[index].ds_va = (uintptr_t)segment->addr;
+        segments[index].ds_key = mr->desc.md_lkey;
+        segments[index].ds_len = segment->bytes;
+    }
+    return wr->segment_count;
+}
+
+// Translates the first IBTF_BATCH receives, and moves `batch` past them.
+static uint_t stage_receives(struct ibtf_device* device, struct rp_wr** batch)
+{
+    uint_t count = 0;
+    for (; *batch != NULL && count < IBTF_BATCH; *batch = os_wr_of(*batch)->next, ++count) {
+        ibt_recv_wr_t* native = &device->receives[count];
+        native->wr_id = (uintptr_t)*batch;
+        native->wr_sgl = device->segments[count];
+        native->wr_nds = gather(*batch, native->wr_sgl);
+    }
+    return count;
+}
+
+rp_status ibtf_post_receive(struct os_ep* ep, struct rp_wr* batch)
+{
+    struct ibtf_device* device = ibtf_device_of(ep->device);
+    const struct ibtf_ep* state = ep->state;
+    ibt_status_t status = IBT_SUCCESS;
+    while (batch != NULL && status == IBT_SUCCESS) {
+        const uint_t count = stage_receives(device, &batch);
+        status = ibt_post_recv(state->channel, device->receives, count, NULL);
+    }
+    return ibtf_status(ep->instance, "ibt_post_recv", status);
+}
+
+rp_status ibtf_srq_post(struct os_srq* srq, struct rp_wr* batch)
+{
+    struct ibtf_device* device = ibtf_device_of(srq->device);
+    const struct ibtf_srq* state = srq->state;
+    ibt_status_t status = IBT_SUCCESS;
+    while (batch != NULL && status == IBT_SUCCESS) {
+        const uint_t count = stage_receives(device, &batch);
+        status = ibt_post_srq(state->handle, device->receives, count, NULL);
+    }
+    return ibtf_status(srq->device->instance, "ibt_post_srq", status);
+}
+
+static ibt_wr_flags_t send_flags(uint32_t flags)
+{
+    return IBT_WR_SEND_SIGNAL | ((flags & RP_WR_SOLICITED) ? IBT_WR_SEND_SOLICIT : 0) |
+           ((flags & RP_WR_FENCE) ? IBT_WR_SEND_FENCE : 0) | ((flags & RP_WR_IMMEDIATE) ? IBT_WR_SEND_IMMED : 0) |
+           ((flags & RP_WR_INVALIDATE) ? IBT_WR_SEND_REMOTE_INVAL : 0);
+}
+
+// The drivers put immediate data into network order themselves.
+static void stage_send(const struct rp_wr* wr, ibt_send_wr_t* native, ibt_wr_ds_t* segments)
+{
+    bzero(native, sizeof *native);
+    native->wr_id = (uintptr_t)wr;
+    native->wr_trans = IBT_RC_SRV;
+    native->wr_flags = send_flags(wr->flags);
+    native->wr_sgl = segments;
+    native->wr_nds = gather(wr, segments);
+    if (wr->op != RP_OP_SEND) {
+        native->wr_opcode = wr->op == RP_OP_WRITE ? IBT_WRC_RDMAW : IBT_WRC_RDMAR;
+        native->wr.rc.rcwr.rdma.rdma_raddr = wr->remote_addr;
+        native->wr.rc.rcwr.rdma.rdma_rkey = wr->remote_key;
+        native->wr.rc.rcwr.rdma.rdma_immed = wr->immediate;
+    } else if (wr->flags & RP_WR_INVALIDATE) {
+        native->wr_opcode = IBT_WRC_SEND;
+        native->wr.rc.rcwr.send_inval = wr->remote_key;
+    } else {
+        native->wr_opcode = IBT_WRC_SEND;
+        native->wr.rc.rcwr.send_immed = wr->immediate;
+    }
+}
+
+static rp_status flush_sends(struct os_ep* ep, uint_t* count)
+{
+    const struct ibtf_ep* state = ep->state;
+    const uint_t staged = *count;
+    *count = 0;
+    if (staged == 0)
+        return RP_OK;
+    return ibtf_status(ep->instance, "ibt_post_send",
+                       ibt_post_send(state->channel, ibtf_device_of(ep->device)->sends, staged, NULL));
+}
+
+// A key that cannot be revoked ends the connection, which takes the peer's access away.
+static rp_status revoke_now(struct rp_wr* wr)
+{
+    const rp_status status = ibtf_revoke(os_wr_of(wr)->region);
+    if (status == RP_OK)
+        core_complete(wr, RP_OK, 0);
+    return status;
+}
+
+rp_status ibtf_post_send(struct os_ep* ep, struct rp_wr* batch)
+{
+    struct ibtf_device* device = ibtf_device_of(ep->device);
+    rp_status status = RP_OK;
+    uint_t count = 0;
+    while (batch != NULL && status == RP_OK) {
+        struct rp_wr* wr = batch;
+        batch = os_wr_of(wr)->next;
+        if (wr->op == RP_OP_EXPOSE) {
+            core_complete(wr, ibtf_expose(os_wr_of(wr)->region), 0);
+        } else if (wr->op == RP_OP_REVOKE) {
+            status = revoke_now(wr);
+        } else {
+            stage_send(wr, &device->sends[count], device->segments[count]);
+            if (++count == IBTF_BATCH)
+                status = flush_sends(ep, &count);
+        }
+    }
+    return status == RP_OK ? flush_sends(ep, &count) : status;
+}

@@ -1,0 +1,250 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0-only
+// Binding and listening.
+//
+// IBTF knows a service id, which is a port number for the whole host, and no IP address. So the endpoints bound to one
+// port share a service, and a request goes to the listener that matches the address in its IP CM header. Registering
+// the service reserves the port; binding it to the GID of each active HCA port makes it reachable. Neither talks to the
+// subnet, so both are done on the loop.
+#include "illumos/ibtf/ibtf.h"
+
+enum { PORT_ATTEMPTS = 1024 };
+
+struct binding {
+    list_node_t link;
+    const struct ibtf_hca* hca;
+    ib_gid_t gid;
+    ibt_sbind_hdl_t handle;
+};
+
+struct ibtf_service {
+    list_node_t link;
+    uint16_t port;
+    ibt_srv_hdl_t handle;
+    list_t members; // of struct ibtf_ep; changed under both locks
+    list_t bindings;
+    uint32_t listeners;
+};
+
+static kmutex_t service_lock;
+static list_t services;
+
+void ibtf_services_init(void)
+{
+    mutex_init(&service_lock, NULL, MUTEX_DRIVER, NULL);
+    list_create(&services, sizeof(struct ibtf_service), offsetof(struct ibtf_service, link));
+}
+
+void ibtf_services_fini(void)
+{
+    list_destroy(&services);
+    mutex_destroy(&service_lock);
+}
+
+uint16_t ibtf_service_port(const struct ibtf_service* service)
+{
+    return service->port;
+}
+
+struct os_ep* ibtf_find_listener(struct ibtf_service* service, const struct rp_addr* local)
+{
+    struct ibtf_ep* member = list_head(&service->members);
+    while (member != NULL && !(member->listening && ibtf_covers(&member->address, local)))
+        member = list_next(&service->members, member);
+    return member != NULL ? member->owner : NULL;
+}
+
+static ibt_status_t bind_gid(struct ibtf_service* service, const struct ibtf_hca* hca, ib_gid_t gid)
+{
+    struct binding* binding = list_head(&service->bindings);
+    for (; binding != NULL; binding = list_next(&service->bindings, binding)) {
+        if (binding->gid.gid_prefix == gid.gid_prefix && binding->gid.gid_guid == gid.gid_guid)
+            return IBT_SUCCESS;
+    }
+    binding = kmem_zalloc(sizeof *binding, KM_NOSLEEP);
+    if (binding == NULL)
+        return IBT_INSUFF_KERNEL_RESOURCE;
+    const ibt_status_t status = ibt_bind_service(service->handle, gid, NULL, service, &binding->handle);
+    if (status != IBT_SUCCESS) {
+        kmem_free(binding, sizeof *binding);
+        // Any other refusal means that the port has just gone. It is bound when it comes back.
+        return status == IBT_INSUFF_KERNEL_RESOURCE || status == IBT_INSUFF_RESOURCE ? status : IBT_SUCCESS;
+    }
+    binding->hca = hca;
+    binding->gid = gid;
+    list_insert_tail(&service->bindings, binding);
+    return IBT_SUCCESS;
+}
+
+static ibt_status_t bind_hca(struct ibtf_service* service, const struct ibtf_hca* hca)
+{
+    ibt_status_t status = IBT_SUCCESS;
+    for (int index = 0; index < IBTF_MAX_PORTS && status == IBT_SUCCESS; ++index) {
+        if (hca->gids[index].gid_guid != 0)
+            status = bind_gid(service, hca, hca->gids[index]);
+    }
+    return status;
+}
+
+// From every HCA if `hca` is null.
+static void unbind_hca(struct ibtf_service* service, const struct ibtf_hca* hca)
+{
+    struct binding* next;
+    for (struct binding* binding = list_head(&service->bindings); binding != NULL; binding = next) {
+        next = list_next(&service->bindings, binding);
+        if (hca != NULL && binding->hca != hca)
+            continue;
+        ibt_status_t status;
+        IBTF_RETRY(status, ibt_unbind_service(service->handle, binding->handle));
+        list_remove(&service->bindings, binding);
+        kmem_free(binding, sizeof *binding);
+    }
+}
+
+void ibtf_publish_hca(struct ibtf_hca* hca, const ib_gid_t gids[IBTF_MAX_PORTS])
+{
+    mutex_enter(&service_lock);
+    bcopy(gids, hca->gids, sizeof hca->gids);
+    mutex_enter(&ibtf_lock);
+    if (!list_link_active(&hca->link))
+        list_insert_tail(&ibtf_hcas, hca);
+    mutex_exit(&ibtf_lock);
+    for (struct ibtf_service* service = list_head(&services); service; service = list_next(&services, service)) {
+        ibt_status_t status;
+        if (service->listeners != 0)
+            IBTF_RETRY(status, bind_hca(service, hca));
+    }
+    mutex_exit(&service_lock);
+}
+
+void ibtf_withdraw_hca(struct ibtf_hca* hca)
+{
+    mutex_enter(&service_lock);
+    for (struct ibtf_service* service = list_head(&services); service; service = list_next(&services, service))
+        unbind_hca(service, hca);
+    mutex_enter(&ibtf_lock);
+    list_remove(&ibtf_hcas, hca);
+    mutex_exit(&ibtf_lock);
+    mutex_exit(&service_lock);
+}
+
+static ibt_status_t create_service(uint16_t port, struct ibtf_service** result)
+{
+    struct ibtf_service* service = kmem_zalloc(sizeof *service, KM_NOSLEEP);
+    if (service == NULL)
+        return IBT_INSUFF_KERNEL_RESOURCE;
+    ibt_srv_desc_t description = {.sd_handler = ibtf_cm_handler, .sd_flags = IBT_SRV_NO_FLAGS};
+    const ibt_status_t status =
+        ibt_register_service(ibtf_client, &description, ibtf_service_id(port), 1, &service->handle, NULL);
+    if (status != IBT_SUCCESS) {
+        kmem_free(service, sizeof *service);
+        return status;
+    }
+    service->port = port;
+    list_create(&service->members, sizeof(struct ibtf_ep), offsetof(struct ibtf_ep, link));
+    list_create(&service->bindings, sizeof(struct binding), offsetof(struct binding, link));
+    list_insert_tail(&services, service);
+    *result = service;
+    return IBT_SUCCESS;
+}
+
+// Deregistering waits for the handlers of requests, the only ones that follow the pointer to the service.
+static void destroy_service(struct ibtf_service* service)
+{
+    list_remove(&services, service);
+    ibt_status_t status;
+    IBTF_RETRY(status, ibt_deregister_service(ibtf_client, service->handle));
+    list_destroy(&service->bindings);
+    list_destroy(&service->members);
+    kmem_free(service, sizeof *service);
+}
+
+static ibt_status_t claim_port(const struct rp_addr* local, struct ibtf_service** result)
+{
+    struct ibtf_service* service = list_head(&services);
+    while (service != NULL && service->port != local->port)
+        service = list_next(&services, service);
+    if (service == NULL)
+        return create_service(local->port, result);
+    for (struct ibtf_ep* other = list_head(&service->members); other; other = list_next(&service->members, other)) {
+        if (ibtf_covers(&other->address, local) || ibtf_covers(local, &other->address))
+            return IBT_CM_SERVICE_EXISTS;
+    }
+    *result = service;
+    return IBT_SUCCESS;
+}
+
+static ibt_status_t claim_any_port(struct ibtf_service** result)
+{
+    ibt_status_t status = IBT_CM_SERVICE_EXISTS;
+    for (int attempt = 0; attempt < PORT_ATTEMPTS && status == IBT_CM_SERVICE_EXISTS; ++attempt)
+        status = create_service(ibtf_next_port(), result);
+    return status;
+}
+
+rp_status ibtf_bind(struct os_ep* ep)
+{
+    const rp_status verdict = ibtf_check_local(ep);
+    if (verdict != RP_OK)
+        return verdict;
+
+    struct ibtf_ep* state = ep->state;
+    mutex_enter(&service_lock);
+    const ibt_status_t status =
+        ep->local.port != 0 ? claim_port(&ep->local, &state->service) : claim_any_port(&state->service);
+    if (status == IBT_SUCCESS) {
+        ep->local.port = state->service->port;
+        state->owner = ep;
+        state->address = ep->local;
+        mutex_enter(&ibtf_lock);
+        list_insert_tail(&state->service->members, state);
+        mutex_exit(&ibtf_lock);
+    }
+    mutex_exit(&service_lock);
+    return status == IBT_CM_SERVICE_EXISTS ? RP_E_ADDRESS_IN_USE
+                                           : ibtf_status(ep->instance, "ibt_register_service", status);
+}
+
+static void set_listening(struct ibtf_ep* state, bool listening)
+{
+    if (state->listening == listening)
+        return;
+    mutex_enter(&ibtf_lock);
+    state->listening = listening;
+    mutex_exit(&ibtf_lock);
+    if (listening)
+        ++state->service->listeners;
+    else if (--state->service->listeners == 0)
+        unbind_hca(state->service, NULL);
+}
+
+// The core keeps the backlog.
+rp_status ibtf_listen(struct os_ep* ep, uint32_t backlog)
+{
+    struct ibtf_ep* state = ep->state;
+    ibt_status_t status = IBT_SUCCESS;
+    mutex_enter(&service_lock);
+    set_listening(state, true);
+    for (struct ibtf_hca* hca = list_head(&ibtf_hcas); hca && status == IBT_SUCCESS; hca = list_next(&ibtf_hcas, hca))
+        status = bind_hca(state->service, hca);
+    if (status != IBT_SUCCESS)
+        set_listening(state, false);
+    mutex_exit(&service_lock);
+    return ibtf_status(ep->instance, "ibt_bind_service", status);
+}
+
+void ibtf_unbind(struct os_ep* ep)
+{
+    struct ibtf_ep* state = ep->state;
+    struct ibtf_service* service = state->service;
+    if (service == NULL)
+        return;
+    mutex_enter(&service_lock);
+    set_listening(state, false);
+    mutex_enter(&ibtf_lock);
+    list_remove(&service->members, state);
+    mutex_exit(&ibtf_lock);
+    if (list_is_empty(&service->members))
+        destroy_service(service);
+    mutex_exit(&service_lock);
+    state->service = NULL;
+}

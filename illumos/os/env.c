@@ -1,0 +1,152 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0-only
+// A loop's environment in the illumos kernel: kmem, the high-resolution clock, and one thread for the loop and for each
+// worker. Every loop is a background loop.
+#include "illumos/os/illumos.h"
+
+struct env {
+    struct os_env base;
+    struct rpi_runner runner;
+    struct rp_loop* loop;
+    kstat_t* kstat;
+};
+
+struct os_worker {
+    struct rpi_runner runner;
+    rp_callback* run;
+    void* context;
+};
+
+static uint32_t live_envs;
+
+bool rpi_in_use(void)
+{
+    return atomic_add_32_nv(&live_envs, 0) != 0;
+}
+
+// kmem aligns a block to 64 bytes when its size is a multiple of 64. 0 if the size overflows.
+static size_t block_bytes(size_t bytes, enum os_memory kind)
+{
+    return kind == OS_MEMORY_IO ? (bytes + 63) & ~(size_t)63 : bytes;
+}
+
+static void* env_alloc(struct os_env* env, size_t bytes, enum os_memory kind)
+{
+    const size_t size = block_bytes(bytes, kind);
+    return size == 0 ? NULL : kmem_zalloc(size, KM_NOSLEEP);
+}
+
+static void env_free(struct os_env* env, void* block, size_t bytes, enum os_memory kind)
+{
+    kmem_free(block, block_bytes(bytes, kind));
+}
+
+static uint64_t env_now_ns(struct os_env* env)
+{
+    return rp_clock_ns();
+}
+
+static void env_random(struct os_env* env, void* bytes, size_t count)
+{
+    (void)random_get_pseudo_bytes(bytes, count);
+}
+
+static uint64_t worker_step(void* context)
+{
+    struct os_worker* worker = context;
+    worker->run(worker->context);
+    return RP_FOREVER;
+}
+
+static void worker_free(struct os_worker* worker)
+{
+    rpi_runner_fini(&worker->runner);
+    kmem_free(worker, sizeof *worker);
+}
+
+static struct os_worker* worker_create(struct os_env* env, rp_callback* run, void* context)
+{
+    struct os_worker* worker = kmem_zalloc(sizeof *worker, KM_NOSLEEP);
+    if (worker == NULL)
+        return NULL;
+    worker->run = run;
+    worker->context = context;
+    rpi_runner_init(&worker->runner, worker_step, worker);
+    if (rpi_runner_start(&worker->runner, "rdmaport_worker"))
+        return worker;
+    worker_free(worker);
+    return NULL;
+}
+
+static void worker_destroy(struct os_env* env, struct os_worker* worker)
+{
+    rpi_runner_stop(&worker->runner);
+    worker_free(worker);
+}
+
+static void worker_kick(struct os_env* env, struct os_worker* worker)
+{
+    rpi_runner_kick(&worker->runner);
+}
+
+static uint64_t loop_step(void* context)
+{
+    const struct env* env = context;
+    return core_loop_turn(env->loop);
+}
+
+static rp_status env_start(struct os_env* base, struct rp_loop* loop, bool background)
+{
+    struct env* env = (struct env*)base;
+    env->loop = loop;
+    if (!rpi_runner_start(&env->runner, "rdmaport_loop"))
+        return RP_E_NO_RESOURCES;
+    env->kstat = rpi_kstat_create(loop);
+    return RP_OK;
+}
+
+static void env_stop(struct os_env* base)
+{
+    struct env* env = (struct env*)base;
+    rpi_runner_stop(&env->runner);
+    if (env->kstat != NULL)
+        kstat_delete(env->kstat);
+}
+
+static void env_wake(struct os_env* base)
+{
+    rpi_runner_kick(&((struct env*)base)->runner);
+}
+
+static void env_destroy(struct os_env* base)
+{
+    struct env* env = (struct env*)base;
+    rpi_runner_fini(&env->runner);
+    kmem_free(env, sizeof *env);
+    (void)atomic_dec_32_nv(&live_envs);
+}
+
+static const struct os_env_ops env_ops = {
+    .alloc = env_alloc,
+    .free = env_free,
+    .now_ns = env_now_ns,
+    .random = env_random,
+    .worker_create = worker_create,
+    .worker_destroy = worker_destroy,
+    .worker_kick = worker_kick,
+    .start = env_start,
+    .stop = env_stop,
+    .wake = env_wake,
+    .destroy = env_destroy,
+};
+
+rp_status os_env_create(struct os_env** result)
+{
+    struct env* env = kmem_zalloc(sizeof *env, KM_NOSLEEP);
+    if (env == NULL)
+        return RP_E_NO_MEMORY;
+    env->base.ops = &env_ops;
+    rpi_runner_init(&env->runner, loop_step, env);
+    (void)atomic_inc_32_nv(&live_envs);
+    *result = &env->base;
+    return RP_OK;
+}

@@ -1,0 +1,52 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0-only
+// The DDI headers that the module uses, and what its OS services share.
+#ifndef RDMAPORT_ILLUMOS_OS_ILLUMOS_H
+#define RDMAPORT_ILLUMOS_OS_ILLUMOS_H
+
+#include <sys/types.h>
+
+#include <sys/atomic.h>
+#include <sys/cmn_err.h>
+#include <sys/ddi.h>
+#include <sys/errno.h>
+#include <sys/kmem.h>
+#include <sys/kstat.h>
+#include <sys/ksynch.h>
+#include <sys/list.h>
+#include <sys/modctl.h>
+#include <sys/random.h>
+#include <sys/stddef.h>
+#include <sys/sunddi.h>
+
+#include "os/os.h"
+
+// Sleeps. False once the deadline has come; the mutex is held again either way.
+bool rpi_wait_until(kcondvar_t* cv, kmutex_t* mutex, uint64_t deadline_ns);
+
+// One thread that runs `step` after each kick, and by the deadline that the last step returned.
+struct rpi_runner {
+    kmutex_t lock;
+    kcondvar_t changed;
+    ddi_taskq_t* taskq; // null unless started
+    uint64_t (*step)(void* context);
+    void* context;
+    bool kicked;
+    bool stopping;
+};
+
+void rpi_runner_init(struct rpi_runner* runner, uint64_t (*step)(void* context), void* context);
+// Sleeps. A kick that came earlier is not lost.
+bool rpi_runner_start(struct rpi_runner* runner, const char* name);
+// Any context but a high-level interrupt, from init to fini.
+void rpi_runner_kick(struct rpi_runner* runner);
+// Sleeps until a step that was kicked or is running has returned.
+void rpi_runner_stop(struct rpi_runner* runner);
+void rpi_runner_fini(struct rpi_runner* runner);
+
+// Sleeps. Publishes the loop's counters as rdmaport:N:loop, until kstat_delete. Null if the system refuses.
+kstat_t* rpi_kstat_create(struct rp_loop* loop);
+
+// Whether any loop exists.
+bool rpi_in_use(void);
+
+#endif
