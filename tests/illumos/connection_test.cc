@@ -1,0 +1,328 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0-only
+// What is particular to IBTF: its services, its CM, its keys and its hot-plug.
+#include <algorithm>
+#include <array>
+#include <thread>
+
+#include "tests/illumos/rig.h"
+
+namespace rp::test {
+
+using End = Rig::End;
+
+namespace {
+
+// A loaded module, and a listener on the first HCA.
+struct Listening : Utest {
+    void setup() override
+    {
+        boot();
+        rig = new Rig;
+        listener = &rig->end();
+        CHECK_OK(rig->listen(*listener, "192.0.2.1", &addr));
+    }
+
+    void teardown() override
+    {
+        delete rig;
+        shut_down();
+    }
+
+    std::pair<End&, End&> connect(End& to, const rp_addr& peer) const
+    {
+        End& client = rig->end();
+        End* server = rig->connect(to, client, peer);
+        CHECK(server != nullptr);
+        return {client, *server};
+    }
+
+    std::pair<End&, End&> connect() const { return connect(*listener, addr); }
+
+    rp_status attempt(const rp_addr& peer) const
+    {
+        End& client = rig->end();
+        const rp_status status = rig->request(client, peer);
+        return status == RP_OK ? rig->next(client).status : status;
+    }
+
+    Rig* rig = nullptr;
+    End* listener = nullptr;
+    rp_addr addr{};
+};
+
+rp_addr at(const char* text, uint16_t port)
+{
+    rp_addr result = address(text);
+    result.port = port;
+    return result;
+}
+
+void await_call(model_call call, uint32_t count)
+{
+    while (model_calls(call) < count)
+        std::this_thread::sleep_for(std::chrono::milliseconds{1});
+}
+
+} // namespace
+
+TEST_GROUP_BASE(Connections, Listening){};
+
+// The layout of annex A11, which is also Linux's.
+TEST(Connections, ARequestCarriesTheIpHeaderAndTheTcpServiceId)
+{
+    End& client = rig->end();
+    const rp_cm_params params{.size = sizeof params, .private_data = "hi", .private_data_bytes = 2};
+    CHECK_OK(rig->request(client, at("192.0.2.2", 20049), &params));
+    CHECK_STATUS(RP_E_REFUSED, rig->next(client).status);
+
+    const uint16_t port = rig->query(client).local.port;
+    std::array<uint8_t, 92> expected{0, 0x40, static_cast<uint8_t>(port >> 8), static_cast<uint8_t>(port)};
+    std::ranges::copy(std::array{192, 0, 2, 2}, &expected[16]);
+    std::ranges::copy(std::array{192, 0, 2, 2, int{'h'}, int{'i'}}, &expected[32]);
+    model_wire wire{};
+    model_read_wire(&wire);
+    UNSIGNED_LONGS_EQUAL(0x01064e51, wire.service_id);
+    MEMCMP_EQUAL(expected.data(), wire.private_data, expected.size());
+}
+
+TEST(Connections, ListenersOnOnePortAreToldApartByAddress)
+{
+    End& second = rig->end();
+    rp_addr second_addr{};
+    const std::string port = ":" + std::to_string(addr.port);
+    CHECK_STATUS(RP_E_REFUSED, attempt(at("2001:db8::1", addr.port)));
+    CHECK_OK(rig->listen(second, ("[2001:db8::1]" + port).c_str(), &second_addr));
+    for (const char* taken : {"192.0.2.1", "0.0.0.0", "[::]"})
+        CHECK_STATUS(RP_E_ADDRESS_IN_USE, rig->listen(rig->end(), (taken + port).c_str(), &second_addr));
+
+    auto [client, server] = connect(second, second_addr);
+    const rp_addr from = rig->query(client).local, seen = rig->query(server).peer;
+    MEMCMP_EQUAL(&from, &seen, sizeof from);
+    rig->call([&] { return rp_cm_disconnect(second.id), RP_OK; });
+    rig->next(second);
+    CHECK_STATUS(RP_E_REFUSED, attempt(second_addr));
+    connect();
+}
+
+TEST(Connections, AddressesThatIbtfCannotServeAreNamed)
+{
+    rp_addr bound{};
+    CHECK_STATUS(RP_E_ADDRESS_NOT_LOCAL, rig->listen(rig->end(), "203.0.113.1", &bound));
+    CHECK_STATUS(RP_E_NO_DEVICE, rig->listen(rig->end(), "::1", &bound));
+    CHECK_STATUS(RP_E_UNREACHABLE, attempt(at("203.0.113.1", 7)));
+    CHECK_STATUS(RP_E_NO_DEVICE, attempt(at("127.0.0.1", 7)));
+    char text[RP_EXPLANATION_BYTES];
+    STRCMP_CONTAINS("IP-over-InfiniBand", rp_loop_explain(rig->loop(), RP_E_NO_DEVICE, text));
+}
+
+TEST(Connections, AStuckLookupBlocksNothingAndOutlivesItsLoop)
+{
+    auto [client, server] = connect();
+    model_hold_lookups(true);
+    {
+        Rig other;
+        CHECK_OK(other.resolve(other.end(), addr));
+        CHECK_OK(rig->resolve(rig->end(), addr));
+        await_call(CALL_ibt_get_ip_paths, 3);
+    }
+    rig->call([&id = client.id] { return rp_cm_disconnect(id), RP_OK; });
+    CHECK_STATUS(RP_E_PEER_CLOSED, rig->next(server).status);
+    model_hold_lookups(false);
+}
+
+TEST(Connections, AnUnansweredRequestTimesOut)
+{
+    model_lose_requests(true);
+    CHECK_STATUS(RP_E_TIMEOUT, attempt(addr));
+}
+
+TEST(Connections, AClosingSideMayMeetAnyStepOfTheHandshake)
+{
+    for (int round = 0; round < 300; ++round) {
+        End& client = rig->end();
+        CHECK_OK(rig->request(client, addr));
+        End* server = rig->arrival(*listener, client);
+        CHECK_OK(rig->call([&] { return rp_cm_accept(server->id, nullptr); }));
+        std::this_thread::sleep_for(std::chrono::microseconds{round});
+        rig->call([&] {
+            if (round % 3 != 0)
+                rp_cm_disconnect(client.id);
+            if (round % 3 != 1)
+                rp_cm_disconnect(server->id);
+            return RP_OK;
+        });
+        for (End* end : {&client, server}) {
+            if (rig->next(*end).type == RP_CM_ESTABLISHED)
+                LONGS_EQUAL(RP_CM_DISCONNECTED, rig->next(*end).type);
+        }
+    }
+}
+
+TEST(Connections, ASharedReceiveNamesItsConnection)
+{
+    rp_srq* srq = nullptr;
+    std::deque<Rig::Request*> receives;
+    std::vector<std::pair<End*, End*>> pairs;
+    for (int index = 0; index < 3; ++index) {
+        End& client = rig->end();
+        CHECK_OK(rig->request(client, addr));
+        End* server = rig->arrival(*listener, client);
+        if (srq == nullptr)
+            CHECK_OK(rig->share_receives(*server, 90, &srq, &receives));
+        CHECK_OK(rig->accept(*server, client, srq));
+        pairs.emplace_back(&client, server);
+    }
+    for (size_t index = 0; index < receives.size(); ++index)
+        CHECK_OK(rig->finish(rig->post(*pairs[index % 3].first, {.op = RP_OP_SEND})));
+    for (size_t index = 0; index < receives.size(); ++index) {
+        CHECK_OK(rig->finish(*receives[index]));
+        POINTERS_EQUAL(pairs[index % 3].second->id, receives[index]->wr.id);
+    }
+}
+
+TEST(Connections, AKeyIsNotReusedWhenTheCounterComesRound)
+{
+    End& client = connect().first;
+    const auto expose_and_revoke = [&] {
+        Rig::Request& exposure = rig->post(client, {.op = RP_OP_EXPOSE, .flags = RP_WR_REMOTE_READ});
+        CHECK_OK(rig->finish(exposure));
+        CHECK_OK(rig->finish(rig->post(client, {.op = RP_OP_REVOKE, .remote_key = exposure.wr.remote_key})));
+        return exposure.wr.remote_key;
+    };
+    const uint32_t first = expose_and_revoke(), registrations = model_calls(CALL_ibt_register_mr);
+    std::vector<uint8_t> bytes(8);
+    CHECK_OK(rig->call([&] {
+        for (int index = 0; index < 255; ++index) {
+            rp_mem* mem = nullptr;
+            if (rp_mem_map(rp_cm_device(client.id), bytes.data(), bytes.size(), RP_MEM_SOURCE, &mem) == RP_OK)
+                rp_mem_unmap(mem);
+        }
+        return RP_OK;
+    }));
+    CHECK(expose_and_revoke() != first);
+    LONGS_EQUAL(registrations + 255 + 2, model_calls(CALL_ibt_register_mr));
+}
+
+TEST(Connections, AKeyThatCannotBeRevokedEndsTheConnection)
+{
+    End& client = connect().first;
+    Rig::Request& exposure = rig->post(client, {.op = RP_OP_EXPOSE, .flags = RP_WR_REMOTE_WRITE});
+    CHECK_OK(rig->finish(exposure));
+    model_fail(CALL_ibt_deregister_mr, 1, 4);
+    CHECK_OK(rig->finish(rig->post(client, {.op = RP_OP_REVOKE, .remote_key = exposure.wr.remote_key})));
+    LONGS_EQUAL(RP_CM_DISCONNECTED, rig->next(client).type);
+}
+
+TEST(Connections, SendWithInvalidateCarriesTheKey)
+{
+    auto [client, server] = connect();
+    rig->post(server, {.op = RP_OP_RECEIVE});
+    rig->finish(rig->post(client, {.op = RP_OP_SEND, .flags = RP_WR_INVALIDATE, .remote_key = 0x1234}));
+    model_wire wire{};
+    model_read_wire(&wire);
+    LONGS_EQUAL(0x1234, wire.invalidated_key);
+}
+
+TEST(Connections, AChannelErrorEndsItsConnection)
+{
+    End& client = connect().first;
+    model_break_channel();
+    CHECK_STATUS(RP_E_DEVICE_FAULT, rig->next(client).status);
+    connect();
+}
+
+TEST(Connections, AfterACompletionQueueErrorTheLoopStartsAfresh)
+{
+    auto [client, server] = connect();
+    model_break_cq();
+    LONGS_EQUAL(RP_CM_DEVICE_REMOVAL, rig->next(client).type);
+    rig->next(server);
+    connect();
+}
+
+TEST(Connections, ASharedQueueErrorFlushesItsReceives)
+{
+    rp_srq* srq = nullptr;
+    std::deque<Rig::Request*> receives;
+    CHECK_OK(rig->share_receives(connect().second, 1, &srq, &receives));
+    await_call(CALL_ibt_post_srq, 1);
+    model_break_srq();
+    CHECK_STATUS(RP_E_FLUSHED, rig->finish(*receives[0]));
+}
+
+TEST_GROUP_BASE(HotPlug, Listening){};
+
+TEST(HotPlug, AWildcardListenerFollowsHcasAndPorts)
+{
+    CHECK(model_detach(1));
+    End& wildcard = rig->end();
+    rp_addr bound{};
+    CHECK_OK(rig->listen(wildcard, "::", &bound));
+    model_attach(1, MODEL_TAVOR);
+    connect(wildcard, at("192.0.2.2", bound.port));
+    CHECK_STATUS(RP_E_UNREACHABLE, attempt(at("198.51.100.2", bound.port)));
+    for (const bool active : {true, false, true})
+        model_set_port(1, 2, active);
+    connect(wildcard, at("198.51.100.2", bound.port));
+}
+
+TEST(HotPlug, DetachNeedsNoHelpFromTheApplication)
+{
+    auto [client, server] = connect();
+    Rig::Request& receive = rig->post(server, {.op = RP_OP_RECEIVE});
+    CHECK_OK(rig->finish(rig->post(client, {.op = RP_OP_EXPOSE, .flags = RP_WR_REMOTE_WRITE})));
+    End& waiting = rig->end();
+    CHECK_OK(rig->request(waiting, addr));
+    End* unanswered = rig->arrival(*listener, waiting);
+
+    CHECK(model_detach(0));
+    CHECK(rig->finish(receive) != RP_OK);
+    for (End* end : {&client, &server, &waiting, unanswered})
+        CHECK(rig->next(*end).status != RP_OK);
+    model_attach(0, MODEL_HERMON);
+    connect();
+}
+
+TEST(HotPlug, AFailedHcaIsNotUsedUntilItIsReplaced)
+{
+    End& client = connect().first;
+    model_kill_hca(0);
+    CHECK(rig->next(client).status != RP_OK);
+    CHECK_STATUS(RP_E_NO_DEVICE, attempt(addr));
+    CHECK(model_detach(0));
+    model_attach(0, MODEL_HERMON);
+    connect();
+}
+
+TEST(HotPlug, DetachUnderLoad)
+{
+    for (uint32_t index = 0; const echo_service* service = echo_service_at(index); ++index) {
+        for (uint32_t sends = 1; sends < 200; sends *= 3) {
+            Rig serving, calling;
+            echo_server* server = nullptr;
+            echo_server_info info{};
+            const rp_addr local = address("192.0.2.1");
+            CHECK_OK(echo_server_start(serving.loop(), service, &local, &server, &info));
+
+            const echo_job job{.service = service, .peer = info.local, .bytes = 20000, .depth = 4, .count = ~0ULL};
+            echo_result result{};
+            echo_client* client = nullptr;
+            const uint32_t before = model_calls(CALL_ibt_post_send);
+            const auto forget = [](void* context) { *static_cast<echo_client**>(context) = nullptr; };
+            CHECK_OK(calling.call(
+                [&] { return echo_client_start(calling.loop(), &job, &result, forget, &client, &client); }));
+            await_call(CALL_ibt_post_send, before + sends);
+            CHECK(model_detach(0));
+
+            // A protocol that reconnects by itself is still trying.
+            calling.call([&] { return client != nullptr ? echo_client_cancel(client) : void(), RP_OK; });
+            while (calling.call([&] { return client != nullptr ? RP_E_AGAIN : RP_OK; }) != RP_OK)
+                std::this_thread::sleep_for(std::chrono::milliseconds{1});
+            CHECK_FALSE(result.mismatch);
+            echo_server_stop(server);
+            model_attach(0, MODEL_HERMON);
+        }
+    }
+}
+
+} // namespace rp::test

@@ -1,0 +1,102 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0-only
+// A strict model of the illumos DDI and of IBTF, on which the module's own C runs as a Linux process.
+// This header is what a test sees. It includes no system header, so it suits both illumos's headers and the host's.
+//
+// The model is one host with two HCA slots on one subnet. HCA n has:
+//   port 1, active from the start: 192.0.2.(n + 1) and 2001:db8::(n + 1)
+//   port 2, down from the start:   198.51.100.(n + 1)
+// Handlers run on the model's threads, in an order drawn from a seed. A broken rule is recorded, and the call then does
+// the safest thing, so that a test can show the rule firing.
+#ifndef RDMAPORT_MODEL_MODEL_H
+#define RDMAPORT_MODEL_MODEL_H
+
+#include "rdmaport/base.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+// clang-format off
+#define MODEL_RULES(X)                                                                                                 \
+    X(sleep_in_handler) X(sleep_on_loop) X(wrong_free_size) X(lock_not_held) X(undestroyed_lock) X(leak)               \
+    X(unanswered_request) X(answered_twice) X(channel_not_closed) X(early_silent_close) X(send_before_ready)           \
+    X(bad_key) X(missed_rearm) X(queue_overflow) X(freed_in_use) X(hca_left_open) X(bad_argument)
+
+// The calls that a test can make fail. cm_transition is the CM's own moving of a channel to its next state.
+#define MODEL_CALLS(X)                                                                                                 \
+    X(kmem_zalloc) X(ddi_taskq_create) X(ddi_taskq_dispatch) X(kstat_create) X(mod_install) X(mod_remove)              \
+    X(ibt_attach) X(ibt_detach) X(ibt_open_hca) X(ibt_close_hca) X(ibt_query_hca_byguid) X(ibt_query_hca_ports)        \
+    X(ibt_alloc_pd) X(ibt_free_pd) X(ibt_register_mr) X(ibt_deregister_mr) X(ibt_sync_mr)                              \
+    X(ibt_alloc_cq) X(ibt_free_cq) X(ibt_enable_cq_notify) X(ibt_poll_cq) X(ibt_alloc_srq) X(ibt_free_srq)             \
+    X(ibt_alloc_rc_channel) X(ibt_query_rc_channel) X(ibt_flush_channel) X(ibt_free_channel)                           \
+    X(ibt_post_send) X(ibt_post_recv) X(ibt_post_srq) X(ibt_get_ip_paths) X(ibt_format_ip_private_data)                \
+    X(ibt_get_ip_data) X(ibt_register_service) X(ibt_deregister_service) X(ibt_bind_service) X(ibt_unbind_service)     \
+    X(ibt_open_rc_channel) X(ibt_close_rc_channel) X(ibt_cm_delay) X(ibt_cm_proceed) X(cm_transition)
+// clang-format on
+
+#define MODEL_RULE(name) RULE_##name,
+#define MODEL_CALL(name) CALL_##name,
+enum model_rule { MODEL_RULES(MODEL_RULE) MODEL_RULE_COUNT };
+enum model_call { MODEL_CALLS(MODEL_CALL) MODEL_CALL_COUNT };
+
+enum model_driver {
+    MODEL_HERMON,
+    MODEL_TAVOR,
+    // A hermon that sees memory only through ibt_sync_mr, which no x86 machine is: a missed sync gives wrong bytes.
+    MODEL_NONCOHERENT,
+};
+
+enum { MODEL_HCAS = 2 };
+
+// Starts with no HCA, nothing broken and no call failing. Stopping first audits.
+void model_start(uint32_t seed);
+void model_stop(void);
+// Waits for the model's own work, and then reports whatever is still allocated or unanswered.
+void model_audit(void);
+
+// How often a rule has been broken, and a line for each breach so far ("" for none).
+uint32_t model_breaches(enum model_rule rule);
+const char* model_report(void);
+const char* model_rule_name(enum model_rule rule);
+// What went to cmn_err.
+const char* model_log(void);
+
+// Makes `count` calls fail, from the nth (counted from 1) that comes after this.
+void model_fail(enum model_call call, uint32_t nth, uint32_t count);
+uint32_t model_calls(enum model_call call);
+uint32_t model_failures(void);
+const char* model_call_name(enum model_call call);
+
+// These run the client's handler on the calling thread. A detach that is refused leaves the HCA attached.
+void model_attach(int slot, enum model_driver driver);
+bool model_detach(int slot);
+void model_set_port(int slot, int port, bool active);
+void model_kill_hca(int slot);
+// Each of these reports an error for the oldest such object.
+void model_break_cq(void);
+void model_break_srq(void);
+void model_break_channel(void);
+
+// While held, path lookups wait, as for a peer that does not answer ARP.
+void model_hold_lookups(bool hold);
+// While set, connection requests vanish, and the CM times out.
+void model_lose_requests(bool lose);
+// How long a completion may wait for its poll before that is a missed re-arm (20 s).
+void model_set_rearm_limit(uint64_t limit_ns);
+
+// What the latest connection request and Send with Invalidate carried on the wire.
+struct model_wire {
+    uint64_t service_id;
+    uint8_t private_data[92];
+    uint32_t invalidated_key;
+};
+void model_read_wire(struct model_wire* wire);
+
+// The sum of a named value over all kstats; false if none has it.
+bool model_kstat(const char* name, uint64_t* value);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

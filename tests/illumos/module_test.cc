@@ -1,0 +1,132 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0-only
+// Loading and unloading, and the modules that run the shared suites and the example.
+#include <cerrno>
+
+#include "tests/illumos/rig.h"
+
+namespace rp::test {
+
+TEST_GROUP(Suites){};
+
+static void run_selftest(model_driver driver)
+{
+    boot(driver);
+    rdmaport_selftest_address = "192.0.2.1";
+    rdmaport_selftest_second_address = "192.0.2.2";
+    LONGS_EQUAL(0, selftest_init());
+    std::fputs(model_log(), stdout);
+    LONGS_EQUAL(0, selftest_fini());
+    for (const char* line : {"PASS os/", "PASS provider/", "PASS traffic/cm", " 0 failed"})
+        CHECK_TEXT(log_has(line), line);
+    CHECK_EQUAL(driver == MODEL_NONCOHERENT, model_calls(CALL_ibt_sync_mr) != 0);
+    shut_down();
+}
+
+TEST(Suites, PassOnHermon)
+{
+    run_selftest(MODEL_HERMON);
+}
+
+TEST(Suites, PassOnTavor)
+{
+    run_selftest(MODEL_TAVOR);
+}
+
+TEST(Suites, PassOnNoncoherentMemory)
+{
+    run_selftest(MODEL_NONCOHERENT);
+}
+
+TEST_GROUP(Module){};
+
+TEST(Module, TheExampleRuns)
+{
+    boot();
+    rdmaport_adder_address = "nonsense";
+    LONGS_EQUAL(EINVAL, adder_init());
+    rdmaport_adder_address = "203.0.113.1";
+    LONGS_EQUAL(EIO, adder_init());
+    rdmaport_adder_address = "2001:db8::1";
+    LONGS_EQUAL(0, adder_init());
+    LONGS_EQUAL(0, adder_fini());
+    shut_down();
+}
+
+TEST(Module, WithNoHcaTheSelfTestSaysWhatItSkips)
+{
+    start_model();
+    LONGS_EQUAL(0, rdmaport_init());
+    rdmaport_selftest_second_address = "";
+    rdmaport_selftest_address = "ibp0";
+    LONGS_EQUAL(EINVAL, selftest_init());
+    rdmaport_selftest_address = "";
+    LONGS_EQUAL(0, selftest_init());
+    LONGS_EQUAL(0, selftest_fini());
+    CHECK(log_has("suites are skipped") && log_has("PASS os/") && !log_has("provider/"));
+    shut_down();
+}
+
+TEST(Module, RefusesToUnloadWhileALoopExists)
+{
+    boot();
+    CHECK(rdmaport_info(nullptr) != 0);
+    {
+        const Rig rig;
+        LONGS_EQUAL(EBUSY, rdmaport_fini());
+    }
+    shut_down();
+}
+
+TEST(Module, KeepsWorkingAfterAnUnloadThatIbtfRefused)
+{
+    boot();
+    model_fail(CALL_ibt_detach, 1, 100);
+    LONGS_EQUAL(EBUSY, rdmaport_fini());
+    model_fail(CALL_ibt_detach, 1, 0);
+    CHECK(log_has("ibt_detach"));
+    rdmaport_adder_address = "192.0.2.2";
+    LONGS_EQUAL(0, adder_init());
+    LONGS_EQUAL(0, adder_fini());
+    shut_down();
+}
+
+TEST(Module, CountersAreKstats)
+{
+    boot();
+    uint64_t value = 0;
+    {
+        Rig rig;
+        Rig::End &listener = rig.end(), &client = rig.end();
+        rp_addr addr{};
+        CHECK_OK(rig.listen(listener, "192.0.2.1", &addr));
+        CHECK(rig.connect(listener, client, addr) != nullptr);
+        CHECK(model_kstat("cm_established", &value));
+        LONGS_EQUAL(2, value);
+    }
+    CHECK_FALSE(model_kstat("cm_established", &value));
+    shut_down();
+}
+
+TEST(Module, ListsEachHcaWithItsOwnLimits)
+{
+    start_model();
+    model_attach(0, MODEL_HERMON);
+    LONGS_EQUAL(0, rdmaport_init());
+    model_attach(1, MODEL_TAVOR);
+    {
+        Rig rig;
+        rp_device_info hermon{.size = sizeof hermon}, tavor = hermon, none = hermon;
+        CHECK_OK(rig.call([&] { return rp_device_list(rig.loop(), 0, &hermon); }));
+        CHECK_OK(rig.call([&] { return rp_device_list(rig.loop(), 1, &tavor); }));
+        CHECK_STATUS(RP_E_NO_DEVICE, rig.call([&] { return rp_device_list(rig.loop(), 2, &none); }));
+        STRCMP_EQUAL("ibtf", hermon.provider);
+        STRCMP_EQUAL("hca-0200000000000100", hermon.name);
+        LONGS_EQUAL(RP_CAN_SEND_INVALIDATE, hermon.capabilities ^ tavor.capabilities);
+        LONGS_EQUAL(16, hermon.max_initiator_depth);
+        LONGS_EQUAL(4, tavor.max_initiator_depth);
+        LONGS_EQUAL(56, hermon.max_connect_data);
+    }
+    shut_down();
+}
+
+} // namespace rp::test
