@@ -15,7 +15,6 @@
 #include <sys/list.h>
 #include <sys/modctl.h>
 #include <sys/random.h>
-#include <sys/stddef.h>
 #include <sys/sunddi.h>
 
 #include "os/os.h"

@@ -17,7 +17,9 @@
 #if defined(__KERNEL__) && !defined(__cplusplus)
 #include <linux/types.h>
 #elif defined(_KERNEL) && !defined(__cplusplus)
+#include <sys/null.h>
 #include <sys/stdbool.h>
+#include <sys/stddef.h>
 #include <sys/types.h>
 #else
 #include <stdbool.h>

@@ -115,7 +115,7 @@ void cv_broadcast(kcondvar_t* cv)
     host_broadcast(condition_of(cv));
 }
 
-struct task {
+struct taskq_entry {
     list_node_t link;
     void (*run)(void*);
     void* argument;
@@ -137,7 +137,7 @@ static void serve(void* argument)
     *host_context() = taskq->is_loop ? HOST_LOOP : HOST_THREAD;
     host_lock(taskq->lock);
     while (!taskq->stopping) {
-        struct task* task = list_remove_head(&taskq->tasks);
+        struct taskq_entry* task = list_remove_head(&taskq->tasks);
         if (task == NULL) {
             (void)host_wait(taskq->changed, taskq->lock, RP_FOREVER);
             continue;
@@ -162,7 +162,7 @@ ddi_taskq_t* ddi_taskq_create(dev_info_t* device, const char* name, int threads,
     taskq->changed = host_cond_create();
     taskq->thread_limit = threads < MAX_TASKQ_THREADS ? threads : MAX_TASKQ_THREADS;
     taskq->is_loop = strcmp(name, "rdmaport_loop") == 0;
-    list_create(&taskq->tasks, sizeof(struct task), offsetof(struct task, link));
+    list_create(&taskq->tasks, sizeof(struct taskq_entry), offsetof(struct taskq_entry, link));
     host_count(HOST_TASKQ, 1);
     return taskq;
 }
@@ -173,7 +173,7 @@ int ddi_taskq_dispatch(ddi_taskq_t* taskq, void (*run)(void*), void* argument, u
         host_may_sleep("ddi_taskq_dispatch(DDI_SLEEP)");
     if (host_fails(CALL_ddi_taskq_dispatch))
         return DDI_FAILURE;
-    struct task* task = host_alloc(sizeof *task);
+    struct taskq_entry* task = host_alloc(sizeof *task);
     task->run = run;
     task->argument = argument;
     host_lock(taskq->lock);
