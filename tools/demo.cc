@@ -17,7 +17,7 @@ namespace rp::cli {
 namespace {
 
 constexpr uint32_t blocks_in_flight = 4;
-constexpr uint32_t generated_block_bytes = 256 << 10;
+constexpr uint32_t generated_block_bytes = 256 << 10; // every service carries this much at once
 constexpr uint64_t generated_bytes = 64 << 20;
 
 class File {

@@ -32,29 +32,35 @@ echo_result run_job(const Loop& loop, const echo_job& job, const std::function<v
     return result;
 }
 
+Failure peer_failure(const Loop& loop, const Contact& contact, rp_status status, const char* problem)
+{
+    const std::string peer = format_address(contact.peer);
+    const std::string doing = contact.protocol + (contact.connected ? ": " : ": cannot connect to ") + peer +
+                              (contact.provider.empty() ? "" : " via " + contact.provider);
+    Failure failure = loop.failure(status, doing);
+    if (status == RP_E_CANCELED && interrupted())
+        failure = {"interrupted", doing + ": interrupted"};
+    else if (status == RP_E_TIMEOUT)
+        failure.message = doing + ": timed out: no answer within " + format_time(contact.timeout_ns) +
+                          (problem != nullptr ? std::string{"; "} + problem : "");
+    else if (problem != nullptr)
+        failure.message = doing + ": " + problem;
+    failure.reached_peer = contact.connected;
+    failure.details = {{"protocol", contact.protocol},
+                       {"peer", peer},
+                       {"provider", contact.provider.empty() ? Value{nullptr} : Value{contact.provider}}};
+    return failure;
+}
+
 Failure job_failure(const Loop& loop, const echo_job& job, const echo_result& result)
 {
-    const std::string protocol = echo_service_name(job.service);
-    const std::string provider = result.provider;
-    const std::string doing = protocol + (result.connected ? ": " : ": cannot connect to ") + format_address(job.peer) +
-                              (provider.empty() ? "" : " via " + provider);
-    Failure failure = loop.failure(result.status, doing);
-    if (result.status == RP_E_CANCELED && interrupted())
-        failure = {"interrupted", doing + ": interrupted"};
-    else if (result.status == RP_E_TIMEOUT)
-        failure.message = doing + ": timed out: no answer within " + format_time(job.timeout_ns) +
-                          (result.problem != nullptr ? std::string{"; "} + result.problem : "");
-    else if (result.problem != nullptr)
-        failure.message = doing + ": " + result.problem;
+    const Contact contact{echo_service_name(job.service), job.peer, result.provider, job.timeout_ns, result.connected};
+    Failure failure = peer_failure(loop, contact, result.status, result.problem);
     if (result.mismatch)
         failure.error = "mismatch";
     if (result.echoes != 0)
-        failure.message += " (after " + std::to_string(result.echoes) + " good echoes)";
-    failure.reached_peer = result.connected;
-    failure.details = {{"protocol", protocol},
-                       {"peer", format_address(job.peer)},
-                       {"provider", provider.empty() ? Value{nullptr} : Value{provider}},
-                       {"echoes", result.echoes}};
+        failure.message += " (good echoes until then: " + std::to_string(result.echoes) + ")";
+    failure.details.emplace_back("echoes", result.echoes);
     return failure;
 }
 

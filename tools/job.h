@@ -26,7 +26,18 @@ private:
 // Turns `loop` until the job is over or a signal comes. `progress` runs between turns.
 echo_result run_job(const Loop& loop, const echo_job& job,
                     const std::function<void(const echo_result&)>& progress = {});
-// Says why a job failed.
+
+// Whom a client was talking to when it failed.
+struct Contact {
+    std::string protocol;
+    rp_addr peer;
+    std::string provider; // empty if none was picked
+    uint64_t timeout_ns;
+    bool connected;
+};
+
+// `problem` is null, or says more than `status` does.
+Failure peer_failure(const Loop& loop, const Contact& contact, rp_status status, const char* problem);
 Failure job_failure(const Loop& loop, const echo_job& job, const echo_result& result);
 
 } // namespace rp::cli

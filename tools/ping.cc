@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
 #include "tools/ping.h"
+#include "rdmaport/p9.h"
 #include "rdmaport/rds.h"
 #include "rdmaport/rpc.h"
 #include "tools/command.h"
@@ -37,6 +38,8 @@ struct Kind {
 constexpr Kind kinds[] = {
     {"cm", ECHO_RPING_PORT, true, ping_echo},
     {"rpc", RP_RPC_PORT, true, ping_echo},
+    {"rds", RP_RDS_CM_PORT, true, ping_echo},
+    {"9p", RP_P9_PORT, false, ping_9p},
 };
 
 const Kind& find_kind(const std::string& name)
@@ -116,6 +119,6 @@ void report_ping(const Probe& probe, const std::string& provider, const std::str
 }
 
 const Command ping_command{
-    "ping", "cm|rpc|rds HOST[:PORT]", "Check a server, and time round trips to it", 2, 2, options, ping};
+    "ping", "cm|rpc|rds|9p HOST[:PORT]", "Check a server, and time round trips to it", 2, 2, options, ping};
 
 } // namespace rp::cli

@@ -18,6 +18,13 @@ struct Probe {
 };
 
 struct RoundTrips {
+    void add(uint64_t trip_ns)
+    {
+        min_ns = count++ == 0 ? trip_ns : std::min(min_ns, trip_ns);
+        max_ns = std::max(max_ns, trip_ns);
+        total_ns += trip_ns;
+    }
+
     uint64_t count = 0;
     uint64_t min_ns = 0;
     uint64_t max_ns = 0;
@@ -27,5 +34,7 @@ struct RoundTrips {
 // Prints "KIND PEER via PROVIDER: `findings`" and the times; under --json, those facts and `details`.
 void report_ping(const Probe& probe, const std::string& provider, const std::string& findings, const Record& details,
                  const RoundTrips& trips);
+
+void ping_9p(const Probe& probe);
 
 } // namespace rp::cli

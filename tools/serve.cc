@@ -30,7 +30,7 @@ void serve(const Arguments& arguments)
 } // namespace
 
 const Command serve_command{
-    "serve", "cm|rpc|rds [ADDR[:PORT]]", "Run an echo service until SIGINT or SIGTERM; port 0 picks one", 1, 2, {},
+    "serve", "cm|rpc|rds|9p [ADDR[:PORT]]", "Run an echo service until SIGINT or SIGTERM; port 0 picks one", 1, 2, {},
     serve};
 
 } // namespace rp::cli

@@ -203,10 +203,10 @@ public:
 private:
     void on_event(const rp_cm_event* event)
     {
-        if (event->type != RP_CM_CONNECT_REQUEST) {
+        if (event->is_final)
             status = event->status;
+        if (event->type != RP_CM_CONNECT_REQUEST)
             return;
-        }
         const bool has_room = roster_.sessions.size() < max_clients;
         if (auto* session = has_room ? create<Session>(loop, loop, roster_, event->id) : nullptr)
             session->accept();

@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
 // The table of echo services, and the C entry points that carry a caller's thread over to the loop.
+#include "rdmaport/p9.h"
 #include "rdmaport/rds.h"
 #include "rdmaport/rpc.h"
 #include "tools/echo/service.h"
@@ -12,6 +13,8 @@ namespace {
 constexpr echo_service services[] = {
     {"cm", ECHO_RPING_PORT, serve_cm, connect_cm},
     {"rpc", RP_RPC_PORT, serve_rpc, connect_rpc},
+    {"rds", RP_RDS_CM_PORT, serve_rds, connect_rds},
+    {"9p", RP_P9_PORT, serve_p9, connect_p9},
 };
 
 bool same_name(const char* left, const char* right)

@@ -142,5 +142,7 @@ rp_status serve_rpc(rp_loop* loop, const rp_addr& local, echo_server** server, e
 rp_status connect_rpc(const Order& order, echo_client** client);
 rp_status serve_rds(rp_loop* loop, const rp_addr& local, echo_server** server, echo_server_info& info);
 rp_status connect_rds(const Order& order, echo_client** client);
+rp_status serve_p9(rp_loop* loop, const rp_addr& local, echo_server** server, echo_server_info& info);
+rp_status connect_p9(const Order& order, echo_client** client);
 
 } // namespace rp::echo

@@ -1,0 +1,227 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0-only
+// The RDS echo: each datagram to port 4000 goes back to where it came from. The client has a node of its own.
+#include "rdmaport/rds.h"
+#include "core/assert.h"
+#include "tools/echo/service.h"
+
+namespace rp::echo {
+namespace {
+
+constexpr uint32_t echo_port = 4000;
+
+bool must_wait(rp_status status)
+{
+    return status == RP_E_AGAIN || status == RP_E_CONGESTED;
+}
+
+// All clients share one socket, so none may hold it up for long: echoes for one that has gone, or that does not read
+// them, are dropped after `patience_ns`.
+class RdsServer : public echo_server {
+public:
+    explicit RdsServer(rp_loop* its_loop) : echo_server{its_loop, on_derived<echo_server, &RdsServer::close>} {}
+
+    rp_status listen(const rp_addr& local, echo_server_info& info)
+    {
+        RP_TRY(payload_.allocate(loop, RP_RDS_MAX_BYTES));
+        const rp_rds_node_options node{
+            .size = sizeof node, .local = local, .max_peers = max_clients, .give_up_ns = patience_ns};
+        RP_TRY(rp_rds_node_create(loop, &node, &node_));
+        const rp_rds_socket_options socket{.size = sizeof socket,
+                                           .port = echo_port,
+                                           .send_bytes = 32 << 20,
+                                           .receive_bytes = 8 << 20,
+                                           .handler = method<&RdsServer::on_event>,
+                                           .context = this};
+        RP_TRY(rp_rds_open(node_, &socket, &socket_));
+        rp_rds_node_info bound{.size = sizeof bound};
+        RP_TRY(rp_rds_node_query(node_, &bound));
+        info.local = bound.local;
+        copy_provider(info.provider, bound.provider);
+        return RP_OK;
+    }
+
+private:
+    static constexpr uint64_t patience_ns = 2 * RP_SECOND;
+
+    void on_event(const rp_rds_event*) { pump(false); }
+    void lose_patience() { pump(true); }
+
+    void pump(bool drop_congested)
+    {
+        while (holding_ || rp_rds_receive(socket_, payload_.data(), payload_.size(), 0, &held_) == RP_OK) {
+            const rp_status sent = send_back();
+            if (sent == RP_E_AGAIN || (sent == RP_E_CONGESTED && !drop_congested)) {
+                if (!std::exchange(holding_, true) || drop_congested)
+                    patience_.start(patience_ns);
+                return;
+            }
+            holding_ = false;
+        }
+        patience_.stop();
+    }
+
+    rp_status send_back()
+    {
+        // Its answer would be echoed in turn, for ever.
+        if (held_.port == RP_RDS_PING_PORT)
+            return RP_OK;
+        const rp_rds_message message{.size = sizeof message,
+                                     .port = held_.port,
+                                     .node = held_.node,
+                                     .local = held_.local,
+                                     .data = payload_.data(),
+                                     .bytes = held_.bytes};
+        return rp_rds_send(socket_, &message);
+    }
+
+    void close()
+    {
+        rp_rds_node_destroy(node_);
+        destroy(loop, this);
+    }
+
+    rp_rds_node* node_ = nullptr;
+    rp_rds_socket* socket_ = nullptr;
+    Timer patience_{loop, method<&RdsServer::lose_patience>, this};
+    Array<uint8_t> payload_;
+    rp_rds_datagram held_{.size = sizeof held_};
+    bool holding_ = false;
+};
+
+// The wildcard, but a client of this host listens on loopback alone.
+rp_addr node_address_for(const rp_addr& peer)
+{
+    constexpr uint8_t ipv6_loopback[16] = {0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1};
+    if (peer.family == RP_IPV4 && peer.ip[0] == 127)
+        return {.family = RP_IPV4, .ip = {127, 0, 0, 1}};
+    rp_addr local{.family = peer.family};
+    if (peer.family == RP_IPV6 && __builtin_memcmp(peer.ip, ipv6_loopback, sizeof peer.ip) == 0)
+        local.ip[15] = 1;
+    return local;
+}
+
+// It starts with RDS's own ping, which keeps the handshake out of the first round trip.
+class RdsClient : public echo_client {
+public:
+    explicit RdsClient(const Order& order) : echo_client{order, on_derived<echo_client, &RdsClient::close>} {}
+    ~RdsClient() { rp_rds_node_destroy(node_); }
+
+    rp_status open()
+    {
+        RP_TRY(outgoing_.allocate(loop(), job().bytes));
+        RP_TRY(incoming_.allocate(loop(), job().bytes + 1)); // room to see that an echo is too long
+        const rp_rds_node_options node{.size = sizeof node,
+                                       .local = node_address_for(job().peer),
+                                       .timeout_ns = job().timeout_ns,
+                                       .handler = method<&RdsClient::on_peer>,
+                                       .context = this};
+        RP_TRY(rp_rds_node_create(loop(), &node, &node_));
+        const uint32_t room = (job().depth + 4) * (uint32_t{ECHO_MAX_BYTES} + RP_RDS_OVERHEAD_BYTES);
+        const rp_rds_socket_options socket{.size = sizeof socket,
+                                           .send_bytes = room,
+                                           .receive_bytes = room,
+                                           .handler = method<&RdsClient::on_event>,
+                                           .context = this};
+        RP_TRY(rp_rds_open(node_, &socket, &socket_));
+        return send(RP_RDS_PING_PORT, 0);
+    }
+
+private:
+    // A connection that breaks is RDS's to mend, unless nobody listens any more. A rejection may be a lost race.
+    void on_peer(const rp_rds_peer_info* peer)
+    {
+        if (!is_server(peer->peer))
+            return;
+        if (peer->provider != nullptr)
+            name_provider(peer->provider);
+        if (peer->state == RP_RDS_UP || peer->error == RP_OK)
+            return;
+        if (peer->error == RP_E_REJECTED && ++rejections_ < 3)
+            return;
+        if (!answered_ || peer->error == RP_E_REFUSED || peer->error == RP_E_DEVICE_REMOVED)
+            end(answered_ && peer->error == RP_E_REFUSED ? RP_E_CONNECTION_LOST : peer->error);
+    }
+
+    bool is_server(const rp_addr& node) const
+    {
+        return node.port == job().peer.port && __builtin_memcmp(node.ip, job().peer.ip, sizeof node.ip) == 0;
+    }
+
+    void on_event(const rp_rds_event*)
+    {
+        rp_rds_datagram datagram{.size = sizeof datagram};
+        while (!ended() && rp_rds_receive(socket_, incoming_.data(), incoming_.size(), 0, &datagram) == RP_OK) {
+            if (is_server(datagram.node))
+                take(datagram);
+        }
+        send_more();
+    }
+
+    void take(const rp_rds_datagram& datagram)
+    {
+        if (datagram.port == RP_RDS_PING_PORT && !std::exchange(answered_, true) && connected(RP_RDS_MAX_BYTES))
+            on_silence("the node answers RDS's ping, but nothing echoes on its port 4000");
+        if (datagram.port != echo_port)
+            return;
+        if (returned_ == sent_)
+            return end(RP_E_PROTOCOL, "an echo came that was not asked for");
+        on_silence(nullptr);
+        verify(echoes_[returned_++ % ECHO_MAX_DEPTH], {incoming_.data(), datagram.bytes});
+    }
+
+    void send_more()
+    {
+        while (answered_ && !ended()) {
+            Echo& echo = echoes_[sent_ % ECHO_MAX_DEPTH];
+            if (!loaded_ && !load(echo, outgoing_.data()))
+                return;
+            const rp_status status = send(echo_port, echo.bytes);
+            loaded_ = must_wait(status);
+            if (loaded_)
+                return;
+            if (status != RP_OK)
+                return end(status);
+            ++sent_;
+        }
+    }
+
+    rp_status send(uint32_t port, uint32_t bytes)
+    {
+        const rp_rds_message message{
+            .size = sizeof message, .port = port, .node = job().peer, .data = outgoing_.data(), .bytes = bytes};
+        return rp_rds_send(socket_, &message);
+    }
+
+    void close()
+    {
+        rp_rds_peer_info peer{.size = sizeof peer};
+        if (rp_rds_peer_next(node_, nullptr, &peer) == RP_OK && is_server(peer.peer) && peer.provider != nullptr)
+            name_provider(peer.provider);
+        retire(this);
+    }
+
+    rp_rds_node* node_ = nullptr;
+    rp_rds_socket* socket_ = nullptr;
+    Array<uint8_t> outgoing_;
+    Array<uint8_t> incoming_;
+    Echo echoes_[ECHO_MAX_DEPTH]{};
+    uint64_t sent_ = 0;
+    uint64_t returned_ = 0;
+    uint32_t rejections_ = 0;
+    bool answered_ = false;
+    bool loaded_ = false; // `outgoing_` holds a payload that was refused
+};
+
+} // namespace
+
+rp_status serve_rds(rp_loop* loop, const rp_addr& local, echo_server** server, echo_server_info& info)
+{
+    return start_server<RdsServer>(loop, local, server, info);
+}
+
+rp_status connect_rds(const Order& order, echo_client** client)
+{
+    return echo_client::start<RdsClient>(order, client);
+}
+
+} // namespace rp::echo
