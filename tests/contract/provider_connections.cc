@@ -7,14 +7,6 @@
 namespace rp::contract {
 namespace {
 
-// InfiniBand pads private data with zeros.
-void expect_private_data(Rig& t, const End& end, uint32_t bytes, uint32_t seed, Place place = {})
-{
-    const ConstBytes data{end.private_data, end.private_data_bytes};
-    if (t.check(data.size() >= bytes, "all the private data came", place))
-        t.check(holds(data.first(bytes), seed) && holds(data.subspan(bytes), 0), "the private data is intact", place);
-}
-
 Script device_is_listed_with_its_limits(Rig& t)
 {
     Link link;
@@ -73,6 +65,42 @@ Script wildcard_listener_serves_the_address(Rig& t)
     co_await resolve(t, *link.client, peer);
     co_await open(t, link);
     EXPECT(same_host(query(t, *link.server).local, t.config.local));
+}
+
+Script both_ends_know_the_path(Rig& t)
+{
+    Link link;
+    co_await request(t, link);
+    rp_cm_path there{.size = sizeof there}, back{.size = sizeof back};
+    if (link.client->device().transport == RP_TRANSPORT_IWARP) {
+        EXPECT_STATUS(RP_E_UNSUPPORTED, rp_cm_query_path(link.client->id, 0, &there));
+        EXPECT_STATUS(RP_E_UNSUPPORTED, rp_cm_query_path(link.server->id, 0, &back));
+        co_return;
+    }
+    EXPECT_OK(rp_cm_query_path(link.client->id, 0, &there));
+    EXPECT_OK(rp_cm_query_path(link.server->id, 0, &back));
+    EXPECT(there.mtu_bytes >= 256 && there.mtu_bytes <= 4096 && (there.mtu_bytes & (there.mtu_bytes - 1)) == 0);
+    EXPECT_EQUAL(there.mtu_bytes, back.mtu_bytes);
+    EXPECT(!holds(there.local_gid, 0) && !holds(there.peer_gid, 0));
+    EXPECT(std::ranges::equal(there.peer_gid, back.local_gid) && std::ranges::equal(there.local_gid, back.peer_gid));
+    EXPECT_STATUS(RP_E_UNSUPPORTED, rp_cm_query_path(link.client->id, 2, &there));
+}
+
+// Only RoCE shows the value again: InfiniBand's subnet manager translates it, and on iWARP it is in the IP header.
+Script type_of_service_is_taken(Rig& t)
+{
+    constexpr uint8_t type_of_service = 0x28;
+    Link link{.listener = &listen(t, t.config.local), .client = &t.create_end()};
+    if (!t.open())
+        co_return;
+    EXPECT_OK(rp_cm_set_type_of_service(link.client->id, type_of_service));
+    const rp_addr peer = query(t, *link.listener).local;
+    co_await resolve(t, *link.client, peer);
+    co_await open(t, link);
+    EXPECT_STATUS(RP_E_STATE, rp_cm_set_type_of_service(link.client->id, 0));
+    rp_cm_path path{.size = sizeof path};
+    if (link.client->device().transport == RP_TRANSPORT_ROCE && EXPECT_OK(rp_cm_query_path(link.client->id, 0, &path)))
+        EXPECT_EQUAL(type_of_service, path.traffic_class);
 }
 
 Script taken_port_is_refused(Rig& t)
@@ -266,6 +294,8 @@ constexpr Case cases[] = {
     {"provider/both_ends_know_the_addresses", on_rig<both_ends_know_the_addresses>},
     {"provider/client_connects_from_its_bound_port", on_rig<client_connects_from_its_bound_port>},
     {"provider/wildcard_listener_serves_the_address", on_rig<wildcard_listener_serves_the_address>},
+    {"provider/both_ends_know_the_path", on_rig<both_ends_know_the_path>},
+    {"provider/type_of_service_is_taken", on_rig<type_of_service_is_taken>},
     {"provider/taken_port_is_refused", on_rig<taken_port_is_refused>},
     {"provider/private_data_goes_both_ways", on_rig<private_data_goes_both_ways>},
     {"provider/reject_carries_private_data", on_rig<reject_carries_private_data>},

@@ -18,10 +18,11 @@ End& Rig::new_end(rp_cm_id* id)
     return end;
 }
 
-End& Rig::create_end()
+End& Rig::create_end(bool datagram)
 {
     End& end = new_end(nullptr);
-    check_status(RP_OK, rp_cm_create(loop, on_event, &end, &end.id), "rp_cm_create");
+    const auto create_id = datagram ? rp_cm_create_datagram : rp_cm_create;
+    check_status(RP_OK, create_id(loop, on_event, &end, &end.id), "rp_cm_create");
     return end;
 }
 
@@ -53,6 +54,14 @@ void Rig::record(End& end, const rp_cm_event& event)
 {
     check(event.id == end.id, "no event follows rp_cm_destroy");
     check(!end.over(), "no event follows the final one");
+    if (event.destination != nullptr)
+        end.destination = *event.destination;
+    if (event.group != nullptr)
+        end.group = *event.group;
+    if (event.type == RP_CM_MULTICAST_JOIN)
+        ++end.joins;
+    if (event.type == RP_CM_MULTICAST_ERROR)
+        fail({}, "a membership failed: ", rp_status_name(event.status));
     if (event.type > RP_CM_DEVICE_REMOVAL && !event.is_final)
         return;
     check((end.events & 1U << event.type) == 0, "no event comes twice");

@@ -6,7 +6,7 @@
 #pragma once
 
 #include "core/callbacks.h"
-#include "rdmaport/cm.h"
+#include "rdmaport/datagram.h"
 #include "tests/contract/script.h"
 #include "tests/contract/suite.h"
 
@@ -30,6 +30,9 @@ struct End {
     uint32_t outstanding;
     uint32_t last_send, last_receive; // serial numbers of the latest to complete
     uint32_t responder_resources, initiator_depth;
+    rp_destination destination; // of the latest event that had one; qp_number is 0 before that
+    rp_addr group;              // likewise
+    uint32_t joins;
     uint32_t private_data_bytes;
     uint8_t private_data[512];
 };
@@ -37,6 +40,7 @@ struct End {
 struct Request : rp_wr {
     Rig* rig;
     End* end; // null on a shared receive queue
+    rp_destination peer;
     bool pending;
     uint32_t serial;
     void (*then)(Request& request); // called in the completion
@@ -52,7 +56,7 @@ public:
 
     static void on_event(void* end, const rp_cm_event* event);
 
-    End& create_end();
+    End& create_end(bool datagram = false);
     void destroy(End& end);
     // From the device's pool, as a receive needs.
     rp_segment buffer(End& end, uint32_t bytes, Place place = {});

@@ -34,12 +34,19 @@ bool same_host(const rp_addr& left, const rp_addr& right)
     return left.family == right.family && std::ranges::equal(left.ip, right.ip);
 }
 
-End& listen(Rig& t, const rp_addr& local)
+End& listen(Rig& t, const rp_addr& local, bool datagram)
 {
-    End& listener = t.create_end();
+    End& listener = t.create_end(datagram);
     if (t.open() && EXPECT_OK(rp_cm_bind(listener.id, &local)))
         EXPECT_OK(rp_cm_listen(listener.id, 0));
     return listener;
+}
+
+void expect_private_data(Rig& t, const End& end, uint32_t bytes, uint32_t seed, Place place)
+{
+    const ConstBytes data{end.private_data, end.private_data_bytes};
+    if (t.check(data.size() >= bytes, "all the private data came", place))
+        t.check(holds(data.first(bytes), seed) && holds(data.subspan(bytes), 0), "the private data is intact", place);
 }
 
 Script resolve(Rig& t, End& client, const rp_addr& peer)
@@ -60,8 +67,8 @@ Script route(Rig& t, Link& link)
     if (link.client != nullptr)
         co_return;
     if (link.listener == nullptr)
-        link.listener = &listen(t, t.config.local);
-    link.client = &t.create_end();
+        link.listener = &listen(t, t.config.local, link.datagram);
+    link.client = &t.create_end(link.datagram);
     const rp_addr peer = query(t, *link.listener).local;
     co_await resolve(t, *link.client, peer);
 }

@@ -12,11 +12,14 @@ struct Link {
     End* listener = nullptr; // made on the local address, unless given
     End* client = nullptr;
     End* server = nullptr;
+    bool datagram = false;
 };
 
 rp_cm_info query(Rig& t, const End& end);
 bool same_host(const rp_addr& left, const rp_addr& right);
-End& listen(Rig& t, const rp_addr& local);
+End& listen(Rig& t, const rp_addr& local, bool datagram = false);
+// InfiniBand pads private data with zeros.
+void expect_private_data(Rig& t, const End& end, uint32_t bytes, uint32_t seed, Place place = {});
 
 // Each goes one stage further, and first takes those that are still missing.
 Script resolve(Rig& t, End& client, const rp_addr& peer);
