@@ -38,6 +38,9 @@ Failure peer_failure(const Loop& loop, const Contact& contact, rp_status status,
     const std::string doing = contact.protocol + (contact.connected ? ": " : ": cannot connect to ") + peer +
                               (contact.provider.empty() ? "" : " via " + contact.provider);
     Failure failure = loop.failure(status, doing);
+    // The loop's explanation names the peer once more.
+    if (const size_t again = failure.message.find(": " + peer + ": ", doing.size()); again != std::string::npos)
+        failure.message.replace(again, peer.size() + 4, " (").push_back(')');
     if (status == RP_E_CANCELED && interrupted())
         failure = {"interrupted", doing + ": interrupted"};
     else if (status == RP_E_TIMEOUT)

@@ -82,7 +82,8 @@ Loop::Loop(const Arguments& arguments, uint32_t flags) : background_{(flags & RP
                                   .trace = arguments.has("verbose") ? trace : nullptr,
                                   .trace_context = const_cast<char*>(background_ ? "server: " : "")};
     if (const rp_status status = rp_loop_create(&options, &loop_); status != RP_OK)
-        throw Failure{rp_status_name(status), "cannot start provider '" + provider + "': " + rp_status_message(status)};
+        throw Failure{rp_status_name(status), "cannot start provider '" + provider + "': " + rp_status_message(status) +
+                                                  "; see 'rdmaport info'"};
     if (!background_) {
         foreground = loop_;
         catch_signals();

@@ -193,11 +193,3 @@ class Endpoint:
                 self.regions[invalidate].access = None
             self.messages.append(self.partial)
             self.partial = b""
-
-    def await_close(self):
-        """Returns whether a Terminate came first."""
-        try:
-            while True:
-                self.step()
-        except Closed as closed:
-            return isinstance(closed, Terminated)
