@@ -15,10 +15,8 @@ public:
 
     void run(void (*body)(Traffic&), contract_result& result)
     {
-        if (service_ == nullptr) {
-            skip("this build has no such echo service");
-            return merge(result, this->result());
-        }
+        if (service_ == nullptr)
+            return fail_setup(result, "finding the echo service", RP_E_UNSUPPORTED);
         server_loop_ = open_loop(config, result);
         client_loop_ = open_loop(config, result);
         if (server_loop_ != nullptr && client_loop_ != nullptr)
