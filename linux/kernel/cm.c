@@ -12,7 +12,7 @@
 #define INFINITE_RNR_RETRIES 7
 #define MAX_RETRIES 7
 
-static struct sockaddr *to_sockaddr(const struct rp_addr *addr, struct sockaddr_storage *storage)
+struct sockaddr *rpk_sockaddr(const struct rp_addr *addr, struct sockaddr_storage *storage)
 {
 	struct sockaddr_in6 *v6 = (struct sockaddr_in6 *)storage;
 	struct sockaddr_in *v4 = (struct sockaddr_in *)storage;
@@ -61,14 +61,54 @@ static struct rp_addr peer_of(const struct rdma_cm_id *id)
 	return from_sockaddr(&id->route.addr.dst_addr, id->route.addr.dev_addr.bound_dev_if);
 }
 
-/* rdma_cm gives the depths from our side; a hello has the speaker's. */
-static void read_hello(const struct rdma_conn_param *param, struct os_hello *hello)
+static bool is_datagram(const struct rdma_cm_id *id)
 {
+	return id->qp_type == IB_QPT_UD;
+}
+
+static void read_private_data(const void *data, u8 bytes, struct os_hello *hello)
+{
+	hello->private_data_bytes = data ? bytes : 0;
+	if (data)
+		memcpy(hello->private_data, data, bytes);
+}
+
+static void read_hello(const struct rdma_cm_id *id, const struct rdma_cm_event *event,
+		       struct os_hello *hello)
+{
+	const struct rdma_conn_param *param = &event->param.conn;
+
+	if (is_datagram(id)) {
+		read_private_data(event->param.ud.private_data, event->param.ud.private_data_len,
+				  hello);
+		return;
+	}
+	read_private_data(param->private_data, param->private_data_len, hello);
+	/* rdma_cm gives the depths from our side; a hello has the speaker's. */
 	hello->responder_resources = param->initiator_depth;
 	hello->initiator_depth = param->responder_resources;
-	hello->private_data_bytes = param->private_data ? param->private_data_len : 0;
-	if (hello->private_data_bytes)
-		memcpy(hello->private_data, param->private_data, hello->private_data_bytes);
+}
+
+static void read_paths(const struct rdma_cm_id *id, struct os_paths *paths)
+{
+	u32 i;
+
+	paths->count = id->route.path_rec ? id->route.num_pri_alt_paths : 0;
+	for (i = 0; i < paths->count; i++) {
+		struct sa_path_rec *record = &id->route.path_rec[i];
+		struct rp_cm_path *path = &paths->path[i];
+
+		path->mtu_bytes = max(ib_mtu_enum_to_int(record->mtu), 0);
+		memcpy(path->local_gid, &record->sgid, sizeof(path->local_gid));
+		memcpy(path->peer_gid, &record->dgid, sizeof(path->peer_gid));
+		path->flow_label = be32_to_cpu(record->flow_label);
+		path->local_lid = be32_to_cpu(sa_path_get_slid(record));
+		path->peer_lid = be32_to_cpu(sa_path_get_dlid(record));
+		path->pkey = be16_to_cpu(record->pkey);
+		path->service_level = record->sl;
+		path->traffic_class = record->traffic_class;
+		path->hop_limit = record->hop_limit;
+	}
 }
 
 /* rdma_cm treats a loopback address as the wildcard, and would let the whole fabric in. */
@@ -93,7 +133,8 @@ static int on_request(struct rdma_cm_id *id, const struct rdma_cm_event *event)
 	request->device_id = rpk_adapter_id(id->device);
 	request->local = local_of(id);
 	request->peer = peer_of(id);
-	read_hello(&event->param.conn, &request->hello);
+	read_hello(id, event, &request->hello);
+	read_paths(id, &request->paths);
 
 	spin_lock_irq(&listener->lock);
 	taken = listener->ep && request->device_id &&
@@ -115,6 +156,8 @@ static rp_status rejection_status(const struct rpk_conn *conn, int reason)
 
 	if (conn->passive)
 		return RP_E_PEER_CLOSED;
+	if (is_datagram(id))
+		return reason == IB_SIDR_REJECT ? RP_E_REJECTED : RP_E_REFUSED;
 	if (!rdma_cap_iw_cm(id->device, id->port_num))
 		return reason == IB_CM_REJ_CONSUMER_DEFINED ? RP_E_REJECTED : RP_E_REFUSED;
 	/* A card reports a closed port as a reset. On siw, rdma_connect() itself fails. */
@@ -123,7 +166,10 @@ static rp_status rejection_status(const struct rpk_conn *conn, int reason)
 	return RP_E_REFUSED;
 }
 
-/* This and the next are called with conn->lock held. An active side has no use for its request. */
+/*
+ * The on_*() functions from here on are called with conn->lock held.
+ * An active side has no request, so it uses that space for the peer's reply.
+ */
 static void on_rejected(struct rpk_conn *conn, const struct rdma_cm_event *event)
 {
 	rp_status status = rejection_status(conn, event->status);
@@ -132,7 +178,7 @@ static void on_rejected(struct rpk_conn *conn, const struct rdma_cm_event *event
 		rpk_conn_end(conn, status);
 		return;
 	}
-	read_hello(&event->param.conn, &conn->request.hello);
+	read_hello(conn->id, event, &conn->request.hello);
 	core_ep_ended(conn->ep, status, &conn->request.hello);
 }
 
@@ -143,25 +189,31 @@ static void on_established(struct rpk_conn *conn, const struct rdma_cm_event *ev
 	if (!conn->ep)
 		return;
 	if (reply) {
-		read_hello(&event->param.conn, reply);
+		read_hello(conn->id, event, reply);
 		if (rpk_quirks_of(conn->id->device).siw_events)
 			swap(reply->responder_resources, reply->initiator_depth);
+		if (is_datagram(conn->id))
+			rpk_read_destination(&event->param.ud, &conn->ep->destination);
 	}
 	core_ep_established(conn->ep, reply);
 }
 
-static void on_resolved(struct rpk_conn *conn)
+static void on_resolved(struct rpk_conn *conn, u64 device_id)
 {
-	u64 device_id = rpk_adapter_id(conn->id->device);
-
-	spin_lock_irq(&conn->lock);
 	if (conn->ep && device_id) {
 		conn->ep->local = local_of(conn->id);
 		core_ep_resolved(conn->ep, device_id);
 	} else {
 		rpk_conn_end(conn, RP_E_NO_DEVICE);
 	}
-	spin_unlock_irq(&conn->lock);
+}
+
+static void on_routed(struct rpk_conn *conn)
+{
+	if (!conn->ep)
+		return;
+	read_paths(conn->id, &conn->ep->paths);
+	core_ep_routed(conn->ep);
 }
 
 static rp_status failure_status(const struct rdma_cm_event *event)
@@ -169,8 +221,6 @@ static rp_status failure_status(const struct rdma_cm_event *event)
 	switch (event->event) {
 	case RDMA_CM_EVENT_DISCONNECTED:
 		return event->status ? RP_E_CONNECTION_LOST : RP_E_PEER_CLOSED;
-	case RDMA_CM_EVENT_DEVICE_REMOVAL:
-		return RP_E_DEVICE_REMOVED;
 	case RDMA_CM_EVENT_CONNECT_ERROR:
 		/* iWARP's word for a reply that it cannot use. */
 		if (event->status == -EINVAL)
@@ -181,34 +231,51 @@ static rp_status failure_status(const struct rdma_cm_event *event)
 	}
 }
 
+/* The answer to a connect or accept, or the end of what it began. */
+static void on_outcome(struct rpk_conn *conn, const struct rdma_cm_event *event)
+{
+	/* A refused SIDR request is "unreachable", with the reply's status. */
+	bool sidr_refused = event->event == RDMA_CM_EVENT_UNREACHABLE && event->status > 0;
+
+	WRITE_ONCE(conn->handshaking, false);
+	if (event->event == RDMA_CM_EVENT_ESTABLISHED)
+		on_established(conn, event);
+	else if (event->event == RDMA_CM_EVENT_REJECTED || sidr_refused)
+		on_rejected(conn, event);
+	else
+		rpk_conn_end(conn, failure_status(event));
+}
+
 static int cm_event(struct rdma_cm_id *id, struct rdma_cm_event *event)
 {
 	struct rpk_conn *conn = id->context;
+	u64 device_id = 0;
 
-	switch (event->event) {
-	case RDMA_CM_EVENT_CONNECT_REQUEST:
+	if (event->event == RDMA_CM_EVENT_CONNECT_REQUEST)
 		return on_request(id, event);
-	case RDMA_CM_EVENT_ADDR_RESOLVED:
-		on_resolved(conn);
-		return 0;
-	case RDMA_CM_EVENT_ADDR_CHANGE:
-	case RDMA_CM_EVENT_TIMEWAIT_EXIT:
-		return 0;
-	default:
-		break;
-	}
+	if (event->event == RDMA_CM_EVENT_ADDR_RESOLVED)
+		device_id = rpk_adapter_id(id->device);
 
 	spin_lock_irq(&conn->lock);
-	if (event->event != RDMA_CM_EVENT_DEVICE_REMOVAL)
-		WRITE_ONCE(conn->handshaking, false);
-	if (event->event == RDMA_CM_EVENT_ESTABLISHED)
-		on_established(conn, event);
-	else if (event->event == RDMA_CM_EVENT_REJECTED)
-		on_rejected(conn, event);
-	else if (event->event != RDMA_CM_EVENT_ROUTE_RESOLVED)
-		rpk_conn_end(conn, failure_status(event));
-	else if (conn->ep)
-		core_ep_routed(conn->ep);
+	switch (event->event) {
+	case RDMA_CM_EVENT_ADDR_RESOLVED:
+		on_resolved(conn, device_id);
+		break;
+	case RDMA_CM_EVENT_ROUTE_RESOLVED:
+		on_routed(conn);
+		break;
+	case RDMA_CM_EVENT_ADDR_CHANGE:
+		if (conn->ep)
+			core_ep_address_changed(conn->ep);
+		break;
+	case RDMA_CM_EVENT_DEVICE_REMOVAL:
+		rpk_conn_end(conn, RP_E_DEVICE_REMOVED);
+		break;
+	case RDMA_CM_EVENT_TIMEWAIT_EXIT:
+		break;
+	default:
+		on_outcome(conn, event);
+	}
 	spin_unlock_irq(&conn->lock);
 	return 0;
 }
@@ -223,11 +290,14 @@ static int ensure_id(struct os_ep *ep)
 	conn = rpk_conn_alloc();
 	if (!conn)
 		return -ENOMEM;
-	id = rdma_create_id(&init_net, cm_event, conn, RDMA_PS_TCP, IB_QPT_RC);
+	id = rdma_create_id(&init_net, cm_event, conn, ep->is_datagram ? RDMA_PS_UDP : RDMA_PS_TCP,
+			    ep->is_datagram ? IB_QPT_UD : IB_QPT_RC);
 	if (IS_ERR(id)) {
 		rpk_conn_put(conn);
 		return PTR_ERR(id);
 	}
+	if (ep->type_of_service)
+		rdma_set_service_type(id, ep->type_of_service);
 	conn->id = id;
 	conn->ep = ep;
 	*(struct rpk_conn **)ep->state = conn;
@@ -248,7 +318,7 @@ rp_status rpk_ep_bind(struct os_ep *ep)
 	if (ep->local.family == RP_IPV6)
 		err = rdma_set_afonly(id, 0);
 	if (!err)
-		err = rdma_bind_addr(id, to_sockaddr(&ep->local, &local));
+		err = rdma_bind_addr(id, rpk_sockaddr(&ep->local, &local));
 	if (!err)
 		ep->local.port = local_of(id).port;
 	return rpk_status(err);
@@ -270,7 +340,7 @@ rp_status rpk_ep_resolve_addr(struct os_ep *ep, uint64_t timeout_ns)
 	int err = ensure_id(ep);
 
 	if (!err)
-		err = rdma_resolve_addr(to_conn(ep)->id, NULL, to_sockaddr(&ep->peer, &peer),
+		err = rdma_resolve_addr(to_conn(ep)->id, NULL, rpk_sockaddr(&ep->peer, &peer),
 					to_ms(timeout_ns));
 	return rpk_status(err);
 }
@@ -320,7 +390,8 @@ static rp_status shake_hands(struct os_ep *ep, const struct os_hello *hello,
 	int err;
 
 	/* The default makes a sender wait 655 ms for each receive that was late. */
-	rdma_set_min_rnr_timer(conn->id, IB_RNR_TIMER_001_28);
+	if (!ep->is_datagram)
+		rdma_set_min_rnr_timer(conn->id, IB_RNR_TIMER_001_28);
 	rdma_lock_handler(conn->id);
 	err = call(conn->id, &param);
 	/* Its outcome cannot be reported until we unlock. */
@@ -337,7 +408,13 @@ rp_status rpk_ep_connect(struct os_ep *ep, const struct os_hello *hello)
 
 rp_status rpk_ep_accept(struct os_ep *ep, const struct os_hello *hello)
 {
+	rp_status status;
+
 	/* A failed rdma_accept() rejects. */
 	to_conn(ep)->accepted = true;
-	return shake_hands(ep, hello, rdma_accept);
+	status = shake_hands(ep, hello, rdma_accept);
+	/* Nothing answers a SIDR reply. */
+	if (!status && ep->is_datagram)
+		core_ep_established(ep, NULL);
+	return status;
 }

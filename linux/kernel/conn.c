@@ -10,6 +10,7 @@
  * QP is in error, and a work item does the waiting, so that the loop's other connections go on.
  */
 #include <rdma/ib_cm.h>
+#include <rdma/rdma_cm_ib.h>
 
 #include "provider.h"
 
@@ -99,7 +100,7 @@ rp_status rpk_qp_create(struct os_ep *ep)
 		.cap.max_recv_sge = ep->srq ? 0 : info->max_segments,
 		.cap.max_inline_data = info->max_inline_bytes,
 		.sq_sig_type = IB_SIGNAL_REQ_WR,
-		.qp_type = IB_QPT_RC,
+		.qp_type = conn->id->qp_type,
 	};
 	int err;
 
@@ -115,6 +116,7 @@ rp_status rpk_qp_create(struct os_ep *ep)
 		return rpk_status(err);
 	conn->qp = conn->id->qp;
 	ep->qp_number = conn->qp->qp_num;
+	ep->qkey = RDMA_UDP_QKEY;
 	if (ep->srq)
 		err = xa_insert(&device->sharing_qps, rpk_qp_index(conn->qp),
 				xa_mk_value(ep->qp_number), GFP_KERNEL);
@@ -135,7 +137,7 @@ void rpk_ep_stop(struct os_ep *ep)
 		return;
 	if (conn->passive && !conn->accepted)
 		rdma_reject(conn->id, NULL, 0, IB_CM_REJ_CONSUMER_DEFINED);
-	else if (conn->qp && !is_stuck_in_handshake(conn))
+	else if (conn->qp && !ep->is_datagram && !is_stuck_in_handshake(conn))
 		rdma_disconnect(conn->id);
 	if (!conn->qp)
 		return;

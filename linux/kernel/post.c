@@ -100,9 +100,27 @@ static enum ib_wr_opcode transfer_opcode(const struct rp_wr *wr)
 	return immediate ? IB_WR_SEND_WITH_IMM : IB_WR_SEND;
 }
 
-static int build_transfer(const struct os_ep *ep, struct rp_wr *wr, struct ib_rdma_wr *rdma)
+static void set_target(const struct os_ep *ep, struct rp_wr *wr, union rpk_wr *native)
 {
-	struct ib_send_wr *send = &rdma->wr;
+	const struct rpk_address_handle *handle;
+
+	if (!ep->is_datagram) {
+		native->rdma.remote_addr = wr->remote_addr;
+		native->rdma.rkey = wr->remote_key;
+		return;
+	}
+	handle = os_wr_of(wr)->address_handle->state;
+	native->ud = (struct ib_ud_wr){
+		.wr = native->send,
+		.ah = handle->ah,
+		.remote_qpn = wr->destination->qp_number,
+		.remote_qkey = wr->destination->qkey,
+	};
+}
+
+static int build_transfer(const struct os_ep *ep, struct rp_wr *wr, union rpk_wr *native)
+{
+	struct ib_send_wr *send = &native->send;
 
 	send->opcode = transfer_opcode(wr);
 	if (wr->flags & RP_WR_SOLICITED)
@@ -111,8 +129,7 @@ static int build_transfer(const struct os_ep *ep, struct rp_wr *wr, struct ib_rd
 		send->ex.invalidate_rkey = wr->remote_key;
 	else if (wr->flags & RP_WR_IMMEDIATE)
 		send->ex.imm_data = cpu_to_be32(wr->immediate);
-	rdma->remote_addr = wr->remote_addr;
-	rdma->rkey = wr->remote_key;
+	set_target(ep, wr, native);
 	send->num_sge = gather_send(ep, wr, send);
 	return min(send->num_sge, 0);
 }
@@ -133,7 +150,7 @@ static int build_send(const struct os_ep *ep, struct rp_wr *wr, union rpk_wr *na
 		native->send.ex.invalidate_rkey = os_wr_of(wr)->region->key;
 		return 0;
 	default:
-		return build_transfer(ep, wr, &native->rdma);
+		return build_transfer(ep, wr, native);
 	}
 }
 
@@ -165,6 +182,20 @@ rp_status rpk_post_send(struct os_ep *ep, struct rp_wr *batch)
 	return RP_OK;
 }
 
+static int scatter(struct rp_wr *wr, u32 lkey, struct ib_sge *sges, int limit)
+{
+	const struct rp_buffer *header = os_wr_of(wr)->header;
+	int used;
+
+	if (!header)
+		return gather(wr, wr->segment_count, lkey, sges, limit);
+	sges->lkey = lkey;
+	sges->length = rpk_mem_piece((const struct os_mem *)header->mem, header->addr,
+				     OS_DATAGRAM_HEADER_BYTES, &sges->addr);
+	used = gather(wr, wr->segment_count, lkey, sges + 1, limit - 1);
+	return used < 0 ? used : used + 1;
+}
+
 /* To `srq` if there is one, and otherwise to `qp`. */
 static int post_receives(struct os_device *base, struct ib_qp *qp, struct ib_srq *srq,
 			 struct rp_wr *wr)
@@ -181,8 +212,8 @@ static int post_receives(struct os_device *base, struct ib_qp *qp, struct ib_srq
 			*recv = (struct ib_recv_wr){
 				.wr_id = (uintptr_t)wr | (srq ? WR_ID_SHARED : 0),
 				.sg_list = device->sges[count],
-				.num_sge = gather(wr, wr->segment_count, lkey, device->sges[count],
-						  base->info.max_segments),
+				.num_sge = scatter(wr, lkey, device->sges[count],
+						   base->info.max_segments),
 			};
 			if (recv->num_sge < 0)
 				return recv->num_sge;
@@ -249,6 +280,12 @@ static void note_receive(struct rp_wr *wr, const struct ib_wc *wc)
 	/* The length is that of the Write, which put nothing in this buffer. */
 	if (wc->opcode == IB_WC_RECV_RDMA_WITH_IMM)
 		wr->bytes = 0;
+	if (os_wr_of(wr)->header) {
+		wr->destination->qp_number = wc->src_qp;
+		wr->destination->lid = wc->slid;
+		wr->destination->service_level = wc->sl;
+		wr->destination->is_global = wc->wc_flags & IB_WC_GRH;
+	}
 }
 
 static void deliver(struct rpk_device *device, const struct ib_wc *wc)

@@ -37,6 +37,7 @@ rp_status rpk_status(int err)
 	case -EINVAL:
 		return RP_E_INVALID;
 	case -EOPNOTSUPP:
+	case -ENOTSUPP:
 	case -EAFNOSUPPORT:
 		return RP_E_UNSUPPORTED;
 	case -ENOMEM:
@@ -84,6 +85,9 @@ struct rpk_quirks rpk_quirks_of(const struct ib_device *ib)
 	case RDMA_DRIVER_MLX5:
 		return (struct rpk_quirks){ .inline_bytes = 64 };
 	case RDMA_DRIVER_QEDR:
+		return (struct rpk_quirks){ .inline_bytes = 64,
+					    .no_last_wqe_event = true,
+					    .no_datagrams = true };
 	case RDMA_DRIVER_RXE:
 		return (struct rpk_quirks){ .inline_bytes = 64, .no_last_wqe_event = true };
 	case RDMA_DRIVER_SIW:
@@ -113,6 +117,24 @@ static void describe_transport(const struct ib_device *ib, struct rp_device_info
 	info->max_reject_data = IB_CM_REJ_PRIVATE_DATA_SIZE;
 }
 
+/* The size of a datagram follows the port's MTU, and so is looked up again for each loop. */
+static void describe_datagrams(const struct rpk_adapter *adapter, struct rp_device_info *info)
+{
+	struct ib_device *ib = adapter->ib;
+	struct ib_port_attr port;
+
+	if (info->transport == RP_TRANSPORT_IWARP || adapter->quirks.no_datagrams ||
+	    ib_query_port(ib, rdma_start_port(ib), &port) ||
+	    ib_mtu_enum_to_int(port.active_mtu) < 0)
+		return;
+	info->capabilities |= RP_CAN_DATAGRAM;
+	if (ib->attrs.max_mcast_grp && ib->ops.attach_mcast)
+		info->capabilities |= RP_CAN_MULTICAST;
+	info->max_datagram_bytes = ib_mtu_enum_to_int(port.active_mtu);
+	info->max_datagram_connect_data = IB_CM_SIDR_REQ_PRIVATE_DATA_SIZE - CMA_HEADER_BYTES;
+	info->max_datagram_answer_data = IB_CM_SIDR_REP_PRIVATE_DATA_SIZE;
+}
+
 static void describe(struct rpk_adapter *adapter)
 {
 	const struct ib_device_attr *attrs = &adapter->ib->attrs;
@@ -130,6 +152,7 @@ static void describe(struct rpk_adapter *adapter)
 	info->max_responder_resources = min_t(u32, attrs->max_qp_rd_atom, U8_MAX);
 	info->max_initiator_depth = min_t(u32, attrs->max_qp_init_rd_atom, U8_MAX);
 	describe_transport(adapter->ib, info);
+	describe_datagrams(adapter, info);
 }
 
 static void copy_info(const struct rpk_adapter *adapter, struct rp_device_info *to)
@@ -270,6 +293,7 @@ static rp_status device_open(struct os_device *base)
 		goto free_sg;
 
 	copy_info(adapter, &base->info);
+	describe_datagrams(adapter, &base->info);
 	base->max_cq_entries = adapter->ib->attrs.max_cqe;
 	return RP_OK;
 
@@ -360,6 +384,8 @@ const struct os_provider rpk_provider = {
 	.mem_bytes = sizeof(struct rpk_mem),
 	.ep_bytes = sizeof(struct rpk_conn *),
 	.region_bytes = sizeof(struct rpk_region),
+	.address_handle_bytes = sizeof(struct rpk_address_handle),
+	.membership_bytes = sizeof(struct rpk_membership),
 
 	.device_list = device_list,
 	.device_open = device_open,
@@ -390,6 +416,10 @@ const struct os_provider rpk_provider = {
 	.wants_region = rpk_wants_region,
 	.post_receive = rpk_post_receive,
 	.post_send = rpk_post_send,
+	.address_handle_create = rpk_address_handle_create,
+	.address_handle_destroy = rpk_address_handle_destroy,
+	.group_join = rpk_group_join,
+	.group_leave = rpk_group_leave,
 };
 
 int rpk_provider_init(void)

@@ -13,10 +13,11 @@
 /* Work requests handed to the driver, and completions taken from it, in one call. */
 #define RPK_BATCH 16
 
-/* What ib_core has no attribute for. All zeros is safe for any driver. */
+/* What ib_core has no attribute for. Zeros describe a card that follows the specifications. */
 struct rpk_quirks {
 	u32 inline_bytes; /* it takes a kernel client's inline data from CPU addresses */
 	bool no_last_wqe_event;
+	bool no_datagrams;
 	/* It gives a reply's Read depths from the peer's side, and a rejection as -ECONNRESET. */
 	bool siw_events;
 };
@@ -35,6 +36,7 @@ struct rpk_adapter {
 union rpk_wr {
 	struct ib_send_wr send;
 	struct ib_rdma_wr rdma;
+	struct ib_ud_wr ud;
 	struct ib_reg_wr reg;
 	struct ib_recv_wr recv;
 };
@@ -70,6 +72,19 @@ struct rpk_mem {
 struct rpk_region {
 	struct ib_mr *mr;
 	struct rpk_conn *conn; /* a reference, for its protection domain */
+};
+
+/* os_address_handle.state */
+struct rpk_address_handle {
+	struct ib_ah *ah;
+	struct rpk_conn *conn; /* likewise */
+};
+
+/* os_membership.state */
+struct rpk_membership {
+	struct rdma_cm_id *id;
+	union ib_gid gid;
+	bool attached;
 };
 
 /*
@@ -162,7 +177,15 @@ rp_status rpk_qp_create(struct os_ep *ep);
 void rpk_ep_stop(struct os_ep *ep);
 void rpk_ep_close(struct os_ep *ep);
 
+/* datagram.c */
+void rpk_read_destination(const struct rdma_ud_param *param, struct rp_destination *destination);
+rp_status rpk_address_handle_create(struct os_address_handle *handle);
+void rpk_address_handle_destroy(struct os_address_handle *handle);
+rp_status rpk_group_join(struct os_membership *membership);
+void rpk_group_leave(struct os_membership *membership);
+
 /* cm.c */
+struct sockaddr *rpk_sockaddr(const struct rp_addr *addr, struct sockaddr_storage *storage);
 rp_status rpk_ep_bind(struct os_ep *ep);
 rp_status rpk_ep_listen(struct os_ep *ep, uint32_t backlog);
 rp_status rpk_ep_resolve_addr(struct os_ep *ep, uint64_t timeout_ns);
