@@ -5,7 +5,7 @@
 # lab-append: slub_debug=FZPU,kmalloc-*
 source "$LAB_HERE/kernel.bash"
 
-prepare() { build_modules; }
+prepare() { build_modules tests; }
 
 traffic() (
     local protocol port=7000

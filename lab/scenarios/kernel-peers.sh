@@ -4,7 +4,7 @@
 # lab-runs: 6.1/rxe 6.1/siw 6.12/rxe 6.12/siw
 source "$LAB_HERE/kernel.bash"
 
-prepare() { build_modules; }
+prepare() { build_modules tests; }
 
 serve_all() {
     local protocol

@@ -5,7 +5,7 @@
 # lab-quick: 6.1/siw+rxe 6.12/rxe+siw
 source "$LAB_HERE/kernel.bash"
 
-prepare() { build_modules; }
+prepare() { build_modules tests; }
 
 suite() {
     local line status=0
@@ -105,7 +105,11 @@ removal_under_load() {
 
 device_comes_back() {
     add_device "${LAB_DEVICE%+*}" "$LAB_NETDEV"
-    selftest linux scattered "$LAB_ADDR"
+    open_session
+    tell serve cm 0.0.0.0:7003
+    within 60 rdma link delete "$LAB_DEVICE_NAME"
+    add_device "${LAB_DEVICE%+*}" "$LAB_NETDEV"
+    tell ping cm "$LAB_ADDR:7003" 5001 3 1
 }
 
 guest() {
@@ -118,14 +122,17 @@ guest() {
     check "a key is useless on another connection" selftest linux foreign_key "$LAB_ADDR"
     check "a listener on 127.0.0.1 refuses the fabric" loopback_stays_private
     check "the example runs as a module" example
-    check "a loop pins the module and shows its counters" a_loop_pins_the_module
     for name in "${KERNEL_PROTOCOLS[@]}"; do
         check "$name: one loop serves rxe and siw at once" two_devices "$name"
         check "$name: the kernel calls a process" kernel_to_process "$name"
         check "$name: a process calls the kernel" process_to_kernel "$name"
     done
     check "deleting the device under load fails every request" removal_under_load
-    check "a new device works without reloading" device_comes_back
+    check "a wildcard listener serves a new device" device_comes_back
     note "$(ledger syncs) syncs, $(counter mem_maps) mappings, $(counter wr_exposures) exposures"
     check "the ledger balances and the modules unload" unload_modules
+    require "the normal build loads" load_modules
+    check "a loop pins it, and shows its counters" a_loop_pins_the_module
+    check "it moves scattered memory" selftest linux scattered "$LAB_ADDR"
+    check "it unloads" unload_modules
 }

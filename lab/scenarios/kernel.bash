@@ -3,13 +3,14 @@
 
 KERNEL_BUILD=$LAB_WORK/kernel
 KERNEL_PARAMETERS=/sys/module/rdmaport/parameters
+# shellcheck disable=SC2034 # The scenarios use it.
 KERNEL_PROTOCOLS=(cm rpc rds)
 
-# In prepare(). build_modules [MAKE ARGUMENTS...]
+# In prepare(). build_modules MAKE_ARGUMENTS...: a warning is a failure, and stays one.
 build_modules() {
     local launcher
     launcher=$(command -v ccache || true)
-    make -C "$LAB_ROOT/linux/kernel" -j"$(nproc)" KDIR="$LAB_KDIR" O="$KERNEL_BUILD" CXX="$launcher g++" "${@:-tests}" \
+    make -C "$LAB_ROOT/linux/kernel" -j"$(nproc)" KDIR="$LAB_KDIR" O="$KERNEL_BUILD" CXX="$launcher g++" "$@" \
         2>&1 | tee "$KERNEL_BUILD.log"
     if grep -i warning "$KERNEL_BUILD.log"; then
         find "$KERNEL_BUILD" \( -name .built -o -name '*.o' \) -delete
@@ -36,7 +37,7 @@ close_session() { exec {SESSION}>&-; }
 
 tell() {
     local status=0 line
-    echo "$*" >&"$SESSION" || status=$?
+    echo "$*" >&"$SESSION" || status=1
     while read -r -u "$SESSION" line; do echo "$line"; done
     return "$status"
 }
