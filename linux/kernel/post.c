@@ -18,9 +18,10 @@ static u32 wr_bytes(const struct rp_wr *wr)
 	return bytes;
 }
 
+/* siw refuses an inline Send that invalidates. */
 static bool goes_inline(const struct os_ep *ep, const struct rp_wr *wr)
 {
-	return wr->op == RP_OP_SEND && wr->segment_count &&
+	return wr->op == RP_OP_SEND && wr->segment_count && !(wr->flags & RP_WR_INVALIDATE) &&
 	       wr_bytes(wr) <= ep->device->info.max_inline_bytes;
 }
 
