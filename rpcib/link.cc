@@ -244,7 +244,7 @@ void Link::recycle(Receive& receive)
 uint32_t Link::next_grant()
 {
     if (shared_ != nullptr) {
-        const uint32_t grant = shared_->adjust_grant(grant_, responder_.max_grant());
+        const uint32_t grant = shared_->adjust_grant(grant_, responder_.useful_grant());
         shared_reserved_ += grant - grant_;
         grant_ = grant;
     }

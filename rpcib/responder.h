@@ -7,6 +7,8 @@
 
 #include "rpcib/request.h"
 
+#include <algorithm>
+
 namespace rp::rpc {
 
 class Responder : Pinned {
@@ -14,7 +16,8 @@ public:
     explicit Responder(Link& link);
 
     void set_limits(uint32_t max_grant, uint32_t max_buffered_bytes);
-    uint32_t max_grant() const { return max_grant_; }
+    // What the peer could use, to judge by its calls that are here now. Most of a busy peer's are on the wire.
+    uint32_t useful_grant() const { return std::min(4 * active_, max_grant_); }
     uint32_t unanswered() const { return unanswered_; }
     bool is_owed() const { return busy_ != 0; }
 

@@ -66,12 +66,12 @@ bool SharedReceives::reserve_one()
     return true;
 }
 
-// Grants move towards an equal share of three quarters of the queue. The rest is for newcomers and callbacks,
-// because an idle client's grant cannot be taken back.
-uint32_t SharedReceives::adjust_grant(uint32_t grant, uint32_t max_grant)
+// A grant moves towards what its client can use, up to an equal share of three quarters of the queue. The rest is for
+// newcomers and callbacks, because an idle client's grant cannot be taken back.
+uint32_t SharedReceives::adjust_grant(uint32_t grant, uint32_t useful_grant)
 {
     const uint32_t divisible = depth_ - depth_ / 4;
-    const uint32_t share = std::clamp(divisible / members_, 1U, max_grant);
+    const uint32_t share = std::clamp(divisible / members_, 1U, useful_grant);
     const uint32_t spare = divisible - std::min(divisible, reserved_);
     const uint32_t adjusted = grant > share ? grant - 1 : std::min(share, grant + spare);
     reserved_ += adjusted - grant;

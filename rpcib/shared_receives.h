@@ -27,7 +27,7 @@ public:
     void leave(uint32_t reserved);
 
     [[nodiscard]] bool reserve_one();
-    uint32_t adjust_grant(uint32_t grant, uint32_t max_grant);
+    uint32_t adjust_grant(uint32_t grant, uint32_t useful_grant);
     void recycle(Receive& receive);
 
 private:
