@@ -71,6 +71,7 @@ public:
 
     // For the link.
     const Settings& settings() const { return settings_; }
+    bool should_redial() const;
     Call* find_call(uint32_t xid) { return find(calls_, xid); }
     void dispatch();
     void complete(Call& call);
@@ -86,7 +87,6 @@ private:
     rp_status check_call(const rp_rpc_call& user);
     void watch_deadline(uint64_t deadline_ns, uint64_t now_ns);
     void expire();
-    bool should_redial() const;
     void schedule_redial(rp_status cause);
     void redial();
     void fail_queued(rp_status status);

@@ -79,6 +79,8 @@ void Link::on_event(const rp_cm_event* event)
 {
     if (event->is_final)
         return ended(event->status);
+    if (event->type == RP_CM_ADDR_CHANGE && conn_->should_redial())
+        return stop(RP_E_CONNECTION_LOST);
     if (state_ != State::connecting)
         return;
     rp_status status = RP_OK;
