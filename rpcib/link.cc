@@ -212,7 +212,6 @@ bool Link::post(rp_wr& wr)
 
 bool Link::check(const rp_wr& wr)
 {
-    quiet_looks_ = 0;
     if (wr.status != RP_OK)
         stop(RP_E_FLUSHED);
     return wr.status == RP_OK;
@@ -275,7 +274,7 @@ void Link::on_message(Receive& receive)
 {
     if (!is_up())
         return recycle(receive);
-    quiet_looks_ = 0;
+    note_progress();
     Header header;
     parse_header(receive.message(), header);
     const bool is_noise = header.form == Header::runt || (header.form == Header::malformed && header.type == rdma_done);

@@ -48,8 +48,10 @@ public:
 
     // False if the request was not taken, and the link is then no longer up.
     [[nodiscard]] bool post(rp_wr& wr);
-    // Notes a completion, and returns whether it succeeded. A failure means that the link is going down.
+    // Whether a request succeeded. A failure means that the link is going down.
     bool check(const rp_wr& wr);
+    // A sign of life. A call that merely left is none.
+    void note_progress() { quiet_looks_ = 0; }
     // The peer now owes us something.
     void watch()
     {

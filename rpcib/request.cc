@@ -182,7 +182,8 @@ void Request::on_transferred(rp_wr& wr)
 
 void Request::on_completed(rp_wr& wr)
 {
-    link_.check(wr);
+    if (link_.check(wr))
+        link_.note_progress();
     if (--pending_ != 0)
         return;
     responder_.note_not_busy();

@@ -115,6 +115,21 @@ TEST(RpcRecovery, notices_a_dead_peer_when_every_credit_is_spent)
     CHECK_OK(second.wait(loop));
 }
 
+TEST(RpcRecovery, new_calls_do_not_hide_a_dead_peer)
+{
+    Server server{loop, {.credits = 1000}};
+    Client client{loop, server.addr, {.credits = 1000, .dead_peer_ns = 100 * RP_MILLISECOND}};
+    std::list<TestCall> calls;
+    CHECK_OK(client.call(calls.emplace_back(call_header(0))));
+    server.hold_requests();
+    while (client.info().is_connected) {
+        CHECK_TEXT(calls.size() < 200, "each call postponed the verdict");
+        CHECK_OK(rp_rpc_send(client.conn, &calls.emplace_back(call_header(calls.size())).call));
+        loop.run_for(5 * RP_MILLISECOND);
+    }
+    CHECK_STATUS(RP_E_TIMEOUT, client.await(RP_RPC_CLOSED));
+}
+
 TEST(RpcRecovery, an_idle_peer_is_not_dead)
 {
     Server server{loop};
