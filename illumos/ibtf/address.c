@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
-// IP addresses, ports and service ids.
+// IP addresses, ports, service ids and GIDs.
 #include "illumos/ibtf/ibtf.h"
 
 #include <inet/ip.h>
@@ -69,13 +69,43 @@ rp_status ibtf_check_local(const struct os_ep* ep)
     return kind == IPVL_UNICAST_UP || kind == IPVL_UNICAST_DOWN ? RP_OK : RP_E_ADDRESS_NOT_LOCAL;
 }
 
-// The same number as Linux's RDMA_PS_TCP. Despite its type, the port is taken in host order.
-ib_svc_id_t ibtf_service_id(uint16_t port)
+// The same numbers as in Linux's port spaces. Despite its type, the port is taken in host order.
+ib_svc_id_t ibtf_service_id(uint16_t port, bool is_datagram)
 {
-    return ibt_get_ip_sid(IPPROTO_TCP, port);
+    return ibt_get_ip_sid(is_datagram ? IPPROTO_UDP : IPPROTO_TCP, port);
 }
 
 uint16_t ibtf_next_port(void)
 {
     return (uint16_t)(FIRST_DYNAMIC_PORT + atomic_inc_32_nv(&ports_picked) % DYNAMIC_PORTS);
+}
+
+// IBTF keeps the halves of a GID in host order.
+void ibtf_gid_to_bytes(ib_gid_t gid, uint8_t bytes[16])
+{
+    const uint64_t halves[] = {htonll(gid.gid_prefix), htonll(gid.gid_guid)};
+    bcopy(halves, bytes, sizeof halves);
+}
+
+ib_gid_t ibtf_gid_from_bytes(const uint8_t bytes[16])
+{
+    uint64_t halves[2];
+    bcopy(bytes, halves, sizeof halves);
+    ib_gid_t gid;
+    gid.gid_prefix = htonll(halves[0]);
+    gid.gid_guid = htonll(halves[1]);
+    return gid;
+}
+
+void ibtf_describe_route(const ibt_adds_vect_t* route, struct rp_destination* destination)
+{
+    destination->lid = route->av_dlid;
+    destination->service_level = route->av_srvl;
+    destination->is_global = route->av_send_grh;
+    if (!route->av_send_grh)
+        return;
+    ibtf_gid_to_bytes(route->av_dgid, destination->gid);
+    destination->flow_label = route->av_flow;
+    destination->traffic_class = route->av_tclass;
+    destination->hop_limit = route->av_hop;
 }

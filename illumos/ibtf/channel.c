@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
-// RC channels (IBTF's queue pairs) and shared receive queues: their making, flushing and freeing.
+// Channels (IBTF's queue pairs) and shared receive queues: their making, flushing and freeing.
 #include "illumos/ibtf/ibtf.h"
 
 // The HCA reports its last shared receive within microseconds, unless it has died.
@@ -35,7 +35,7 @@ static rp_status allocate(struct os_ep* ep)
     ibt_rc_chan_alloc_args_t args = {
         .rc_flags = IBT_WR_SIGNALED,
         .rc_control = IBT_CEP_RDMA_RD | IBT_CEP_RDMA_WR,
-        .rc_hca_port_num = state->passive ? state->request.port : state->path.pi_prim_cep_path.cep_hca_port_num,
+        .rc_hca_port_num = state->port,
         .rc_sizes = {.cs_sq = ep->send_depth, .cs_rq = ep->recv_depth, .cs_sq_sgl = segments, .cs_rq_sgl = segments},
         .rc_scq = cq->handle,
         .rc_rcq = ep->srq != NULL ? state->inbox.handle : cq->handle,
@@ -60,14 +60,50 @@ static rp_status learn_number(struct os_ep* ep)
     return ibtf_status(ep->instance, "ibt_query_rc_channel", status);
 }
 
+// It comes ready to send.
+static rp_status allocate_datagram(struct os_ep* ep)
+{
+    struct ibtf_ep* state = ep->state;
+    const struct ibtf_cq* cq = ep->cq->state;
+    const uint32_t segments = ep->device->info.max_segments;
+    ibt_ud_chan_alloc_args_t args = {
+        .ud_flags = IBT_WR_SIGNALED,
+        .ud_hca_port_num = state->port,
+        .ud_sizes = {.cs_sq = ep->send_depth, .cs_rq = ep->recv_depth, .cs_sq_sgl = segments, .cs_rq_sgl = segments},
+        .ud_qkey = IBTF_QKEY,
+        .ud_scq = cq->handle,
+        .ud_rcq = cq->handle,
+        .ud_pd = ibtf_device_of(ep->device)->pd,
+    };
+    ibt_status_t status = ibt_pkey2index(ibtf_handle_of(ep->device), state->port, state->pkey, &args.ud_pkey_ix);
+    if (status != IBT_SUCCESS)
+        return ibtf_status(ep->instance, "ibt_pkey2index", status);
+    ibt_chan_sizes_t real;
+    status = ibt_alloc_ud_channel(ibtf_handle_of(ep->device), IBT_ACHAN_NO_FLAGS, &args, &state->channel, &real);
+    if (status != IBT_SUCCESS)
+        state->channel = NULL;
+    return ibtf_status(ep->instance, "ibt_alloc_ud_channel", status);
+}
+
+static rp_status learn_datagram_number(struct os_ep* ep)
+{
+    const struct ibtf_ep* state = ep->state;
+    ibt_ud_chan_query_attr_t attr;
+    const ibt_status_t status = ibt_query_ud_channel(state->channel, &attr);
+    if (status == IBT_SUCCESS)
+        ep->qp_number = attr.ud_qpn;
+    ep->qkey = IBTF_QKEY;
+    return ibtf_status(ep->instance, "ibt_query_ud_channel", status);
+}
+
 rp_status ibtf_channel_create(struct os_ep* ep)
 {
     struct ibtf_ep* state = ep->state;
     rp_status status = ep->srq != NULL ? ibtf_inbox_create(&state->inbox, ep->cq, ep->srq->depth) : RP_OK;
     if (status == RP_OK)
-        status = allocate(ep);
+        status = ep->is_datagram ? allocate_datagram(ep) : allocate(ep);
     if (status == RP_OK)
-        status = learn_number(ep);
+        status = ep->is_datagram ? learn_datagram_number(ep) : learn_number(ep);
     if (status != RP_OK) {
         ibtf_channel_free(ep);
         return status;

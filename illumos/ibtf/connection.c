@@ -20,11 +20,11 @@ ibt_rnr_retry_cnt_t ibtf_rnr_retries(const struct os_ep* ep)
     return (ep->flags & RP_CM_RNR_RETRY) ? IBT_RNR_INFINITE_RETRY : IBT_RNR_NO_RETRY;
 }
 
-static void keep_private_data(struct os_hello* hello, const ibt_cm_event_t* event)
+void ibtf_keep_data(struct os_hello* hello, const void* data, uint32_t bytes)
 {
-    hello->private_data_bytes = event->cm_priv_data != NULL ? event->cm_priv_data_len : 0;
+    hello->private_data_bytes = data != NULL ? bytes : 0;
     if (hello->private_data_bytes != 0)
-        bcopy(event->cm_priv_data, hello->private_data, hello->private_data_bytes);
+        bcopy(data, hello->private_data, hello->private_data_bytes);
 }
 
 // Unlike those of a request, the depths of a reply are given from our side.
@@ -32,7 +32,7 @@ static void keep_reply(struct os_hello* hello, const ibt_cm_event_t* event)
 {
     hello->responder_resources = event->cm_event.rep.rep_rdma_ra_out;
     hello->initiator_depth = event->cm_event.rep.rep_rdma_ra_in;
-    keep_private_data(hello, event);
+    ibtf_keep_data(hello, event->cm_priv_data, event->cm_priv_data_len);
 }
 
 static rp_status close_status(const struct ibtf_ep* state, const ibt_cm_event_t* event)
@@ -61,7 +61,7 @@ static void connection_event(struct os_ep* ep, const ibt_cm_event_t* event)
         const rp_status status = close_status(state, event);
         state->link_state = IBTF_OVER;
         if (status == RP_E_REJECTED)
-            keep_private_data(&state->reply, event);
+            ibtf_keep_data(&state->reply, event->cm_priv_data, event->cm_priv_data_len);
         core_ep_ended(ep, status, status == RP_E_REJECTED ? &state->reply : NULL);
     }
     cv_broadcast(&ibtf_changed);
@@ -83,7 +83,7 @@ ibt_cm_status_t ibtf_cm_handler(void* service, ibt_cm_event_t* event, ibt_cm_ret
     return IBT_CM_ACCEPT;
 }
 
-static rp_status format_request(const struct os_ep* ep, const struct os_hello* hello, uint8_t* data)
+rp_status ibtf_format_request(const struct os_ep* ep, const struct os_hello* hello, uint8_t* data)
 {
     ibt_ip_cm_info_t header;
     ibtf_to_ip(&ep->local, &header.src_addr);
@@ -98,11 +98,11 @@ rp_status ibtf_connect(struct os_ep* ep, const struct os_hello* hello)
 {
     struct ibtf_ep* state = ep->state;
     uint8_t data[IBT_REQ_PRIV_DATA_SZ];
-    const rp_status formatted = format_request(ep, hello, data);
+    const rp_status formatted = ibtf_format_request(ep, hello, data);
     if (formatted != RP_OK)
         return formatted;
 
-    state->path.pi_sid = ibtf_service_id(ep->peer.port);
+    state->path.pi_sid = ibtf_service_id(ep->peer.port, false);
     ibt_chan_open_args_t args = {
         .oc_path = &state->path,
         .oc_cm_handler = ibtf_cm_handler,

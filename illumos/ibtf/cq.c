@@ -64,6 +64,12 @@ static void complete(const ibt_wc_t* completion, uint32_t qp_number)
             wr->flags = RP_WR_IMMEDIATE;
             wr->immediate = completion->wc_immed_data;
         }
+        if (os_wr_of(wr)->header != NULL) {
+            wr->destination->qp_number = completion->wc_qpn & IB_QPN_MASK;
+            wr->destination->lid = completion->wc_slid;
+            wr->destination->service_level = completion->wc_sl;
+            wr->destination->is_global = (completion->wc_flags & IBT_WC_GRH_PRESENT) != 0;
+        }
     }
     core_complete(wr, ibtf_completion_status(completion->wc_status), qp_number);
 }

@@ -12,7 +12,9 @@ static uint32_t least(uint64_t a, uint64_t b)
 // Exposures are plain registrations. A peer cannot invalidate those, and neither driver makes them zero-based.
 static uint32_t capabilities(const ibt_hca_attr_t* attr)
 {
-    uint32_t result = RP_CAN_IMMEDIATE | RP_CAN_PASSIVE_FIRST;
+    uint32_t result = RP_CAN_IMMEDIATE | RP_CAN_PASSIVE_FIRST | RP_CAN_DATAGRAM;
+    if (attr->hca_flags & IBT_HCA_UD_MULTICAST)
+        result |= RP_CAN_MULTICAST;
     if (attr->hca_flags & IBT_HCA_RNR_NAK)
         result |= RP_CAN_RNR_RETRY;
     if ((attr->hca_flags & IBT_HCA_SRQ) && attr->hca_max_srq_sgl >= least(attr->hca_max_sgl, RP_MAX_SEGMENTS))
@@ -22,6 +24,7 @@ static uint32_t capabilities(const ibt_hca_attr_t* attr)
     return result;
 }
 
+// With ibtf_lock.
 static void describe(const struct ibtf_hca* hca, struct rp_device_info* info)
 {
     const ibt_hca_attr_t* attr = &hca->attr;
@@ -37,6 +40,7 @@ static void describe(const struct ibtf_hca* hca, struct rp_device_info* info)
     info->max_connect_data = IBTF_MAX_CONNECT_DATA;
     info->max_accept_data = IBT_REP_PRIV_DATA_SZ;
     info->max_reject_data = IBT_REJ_PRIV_DATA_SZ;
+    info->max_datagram_bytes = hca->ports[0].mtu_bytes;
 }
 
 rp_status ibtf_device_list(struct os_instance* instance, uint32_t index, struct rp_device_info* info)
@@ -67,6 +71,7 @@ static struct ibtf_hca* hold_hca(uint64_t id)
 static void enlist(struct ibtf_device* state)
 {
     mutex_enter(&ibtf_lock);
+    describe(state->hca, &state->owner->info);
     list_insert_tail(&state->hca->devices, state);
     if (state->hca->id != state->owner->id)
         core_device_removed(state->owner);
@@ -92,7 +97,6 @@ rp_status ibtf_device_open(struct os_device* device)
         release_hca(state->hca);
         return ibtf_status(device->instance, "ibt_alloc_pd", status);
     }
-    describe(state->hca, &device->info);
     device->max_cq_entries = state->hca->attr.hca_max_cq_sz;
     mutex_init(&state->sync_lock, NULL, MUTEX_DRIVER, NULL);
     list_create(&state->unsynced_regions, sizeof(struct ibtf_region), offsetof(struct ibtf_region, link));

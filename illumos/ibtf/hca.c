@@ -29,24 +29,31 @@ void ibtf_hca_release(struct ibtf_hca* hca)
         cv_broadcast(&ibtf_changed);
 }
 
+struct ibtf_port ibtf_port_of(const struct ibtf_hca* hca, uint8_t port)
+{
+    return port >= 1 && port <= IBTF_MAX_PORTS ? hca->ports[port - 1] : (struct ibtf_port){.lid = 0};
+}
+
 // The query may wait for firmware, so the loop binds from this copy of the GIDs.
 static void publish(struct ibtf_hca* hca)
 {
-    ib_gid_t gids[IBTF_MAX_PORTS];
+    struct ibtf_port copies[IBTF_MAX_PORTS];
     ibt_hca_portinfo_t* ports;
     uint_t count, bytes;
     ibt_status_t status;
 
-    bzero(gids, sizeof gids);
+    bzero(copies, sizeof copies);
     IBTF_RETRY(status, ibt_query_hca_ports(hca->handle, 0, &ports, &count, &bytes));
     if (status == IBT_SUCCESS) {
         for (uint_t index = 0; index < count && index < IBTF_MAX_PORTS; ++index) {
+            copies[index].lid = ports[index].p_base_lid;
+            copies[index].mtu_bytes = 128U << ports[index].p_mtu;
             if (ports[index].p_linkstate == IBT_PORT_ACTIVE)
-                gids[index] = ports[index].p_sgid_tbl[0];
+                copies[index].gid = ports[index].p_sgid_tbl[0];
         }
         ibt_free_portinfo(ports, bytes);
     }
-    ibtf_publish_hca(hca, gids);
+    ibtf_publish_hca(hca, copies);
 }
 
 static struct ibtf_hca* open_hca(ib_guid_t guid)

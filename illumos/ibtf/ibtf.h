@@ -2,8 +2,8 @@
 // The provider on IBTF, illumos's InfiniBand framework.
 //
 // Threads. The loop posts, polls, registers memory, binds and listens. Its worker makes the slow calls. Path lookups
-//   have a task queue of their own. IBTF's CM, CQ and channel handlers only record and wake; its hot-plug and port
-//   handlers may sleep.
+//   and multicast joins share a task queue. IBTF's CM, CQ and channel handlers only record and wake; its hot-plug and
+//   port handlers may sleep.
 // Lock order: hot-plug lock (hca.c), service lock (service.c), ibtf_lock, then the core's own. A CQ's lock and a
 //   device's sync_lock are leaves. Handlers take only ibtf_lock and leaves, so no call that waits for a handler is made
 //   under those.
@@ -15,6 +15,7 @@
 #include "illumos/os/illumos.h"
 
 #include <sys/ib/ibtl/ibti.h>
+#include <sys/ib/ibtl/ibvti.h> // the names of the LID and route header fields
 
 #include "os/provider.h"
 
@@ -22,6 +23,7 @@ enum {
     IBTF_MAX_PORTS = 4, // hermon and tavor have at most two
     IBTF_BATCH = 16,    // requests in one post, and completions in one poll
     IBTF_MAX_CONNECT_DATA = IBT_REQ_PRIV_DATA_SZ - IBT_IP_HDR_PRIV_DATA_SZ,
+    IBTF_QKEY = 0x01234567, // of the UDP port space, on illumos and Linux alike
 };
 
 // Guards what is marked "(L)" below. ibtf_changed is broadcast when something there that a thread may wait for changes.
@@ -31,16 +33,22 @@ extern ibt_clnt_hdl_t ibtf_client;
 // Of struct ibtf_hca. Changed under both the service lock and ibtf_lock; read under either.
 extern list_t ibtf_hcas;
 
+struct ibtf_port {
+    ib_gid_t gid; // zero unless the port is active
+    uint16_t lid;
+    uint32_t mtu_bytes;
+};
+
 // An open HCA, shared by all loops.
 struct ibtf_hca {
     list_node_t link;
     ibt_hca_hdl_t handle;
     ib_guid_t guid;
     ibt_hca_attr_t attr;
-    ib_gid_t gids[IBTF_MAX_PORTS]; // under the service lock; zero unless the port is active
-    uint64_t id;                   // (L) 0 once it has failed or is leaving
-    list_t devices;                // (L)
-    uint32_t holds;                // (L) open devices and unanswered requests
+    struct ibtf_port ports[IBTF_MAX_PORTS]; // locked as the list is
+    uint64_t id;                            // (L) 0 once it has failed or is leaving
+    list_t devices;                         // (L)
+    uint32_t holds;                         // (L) open devices, unanswered requests, and what waits for the subnet
 };
 
 struct ibtf_device {
@@ -94,6 +102,16 @@ struct ibtf_request {
     void* session; // null once answered
     struct ibtf_hca* hca;
     uint8_t port;
+    uint16_t pkey;
+    bool is_datagram;
+};
+
+struct ibtf_address_handle {
+    ibt_ud_dest_hdl_t handle;
+};
+
+struct ibtf_membership {
+    struct ibtf_group* group;
 };
 
 // What the CM has told us of a channel.
@@ -106,7 +124,10 @@ struct ibtf_ep {
     struct rp_addr address;       // as bound; resolving may narrow the owner's
     bool listening;               // (L)
     struct ibtf_lookup* lookup;   // (L) while the path is being found
+    struct ibtf_query* query;     // (L) while a datagram listener is being asked
     ibt_path_info_t path;
+    uint8_t port; // of the HCA; this and `pkey` come from the path or the request
+    uint16_t pkey;
     struct ibtf_request request;
     bool passive;
     ibt_channel_hdl_t channel;
@@ -149,7 +170,10 @@ bool ibtf_is_wildcard(const struct rp_addr* addr);
 bool ibtf_covers(const struct rp_addr* bound, const struct rp_addr* addr);
 rp_status ibtf_check_local(const struct os_ep* ep);
 rp_status ibtf_refuse_loopback(const struct os_instance* instance, const struct rp_addr* addr);
-ib_svc_id_t ibtf_service_id(uint16_t port);
+ib_svc_id_t ibtf_service_id(uint16_t port, bool is_datagram);
+void ibtf_gid_to_bytes(ib_gid_t gid, uint8_t bytes[16]);
+ib_gid_t ibtf_gid_from_bytes(const uint8_t bytes[16]);
+void ibtf_describe_route(const ibt_adds_vect_t* route, struct rp_destination* destination);
 // Any thread. The next port of the dynamic range, in rotation.
 uint16_t ibtf_next_port(void);
 
@@ -158,6 +182,8 @@ int ibtf_init(void);
 int ibtf_fini(void);
 struct ibtf_hca* ibtf_hca_by_guid(ib_guid_t guid);
 void ibtf_hca_release(struct ibtf_hca* hca);
+// Empty for a port that the HCA lacks.
+struct ibtf_port ibtf_port_of(const struct ibtf_hca* hca, uint8_t port);
 
 // device.c
 rp_status ibtf_device_list(struct os_instance* instance, uint32_t index, struct rp_device_info* info);
@@ -199,6 +225,11 @@ void ibtf_channel_event(ibt_channel_hdl_t channel, ibt_async_code_t code);
 bool ibtf_paths_init(void);
 void ibtf_paths_wait(void);
 void ibtf_paths_fini(void);
+// Any thread. Runs `run` where it may wait for the subnet.
+bool ibtf_dispatch(void (*run)(void*), void* argument);
+// With ibtf_lock. Adds a path, unless `port` is 0.
+void ibtf_add_path(struct os_paths* paths, const struct ibtf_hca* hca, uint8_t port, uint16_t pkey,
+                   const ibt_adds_vect_t* route);
 rp_status ibtf_resolve(struct os_ep* ep, uint64_t timeout_ns);
 void ibtf_resolve_abandon(struct os_ep* ep);
 
@@ -211,12 +242,14 @@ void ibtf_unbind(struct os_ep* ep);
 // With ibtf_lock.
 struct os_ep* ibtf_find_listener(struct ibtf_service* service, const struct rp_addr* local);
 uint16_t ibtf_service_port(const struct ibtf_service* service);
-// They sleep. Publishing lists the HCA, unless it is listed, and brings listeners to the active ports in `gids`.
-void ibtf_publish_hca(struct ibtf_hca* hca, const ib_gid_t gids[IBTF_MAX_PORTS]);
+// They sleep. Publishing lists the HCA, unless it is listed, and brings listeners to its active ports.
+void ibtf_publish_hca(struct ibtf_hca* hca, const struct ibtf_port ports[IBTF_MAX_PORTS]);
 void ibtf_withdraw_hca(struct ibtf_hca* hca);
 
 // request.c
 ibt_cm_status_t ibtf_request_arrived(struct ibtf_service* service, ibt_cm_event_t* event);
+ibt_cm_status_t ibtf_query_arrived(void* service, ibt_cm_ud_event_t* event, ibt_cm_ud_return_args_t* reply,
+                                   void* reply_data, ibt_priv_data_len_t reply_room);
 rp_status ibtf_adopt(struct os_ep* ep, struct os_request* request);
 void ibtf_request_reject(struct os_instance* instance, struct os_request* request, const struct os_hello* hello);
 rp_status ibtf_accept(struct os_ep* ep, const struct os_hello* hello);
@@ -230,5 +263,18 @@ rp_status ibtf_connect(struct os_ep* ep, const struct os_hello* hello);
 void ibtf_set_link(struct ibtf_ep* state, enum ibtf_link link);
 ibt_rnr_retry_cnt_t ibtf_rnr_retries(const struct os_ep* ep);
 void ibtf_disconnect(struct os_ep* ep);
+// Writes the IP CM header and then the private data.
+rp_status ibtf_format_request(const struct os_ep* ep, const struct os_hello* hello, uint8_t* data);
+void ibtf_keep_data(struct os_hello* hello, const void* data, uint32_t bytes);
+
+// datagram.c
+rp_status ibtf_query(struct os_ep* ep, const struct os_hello* hello);
+void ibtf_query_abandon(struct os_ep* ep);
+rp_status ibtf_address_handle_create(struct os_address_handle* handle);
+void ibtf_address_handle_destroy(struct os_address_handle* handle);
+
+// multicast.c
+rp_status ibtf_join(struct os_membership* membership);
+void ibtf_leave(struct os_membership* membership);
 
 #endif

@@ -13,6 +13,8 @@ struct ibtf_lookup {
     ibt_ip_path_attr_t attr;
     ibt_path_info_t path;
     ibt_path_ip_src_t source;
+    uint16_t pkey;
+    bool wants_alternate;
 };
 
 static ddi_taskq_t* lookup_queue;
@@ -34,6 +36,30 @@ void ibtf_paths_fini(void)
     ddi_taskq_destroy(lookup_queue);
 }
 
+bool ibtf_dispatch(void (*run)(void*), void* argument)
+{
+    return ddi_taskq_dispatch(lookup_queue, run, argument, DDI_NOSLEEP) == DDI_SUCCESS;
+}
+
+// A request does not say its MTU, so the port's stands in.
+void ibtf_add_path(struct os_paths* paths, const struct ibtf_hca* hca, uint8_t port, uint16_t pkey,
+                   const ibt_adds_vect_t* route)
+{
+    if (port == 0)
+        return;
+    struct rp_cm_path* path = &paths->path[paths->count++];
+    ibtf_gid_to_bytes(route->av_sgid, path->local_gid);
+    ibtf_gid_to_bytes(route->av_dgid, path->peer_gid);
+    path->mtu_bytes = ibtf_port_of(hca, port).mtu_bytes;
+    path->local_lid = ibtf_port_of(hca, port).lid + route->av_src_path;
+    path->peer_lid = route->av_dlid;
+    path->pkey = pkey;
+    path->flow_label = route->av_flow;
+    path->service_level = route->av_srvl;
+    path->traffic_class = route->av_tclass;
+    path->hop_limit = route->av_hop;
+}
+
 static void discard(struct ibtf_lookup* lookup)
 {
     kmem_free(lookup, sizeof *lookup);
@@ -47,6 +73,19 @@ static rp_status lookup_failure(const struct os_ep* ep, ibt_status_t status)
     if (status == IBT_NOT_SUPPORTED || status == IBT_NO_HCAS_AVAILABLE || list_is_empty(&ibtf_hcas))
         return core_loop_note(ep->instance->loop, RP_E_NO_DEVICE, "no InfiniBand HCA serves the address");
     return core_loop_note(ep->instance->loop, RP_E_UNREACHABLE, "the peer was not found over IP-over-InfiniBand");
+}
+
+static void keep_path(struct os_ep* ep, const struct ibtf_hca* hca, const struct ibtf_lookup* lookup)
+{
+    struct ibtf_ep* state = ep->state;
+    const ibt_cep_path_t *primary = &lookup->path.pi_prim_cep_path, *alternate = &lookup->path.pi_alt_cep_path;
+    state->path = lookup->path;
+    state->port = primary->cep_hca_port_num;
+    state->pkey = lookup->pkey;
+    ibtf_add_path(&ep->paths, hca, primary->cep_hca_port_num, lookup->pkey, &primary->cep_adds_vect);
+    ibtf_add_path(&ep->paths, hca, alternate->cep_hca_port_num, lookup->pkey, &alternate->cep_adds_vect);
+    for (uint32_t index = 0; index < ep->paths.count; ++index)
+        ep->paths.path[index].mtu_bytes = 128U << lookup->path.pi_path_mtu;
 }
 
 // With ibtf_lock.
@@ -64,11 +103,43 @@ static void report(const struct ibtf_lookup* lookup, ibt_status_t status)
         core_ep_ended(ep, RP_E_NO_DEVICE, NULL);
         return;
     }
-    state->path = lookup->path;
+    keep_path(ep, hca, lookup);
     // Nothing is routed by the source port, so an unbound endpoint does not reserve one.
     if (lookup->attr.ipa_src_ip.family == AF_UNSPEC)
         ibtf_from_ip(&lookup->source.ip_primary, ep->local.port != 0 ? ep->local.port : ibtf_next_port(), &ep->local);
     core_ep_resolved(ep, hca->id);
+}
+
+static bool can_migrate(ib_guid_t guid)
+{
+    int active_ports = 0;
+    mutex_enter(&ibtf_lock);
+    const struct ibtf_hca* hca = ibtf_hca_by_guid(guid);
+    for (int index = 0; hca != NULL && (hca->attr.hca_flags & IBT_HCA_AUTO_PATH_MIG) && index < IBTF_MAX_PORTS; ++index)
+        active_ports += hca->ports[index].gid.gid_guid != 0;
+    mutex_exit(&ibtf_lock);
+    return active_ports > 1;
+}
+
+// Asking for an alternate can fail the whole lookup, so it is a second question, whose failure costs nothing.
+static ibt_status_t find_paths(struct ibtf_lookup* lookup)
+{
+    uint8_t found;
+    const ibt_status_t status =
+        ibt_get_ip_paths(ibtf_client, IBT_PATH_NO_FLAGS, &lookup->attr, &lookup->path, &found, &lookup->source);
+    if (status != IBT_SUCCESS)
+        return status;
+    if (lookup->wants_alternate && can_migrate(lookup->path.pi_hca_guid)) {
+        ibt_path_info_t both;
+        ibt_path_ip_src_t source;
+        bzero(&both, sizeof both);
+        if (ibt_get_ip_paths(ibtf_client, IBT_PATH_APM, &lookup->attr, &both, &found, &source) == IBT_SUCCESS &&
+            both.pi_hca_guid == lookup->path.pi_hca_guid)
+            lookup->path = both;
+    }
+    const ibt_cep_path_t* primary = &lookup->path.pi_prim_cep_path;
+    return ibt_index2pkey_byguid(lookup->path.pi_hca_guid, primary->cep_hca_port_num, primary->cep_pkey_ix,
+                                 &lookup->pkey);
 }
 
 static void look_up(void* argument)
@@ -77,9 +148,7 @@ static void look_up(void* argument)
     mutex_enter(&ibtf_lock);
     if (lookup->ep != NULL) {
         mutex_exit(&ibtf_lock);
-        uint8_t found;
-        const ibt_status_t status =
-            ibt_get_ip_paths(ibtf_client, IBT_PATH_NO_FLAGS, &lookup->attr, &lookup->path, &found, &lookup->source);
+        const ibt_status_t status = find_paths(lookup);
         mutex_enter(&ibtf_lock);
         if (lookup->ep != NULL)
             report(lookup, status);
@@ -103,6 +172,8 @@ static struct ibtf_lookup* prepare(struct os_ep* ep)
     lookup->attr.ipa_ndst = 1;
     lookup->attr.ipa_max_paths = 1;
     lookup->attr.ipa_zoneid = GLOBAL_ZONEID;
+    lookup->attr.ipa_tclass = ep->type_of_service; // IBTF cannot ask for a QoS class
+    lookup->wants_alternate = !ep->is_datagram;
     // IBTF refuses a wildcard source; it wants none at all.
     if (!ibtf_is_wildcard(&ep->local))
         ibtf_to_ip(&ep->local, &lookup->attr.ipa_src_ip);
@@ -121,7 +192,7 @@ rp_status ibtf_resolve(struct os_ep* ep, uint64_t timeout_ns)
     if (lookup == NULL)
         return core_loop_note(ep->instance->loop, RP_E_NO_RESOURCES, "no room for another path lookup");
     state->lookup = lookup;
-    if (ddi_taskq_dispatch(lookup_queue, look_up, lookup, DDI_NOSLEEP) == DDI_SUCCESS)
+    if (ibtf_dispatch(look_up, lookup))
         return RP_OK;
     state->lookup = NULL;
     discard(lookup);

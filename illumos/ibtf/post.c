@@ -2,16 +2,21 @@
 // Work requests. The drivers copy a request as they take it, so one scratch array on the device serves the loop.
 #include "illumos/ibtf/ibtf.h"
 
-static uint32_t gather(const struct rp_wr* wr, ibt_wr_ds_t* segments)
+static ibt_wr_ds_t translate(const struct rp_segment* segment)
 {
-    for (uint32_t index = 0; index < wr->segment_count; ++index) {
-        const struct rp_segment* segment = &wr->segments[index];
-        const struct ibtf_mr* mr = os_mem_of(segment)->state;
-        segments[index].ds_va = (uintptr_t)segment->addr;
-        segments[index].ds_key = mr->desc.md_lkey;
-        segments[index].ds_len = segment->bytes;
-    }
-    return wr->segment_count;
+    const struct ibtf_mr* mr = os_mem_of(segment)->state;
+    return (ibt_wr_ds_t){.ds_va = (uintptr_t)segment->addr, .ds_key = mr->desc.md_lkey, .ds_len = segment->bytes};
+}
+
+static uint32_t gather(struct rp_wr* wr, ibt_wr_ds_t* segments)
+{
+    uint32_t count = 0;
+    const struct rp_buffer* header = os_wr_of(wr)->header;
+    if (header != NULL)
+        segments[count++] = translate(&(struct rp_segment){header->mem, header->addr, OS_DATAGRAM_HEADER_BYTES});
+    for (uint32_t index = 0; index < wr->segment_count; ++index)
+        segments[count++] = translate(&wr->segments[index]);
+    return count;
 }
 
 // Translates the first IBTF_BATCH receives, and moves `batch` past them.
@@ -59,7 +64,7 @@ static ibt_wr_flags_t send_flags(uint32_t flags)
 }
 
 // The drivers put immediate data into network order themselves.
-static void stage_send(const struct rp_wr* wr, ibt_send_wr_t* native, ibt_wr_ds_t* segments)
+static void stage_send(struct rp_wr* wr, ibt_send_wr_t* native, ibt_wr_ds_t* segments)
 {
     bzero(native, sizeof *native);
     native->wr_id = (uintptr_t)wr;
@@ -92,6 +97,25 @@ static rp_status flush_sends(struct os_ep* ep, uint_t* count)
                        ibt_post_send(state->channel, ibtf_device_of(ep->device)->sends, staged, NULL));
 }
 
+// IBTF's handle also holds the queue pair and the Q_Key, which the driver copies in the post. Destinations on one route
+// share a handle, so each datagram is posted by itself.
+static rp_status send_datagram(struct os_ep* ep, struct rp_wr* wr)
+{
+    struct ibtf_device* device = ibtf_device_of(ep->device);
+    const struct ibtf_address_handle* route = os_wr_of(wr)->address_handle->state;
+    const ibt_status_t status =
+        ibt_modify_ud_dest(route->handle, wr->destination->qkey, wr->destination->qp_number, NULL);
+    if (status != IBT_SUCCESS)
+        return ibtf_status(ep->instance, "ibt_modify_ud_dest", status);
+    ibt_send_wr_t* native = &device->sends[0];
+    stage_send(wr, native, device->segments[0]);
+    native->wr_trans = IBT_UD_SRV;
+    native->wr.ud.udwr_immed = wr->immediate;
+    native->wr.ud.udwr_dest = route->handle;
+    uint_t count = 1;
+    return flush_sends(ep, &count);
+}
+
 // A key that cannot be revoked ends the connection, which takes the peer's access away.
 static rp_status revoke_now(struct rp_wr* wr)
 {
@@ -109,7 +133,9 @@ rp_status ibtf_post_send(struct os_ep* ep, struct rp_wr* batch)
     while (batch != NULL && status == RP_OK) {
         struct rp_wr* wr = batch;
         batch = os_wr_of(wr)->next;
-        if (wr->op == RP_OP_EXPOSE) {
+        if (ep->is_datagram) {
+            status = send_datagram(ep, wr);
+        } else if (wr->op == RP_OP_EXPOSE) {
             core_complete(wr, ibtf_expose(os_wr_of(wr)->region), 0);
         } else if (wr->op == RP_OP_REVOKE) {
             status = revoke_now(wr);

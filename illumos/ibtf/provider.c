@@ -1,14 +1,20 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
-// The provider's table, and the two steps in which an endpoint ends.
+// The provider's table, and the order in which an endpoint stops.
 #include "illumos/ibtf/ibtf.h"
 
 static void ep_stop(struct os_ep* ep)
 {
     ibtf_resolve_abandon(ep);
+    ibtf_query_abandon(ep);
     ibtf_unbind(ep);
     ibtf_request_drop(ep);
     ibtf_disconnect(ep);
     ibtf_channel_flush(ep);
+}
+
+static rp_status ep_connect(struct os_ep* ep, const struct os_hello* hello)
+{
+    return ep->is_datagram ? ibtf_query(ep, hello) : ibtf_connect(ep, hello);
 }
 
 // One lookup gives both address and route, so there is no ep_resolve_route.
@@ -39,13 +45,19 @@ static const struct os_provider ibtf_provider = {
     .ep_adopt = ibtf_adopt,
     .request_reject = ibtf_request_reject,
     .qp_create = ibtf_channel_create,
-    .ep_connect = ibtf_connect,
+    .ep_connect = ep_connect,
     .ep_accept = ibtf_accept,
     .ep_stop = ep_stop,
     .ep_close = ibtf_channel_free,
     .region_destroy = ibtf_region_destroy,
     .post_receive = ibtf_post_receive,
     .post_send = ibtf_post_send,
+    .address_handle_bytes = sizeof(struct ibtf_address_handle),
+    .membership_bytes = sizeof(struct ibtf_membership),
+    .address_handle_create = ibtf_address_handle_create,
+    .address_handle_destroy = ibtf_address_handle_destroy,
+    .group_join = ibtf_join,
+    .group_leave = ibtf_leave,
 };
 
 const struct os_provider* const* os_providers(void)

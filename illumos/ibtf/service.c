@@ -19,6 +19,7 @@ struct binding {
 struct ibtf_service {
     list_node_t link;
     uint16_t port;
+    bool is_datagram;
     ibt_srv_hdl_t handle;
     list_t members; // of struct ibtf_ep; changed under both locks
     list_t bindings;
@@ -79,8 +80,8 @@ static ibt_status_t bind_hca(struct ibtf_service* service, const struct ibtf_hca
 {
     ibt_status_t status = IBT_SUCCESS;
     for (int index = 0; index < IBTF_MAX_PORTS && status == IBT_SUCCESS; ++index) {
-        if (hca->gids[index].gid_guid != 0)
-            status = bind_gid(service, hca, hca->gids[index]);
+        if (hca->ports[index].gid.gid_guid != 0)
+            status = bind_gid(service, hca, hca->ports[index].gid);
     }
     return status;
 }
@@ -100,11 +101,11 @@ static void unbind_hca(struct ibtf_service* service, const struct ibtf_hca* hca)
     }
 }
 
-void ibtf_publish_hca(struct ibtf_hca* hca, const ib_gid_t gids[IBTF_MAX_PORTS])
+void ibtf_publish_hca(struct ibtf_hca* hca, const struct ibtf_port ports[IBTF_MAX_PORTS])
 {
     mutex_enter(&service_lock);
-    bcopy(gids, hca->gids, sizeof hca->gids);
     mutex_enter(&ibtf_lock);
+    bcopy(ports, hca->ports, sizeof hca->ports);
     if (!list_link_active(&hca->link))
         list_insert_tail(&ibtf_hcas, hca);
     mutex_exit(&ibtf_lock);
@@ -127,19 +128,22 @@ void ibtf_withdraw_hca(struct ibtf_hca* hca)
     mutex_exit(&service_lock);
 }
 
-static ibt_status_t create_service(uint16_t port, struct ibtf_service** result)
+static ibt_status_t create_service(uint16_t port, bool is_datagram, struct ibtf_service** result)
 {
     struct ibtf_service* service = kmem_zalloc(sizeof *service, KM_NOSLEEP);
     if (service == NULL)
         return IBT_INSUFF_KERNEL_RESOURCE;
-    ibt_srv_desc_t description = {.sd_handler = ibtf_cm_handler, .sd_flags = IBT_SRV_NO_FLAGS};
+    ibt_srv_desc_t description = {.sd_handler = is_datagram ? NULL : ibtf_cm_handler,
+                                  .sd_ud_handler = is_datagram ? ibtf_query_arrived : NULL,
+                                  .sd_flags = IBT_SRV_NO_FLAGS};
     const ibt_status_t status =
-        ibt_register_service(ibtf_client, &description, ibtf_service_id(port), 1, &service->handle, NULL);
+        ibt_register_service(ibtf_client, &description, ibtf_service_id(port, is_datagram), 1, &service->handle, NULL);
     if (status != IBT_SUCCESS) {
         kmem_free(service, sizeof *service);
         return status;
     }
     service->port = port;
+    service->is_datagram = is_datagram;
     list_create(&service->members, sizeof(struct ibtf_ep), offsetof(struct ibtf_ep, link));
     list_create(&service->bindings, sizeof(struct binding), offsetof(struct binding, link));
     list_insert_tail(&services, service);
@@ -158,13 +162,13 @@ static void destroy_service(struct ibtf_service* service)
     kmem_free(service, sizeof *service);
 }
 
-static ibt_status_t claim_port(const struct rp_addr* local, struct ibtf_service** result)
+static ibt_status_t claim_port(const struct rp_addr* local, bool is_datagram, struct ibtf_service** result)
 {
     struct ibtf_service* service = list_head(&services);
-    while (service != NULL && service->port != local->port)
+    while (service != NULL && (service->port != local->port || service->is_datagram != is_datagram))
         service = list_next(&services, service);
     if (service == NULL)
-        return create_service(local->port, result);
+        return create_service(local->port, is_datagram, result);
     for (struct ibtf_ep* other = list_head(&service->members); other; other = list_next(&service->members, other)) {
         if (ibtf_covers(&other->address, local) || ibtf_covers(local, &other->address))
             return IBT_CM_SERVICE_EXISTS;
@@ -173,11 +177,11 @@ static ibt_status_t claim_port(const struct rp_addr* local, struct ibtf_service*
     return IBT_SUCCESS;
 }
 
-static ibt_status_t claim_any_port(struct ibtf_service** result)
+static ibt_status_t claim_any_port(bool is_datagram, struct ibtf_service** result)
 {
     ibt_status_t status = IBT_CM_SERVICE_EXISTS;
     for (int attempt = 0; attempt < PORT_ATTEMPTS && status == IBT_CM_SERVICE_EXISTS; ++attempt)
-        status = create_service(ibtf_next_port(), result);
+        status = create_service(ibtf_next_port(), is_datagram, result);
     return status;
 }
 
@@ -189,8 +193,8 @@ rp_status ibtf_bind(struct os_ep* ep)
 
     struct ibtf_ep* state = ep->state;
     mutex_enter(&service_lock);
-    const ibt_status_t status =
-        ep->local.port != 0 ? claim_port(&ep->local, &state->service) : claim_any_port(&state->service);
+    const ibt_status_t status = ep->local.port != 0 ? claim_port(&ep->local, ep->is_datagram, &state->service)
+                                                    : claim_any_port(ep->is_datagram, &state->service);
     if (status == IBT_SUCCESS) {
         ep->local.port = state->service->port;
         state->owner = ep;

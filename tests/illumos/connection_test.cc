@@ -10,61 +10,6 @@ namespace rp::test {
 
 using End = Rig::End;
 
-namespace {
-
-// A loaded module, and a listener on the first HCA.
-struct Listening : Utest {
-    void setup() override
-    {
-        boot();
-        rig = new Rig;
-        listener = &rig->end();
-        CHECK_OK(rig->listen(*listener, "192.0.2.1", &addr));
-    }
-
-    void teardown() override
-    {
-        delete rig;
-        shut_down();
-    }
-
-    std::pair<End&, End&> connect(End& to, const rp_addr& peer) const
-    {
-        End& client = rig->end();
-        End* server = rig->connect(to, client, peer);
-        CHECK(server != nullptr);
-        return {client, *server};
-    }
-
-    std::pair<End&, End&> connect() const { return connect(*listener, addr); }
-
-    rp_status attempt(const rp_addr& peer) const
-    {
-        End& client = rig->end();
-        const rp_status status = rig->request(client, peer);
-        return status == RP_OK ? rig->next(client).status : status;
-    }
-
-    Rig* rig = nullptr;
-    End* listener = nullptr;
-    rp_addr addr{};
-};
-
-rp_addr at(const char* text, uint16_t port)
-{
-    rp_addr result = address(text);
-    result.port = port;
-    return result;
-}
-
-void await_call(model_call call, uint32_t count)
-{
-    while (model_calls(call) < count)
-        std::this_thread::sleep_for(std::chrono::milliseconds{1});
-}
-
-} // namespace
-
 TEST_GROUP_BASE(Connections, Listening){};
 
 // The layout of annex A11, which is also Linux's.
@@ -113,6 +58,30 @@ TEST(Connections, AddressesThatIbtfCannotServeAreNamed)
     CHECK_STATUS(RP_E_NO_DEVICE, attempt(at("127.0.0.1", 7)));
     char text[RP_EXPLANATION_BYTES];
     STRCMP_CONTAINS("IP-over-InfiniBand", rp_loop_explain(rig->loop(), RP_E_NO_DEVICE, text));
+}
+
+TEST(Connections, BothSidesSeeTheAlternatePathOnceThereIsOne)
+{
+    rp_cm_path path{.size = sizeof path};
+    const auto query = [&](End& end, uint32_t index) {
+        return rig->call([&] { return rp_cm_query_path(end.id, index, &path); });
+    };
+    CHECK_STATUS(RP_E_UNSUPPORTED, query(connect().first, 1));
+    model_set_port(0, 2, true);
+    auto [client, server] = connect();
+    for (End* end : {&client, &server}) {
+        for (const uint32_t index : {0, 1}) {
+            CHECK_OK(query(*end, index));
+            const std::array<uint8_t, 16> gid{0xfe, 0x80, 0, 0, 0, 0, 0, 0,
+                                              2,    0,    0, 0, 0, 0, 1, static_cast<uint8_t>(index + 1)};
+            MEMCMP_EQUAL(gid.data(), path.local_gid, gid.size());
+            MEMCMP_EQUAL(gid.data(), path.peer_gid, gid.size());
+            LONGS_EQUAL(index + 1, path.local_lid);
+            LONGS_EQUAL(index + 1, path.peer_lid);
+            LONGS_EQUAL(0x8123, path.pkey);
+            LONGS_EQUAL(end == &client ? 1024 : 2048, path.mtu_bytes);
+        }
+    }
 }
 
 TEST(Connections, AStuckLookupBlocksNothingAndOutlivesItsLoop)

@@ -47,6 +47,18 @@ bool share_receives_and_detach(uint64_t /*timeout_ns*/)
     return worked;
 }
 
+bool send_to_a_group(uint64_t /*timeout_ns*/)
+{
+    Rig rig;
+    Rig::End &listener = rig.end(true), &client = rig.end(true);
+    rp_addr addr{};
+    const rp_addr group = address("239.1.2.3");
+    return rig.loop() != nullptr && rig.listen(listener, "192.0.2.1", &addr) == RP_OK &&
+           rig.connect(listener, client, addr) != nullptr &&
+           rig.call([&] { return rp_cm_join(client.id, &group); }) == RP_OK && rig.next(client).status == RP_OK &&
+           rig.finish(rig.post(client, {.op = RP_OP_SEND, .destination = &client.destination})) == RP_OK;
+}
+
 bool run(const Scenario& scenario, uint64_t timeout_ns, model_call call, uint32_t nth)
 {
     start_model();
@@ -91,6 +103,7 @@ TEST(Faults, NoFailedCallLeaksAnything)
 {
     Counts failed{};
     sweep(share_receives_and_detach, &failed);
+    sweep(send_to_a_group, &failed);
     for (uint32_t index = 0; const echo_service* service = echo_service_at(index); ++index)
         sweep([=](uint64_t timeout_ns) { return echo(service, timeout_ns); }, &failed);
 

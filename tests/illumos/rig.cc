@@ -2,6 +2,9 @@
 #include <algorithm>
 #include <cstdio>
 #include <cstdlib>
+#include <thread>
+
+#include "rdmaport/os.h"
 
 #include "tests/illumos/rig.h"
 
@@ -9,7 +12,7 @@ namespace rp::test {
 
 namespace {
 
-constexpr uint32_t buffer_bytes = 64;
+constexpr uint32_t buffer_bytes = 2048;
 
 // Threads still run, so there is no unwinding from this.
 [[noreturn]] void give_up(const char* why)
@@ -98,11 +101,14 @@ void Rig::on_event(void* context, const rp_cm_event* event)
     End& end = *static_cast<End*>(context);
     const std::lock_guard held{end.rig.lock_};
     if (event->type == RP_CM_CONNECT_REQUEST) {
-        End& server = end.rig.ends_.emplace_back(End{end.rig, event->id});
+        End& server = end.rig.ends_.emplace_back(End{end.rig, event->id, end.is_datagram});
         rp_cm_set_handler(event->id, on_event, &server);
         end.arrivals.push_back(&server);
     } else {
-        end.events.push_back({event->type, event->status, event->id});
+        const auto* data = static_cast<const char*>(event->private_data);
+        end.events.push_back({event->type, event->status, {data, data + event->private_data_bytes}});
+        if (event->destination != nullptr)
+            end.destination = *event->destination;
     }
     end.rig.changed_.notify_all();
 }
@@ -115,17 +121,22 @@ void Rig::on_done(rp_wr* wr)
     request.rig.changed_.notify_all();
 }
 
-Rig::End& Rig::end()
+rp_status Rig::create(End& end)
+{
+    return (end.is_datagram ? rp_cm_create_datagram : rp_cm_create)(loop_, on_event, &end, &end.id);
+}
+
+Rig::End& Rig::end(bool is_datagram)
 {
     const std::lock_guard held{lock_};
-    return ends_.emplace_back(End{*this});
+    return ends_.emplace_back(End{*this, nullptr, is_datagram});
 }
 
 Event Rig::next(End& end)
 {
     wait([&] { return !end.events.empty(); });
     const std::lock_guard held{lock_};
-    const Event event = end.events.front();
+    Event event = end.events.front();
     end.events.pop_front();
     return event;
 }
@@ -141,7 +152,7 @@ rp_status Rig::listen(End& listener, const char* local, rp_addr* bound)
 {
     const rp_addr addr = address(local);
     const rp_status result = call([&] {
-        rp_status status = rp_cm_create(loop_, on_event, &listener, &listener.id);
+        rp_status status = create(listener);
         if (status == RP_OK)
             status = rp_cm_bind(listener.id, &addr);
         return status == RP_OK ? rp_cm_listen(listener.id, 0) : status;
@@ -154,7 +165,7 @@ rp_status Rig::listen(End& listener, const char* local, rp_addr* bound)
 rp_status Rig::resolve(End& client, const rp_addr& peer)
 {
     return call([&] {
-        const rp_status status = rp_cm_create(loop_, on_event, &client, &client.id);
+        const rp_status status = create(client);
         return status == RP_OK ? rp_cm_resolve_addr(client.id, &peer, patience_ns) : status;
     });
 }
@@ -219,6 +230,10 @@ Rig::Request& Rig::post(End& end, rp_wr wr)
 Rig::Request& Rig::submit(End& end, const rp_wr& wr, rp_srq* srq)
 {
     Request& request = requests_.emplace_back(Request{*this, wr});
+    if (wr.destination != nullptr)
+        request.destination = *wr.destination;
+    if (end.is_datagram)
+        request.wr.destination = &request.destination;
     request.wr.done = on_done;
     request.wr.context = &request;
     call([&] {
@@ -243,6 +258,53 @@ rp_status Rig::finish(Request& request)
 {
     wait([&] { return !request.pending; });
     return request.wr.status;
+}
+
+void Listening::setup()
+{
+    boot();
+    rig = new Rig;
+    listener = &rig->end(is_datagram);
+    CHECK_OK(rig->listen(*listener, "192.0.2.1", &addr));
+}
+
+void Listening::teardown()
+{
+    delete rig;
+    shut_down();
+}
+
+std::pair<Rig::End&, Rig::End&> Listening::connect(Rig::End& to, const rp_addr& peer) const
+{
+    Rig::End& client = rig->end(is_datagram);
+    Rig::End* server = rig->connect(to, client, peer);
+    if (server == nullptr)
+        give_up("a connection failed");
+    return {client, *server};
+}
+
+rp_status Listening::attempt(const rp_addr& peer) const
+{
+    Rig::End& client = rig->end(is_datagram);
+    const rp_status status = rig->request(client, peer);
+    return status == RP_OK ? rig->next(client).status : status;
+}
+
+rp_addr at(const char* text, uint16_t port)
+{
+    rp_addr result = address(text);
+    result.port = port;
+    return result;
+}
+
+void await_call(model_call call, uint32_t count)
+{
+    const uint64_t deadline_ns = rp_clock_ns() + patience_ns;
+    while (model_calls(call) < count) {
+        if (rp_clock_ns() > deadline_ns)
+            give_up(model_call_name(call));
+        std::this_thread::sleep_for(std::chrono::milliseconds{1});
+    }
 }
 
 } // namespace rp::test

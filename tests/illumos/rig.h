@@ -2,7 +2,7 @@
 // The module on the model, driven from the test's thread through the public API. Include it last.
 #pragma once
 
-#include "rdmaport/cm.h"
+#include "rdmaport/datagram.h"
 #include "tests/illumos/model/model.h"
 #include "tools/echo/echo.h"
 
@@ -39,7 +39,7 @@ bool log_has(std::string_view text);
 struct Event {
     uint32_t type;
     rp_status status;
-    rp_cm_id* id;
+    std::string private_data;
 };
 
 // A loop and what is made on it. Failures are returned, never checked, so that it serves under injected faults.
@@ -48,6 +48,8 @@ public:
     struct End {
         Rig& rig;
         rp_cm_id* id = nullptr;
+        bool is_datagram = false;
+        rp_destination destination{}; // from the latest event that had one
         std::deque<Event> events{};
         std::deque<End*> arrivals{};
     };
@@ -55,6 +57,7 @@ public:
     struct Request {
         Rig& rig;
         rp_wr wr{};
+        rp_destination destination{};
         const rp_buffer* buffer = nullptr;
         bool pending = false;
     };
@@ -67,7 +70,7 @@ public:
     rp_loop* loop() const { return loop_; }
     rp_status call(const std::function<rp_status()>& run);
 
-    End& end();
+    End& end(bool is_datagram = false);
     Event next(End& end);
     rp_cm_info query(End& end);
     // `bound` gets the port.
@@ -80,13 +83,14 @@ public:
     // All of the above. Null on any failure.
     End* connect(End& listener, End& client, const rp_addr& peer);
 
-    // With `depth` receives of 64 bytes posted, which are returned in `receives`.
+    // With `depth` receives posted, which are returned in `receives`.
     rp_status share_receives(End& end, uint32_t depth, rp_srq** srq, std::deque<Request*>* receives = nullptr);
-    // Gives the request a buffer of 64 bytes, unless it is a revoke.
+    // Gives the request a buffer that holds a datagram, unless it is a revoke. A destination is copied.
     Request& post(End& end, rp_wr wr);
     rp_status finish(Request& request);
 
 private:
+    rp_status create(End& end);
     static void on_event(void* context, const rp_cm_event* event);
     static void on_done(rp_wr* wr);
     Request& submit(End& end, const rp_wr& wr, rp_srq* srq);
@@ -99,5 +103,25 @@ private:
     std::list<Request> requests_;
     std::list<rp_srq*> srqs_;
 };
+
+// A loaded module, and a listener on the first HCA.
+struct Listening : Utest {
+    void setup() override;
+    void teardown() override;
+
+    // The client, and then the server.
+    std::pair<Rig::End&, Rig::End&> connect(Rig::End& to, const rp_addr& peer) const;
+    std::pair<Rig::End&, Rig::End&> connect() const { return connect(*listener, addr); }
+    // How a connection that is meant to fail ends.
+    rp_status attempt(const rp_addr& peer) const;
+
+    bool is_datagram = false;
+    Rig* rig = nullptr;
+    Rig::End* listener = nullptr;
+    rp_addr addr{};
+};
+
+rp_addr at(const char* text, uint16_t port);
+void await_call(model_call call, uint32_t count);
 
 } // namespace rp::test

@@ -38,6 +38,7 @@ size_t snprintf(char*, size_t, const char*, ...) __attribute__((format(printf, 3
 size_t vsnprintf(char*, size_t, const char*, __builtin_va_list);
 uint16_t htons(uint16_t);
 uint16_t ntohs(uint16_t);
+uint64_t htonll(uint64_t);
 
 enum { CE_NOTE = 1, CE_WARN };
 void cmn_err(int, const char*, ...) __attribute__((format(printf, 2, 3)));
@@ -143,7 +144,7 @@ int mod_install(struct modlinkage*);
 int mod_remove(struct modlinkage*);
 int mod_info(struct modlinkage*, struct modinfo*);
 
-enum { AF_UNSPEC, AF_INET = 2, AF_INET6 = 26, IPPROTO_TCP = 6 };
+enum { AF_UNSPEC, AF_INET = 2, AF_INET6 = 26, IPPROTO_TCP = 6, IPPROTO_UDP = 17 };
 typedef uint16_t in_port_t;
 typedef uint32_t ipaddr_t;
 typedef struct {

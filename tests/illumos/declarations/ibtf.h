@@ -14,6 +14,7 @@ typedef struct ibcm_svc_info_s* ibt_srv_hdl_t;
 typedef struct ibcm_svc_bind_s* ibt_sbind_hdl_t;
 typedef struct ibc_pd_s* ibt_pd_hdl_t;
 typedef struct ibc_mr_s* ibt_mr_hdl_t;
+typedef struct ibt_ud_dest_s* ibt_ud_dest_hdl_t;
 
 typedef uint64_t ib_guid_t, ib_svc_id_t;
 typedef uint8_t ibt_priv_data_len_t, ibt_wc_status_t, ibt_wr_flags_t;
@@ -30,6 +31,11 @@ typedef enum {
     IBT_MR_VA_INVALID, IBT_MR_LEN_INVALID, IBT_MR_ACCESS_REQ_INVALID, IBT_PD_IN_USE, IBT_SRQ_IN_USE,
 } ibt_status_t;
 
+typedef struct {
+    ib_gid_t av_dgid, av_sgid; uint32_t av_flow; uint16_t av_dlid; boolean_t av_send_grh;
+    uint8_t av_srvl, av_tclass, av_hop, av_port_num, av_src_path;
+} ibt_adds_vect_t;
+
 // Clients and HCAs.
 typedef enum {
     IBT_HCA_ATTACH_EVENT = 1 << 0, IBT_HCA_DETACH_EVENT = 1 << 1, IBT_EVENT_PORT_UP = 1 << 2,
@@ -38,7 +44,9 @@ typedef enum {
     IBT_ERROR_INVALID_REQUEST_CHAN = 1 << 9, IBT_ERROR_ACCESS_VIOLATION_CHAN = 1 << 10, IBT_EVENT_EMPTY_CHAN = 1 << 11,
 } ibt_async_code_t;
 enum { IBTI_V_CURR = 1, IBT_GENERIC_MISC, IBT_PORT_DOWN, IBT_PORT_ACTIVE };
-enum { IBT_HCA_RNR_NAK = 1, IBT_HCA_SRQ = 2, IBT_HCA2_MEM_MGT_EXT = 4 };
+enum { IBT_HCA_RNR_NAK = 1, IBT_HCA_SRQ = 2, IBT_HCA_UD_MULTICAST = 4, IBT_HCA_AUTO_PATH_MIG = 8 };
+enum { IBT_HCA2_MEM_MGT_EXT = 1 };
+enum { IB_MTU_1K = 3, IB_MTU_2K };
 
 typedef struct {
     ib_guid_t ev_hca_guid; ibt_channel_hdl_t ev_chan_hdl; ibt_cq_hdl_t ev_cq_hdl; ibt_srq_hdl_t ev_srq_hdl;
@@ -53,7 +61,7 @@ typedef struct {
     uint64_t hca_max_memr_len;
     uint8_t hca_max_rdma_in_chan, hca_max_rdma_out_chan;
 } ibt_hca_attr_t;
-typedef struct { int p_linkstate; ib_gid_t* p_sgid_tbl; } ibt_hca_portinfo_t;
+typedef struct { int p_linkstate, p_mtu; uint16_t p_base_lid; ib_gid_t* p_sgid_tbl; } ibt_hca_portinfo_t;
 
 ibt_status_t ibt_attach(ibt_clnt_modinfo_t*, dev_info_t*, void*, ibt_clnt_hdl_t*);
 ibt_status_t ibt_detach(ibt_clnt_hdl_t);
@@ -64,6 +72,8 @@ ibt_status_t ibt_close_hca(ibt_hca_hdl_t);
 ibt_status_t ibt_query_hca_byguid(ib_guid_t, ibt_hca_attr_t*);
 ibt_status_t ibt_query_hca_ports(ibt_hca_hdl_t, uint8_t, ibt_hca_portinfo_t**, uint_t*, uint_t*);
 void ibt_free_portinfo(ibt_hca_portinfo_t*, uint_t);
+ibt_status_t ibt_pkey2index(ibt_hca_hdl_t, uint8_t, uint16_t, uint16_t*);
+ibt_status_t ibt_index2pkey_byguid(ib_guid_t, uint8_t, uint16_t, uint16_t*);
 
 // Memory.
 typedef enum { IBT_PD_NO_FLAGS } ibt_pd_flags_t;
@@ -84,7 +94,7 @@ ibt_status_t ibt_sync_mr(ibt_hca_hdl_t, ibt_mr_sync_t*, size_t);
 
 // Completion queues.
 typedef enum { IBT_NEXT_COMPLETION } ibt_cq_notify_flags_t;
-enum { IBT_CQ_HANDLER_IN_THREAD = 1, IBT_WC_IMMED_DATA_PRESENT = 1 };
+enum { IBT_CQ_HANDLER_IN_THREAD = 1, IBT_WC_IMMED_DATA_PRESENT = 1, IBT_WC_GRH_PRESENT = 2 };
 enum {
     IBT_WC_SUCCESS, IBT_WC_WR_FLUSHED_ERR, IBT_WC_LOCAL_LEN_ERR, IBT_WC_LOCAL_CHAN_OP_ERR, IBT_WC_LOCAL_PROTECT_ERR,
     IBT_WC_LOCAL_ACCESS_ERR, IBT_WC_BAD_RESPONSE_ERR, IBT_WC_REMOTE_ACCESS_ERR, IBT_WC_REMOTE_INVALID_REQ_ERR,
@@ -93,7 +103,9 @@ enum {
 
 typedef void (*ibt_cq_handler_t)(ibt_cq_hdl_t, void*);
 typedef struct { uint_t cq_size, cq_flags; } ibt_cq_attr_t;
-typedef struct { uint64_t wc_id; uint32_t wc_bytes_xfer, wc_immed_data; uint8_t wc_flags, wc_status; } ibt_wc_t;
+typedef struct {
+    uint64_t wc_id; uint32_t wc_bytes_xfer, wc_immed_data, wc_qpn; uint16_t wc_slid; uint8_t wc_flags, wc_status, wc_sl;
+} ibt_wc_t;
 
 ibt_status_t ibt_alloc_cq(ibt_hca_hdl_t, ibt_cq_attr_t*, ibt_cq_hdl_t*, uint_t*);
 ibt_status_t ibt_free_cq(ibt_cq_hdl_t);
@@ -130,7 +142,7 @@ void ibt_set_srq_private(ibt_srq_hdl_t, void*);
 void* ibt_get_srq_private(ibt_srq_hdl_t);
 
 // Work requests.
-enum { IBT_RC_SRV, IBT_WRC_SEND, IBT_WRC_RDMAR, IBT_WRC_RDMAW };
+enum { IBT_RC_SRV, IBT_UD_SRV, IBT_WRC_SEND, IBT_WRC_RDMAR, IBT_WRC_RDMAW };
 enum {
     IBT_WR_SEND_SIGNAL = 1, IBT_WR_SEND_SOLICIT = 2, IBT_WR_SEND_FENCE = 4, IBT_WR_SEND_IMMED = 8,
     IBT_WR_SEND_REMOTE_INVAL = 16,
@@ -141,7 +153,10 @@ typedef struct { uint64_t wr_id; uint32_t wr_nds; ibt_wr_ds_t* wr_sgl; } ibt_rec
 typedef struct { uint64_t rdma_raddr; uint32_t rdma_rkey, rdma_immed; } ibt_wr_rdma_t;
 typedef struct {
     uint64_t wr_id; uint8_t wr_flags, wr_trans, wr_opcode; uint32_t wr_nds; ibt_wr_ds_t* wr_sgl;
-    struct { struct { union { uint32_t send_immed, send_inval; ibt_wr_rdma_t rdma; } rcwr; } rc; } wr;
+    union {
+        struct { union { uint32_t send_immed, send_inval; ibt_wr_rdma_t rdma; } rcwr; } rc;
+        struct { uint32_t udwr_immed; ibt_ud_dest_hdl_t udwr_dest; } ud;
+    } wr;
 } ibt_send_wr_t;
 
 ibt_status_t ibt_post_send(ibt_channel_hdl_t, ibt_send_wr_t*, uint_t, uint_t*);
@@ -149,7 +164,7 @@ ibt_status_t ibt_post_recv(ibt_channel_hdl_t, ibt_recv_wr_t*, uint_t, uint_t*);
 ibt_status_t ibt_post_srq(ibt_srq_hdl_t, ibt_recv_wr_t*, uint_t, uint_t*);
 
 // IP addressing and paths.
-typedef enum { IBT_PATH_NO_FLAGS } ibt_path_flags_t;
+typedef enum { IBT_PATH_NO_FLAGS, IBT_PATH_APM } ibt_path_flags_t;
 
 typedef struct {
     uint16_t family; union { uint32_t ip4addr; in6_addr_t ip6addr; } un; uint32_t ip6_scope_id;
@@ -157,11 +172,12 @@ typedef struct {
 typedef struct { ibt_ip_addr_t src_addr, dst_addr; in_port_t src_port; } ibt_ip_cm_info_t;
 typedef struct { ibt_ip_addr_t ip_primary; } ibt_path_ip_src_t;
 typedef struct {
-    ibt_ip_addr_t* ipa_dst_ip; ibt_ip_addr_t ipa_src_ip; uint8_t ipa_ndst, ipa_max_paths; zoneid_t ipa_zoneid;
+    ibt_ip_addr_t* ipa_dst_ip; ibt_ip_addr_t ipa_src_ip; uint8_t ipa_ndst, ipa_max_paths, ipa_tclass; zoneid_t ipa_zoneid;
 } ibt_ip_path_attr_t;
+typedef struct { ibt_adds_vect_t cep_adds_vect; uint16_t cep_pkey_ix; uint8_t cep_hca_port_num; } ibt_cep_path_t;
 typedef struct {
-    ib_guid_t pi_hca_guid; ib_svc_id_t pi_sid;
-    struct { struct { ib_gid_t av_dgid; } cep_adds_vect; uint8_t cep_hca_port_num; } pi_prim_cep_path;
+    ib_guid_t pi_hca_guid; ib_svc_id_t pi_sid; ibt_cep_path_t pi_prim_cep_path, pi_alt_cep_path;
+    uint8_t pi_path_mtu, pi_prim_pkt_lt;
 } ibt_path_info_t;
 
 ibt_status_t ibt_get_ip_paths(ibt_clnt_hdl_t, ibt_path_flags_t, ibt_ip_path_attr_t*, ibt_path_info_t*, uint8_t*,
@@ -191,12 +207,16 @@ enum {
 };
 enum { IBT_SRV_NO_FLAGS };
 
+typedef struct {
+    ib_guid_t req_hca_guid; ibt_adds_vect_t req_prim_addr, req_alt_addr; uint16_t req_pkey;
+    uint8_t req_prim_hca_port, req_alt_hca_port, req_rdma_ra_in, req_rdma_ra_out;
+} ibt_cm_req_rcv_t;
 typedef struct { uint8_t cf_code; ibt_cm_reason_t cf_reason; } ibt_cm_conn_failed_t;
 typedef struct {
     ibt_cm_event_type_t cm_type; void* cm_session_id; ibt_channel_hdl_t cm_channel;
     void* cm_priv_data; ibt_priv_data_len_t cm_priv_data_len;
     union {
-        struct { ib_guid_t req_hca_guid; uint8_t req_prim_hca_port, req_rdma_ra_in, req_rdma_ra_out; } req;
+        ibt_cm_req_rcv_t req;
         struct { uint8_t rep_rdma_ra_in, rep_rdma_ra_out; } rep;
         ibt_cm_conn_failed_t failed;
         uint8_t closed;
@@ -208,7 +228,6 @@ typedef struct {
 typedef struct { ibt_cm_ret_rep_t rep; } ibt_cm_proceed_reply_t;
 typedef struct { struct { ibt_cm_ret_rep_t rep; } cm_ret; } ibt_cm_return_args_t;
 typedef ibt_cm_status_t (*ibt_cm_handler_t)(void*, ibt_cm_event_t*, ibt_cm_return_args_t*, void*, ibt_priv_data_len_t);
-typedef struct { ibt_cm_handler_t sd_handler; int sd_flags; } ibt_srv_desc_t;
 typedef struct ibt_srv_bind_s ibt_srv_bind_t;
 typedef struct ibt_rc_returns_s ibt_rc_returns_t;
 typedef struct {
@@ -216,7 +235,54 @@ typedef struct {
     ibt_rnr_retry_cnt_t oc_path_rnr_retry_cnt;
     uint8_t oc_path_retry_cnt, oc_rdma_ra_in, oc_rdma_ra_out, oc_priv_data_len;
 } ibt_chan_open_args_t;
+
+// Datagrams and multicast.
+enum { IBT_SIDR_REQ_PRIV_DATA_SZ = 216, IBT_SIDR_REP_PRIV_DATA_SZ = 136, IB_MC_QPN = 0xffffff, IB_QPN_MASK = 0xffffff };
+enum { IBT_CM_UD_EVENT_SIDR_REQ, IBT_CM_UD_EVENT_SIDR_REP, IB_MC_JSTATE_FULL };
+typedef enum { IBT_UD_DEST_NO_FLAGS } ibt_ud_dest_flags_t;
+typedef enum {
+    IBT_CM_SREP_CHAN_VALID, IBT_CM_SREP_SID_INVALID, IBT_CM_SREP_REJ, IBT_CM_SREP_NO_CHAN, IBT_CM_SREP_TIMEOUT,
+} ibt_sidr_status_t;
+
+typedef struct {
+    uint_t ud_flags, ud_qkey; uint8_t ud_hca_port_num; uint16_t ud_pkey_ix; ibt_chan_sizes_t ud_sizes;
+    ibt_cq_hdl_t ud_scq, ud_rcq; ibt_pd_hdl_t ud_pd;
+} ibt_ud_chan_alloc_args_t;
+typedef struct { uint32_t ud_qpn; } ibt_ud_chan_query_attr_t;
+typedef struct { ib_guid_t sreq_hca_guid; uint8_t sreq_hca_port; uint16_t sreq_pkey; } ibt_cm_sidr_req_t;
+typedef struct { ibt_sidr_status_t srep_status; uint32_t srep_remote_qpn, srep_remote_qkey; } ibt_cm_sidr_rep_t;
+typedef struct {
+    int cm_type; void *cm_session_id, *cm_priv_data; ibt_priv_data_len_t cm_priv_data_len;
+    union { ibt_cm_sidr_req_t sidr_req; ibt_cm_sidr_rep_t sidr_rep; } cm_event;
+} ibt_cm_ud_event_t;
+typedef struct ibt_cm_ud_return_args_s ibt_cm_ud_return_args_t;
+typedef struct ibt_ud_returns_s ibt_ud_returns_t;
+typedef struct ibt_redirect_info_s ibt_redirect_info_t;
+typedef ibt_cm_status_t (*ibt_cm_ud_handler_t)(void*, ibt_cm_ud_event_t*, ibt_cm_ud_return_args_t*, void*,
+                                               ibt_priv_data_len_t);
+typedef struct { ibt_cm_handler_t sd_handler; ibt_cm_ud_handler_t sd_ud_handler; int sd_flags; } ibt_srv_desc_t;
+typedef struct {
+    ib_svc_id_t ud_sid; ibt_adds_vect_t* ud_addr; uint16_t ud_pkey_ix; uint8_t ud_pkt_lt, ud_priv_data_len;
+    ibt_cm_ud_handler_t ud_cm_handler; void *ud_cm_private, *ud_priv_data;
+} ibt_ud_dest_attr_t;
+typedef struct { ib_gid_t mc_mgid; uint32_t mc_qkey; uint16_t mc_pkey; uint8_t mc_join_state; } ibt_mcg_attr_t;
+typedef struct { ibt_adds_vect_t mc_adds_vect; uint32_t mc_qkey; } ibt_mcg_info_t;
+typedef void (*ibt_mcg_handler_t)(void*, ibt_status_t, ibt_mcg_info_t*);
 // clang-format on
+
+ibt_status_t ibt_alloc_ud_channel(ibt_hca_hdl_t, ibt_chan_alloc_flags_t, ibt_ud_chan_alloc_args_t*, ibt_channel_hdl_t*,
+                                  ibt_chan_sizes_t*);
+ibt_status_t ibt_query_ud_channel(ibt_channel_hdl_t, ibt_ud_chan_query_attr_t*);
+ibt_status_t ibt_alloc_ud_dest(ibt_hca_hdl_t, ibt_ud_dest_flags_t, ibt_pd_hdl_t, ibt_ud_dest_hdl_t*);
+ibt_status_t ibt_modify_ud_dest(ibt_ud_dest_hdl_t, uint32_t, uint32_t, ibt_adds_vect_t*);
+ibt_status_t ibt_free_ud_dest(ibt_ud_dest_hdl_t);
+ibt_status_t ibt_ud_get_dqpn(ibt_ud_dest_attr_t*, ibt_execution_mode_t, ibt_ud_returns_t*);
+ibt_status_t ibt_cm_ud_proceed(void*, ibt_channel_hdl_t, ibt_cm_status_t, ibt_redirect_info_t*, void*,
+                               ibt_priv_data_len_t);
+ibt_status_t ibt_join_mcg(ib_gid_t, ibt_mcg_attr_t*, ibt_mcg_info_t*, ibt_mcg_handler_t, void*);
+ibt_status_t ibt_leave_mcg(ib_gid_t, ib_gid_t, ib_gid_t, uint8_t);
+ibt_status_t ibt_attach_mcg(ibt_channel_hdl_t, ibt_mcg_info_t*);
+ibt_status_t ibt_detach_mcg(ibt_channel_hdl_t, ibt_mcg_info_t*);
 
 ibt_status_t ibt_register_service(ibt_clnt_hdl_t, ibt_srv_desc_t*, ib_svc_id_t, int, ibt_srv_hdl_t*, ib_svc_id_t*);
 ibt_status_t ibt_deregister_service(ibt_clnt_hdl_t, ibt_srv_hdl_t);

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
-// RC channels and shared receive queues: their lives, their queues and their asynchronous events.
+// Channels and shared receive queues: their lives, their queues and their asynchronous events.
 #include "tests/illumos/model/fabric.h"
 
 static uint32_t last_number;
@@ -90,10 +90,9 @@ void channel_raise(ibt_channel_hdl_t channel, ibt_async_code_t code)
     job_schedule(&channel->events, 0);
 }
 
-ibt_status_t ibt_alloc_rc_channel(ibt_hca_hdl_t hca, ibt_chan_alloc_flags_t flags, ibt_rc_chan_alloc_args_t* args,
-                                  ibt_channel_hdl_t* handle, ibt_chan_sizes_t* real)
+static ibt_status_t create(ibt_hca_hdl_t hca, ibt_chan_alloc_flags_t flags, const ibt_rc_chan_alloc_args_t* args,
+                           ibt_channel_hdl_t* handle, ibt_chan_sizes_t* real)
 {
-    SLEEPS_AND_FALLIBLE(ibt_alloc_rc_channel);
     const ibt_chan_sizes_t* sizes = &args->rc_sizes;
     if (args->rc_hca_port_num < 1 || args->rc_hca_port_num > PORTS)
         return refuse(RULE_bad_argument, "no such port", IBT_HCA_PORT_INVALID);
@@ -110,6 +109,7 @@ ibt_status_t ibt_alloc_rc_channel(ibt_hca_hdl_t hca, ibt_chan_alloc_flags_t flag
         .receive_cq = args->rc_rcq,
         .srq = (flags & IBT_ACHAN_USES_SRQ) ? args->rc_srq : NULL,
         .number = ++last_number,
+        .port = args->rc_hca_port_num,
         .remote_access = args->rc_control,
         .signals_all = !(args->rc_flags & IBT_WR_SIGNALED),
         .pump = {.run = channel_pump, .owner = channel},
@@ -125,6 +125,41 @@ ibt_status_t ibt_alloc_rc_channel(ibt_hca_hdl_t hca, ibt_chan_alloc_flags_t flag
         ++channel->srq->users;
     list_insert_tail(&fabric.channels, channel);
     *real = *sizes;
+    return IBT_SUCCESS;
+}
+
+ibt_status_t ibt_alloc_rc_channel(ibt_hca_hdl_t hca, ibt_chan_alloc_flags_t flags, ibt_rc_chan_alloc_args_t* args,
+                                  ibt_channel_hdl_t* handle, ibt_chan_sizes_t* real)
+{
+    SLEEPS_AND_FALLIBLE(ibt_alloc_rc_channel);
+    return create(hca, flags, args, handle, real);
+}
+
+ibt_status_t ibt_alloc_ud_channel(ibt_hca_hdl_t hca, ibt_chan_alloc_flags_t flags, ibt_ud_chan_alloc_args_t* args,
+                                  ibt_channel_hdl_t* handle, ibt_chan_sizes_t* real)
+{
+    SLEEPS_AND_FALLIBLE(ibt_alloc_ud_channel);
+    if (args->ud_pkey_ix != PKEY_INDEX)
+        return refuse(RULE_bad_argument, "a datagram channel in the wrong partition", IBT_INVALID_PARAM);
+    const ibt_rc_chan_alloc_args_t common = {.rc_flags = args->ud_flags,
+                                             .rc_hca_port_num = args->ud_hca_port_num,
+                                             .rc_sizes = args->ud_sizes,
+                                             .rc_scq = args->ud_scq,
+                                             .rc_rcq = args->ud_rcq,
+                                             .rc_pd = args->ud_pd};
+    const ibt_status_t status = create(hca, flags, &common, handle, real);
+    if (status == IBT_SUCCESS) {
+        (*handle)->is_datagram = true;
+        (*handle)->qkey = args->ud_qkey;
+        (*handle)->state = READY_TO_SEND;
+    }
+    return status;
+}
+
+ibt_status_t ibt_query_ud_channel(ibt_channel_hdl_t channel, ibt_ud_chan_query_attr_t* attr)
+{
+    SLEEPS_AND_FALLIBLE(ibt_query_ud_channel);
+    attr->ud_qpn = channel->number;
     return IBT_SUCCESS;
 }
 
@@ -200,6 +235,8 @@ ibt_status_t ibt_free_channel(ibt_channel_hdl_t channel)
     SLEEPS_AND_FALLIBLE(ibt_free_channel);
     if (channel->in_handshake || (channel->connected && !channel->closing))
         return refuse(RULE_channel_not_closed, __func__, IBT_CHAN_STATE_INVALID);
+    if (channel->groups != 0)
+        return refuse(RULE_freed_in_use, "a channel is still attached to a group", IBT_FAILURE);
     channel->freed = true;
     channel->hca->numbers_in_timewait += channel->connected;
     job_cancel(&channel->pump);

@@ -2,8 +2,6 @@
 // The calls of the connection manager.
 #include "tests/illumos/model/cm.h"
 
-#define REQUEST_TIMEOUT_NS (20 * RP_MILLISECOND)
-
 void cm_start(void)
 {
     LIST_OF(&fabric.connections, struct connection);
@@ -46,6 +44,7 @@ void cm_release(struct connection* connection)
 
 void cm_audit(ibt_hca_hdl_t hca)
 {
+    sidr_audit(hca);
     FOR_EACH(struct connection, connection, &fabric.connections)
     {
         if (connection->passive.answer == DEFERRED && (hca == NULL || connection->passive.hca == hca))
@@ -84,7 +83,7 @@ ibt_status_t ibt_open_rc_channel(ibt_channel_hdl_t channel, ibt_chan_open_flags_
     session_init(&connection->passive, connection, active);
     list_insert_tail(&fabric.connections, connection);
     connection->service_id = args->oc_path->pi_sid;
-    connection->destination = args->oc_path->pi_prim_cep_path.cep_adds_vect.av_dgid;
+    connection->path = *args->oc_path;
     active->state = REQ_SENT;
     active->hca = channel->hca;
     active->channel = channel;

@@ -34,7 +34,7 @@ struct connection {
     list_node_t link;
     struct session active, passive;
     ib_svc_id_t service_id;
-    ib_gid_t destination;
+    ibt_path_info_t path;
     int holds; // threads inside a call or a handler
 };
 

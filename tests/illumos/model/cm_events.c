@@ -82,13 +82,27 @@ static uint8_t least(uint8_t a, uint8_t b)
     return a < b ? a : b;
 }
 
+// The path as the passive side sees it. Returns its port there, or 0 if there is no such path.
+static uint8_t reverse(const ibt_cep_path_t* path, ibt_adds_vect_t* route)
+{
+    uint8_t near_port, far_port;
+    ibt_hca_hdl_t near = hca_by_gid(path->cep_adds_vect.av_dgid, &near_port);
+    ibt_hca_hdl_t far = hca_by_gid(path->cep_adds_vect.av_sgid, &far_port);
+    if (near == NULL || far == NULL)
+        return 0;
+    *route = hca_route(near, near_port, far, far_port);
+    route->av_tclass = path->cep_adds_vect.av_tclass;
+    return near_port;
+}
+
 static void on_request(struct session* session, struct message* message)
 {
     const struct connection* connection = session->connection;
+    const ib_gid_t destination = connection->path.pi_prim_cep_path.cep_adds_vect.av_dgid;
     uint8_t port;
     ibt_srv_hdl_t service;
-    ibt_sbind_hdl_t binding = service_find(connection->service_id, connection->destination, &service);
-    session->hca = hca_by_gid(connection->destination, &port);
+    ibt_sbind_hdl_t binding = service_find(connection->service_id, destination, &service);
+    session->hca = hca_by_gid(destination, &port);
     if (binding == NULL || session->hca == NULL) {
         send_reject(session, IBT_CM_INVALID_SID, NULL);
         return;
@@ -109,6 +123,10 @@ static void on_request(struct session* session, struct message* message)
             .req_rdma_ra_in = least(message->offer.cm_rdma_ra_in, session->hca->attr.hca_max_rdma_in_chan),
             .req_rdma_ra_out = least(message->offer.cm_rdma_ra_out, session->hca->attr.hca_max_rdma_out_chan),
         }};
+    ibt_cm_req_rcv_t* req = &event.cm_event.req;
+    req->req_pkey = PKEY;
+    (void)reverse(&connection->path.pi_prim_cep_path, &req->req_prim_addr);
+    req->req_alt_hca_port = reverse(&connection->path.pi_alt_cep_path, &req->req_alt_addr);
     ++service->running_handlers;
     const ibt_cm_status_t verdict = tell(session, &event);
     --service->running_handlers;

@@ -85,6 +85,11 @@ void panic(const char* format, ...)
     host_abort(line);
 }
 
+uint64_t htonll(uint64_t value)
+{
+    return __BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__ ? __builtin_bswap64(value) : value;
+}
+
 uint32_t atomic_add_32_nv(volatile uint32_t* value, int32_t change)
 {
     return __atomic_add_fetch(value, change, __ATOMIC_SEQ_CST);

@@ -159,6 +159,8 @@ void model_start(uint32_t seed)
     LIST_OF(&fabric.channels, struct ibtl_channel_s);
     LIST_OF(&fabric.services, struct ibcm_svc_info_s);
     cm_start();
+    sidr_start();
+    datagram_start();
     ddi_start();
     lock = host_mutex_create();
     changed = host_cond_create();

@@ -7,10 +7,12 @@
 #include "illumos/os/illumos.h"
 
 #include <sys/ib/ibtl/ibti.h>
+#include <sys/ib/ibtl/ibvti.h>
 
 #include "tests/illumos/model/host.h"
 
-enum { PORTS = 2, MAX_SEGMENTS = 16, MAX_REGIONS = 1 << 14 };
+enum { PORTS = 2, MAX_SEGMENTS = 16, MAX_REGIONS = 1 << 14, PKEY = 0x8123, PKEY_INDEX = 1, PORT_MTU_BYTES = 2048 };
+#define REQUEST_TIMEOUT_NS (20 * RP_MILLISECOND)
 
 #define FOR_EACH(type, name, list) for (type* name = list_head(list); name != NULL; name = list_next(list, name))
 #define LIST_OF(list, type) list_create(list, sizeof(type), offsetof(type, link))
@@ -50,9 +52,15 @@ struct ibc_pd_s {
     int users;
 };
 
+struct target {
+    ibt_adds_vect_t address;
+    uint32_t number, qkey;
+};
+
 struct request {
     list_node_t link;
-    ibt_send_wr_t wr; // of a receive, only the id and the count
+    struct target route; // of a datagram
+    ibt_send_wr_t wr;    // of a receive, only the id and the count
     ibt_wr_ds_t segments[MAX_SEGMENTS];
 };
 
@@ -92,6 +100,10 @@ struct ibtl_channel_s {
     struct work_queue sends, receives;
     enum { INIT, READY_TO_RECEIVE, READY_TO_SEND, BROKEN } state;
     uint32_t number;
+    bool is_datagram;
+    uint8_t port;
+    uint32_t qkey;
+    int groups;
     uint_t remote_access;
     bool signals_all, retries_rnr;
     uint8_t reads_out;
@@ -117,13 +129,14 @@ struct ibcm_svc_info_s {
     list_node_t link;
     ib_svc_id_t id;
     ibt_cm_handler_t handler;
+    ibt_cm_ud_handler_t query_handler;
     list_t bindings;
     int running_handlers;
 };
 
 struct fabric {
     struct ibtl_hca_s hcas[MODEL_HCAS];
-    list_t cqs, srqs, channels, services, connections;
+    list_t cqs, srqs, channels, services, connections, queries, joins, attachments;
     bool hold_lookups, lose_requests;
     uint64_t rearm_limit_ns;
     struct model_wire wire;
@@ -153,6 +166,8 @@ void ddi_start(void);
 // hca.c
 ib_guid_t hca_guid(ibt_hca_hdl_t hca);
 ib_gid_t hca_gid(ibt_hca_hdl_t hca, int port);
+uint16_t hca_lid(ibt_hca_hdl_t hca, int port);
+ibt_adds_vect_t hca_route(ibt_hca_hdl_t from, int from_port, ibt_hca_hdl_t to, int to_port);
 // Null unless the port is active.
 ibt_hca_hdl_t hca_by_gid(ib_gid_t gid, uint8_t* port);
 void client_tell(ibt_hca_hdl_t hca, ibt_async_code_t code, ibt_async_event_t* event);
@@ -175,6 +190,18 @@ ibt_wc_t completion_of(ibt_wc_status_t status);
 
 // transfer.c
 void channel_pump(void* channel);
+uint32_t total_bytes(const ibt_send_wr_t* wr);
+// Moves bytes between a flat buffer and a request's segments.
+bool copy_local(ibt_pd_hdl_t pd, const ibt_send_wr_t* wr, uint_t access, uint8_t* buffer, uint32_t bytes);
+
+// datagram.c
+void datagram_start(void);
+struct target datagram_route(ibt_ud_dest_hdl_t destination);
+ibt_wc_status_t datagram_send(ibt_channel_hdl_t channel, const struct request* request);
+
+// sidr.c
+void sidr_start(void);
+void sidr_audit(ibt_hca_hdl_t hca);
 
 // service.c
 ibt_sbind_hdl_t service_find(ib_svc_id_t id, ib_gid_t gid, ibt_srv_hdl_t* service);

@@ -17,7 +17,7 @@ static ibt_hca_attr_t attributes(enum model_driver driver)
 {
     const bool tavor = driver == MODEL_TAVOR;
     return (ibt_hca_attr_t){
-        .hca_flags = IBT_HCA_RNR_NAK | IBT_HCA_SRQ,
+        .hca_flags = IBT_HCA_RNR_NAK | IBT_HCA_SRQ | IBT_HCA_UD_MULTICAST | IBT_HCA_AUTO_PATH_MIG,
         .hca_flags2 = tavor ? 0 : IBT_HCA2_MEM_MGT_EXT,
         .hca_max_chan_sz = tavor ? 65536 : 16352,
         .hca_max_sgl = MAX_SEGMENTS,
@@ -41,6 +41,19 @@ ib_gid_t hca_gid(ibt_hca_hdl_t hca, int port)
     gid.gid_prefix = SUBNET_PREFIX;
     gid.gid_guid = hca_guid(hca) + port;
     return gid;
+}
+
+uint16_t hca_lid(ibt_hca_hdl_t hca, int port)
+{
+    return (uint16_t)((hca - fabric.hcas) * PORTS + port);
+}
+
+ibt_adds_vect_t hca_route(ibt_hca_hdl_t from, int from_port, ibt_hca_hdl_t to, int to_port)
+{
+    return (ibt_adds_vect_t){.av_sgid = hca_gid(from, from_port),
+                             .av_dgid = hca_gid(to, to_port),
+                             .av_dlid = hca_lid(to, to_port),
+                             .av_port_num = (uint8_t)from_port};
 }
 
 static ibt_hca_hdl_t hca_by_guid(ib_guid_t guid)
@@ -225,6 +238,8 @@ ibt_status_t ibt_query_hca_ports(ibt_hca_hdl_t hca, uint8_t all, ibt_hca_portinf
     struct port_report* report = kmem_zalloc(sizeof *report, KM_SLEEP);
     for (int index = 0; index < PORTS; ++index) {
         report->gids[index] = hca_gid(hca, index + 1);
+        report->ports[index].p_base_lid = hca_lid(hca, index + 1);
+        report->ports[index].p_mtu = IB_MTU_2K;
         report->ports[index].p_sgid_tbl = &report->gids[index];
         report->ports[index].p_linkstate = hca->active[index] ? IBT_PORT_ACTIVE : IBT_PORT_DOWN;
     }
@@ -237,4 +252,19 @@ ibt_status_t ibt_query_hca_ports(ibt_hca_hdl_t hca, uint8_t all, ibt_hca_portinf
 void ibt_free_portinfo(ibt_hca_portinfo_t* ports, uint_t bytes)
 {
     kmem_free(ports, bytes);
+}
+
+// IP runs in one partition, which is not the default one.
+ibt_status_t ibt_pkey2index(ibt_hca_hdl_t hca, uint8_t port, uint16_t pkey, uint16_t* index)
+{
+    FALLIBLE(ibt_pkey2index);
+    *index = PKEY_INDEX;
+    return pkey == PKEY ? IBT_SUCCESS : refuse(RULE_bad_argument, __func__, IBT_INVALID_PARAM);
+}
+
+ibt_status_t ibt_index2pkey_byguid(ib_guid_t guid, uint8_t port, uint16_t index, uint16_t* pkey)
+{
+    FALLIBLE(ibt_index2pkey_byguid);
+    *pkey = PKEY;
+    return index == PKEY_INDEX ? IBT_SUCCESS : refuse(RULE_bad_argument, __func__, IBT_INVALID_PARAM);
 }

@@ -62,6 +62,12 @@ static bool is_wildcard(const ibt_ip_addr_t* ip)
     return ip->family != AF_UNSPEC && bcmp(&ip->un, zeros, length_of(ip)) == 0;
 }
 
+static ibt_cep_path_t path_of(ibt_adds_vect_t route, const ibt_ip_path_attr_t* attr)
+{
+    route.av_tclass = attr->ipa_tclass;
+    return (ibt_cep_path_t){.cep_adds_vect = route, .cep_pkey_ix = PKEY_INDEX, .cep_hca_port_num = route.av_port_num};
+}
+
 // With no source given, a local destination is its own source, as in IP's routing.
 ibt_status_t ibt_get_ip_paths(ibt_clnt_hdl_t client, ibt_path_flags_t flags, ibt_ip_path_attr_t* attr,
                               ibt_path_info_t* path, uint8_t* count, ibt_path_ip_src_t* source)
@@ -83,8 +89,11 @@ ibt_status_t ibt_get_ip_paths(ibt_clnt_hdl_t client, ibt_path_flags_t flags, ibt
         return IBT_FAILURE;
     bzero(path, sizeof *path);
     path->pi_hca_guid = hca_guid(near);
-    path->pi_prim_cep_path.cep_hca_port_num = (uint8_t)from_port;
-    path->pi_prim_cep_path.cep_adds_vect.av_dgid = hca_gid(far, to_port);
+    path->pi_path_mtu = IB_MTU_1K;
+    path->pi_prim_cep_path = path_of(hca_route(near, from_port, far, to_port), attr);
+    const int from_other = PORTS + 1 - from_port, to_other = PORTS + 1 - to_port;
+    if ((flags & IBT_PATH_APM) && near->active[from_other - 1] && far->active[to_other - 1])
+        path->pi_alt_cep_path = path_of(hca_route(near, from_other, far, to_other), attr);
     source->ip_primary = *from;
     *count = 1;
     return IBT_SUCCESS;

@@ -5,6 +5,7 @@
 // The model is one host with two HCA slots on one subnet. HCA n has:
 //   port 1, active from the start: 192.0.2.(n + 1) and 2001:db8::(n + 1)
 //   port 2, down from the start:   198.51.100.(n + 1)
+// A lookup finds an alternate path when both HCAs have their other port active too.
 // Handlers run on the model's threads, in an order drawn from a seed. A broken rule is recorded, and the call then does
 // the safest thing, so that a test can show the rule firing.
 #ifndef RDMAPORT_MODEL_MODEL_H
@@ -31,7 +32,10 @@ extern "C" {
     X(ibt_alloc_rc_channel) X(ibt_query_rc_channel) X(ibt_flush_channel) X(ibt_free_channel)                           \
     X(ibt_post_send) X(ibt_post_recv) X(ibt_post_srq) X(ibt_get_ip_paths) X(ibt_format_ip_private_data)                \
     X(ibt_get_ip_data) X(ibt_register_service) X(ibt_deregister_service) X(ibt_bind_service) X(ibt_unbind_service)     \
-    X(ibt_open_rc_channel) X(ibt_close_rc_channel) X(ibt_cm_delay) X(ibt_cm_proceed) X(cm_transition)
+    X(ibt_open_rc_channel) X(ibt_close_rc_channel) X(ibt_cm_delay) X(ibt_cm_proceed) X(cm_transition)                  \
+    X(ibt_pkey2index) X(ibt_index2pkey_byguid) X(ibt_alloc_ud_channel) X(ibt_query_ud_channel) X(ibt_alloc_ud_dest)    \
+    X(ibt_modify_ud_dest) X(ibt_free_ud_dest) X(ibt_ud_get_dqpn) X(ibt_cm_ud_proceed) X(ibt_join_mcg)                  \
+    X(ibt_leave_mcg) X(ibt_attach_mcg) X(ibt_detach_mcg)
 // clang-format on
 
 #define MODEL_RULE(name) RULE_##name,
@@ -77,9 +81,9 @@ void model_break_cq(void);
 void model_break_srq(void);
 void model_break_channel(void);
 
-// While held, path lookups wait, as for a peer that does not answer ARP.
+// While held, path lookups and multicast joins wait, as for a subnet that does not answer.
 void model_hold_lookups(bool hold);
-// While set, connection requests vanish, and the CM times out.
+// While set, connection requests and datagram queries vanish, and the CM times out.
 void model_lose_requests(bool lose);
 // How long a completion may wait for its poll before that is a missed re-arm (20 s).
 void model_set_rearm_limit(uint64_t limit_ns);

@@ -6,7 +6,7 @@ ibt_status_t ibt_register_service(ibt_clnt_hdl_t client, ibt_srv_desc_t* descrip
                                   ibt_srv_hdl_t* handle, ib_svc_id_t* picked)
 {
     FALLIBLE(ibt_register_service);
-    if (id == 0 || count != 1 || description->sd_handler == NULL)
+    if (id == 0 || count != 1 || (description->sd_handler == NULL && description->sd_ud_handler == NULL))
         return refuse(RULE_bad_argument, __func__, IBT_INVALID_PARAM);
     FOR_EACH(struct ibcm_svc_info_s, other, &fabric.services)
     {
@@ -16,6 +16,7 @@ ibt_status_t ibt_register_service(ibt_clnt_hdl_t client, ibt_srv_desc_t* descrip
     ibt_srv_hdl_t service = *handle = host_alloc(sizeof *service);
     service->id = id;
     service->handler = description->sd_handler;
+    service->query_handler = description->sd_ud_handler;
     LIST_OF(&service->bindings, struct ibcm_svc_bind_s);
     list_insert_tail(&fabric.services, service);
     host_count(HOST_IBTF, 1);

@@ -16,6 +16,8 @@ static ibt_status_t enqueue(struct work_queue* queue, const ibt_send_wr_t* wr)
     struct request* request = host_alloc(sizeof *request);
     request->wr = *wr;
     request->wr.wr_sgl = request->segments;
+    if (wr->wr_trans == IBT_UD_SRV)
+        request->route = datagram_route(wr->wr.ud.udwr_dest);
     if (wr->wr_nds != 0)
         bcopy(wr->wr_sgl, request->segments, wr->wr_nds * sizeof *wr->wr_sgl);
     list_insert_tail(&queue->requests, request);
@@ -67,7 +69,8 @@ ibt_status_t ibt_post_send(ibt_channel_hdl_t channel, ibt_send_wr_t* wrs, uint_t
     ibt_status_t status = IBT_SUCCESS;
     for (const ibt_send_wr_t* wr = wrs; wr < wrs + count && status == IBT_SUCCESS; ++wr) {
         const bool can_invalidate = channel->hca->attr.hca_flags2 & IBT_HCA2_MEM_MGT_EXT;
-        if (wr->wr_trans != IBT_RC_SRV || ((wr->wr_flags & IBT_WR_SEND_REMOTE_INVAL) && !can_invalidate))
+        if (wr->wr_trans != (channel->is_datagram ? IBT_UD_SRV : IBT_RC_SRV) ||
+            ((wr->wr_flags & IBT_WR_SEND_REMOTE_INVAL) && !can_invalidate))
             status = refuse(RULE_bad_argument, "the HCA cannot do this request", IBT_NOT_SUPPORTED);
         else
             status = enqueue(&channel->sends, wr);
@@ -79,7 +82,7 @@ ibt_status_t ibt_post_send(ibt_channel_hdl_t channel, ibt_send_wr_t* wrs, uint_t
     return status;
 }
 
-static uint32_t total_bytes(const ibt_send_wr_t* wr)
+uint32_t total_bytes(const ibt_send_wr_t* wr)
 {
     uint32_t bytes = 0;
     for (uint32_t index = 0; index < wr->wr_nds; ++index)
@@ -88,7 +91,7 @@ static uint32_t total_bytes(const ibt_send_wr_t* wr)
 }
 
 // A bad remote key is a peer's doing, and only fails the request. A bad local one is the client's.
-static bool copy_local(ibt_pd_hdl_t pd, const ibt_send_wr_t* wr, uint_t access, uint8_t* buffer, uint32_t bytes)
+bool copy_local(ibt_pd_hdl_t pd, const ibt_send_wr_t* wr, uint_t access, uint8_t* buffer, uint32_t bytes)
 {
     for (uint32_t index = 0; index < wr->wr_nds && bytes != 0; ++index) {
         ibt_wr_ds_t range = wr->wr_sgl[index];
@@ -202,7 +205,8 @@ void channel_pump(void* owner)
     ibt_channel_hdl_t channel = owner;
     const struct request* request;
     while (channel->state == READY_TO_SEND && (request = list_head(&channel->sends.requests)) != NULL) {
-        const ibt_wc_status_t status = execute(channel, &request->wr);
+        const ibt_wc_status_t status =
+            channel->is_datagram ? datagram_send(channel, request) : execute(channel, &request->wr);
         if (status == STALLED)
             return;
         channel_complete(channel, &channel->sends, completion_of(status));
