@@ -20,6 +20,12 @@ if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_SYSTEM_PROCESSOR MATCHES "^(x8
 else()
   message(STATUS "Kernel subset check skipped: it needs g++ on x86-64, without sanitizers")
 endif()
+# The prelink needs GNU binutils, which illumos installs beside its own tools.
+if(CMAKE_SYSTEM_NAME STREQUAL "SunOS")
+  set(CMAKE_LINKER gld)
+  set(CMAKE_NM gnm)
+  set(CMAKE_OBJCOPY gobjcopy)
+endif()
 option(RDMAPORT_KERNEL_SUBSET "Check kernel-subset code in every build" ${PROJECT_IS_TOP_LEVEL})
 
 # rdmaport_kernel_subset(NAME [EXPORTS pattern...] [IMPORTS regex] [ON_DEMAND] [SOURCES] source...)
