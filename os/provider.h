@@ -100,7 +100,7 @@ struct os_request {
     struct rp_addr peer;
     struct os_hello hello; // depths that the handshake does not carry are given as the device's limits
     struct os_paths paths;
-    uint64_t opaque[16];
+    uint64_t opaque[16]; // the core's
 };
 
 // A reusable slot for one exposure at a time, on one endpoint: a fast-registration MR, or room for a plain one.

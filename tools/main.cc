@@ -14,6 +14,7 @@ const Command* const commands[] = {
     &demo_command,
     &serve_command,
     &ping_command,
+    &bridge_command,
 };
 
 constexpr Option common_options[] = {

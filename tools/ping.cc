@@ -36,10 +36,9 @@ struct Kind {
 };
 
 constexpr Kind kinds[] = {
-    {"cm", ECHO_RPING_PORT, true, ping_echo},
-    {"rpc", RP_RPC_PORT, true, ping_echo},
-    {"rds", RP_RDS_CM_PORT, true, ping_echo},
-    {"9p", RP_P9_PORT, false, ping_9p},
+    {"cm", ECHO_RPING_PORT, true, ping_echo}, {"rpc", RP_RPC_PORT, true, ping_echo},
+    {"rds", RP_RDS_CM_PORT, true, ping_echo}, {"9p", RP_P9_PORT, false, ping_9p},
+    {"nfs", RP_RPC_PORT, false, ping_nfs},
 };
 
 const Kind& find_kind(const std::string& name)
@@ -119,6 +118,6 @@ void report_ping(const Probe& probe, const std::string& provider, const std::str
 }
 
 const Command ping_command{
-    "ping", "cm|rpc|rds|9p HOST[:PORT]", "Check a server, and time round trips to it", 2, 2, options, ping};
+    "ping", "cm|rpc|nfs|rds|9p HOST[:PORT]", "Check a server, and time round trips to it", 2, 2, options, ping};
 
 } // namespace rp::cli

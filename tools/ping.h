@@ -36,5 +36,6 @@ void report_ping(const Probe& probe, const std::string& provider, const std::str
                  const RoundTrips& trips);
 
 void ping_9p(const Probe& probe);
+void ping_nfs(const Probe& probe);
 
 } // namespace rp::cli

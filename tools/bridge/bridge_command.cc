@@ -1,0 +1,151 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0-only
+#include "rdmaport/cm.h"
+#include "tools/bridge/bridge.h"
+#include "tools/command.h"
+#include "tools/parse.h"
+
+#include <algorithm>
+
+namespace rp::cli {
+namespace {
+
+constexpr uint64_t most_clients = 65536;
+
+const Protocol& find_protocol(const std::string& name)
+{
+    for (const Protocol* protocol : {&nfs_protocol, &rpc_protocol, &p9_protocol}) {
+        if (lower_case(name) == protocol->name)
+            return *protocol;
+    }
+    throw usage_error("unknown protocol '" + name + "': rdmaport bridge " + bridge_command.synopsis);
+}
+
+struct Url {
+    bool is_rdma;
+    std::vector<rp_addr> addresses;
+
+    std::string text() const { return (is_rdma ? "rdma://" : "tcp://") + format_address(addresses.front()); }
+};
+
+Url parse_url(const Arguments& arguments, const std::string& option, const Protocol& protocol)
+{
+    const std::string text = arguments.value(option, "");
+    const size_t separator = text.find("://");
+    const std::string scheme = lower_case(text.substr(0, separator));
+    if (separator == std::string::npos || (scheme != "rdma" && scheme != "tcp"))
+        throw usage_error("--" + option + " takes rdma://HOST:PORT or tcp://HOST:PORT" +
+                          (text.empty() ? "" : ", not '" + text + "'"));
+    std::string host = text.substr(separator + 3);
+    if (host.ends_with('/'))
+        host.pop_back();
+    return {scheme == "rdma", resolve(host, scheme == "rdma" ? protocol.rdma_port : protocol.tcp_port)};
+}
+
+Networks allowed_clients(const Arguments& arguments, const Url& from)
+{
+    if (arguments.has("allow"))
+        return Networks{arguments.options.at("allow")};
+    Networks loopback = Networks::loopback();
+    if (!std::ranges::all_of(from.addresses, [&](const rp_addr& addr) { return loopback.contain(addr); }))
+        throw usage_error("listening on " + from.text() + " needs --allow CIDR: the server will see only the " +
+                          "bridge's address, so its own access list cannot tell clients apart");
+    return loopback;
+}
+
+Bridge::Settings settings_from(const Arguments& arguments, const Url& from, const Url& to)
+{
+    if (from.is_rdma == to.is_rdma)
+        throw usage_error("one of --from and --to must be rdma://, and the other tcp://");
+    if (to.addresses.front().port == 0)
+        throw usage_error("--to needs the server's port");
+    if (arguments.has("reserved-port") && to.is_rdma)
+        throw usage_error("--reserved-port is for a server on tcp://");
+    const uint64_t max_clients = parse_count("--max-clients", arguments.value("max-clients", "256"));
+    if (max_clients > most_clients)
+        throw usage_error("--max-clients can be at most " + std::to_string(most_clients));
+    return {to.addresses, allowed_clients(arguments, from), static_cast<uint32_t>(max_clients),
+            arguments.has("reserved-port")};
+}
+
+// On the first of the addresses that this host has.
+std::unique_ptr<Listener> listen_on_rdma(Bridge& bridge, const Protocol& protocol, const Url& from)
+{
+    std::unique_ptr<Listener> listener;
+    rp_status status = RP_E_ADDRESS_NOT_LOCAL;
+    for (auto next = from.addresses.begin(); status == RP_E_ADDRESS_NOT_LOCAL && next != from.addresses.end(); ++next)
+        status = protocol.listen(bridge, *next, listener);
+    if (status != RP_OK)
+        throw bridge.loop.failure(status, "cannot listen on " + format_address(from.addresses.front()));
+    return listener;
+}
+
+// The provider that the library would pick for the server, found without connecting.
+std::string provider_for(const Loop& loop, const rp_addr& server)
+{
+    rp_cm_id* id = nullptr;
+    rp_cm_info info{.size = sizeof info};
+    rp_status status = rp_cm_create(
+        loop, [](void*, const rp_cm_event*) {}, nullptr, &id);
+    if (status == RP_OK)
+        status = rp_cm_resolve_addr(id, &server, 0);
+    if (status == RP_OK)
+        status = rp_cm_query(id, &info);
+    rp_cm_destroy(id);
+    if (status != RP_OK)
+        throw loop.failure(status, "cannot reach rdma://" + format_address(server));
+    return info.provider;
+}
+
+void run_bridge(const Arguments& arguments)
+{
+    const Protocol& protocol = find_protocol(arguments.words[0]);
+    const Url from = parse_url(arguments, "from", protocol);
+    const Url to = parse_url(arguments, "to", protocol);
+    Bridge::Settings settings = settings_from(arguments, from, to);
+
+    const Loop loop{arguments};
+    Bridge bridge{loop, std::move(settings)};
+    if (bridge.settings.reserved_port)
+        check_reserved_ports(bridge.reactor, to.addresses.front());
+    const auto serve = [&](const rp_addr& local, const std::string& provider) {
+        const std::string address = format_address(local);
+        report(arguments, "listening on " + address + " via " + provider,
+               {{"protocol", protocol.name},
+                {"listening", address},
+                {"port", local.port},
+                {"provider", provider},
+                {"to", to.text()}});
+        bridge.reactor.run_until([&] { return interrupted() || bridge.listener_status != RP_OK; });
+        if (bridge.listener_status != RP_OK)
+            throw loop.failure(bridge.listener_status, "stopped listening on " + address);
+    };
+    if (from.is_rdma) {
+        const auto listener = listen_on_rdma(bridge, protocol, from);
+        return serve(listener->local, listener->provider);
+    }
+    const Acceptor acceptor{bridge.reactor, from.addresses, [&](Stream&& client, const rp_addr& peer) {
+                                if (bridge.admits(peer))
+                                    protocol.adopt(bridge, std::move(client), peer);
+                            }};
+    serve(acceptor.local(), provider_for(loop, to.addresses.front()));
+}
+
+constexpr Option options[] = {
+    {"from", "URL", "where clients connect: rdma://ADDR:PORT or tcp://ADDR:PORT"},
+    {"to", "URL", "the server, on the other kind of transport"},
+    {"allow", "CIDR", "who may connect; repeatable, and required unless --from is on loopback"},
+    {"reserved-port", nullptr, "reach a TCP server from a port below 1024, vouching for every client"},
+    {"max-clients", "COUNT", "refuse clients beyond this many (256)"},
+};
+
+} // namespace
+
+const Command bridge_command{"bridge",
+                             "nfs|rpc|9p --from URL --to URL",
+                             "Put a TCP server or client on RDMA, until SIGINT or SIGTERM",
+                             1,
+                             1,
+                             options,
+                             run_bridge};
+
+} // namespace rp::cli
