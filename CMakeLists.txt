@@ -19,9 +19,12 @@ set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 
 find_package(Boost 1.81 REQUIRED)
 find_package(Threads REQUIRED)
+include(cmake/Unity.cmake)
 
 # Both kernels build without strict aliasing, and the API's opaque fields rely on that.
 add_compile_options(-Wall -Wextra -Wshadow -Werror -Wno-missing-field-initializers -fno-strict-aliasing)
+# g++ takes a source file that is included in a unit for a header.
+add_compile_options($<$<COMPILE_LANG_AND_ID:CXX,GNU>:-Wno-subobject-linkage>)
 if(RDMAPORT_SANITIZE)
   add_compile_options(-fsanitize=${RDMAPORT_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer -g1 -O1)
   add_link_options(-fsanitize=${RDMAPORT_SANITIZE})
@@ -38,6 +41,7 @@ file(GLOB RDMAPORT_SHARED_SOURCES CONFIGURE_DEPENDS core/*.cc cma/*.cc rpcib/*.c
 add_library(rdmaport_shared_code OBJECT ${RDMAPORT_SHARED_SOURCES})
 target_compile_options(rdmaport_shared_code PRIVATE -fno-exceptions -fno-rtti)
 target_link_libraries(rdmaport_shared_code PUBLIC rdmaport_internal)
+rdmaport_unify(rdmaport_shared_code)
 
 # The library for processes. Each provider's folder adds its sources to it.
 file(GLOB posix_sources CONFIGURE_DEPENDS os/posix/*.c)
@@ -49,7 +53,7 @@ target_link_libraries(rdmaport PRIVATE rdmaport_internal Threads::Threads)
 if(RDMAPORT_TESTS)
   enable_testing()
 endif()
-include(cmake/KernelSubset.cmake OPTIONAL)
+include(cmake/KernelSubset.cmake)
 foreach(folder iwarp linux/verbs linux/kernel illumos)
   if(EXISTS ${PROJECT_SOURCE_DIR}/${folder}/CMakeLists.txt)
     add_subdirectory(${folder})

@@ -52,6 +52,7 @@ function(rdmaport_kernel_subset name)
     set_target_properties(${objects} PROPERTIES POSITION_INDEPENDENT_CODE OFF EXPORT_COMPILE_COMMANDS OFF)
     target_compile_options(${objects} PRIVATE ${RDMAPORT_KERNEL_CXX_FLAGS} ${RDMAPORT_${kernel}_FLAGS})
     target_link_libraries(${objects} PRIVATE rdmaport_internal)
+    rdmaport_unify(${objects})
 
     set(output ${folder}/${name}.${kernel}.o)
     set(scripts ${PROJECT_SOURCE_DIR}/cmake)

@@ -3,6 +3,7 @@
 add_library(iwarp_engine OBJECT crc32c.cc keys.cc mpa.cc receiver.cc stream.cc terminate.cc transmitter.cc)
 target_compile_options(iwarp_engine PRIVATE -fno-exceptions -fno-rtti)
 target_link_libraries(iwarp_engine PUBLIC rdmaport_internal)
+rdmaport_unify(iwarp_engine)
 
 target_sources(rdmaport PRIVATE $<TARGET_OBJECTS:iwarp_engine>
   endpoint.c handshake.c linger.c listener.c provider.c shared.cc transfer.c)

@@ -6,14 +6,14 @@ namespace rp::nfs {
 namespace {
 
 enum Procedure : uint32_t {
-    setattr = 2,
-    readlink = 5,
-    read = 6,
-    write = 7,
-    symlink = 10,
-    link = 15,
-    readdir = 16,
-    readdirplus = 17,
+    v3_setattr = 2,
+    v3_readlink = 5,
+    v3_read = 6,
+    v3_write = 7,
+    v3_symlink = 10,
+    v3_link = 15,
+    v3_readdir = 16,
+    v3_readdirplus = 17,
 };
 
 constexpr uint32_t max_handle_bytes = 64;
@@ -39,29 +39,29 @@ void skip_new_attributes(XdrReader& in)
 
 void plan_v3(uint32_t procedure, XdrReader& in, Plan& plan)
 {
-    plan.is_repeatable = procedure != setattr && (procedure < write || procedure > link);
+    plan.is_repeatable = procedure != v3_setattr && (procedure < v3_write || procedure > v3_link);
     plan.max_reply_bytes = max_fixed_result_bytes;
     in.opaque(max_handle_bytes);
     switch (procedure) {
-    case readlink:
+    case v3_readlink:
         plan.max_reply_bytes += max_link_bytes;
         break;
-    case read:
+    case v3_read:
         in.u64(); // offset
         plan.max_result_bytes = read_count(in);
         break;
-    case write:
+    case v3_write:
         in.fixed(16); // offset, count, stability
         plan.take_item(in);
         break;
-    case symlink:
+    case v3_symlink:
         in.opaque(); // name
         skip_new_attributes(in);
         plan.take_item(in);
         break;
-    case readdir:
-    case readdirplus:
-        in.fixed(procedure == readdir ? 16 : 20); // cookie, verifier, and a count of names alone
+    case v3_readdir:
+    case v3_readdirplus:
+        in.fixed(procedure == v3_readdir ? 16 : 20); // cookie, verifier, and a count of names alone
         plan.max_reply_bytes += read_count(in);
         break;
     default:
@@ -71,11 +71,11 @@ void plan_v3(uint32_t procedure, XdrReader& in, Plan& plan)
 
 bool find_result_v3(uint32_t procedure, XdrReader& in)
 {
-    if ((procedure != read && procedure != readlink) || in.u32() != 0)
+    if ((procedure != v3_read && procedure != v3_readlink) || in.u32() != 0)
         return false;
     if (in.boolean())
         in.fixed(attribute_bytes);
-    if (procedure == read)
+    if (procedure == v3_read)
         in.fixed(8); // count, end of file
     return true;
 }

@@ -7,6 +7,7 @@ file(GLOB echo_sources CONFIGURE_DEPENDS echo/*.cc)
 add_library(rdmaport_echo STATIC ${echo_sources})
 target_compile_options(rdmaport_echo PRIVATE -fno-exceptions -fno-rtti)
 target_link_libraries(rdmaport_echo PUBLIC rdmaport rdmaport_internal)
+rdmaport_unify(rdmaport_echo)
 
 file(GLOB command_sources CONFIGURE_DEPENDS *.cc bridge/*.cc)
 add_executable(rdmaport_command ${command_sources})

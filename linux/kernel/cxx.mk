@@ -16,13 +16,16 @@ ccflags-y += -I$(RDMAPORT)/include -I$(RDMAPORT)
 # Functions are not split into hot and cold parts, which objtool cannot pair up when their names are long.
 rdmaport_cxx_flags = $(filter-out -std=% -W% -g% -fmacro-prefix-map=% $(CC_FLAGS_FTRACE),$(KBUILD_CFLAGS)) \
   -std=c++20 -fno-exceptions -fno-rtti -fno-threadsafe-statics -fno-gnu-unique -fno-reorder-blocks-and-partition \
-  -DBOOST_DISABLE_ASSERTS -Wall -Wextra -Wno-missing-field-initializers -Wframe-larger-than=1024 \
+  -DBOOST_DISABLE_ASSERTS -Wall -Wextra -Wno-missing-field-initializers -Wno-subobject-linkage -Wframe-larger-than=1024 \
   -Iinclude -I. $(cxxflags-y)
 
+# The sources of one folder are one translation unit, since parsing the headers takes most of the time.
 # Compiling from the root keeps assertion messages short, and lets ccache serve several checkouts.
 quiet_cmd_rdmaport_cxx = CXX [M] $@
       cmd_rdmaport_cxx = (cd $(RDMAPORT) && $(CXX) -Wp,-MMD,$(abspath $(depfile)) $(rdmaport_cxx_flags) \
-                           -c -o $(abspath $@) $(<:$(RDMAPORT)/%=%)); \
+                           $(patsubst $(RDMAPORT)/%,-include %,$(filter $(RDMAPORT)/%,$(rdmaport_sources))) \
+                           $(addprefix -include ,$(filter-out $(RDMAPORT)/%,$(rdmaport_sources))) \
+                           -c -o $(abspath $@) linux/kernel/unit.cc); \
                          sed -i 's| \([^ /\\]\)| $(RDMAPORT)/\1|g' $(depfile)
 
 # With IBT, kbuild runs objtool on the whole module. Without, it does so only in its rule for C.
@@ -34,24 +37,27 @@ quiet_cmd_rdmaport_prelink = LD [M]  $@
                                -o $@ $(filter %.o,$^); \
                              $(OBJCOPY) -w $(addprefix -G ,$(rdmaport_symbols)) $@ $(rdmaport_objtool)
 
-# core/loop.cc becomes core-loop.cc.o.
-rdmaport_object = $(notdir $(patsubst %/,%,$(dir $1)))-$(notdir $1).o
+# Of the sources' folders: core/ becomes core.cc.o.
+rdmaport_objects = $(addsuffix .cc.o,$(notdir $(patsubst %/,%,$(sort $(dir $1)))))
 
 define rdmaport_compile_rule
-targets += $(call rdmaport_object,$1)
-$(obj)/$(call rdmaport_object,$1): $1 FORCE
+targets += $(call rdmaport_objects,$1)
+$(obj)/$(call rdmaport_objects,$1): rdmaport_sources := $1
+$(obj)/$(call rdmaport_objects,$1): $1 FORCE
 	$$(call if_changed_dep,rdmaport_cxx)
 endef
 
 define rdmaport_prelink_rule
 targets += $1
 $(obj)/$1: rdmaport_symbols := $3
-$(obj)/$1: $(foreach source,$2,$(obj)/$(call rdmaport_object,$(source))) $(RDMAPORT)/cmake/prelink.lds FORCE
+$(obj)/$1: $(addprefix $(obj)/,$(call rdmaport_objects,$2)) $(RDMAPORT)/cmake/prelink.lds FORCE
 	$$(call if_changed,rdmaport_prelink)
 endef
 
 rdmaport_panic := $(RDMAPORT)/linux/kernel/panic.cc
 $(eval $(call rdmaport_compile_rule,$(rdmaport_panic)))
 
-rdmaport_cxx = $(foreach source,$2,$(eval $(call rdmaport_compile_rule,$(source)))) \
+rdmaport_in_folder = $(strip $(foreach source,$2,$(if $(filter $1,$(dir $(source))),$(source))))
+rdmaport_cxx = $(foreach folder,$(sort $(dir $2)), \
+                 $(eval $(call rdmaport_compile_rule,$(call rdmaport_in_folder,$(folder),$2)))) \
                $(eval $(call rdmaport_prelink_rule,$1,$2 $(rdmaport_panic),$3))

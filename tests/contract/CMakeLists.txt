@@ -3,6 +3,7 @@ file(GLOB contract_sources CONFIGURE_DEPENDS *.cc ${PROJECT_SOURCE_DIR}/tools/ec
 add_library(contract_suites OBJECT ${contract_sources})
 target_compile_options(contract_suites PRIVATE -fno-exceptions -fno-rtti -O1)
 target_link_libraries(contract_suites PUBLIC rdmaport_internal)
+rdmaport_unify(contract_suites)
 rdmaport_kernel_subset(contract_suites EXPORTS "contract_*" "echo_*" SOURCES ${contract_sources})
 
 add_executable(rdmaport-contract process/main.cc)

@@ -202,7 +202,7 @@ void destroy_follows_broadcast(Bench& t)
     }
 }
 
-constexpr Case cases[] = {
+constexpr Case os_locks_table[] = {
     {"os/clock_never_goes_back", on_bench<clock_never_goes_back>},
     {"os/mutex_excludes", on_bench<mutex_excludes, 4>},
     {"os/try_lock_is_true_when_it_locks", on_bench<try_lock_is_true_when_it_locks, 1>},
@@ -216,6 +216,6 @@ constexpr Case cases[] = {
 
 } // namespace
 
-constinit const Table lock_cases{cases};
+constinit const Table lock_cases{os_locks_table};
 
 } // namespace rp::contract

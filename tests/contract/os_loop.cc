@@ -206,7 +206,7 @@ void sleeping_calls_refuse_the_loop(Bench& t)
     });
 }
 
-constexpr Case cases[] = {
+constexpr Case os_loop_table[] = {
     {"os/memory_is_zeroed_and_aligned", on_bench<memory_is_zeroed_and_aligned>},
     {"os/memory_moves_between_threads", on_bench<memory_moves_between_threads, 1>},
     {"os/destroy_refuses_while_memory_is_out", on_bench<destroy_refuses_while_memory_is_out>},
@@ -223,6 +223,6 @@ constexpr Case cases[] = {
 
 } // namespace
 
-constinit const Table loop_cases{cases};
+constinit const Table loop_cases{os_loop_table};
 
 } // namespace rp::contract

@@ -167,7 +167,7 @@ void work_cannot_wait_for_itself(Bench& t)
     EXPECT_EQUAL(1, runs);
 }
 
-constexpr Case cases[] = {
+constexpr Case os_work_table[] = {
     {"os/work_runs_once_and_in_order", on_bench<work_runs_once_and_in_order, 1>},
     {"os/sleeping_work_holds_up_only_its_queue", on_bench<sleeping_work_holds_up_only_its_queue, Bench::max_threads>},
     {"os/flush_covers_work_queued_meanwhile", on_bench<flush_covers_work_queued_meanwhile, 1>},
@@ -182,6 +182,6 @@ constexpr Case cases[] = {
 
 } // namespace
 
-constinit const Table work_cases{cases};
+constinit const Table work_cases{os_work_table};
 
 } // namespace rp::contract

@@ -289,7 +289,7 @@ Script one_loop_serves_two_devices(Rig& t)
     co_await exchange(t, *links[1].server, *links[1].client);
 }
 
-constexpr Case cases[] = {
+constexpr Case provider_connections_table[] = {
     {"provider/device_is_listed_with_its_limits", on_rig<device_is_listed_with_its_limits>},
     {"provider/both_ends_know_the_addresses", on_rig<both_ends_know_the_addresses>},
     {"provider/client_connects_from_its_bound_port", on_rig<client_connects_from_its_bound_port>},
@@ -310,6 +310,6 @@ constexpr Case cases[] = {
 
 } // namespace
 
-constinit const Table connection_cases{cases};
+constinit const Table connection_cases{provider_connections_table};
 
 } // namespace rp::contract

@@ -240,7 +240,7 @@ Script multicast_reaches_members_only(Rig& t)
     EXPECT(missed.pending);
 }
 
-constexpr Case cases[] = {
+constexpr Case provider_datagrams_table[] = {
     {"provider/missing_datagrams_are_unsupported", on_rig<missing_datagrams_are_unsupported>},
     {"provider/sidr_accept_brings_a_destination", on_rig<sidr_accept_brings_a_destination>},
     {"provider/sidr_reject_carries_private_data", on_rig<sidr_reject_carries_private_data>},
@@ -253,6 +253,6 @@ constexpr Case cases[] = {
 
 } // namespace
 
-constinit const Table datagram_cases{cases};
+constinit const Table datagram_cases{provider_datagrams_table};
 
 } // namespace rp::contract

@@ -103,7 +103,7 @@ Script send_invalidates_a_key(Rig& t)
     }
 }
 
-constexpr Case cases[] = {
+constexpr Case provider_faults_table[] = {
     {"provider/fault_send_without_a_receive", on_rig<send_without_a_receive>},
     {"provider/fault_send_larger_than_the_receive", on_rig<send_larger_than_the_receive>},
     {"provider/fault_write_with_a_stale_key", on_rig<access_is_refused<RP_OP_WRITE, Mistake::stale_key>>},
@@ -118,6 +118,6 @@ constexpr Case cases[] = {
 
 } // namespace
 
-constinit const Table fault_cases{cases};
+constinit const Table fault_cases{provider_faults_table};
 
 } // namespace rp::contract

@@ -234,7 +234,7 @@ Script reads_keep_to_the_agreed_depth(Rig& t)
     }
 }
 
-constexpr Case cases[] = {
+constexpr Case provider_memory_table[] = {
     {"provider/write_of_any_size_and_alignment", on_rig<any_size_and_alignment<RP_OP_WRITE>>},
     {"provider/read_of_any_size_and_alignment", on_rig<any_size_and_alignment<RP_OP_READ>>},
     {"provider/parts_of_an_exposure_are_addressed", on_rig<parts_of_an_exposure_are_addressed>},
@@ -249,6 +249,6 @@ constexpr Case cases[] = {
 
 } // namespace
 
-constinit const Table memory_cases{cases};
+constinit const Table memory_cases{provider_memory_table};
 
 } // namespace rp::contract

@@ -218,7 +218,7 @@ Script connections_share_a_receive_queue(Rig& t)
     EXPECT_EQUAL(4, std::ranges::count_if(shared, [](Request* request) { return request->status == RP_E_FLUSHED; }));
 }
 
-constexpr Case cases[] = {
+constexpr Case provider_messages_table[] = {
     {"provider/messages_of_every_size_arrive", on_rig<messages_of_every_size_arrive>},
     {"provider/empty_receive_takes_an_empty_message", on_rig<empty_receive_takes_an_empty_message>},
     {"provider/segments_gather_and_scatter", on_rig<segments_gather_and_scatter>},
@@ -233,6 +233,6 @@ constexpr Case cases[] = {
 
 } // namespace
 
-constinit const Table message_cases{cases};
+constinit const Table message_cases{provider_messages_table};
 
 } // namespace rp::contract

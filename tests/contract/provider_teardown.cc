@@ -183,7 +183,7 @@ Script busy_connection_drains(Rig& t)
     EXPECT_EQUAL(0, t.outstanding());
 }
 
-constexpr Case cases[] = {
+constexpr Case provider_teardown_table[] = {
     {"provider/client_disconnect_flushes_both_ends", on_rig<disconnect_flushes_both_ends<true>>},
     {"provider/server_disconnect_flushes_both_ends", on_rig<disconnect_flushes_both_ends<false>>},
     {"provider/destroy_still_completes_requests", on_rig<destroy_still_completes_requests>},
@@ -200,6 +200,6 @@ constexpr Case cases[] = {
 
 } // namespace
 
-constinit const Table teardown_cases{cases};
+constinit const Table teardown_cases{provider_teardown_table};
 
 } // namespace rp::contract

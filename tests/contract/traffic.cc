@@ -118,7 +118,7 @@ void over(const contract_config& config, contract_result& result)
 
 constexpr char cm[] = "cm", rpc[] = "rpc", rds[] = "rds", p9[] = "9p";
 
-constexpr Case cases[] = {
+constexpr Case traffic_table[] = {
     {"traffic/cm_sizes", over<cm, sizes>},           {"traffic/cm_many_in_a_row", over<cm, many_in_flight>},
     {"traffic/cm_megabytes", over<cm, megabytes>},   {"traffic/cm_two_devices", over<cm, two_devices>},
     {"traffic/rpc_sizes", over<rpc, sizes>},         {"traffic/rpc_many_in_flight", over<rpc, many_in_flight>},
@@ -131,6 +131,6 @@ constexpr Case cases[] = {
 
 } // namespace
 
-constinit const Table traffic_cases{cases};
+constinit const Table traffic_cases{traffic_table};
 
 } // namespace rp::contract

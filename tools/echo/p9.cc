@@ -16,12 +16,13 @@ constexpr std::string_view dialect = "9P2000"sv;
 constexpr uint32_t max_msize = (256 << 10) + twrite_head_bytes;
 
 // It holds ECHO_MAX_DEPTH files at most, each smaller than msize.
-class Session : Pinned, public ListHook<> {
+class P9Session : Pinned, public ListHook<> {
 public:
-    Session(rp_loop* loop, List<Session>& sessions, rp_p9_conn* conn) : loop_{loop}, sessions_{sessions}, conn_{conn}
+    P9Session(rp_loop* loop, List<P9Session>& sessions, rp_p9_conn* conn)
+        : loop_{loop}, sessions_{sessions}, conn_{conn}
     {
         sessions_.push_back(*this);
-        rp_p9_set_handler(conn_, method<&Session::on_event>, this);
+        rp_p9_set_handler(conn_, method<&P9Session::on_event>, this);
     }
 
     void close()
@@ -92,7 +93,7 @@ private:
     rp_status refuse(uint16_t tag, std::string_view why) { return P9Writer{Rerror, tag}.text(why).send(conn_); }
 
     rp_loop* loop_;
-    List<Session>& sessions_;
+    List<P9Session>& sessions_;
     rp_p9_conn* conn_;
     File files_[ECHO_MAX_DEPTH];
 };
@@ -117,7 +118,7 @@ private:
     {
         if (event->conn == nullptr)
             status = event->status;
-        else if (event->type != RP_P9_CONNECTED || create<Session>(loop, loop, sessions_, event->conn) == nullptr)
+        else if (event->type != RP_P9_CONNECTED || create<P9Session>(loop, loop, sessions_, event->conn) == nullptr)
             rp_p9_close(event->conn);
     }
 
@@ -130,7 +131,7 @@ private:
     }
 
     rp_p9_listener* listener_ = nullptr;
-    List<Session> sessions_;
+    List<P9Session> sessions_;
 };
 
 // An echo's slot number is both its tag and its fid.
