@@ -2,6 +2,7 @@
 # shellcheck shell=bash
 # lab-about: Linux mounts trans=rdma through bridge 9p to diod, and diod's tools use our client and server
 # lab-runs: 6.1/rxe 6.1/siw 6.12/rxe 6.12/siw
+# lab-quick: 6.12/siw
 # lab-packages: diod
 
 EXPORT=$LAB_TMP/export

@@ -10,7 +10,7 @@ source "$LAB_HERE/nfs.bash"
 source "$LAB_HERE/kernel.bash"
 
 prepare() {
-    build_modules
+    build_modules tests
     build_modules external EXT="$LAB_HERE/nfs-parts"
 }
 
