@@ -176,13 +176,14 @@ void demo(const Arguments& arguments)
         print_line(to_json({{"file", file ? Value{arguments.words[0]} : Value{nullptr}}, {"results", results}}));
 }
 
-constexpr Option options[] = {
+constexpr Option demo_options[] = {
     {"address", "ADDR", "the local address of both ends, such as an RDMA device's (127.0.0.1)"},
 };
 
 } // namespace
 
 const Command demo_command{
-    "demo", "[FILE]", "Carry FILE, or 64 MiB of generated data, over each protocol and verify it", 0, 1, options, demo};
+    "demo",       "[FILE]", "Carry FILE, or 64 MiB of generated data, over each protocol and verify it", 0, 1,
+    demo_options, demo};
 
 } // namespace rp::cli

@@ -88,7 +88,7 @@ void ping(const Arguments& arguments)
     try_each(kind, {arguments, loop, kind.name, {}, count, bytes, timeout_ns}, addresses);
 }
 
-constexpr Option options[] = {
+constexpr Option ping_options[] = {
     {"count,c", "COUNT", "round trips, one after another (5)"},
     {"size,s", "SIZE", "bytes in each echo, up to 1MiB (64)"},
     {"timeout", "SECONDS", "wait this long for the connection, and for each answer (5)"},
@@ -118,6 +118,6 @@ void report_ping(const Probe& probe, const std::string& provider, const std::str
 }
 
 const Command ping_command{
-    "ping", "cm|rpc|nfs|rds|9p HOST[:PORT]", "Check a server, and time round trips to it", 2, 2, options, ping};
+    "ping", "cm|rpc|nfs|rds|9p HOST[:PORT]", "Check a server, and time round trips to it", 2, 2, ping_options, ping};
 
 } // namespace rp::cli

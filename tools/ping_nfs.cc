@@ -2,6 +2,7 @@
 // ping nfs. It calls only NULL, and COMPOUND with no operations, so it touches no file.
 #include "core/xdr.h"
 #include "rdmaport/rpc.h"
+#include "tools/job.h"
 #include "tools/parse.h"
 #include "tools/ping.h"
 
@@ -67,9 +68,9 @@ private:
     {
         if (status == RP_OK)
             return;
-        Failure failure = probe_.loop.failure(status, "nfs " + format_address(probe_.peer));
-        failure.reached_peer = answered_;
-        throw failure;
+        const char* provider = conn_ != nullptr ? info().provider : nullptr;
+        const Contact contact{"nfs", probe_.peer, provider != nullptr ? provider : "", probe_.timeout_ns, answered_};
+        throw peer_failure(probe_.loop, contact, status, nullptr);
     }
 
     const Probe& probe_;

@@ -7,7 +7,7 @@ using namespace rp::test;
 namespace {
 
 const Data linux_client = private_data(true);
-const Data illumos = {};
+const Data as_illumos = {};
 
 Data echo_head(uint32_t xid, const Data& payload)
 {
@@ -119,7 +119,7 @@ TEST(RpcServerWire, counts_the_pad_only_for_a_peer_without_private_data_that_lef
         Data private_data;
         uint32_t pad_room;
         uint32_t pad_counted;
-    } cases[] = {{linux_client, 4, 0}, {illumos, 8192, 3}, {illumos, 2, 0}};
+    } cases[] = {{linux_client, 4, 0}, {as_illumos, 8192, 3}, {as_illumos, 2, 0}};
     for (const auto& each : cases) {
         RawPeer peer{loop, each.private_data};
         CHECK_OK(peer.connect(server.addr));

@@ -130,7 +130,7 @@ void run_bridge(const Arguments& arguments)
     serve(acceptor.local(), provider_for(loop, to.addresses.front()));
 }
 
-constexpr Option options[] = {
+constexpr Option bridge_options[] = {
     {"from", "URL", "where clients connect: rdma://ADDR:PORT or tcp://ADDR:PORT"},
     {"to", "URL", "the server, on the other kind of transport"},
     {"allow", "CIDR", "who may connect; repeatable, and required unless --from is on loopback"},
@@ -145,7 +145,7 @@ const Command bridge_command{"bridge",
                              "Put a TCP server or client on RDMA, until SIGINT or SIGTERM",
                              1,
                              1,
-                             options,
+                             bridge_options,
                              run_bridge};
 
 } // namespace rp::cli

@@ -138,7 +138,7 @@ struct P9Listener : Listener {
     rp_p9_listener* native = nullptr;
 };
 
-rp_status listen(Bridge& bridge, const rp_addr& local, std::unique_ptr<Listener>& made)
+rp_status listen_9p(Bridge& bridge, const rp_addr& local, std::unique_ptr<Listener>& made)
 {
     auto listener = std::make_unique<P9Listener>(bridge);
     const rp_p9_options options{
@@ -155,13 +155,13 @@ rp_status listen(Bridge& bridge, const rp_addr& local, std::unique_ptr<Listener>
     return RP_OK;
 }
 
-void adopt(Bridge& bridge, Stream&& client, const rp_addr& peer)
+void adopt_9p(Bridge& bridge, Stream&& client, const rp_addr& peer)
 {
     bridge.add<P9Session>(peer, std::move(client)).dial();
 }
 
 } // namespace
 
-const Protocol p9_protocol{"9p", RP_P9_PORT, 564, listen, adopt};
+const Protocol p9_protocol{"9p", RP_P9_PORT, 564, listen_9p, adopt_9p};
 
 } // namespace rp::cli

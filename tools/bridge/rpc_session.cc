@@ -255,7 +255,7 @@ struct RpcListener : Listener {
 };
 
 template <const Binding& binding>
-rp_status listen(Bridge& bridge, const rp_addr& local, std::unique_ptr<Listener>& made)
+rp_status listen_rpc(Bridge& bridge, const rp_addr& local, std::unique_ptr<Listener>& made)
 {
     auto listener = std::make_unique<RpcListener>(bridge, binding);
     const rp_rpc_options options{.size = sizeof options,
@@ -277,14 +277,14 @@ rp_status listen(Bridge& bridge, const rp_addr& local, std::unique_ptr<Listener>
 }
 
 template <const Binding& binding>
-void adopt(Bridge& bridge, Stream&& client, const rp_addr& peer)
+void adopt_rpc(Bridge& bridge, Stream&& client, const rp_addr& peer)
 {
     bridge.add<RpcSession>(binding, peer, std::move(client)).dial();
 }
 
 } // namespace
 
-const Protocol nfs_protocol{"nfs", RP_RPC_PORT, 2049, listen<nfs_binding>, adopt<nfs_binding>};
-const Protocol rpc_protocol{"rpc", RP_RPC_PORT, 0, listen<plain_binding>, adopt<plain_binding>};
+const Protocol nfs_protocol{"nfs", RP_RPC_PORT, 2049, listen_rpc<nfs_binding>, adopt_rpc<nfs_binding>};
+const Protocol rpc_protocol{"rpc", RP_RPC_PORT, 0, listen_rpc<plain_binding>, adopt_rpc<plain_binding>};
 
 } // namespace rp::cli
