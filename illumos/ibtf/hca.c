@@ -47,7 +47,7 @@ static void publish(struct ibtf_hca* hca)
     if (status == IBT_SUCCESS) {
         for (uint_t index = 0; index < count && index < IBTF_MAX_PORTS; ++index) {
             copies[index].lid = ports[index].p_base_lid;
-            copies[index].mtu_bytes = 128U << ports[index].p_mtu;
+            copies[index].mtu_bytes = ibtf_mtu_bytes(ports[index].p_mtu);
             if (ports[index].p_linkstate == IBT_PORT_ACTIVE)
                 copies[index].gid = ports[index].p_sgid_tbl[0];
         }

@@ -142,6 +142,11 @@ static inline struct ibtf_device* ibtf_device_of(const struct os_device* device)
     return device->state;
 }
 
+static inline uint32_t ibtf_mtu_bytes(uint32_t code)
+{
+    return 128U << code;
+}
+
 static inline ibt_hca_hdl_t ibtf_handle_of(const struct os_device* device)
 {
     return ibtf_device_of(device)->hca->handle;
@@ -227,7 +232,7 @@ void ibtf_paths_wait(void);
 void ibtf_paths_fini(void);
 // Any thread. Runs `run` where it may wait for the subnet.
 bool ibtf_dispatch(void (*run)(void*), void* argument);
-// With ibtf_lock. Adds a path, unless `port` is 0.
+// With ibtf_lock. Adds a path, unless `port` is 0. Its MTU is left to the caller.
 void ibtf_add_path(struct os_paths* paths, const struct ibtf_hca* hca, uint8_t port, uint16_t pkey,
                    const ibt_adds_vect_t* route);
 rp_status ibtf_resolve(struct os_ep* ep, uint64_t timeout_ns);

@@ -41,7 +41,6 @@ bool ibtf_dispatch(void (*run)(void*), void* argument)
     return ddi_taskq_dispatch(lookup_queue, run, argument, DDI_NOSLEEP) == DDI_SUCCESS;
 }
 
-// A request does not say its MTU, so the port's stands in.
 void ibtf_add_path(struct os_paths* paths, const struct ibtf_hca* hca, uint8_t port, uint16_t pkey,
                    const ibt_adds_vect_t* route)
 {
@@ -50,7 +49,6 @@ void ibtf_add_path(struct os_paths* paths, const struct ibtf_hca* hca, uint8_t p
     struct rp_cm_path* path = &paths->path[paths->count++];
     ibtf_gid_to_bytes(route->av_sgid, path->local_gid);
     ibtf_gid_to_bytes(route->av_dgid, path->peer_gid);
-    path->mtu_bytes = ibtf_port_of(hca, port).mtu_bytes;
     path->local_lid = ibtf_port_of(hca, port).lid + route->av_src_path;
     path->peer_lid = route->av_dlid;
     path->pkey = pkey;
@@ -84,8 +82,7 @@ static void keep_path(struct os_ep* ep, const struct ibtf_hca* hca, const struct
     state->pkey = lookup->pkey;
     ibtf_add_path(&ep->paths, hca, primary->cep_hca_port_num, lookup->pkey, &primary->cep_adds_vect);
     ibtf_add_path(&ep->paths, hca, alternate->cep_hca_port_num, lookup->pkey, &alternate->cep_adds_vect);
-    for (uint32_t index = 0; index < ep->paths.count; ++index)
-        ep->paths.path[index].mtu_bytes = 128U << lookup->path.pi_path_mtu;
+    ep->paths.path[0].mtu_bytes = ep->paths.path[1].mtu_bytes = ibtf_mtu_bytes(lookup->path.pi_path_mtu);
 }
 
 // With ibtf_lock.

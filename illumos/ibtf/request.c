@@ -64,7 +64,12 @@ ibt_cm_status_t ibtf_request_arrived(struct ibtf_service* service, ibt_cm_event_
         (struct ibtf_request){.session = event->cm_session_id, .port = req->req_prim_hca_port, .pkey = req->req_pkey};
     arrival->request.hello.responder_resources = req->req_rdma_ra_in;
     arrival->request.hello.initiator_depth = req->req_rdma_ra_out;
-    if (parse(service, event->cm_priv_data, event->cm_priv_data_len, &arrival->request)) {
+    // The event lacks the MTU, and this call has it only while the handler runs.
+    ibt_ofuvcm_req_data_t more;
+    if (ibt_ofuvcm_get_req_data(event->cm_session_id, &more) == IBT_SUCCESS &&
+        parse(service, event->cm_priv_data, event->cm_priv_data_len, &arrival->request)) {
+        struct rp_cm_path* paths = arrival->request.paths.path;
+        paths[0].mtu_bytes = paths[1].mtu_bytes = ibtf_mtu_bytes(more.req_path_mtu);
         // If this fails, the peer merely gives up sooner.
         (void)ibt_cm_delay(IBT_CM_DELAY_REQ, event->cm_session_id, ANSWER_TIME_US, NULL, 0);
         if (deliver(service, req->req_hca_guid, event, arrival))

@@ -50,3 +50,11 @@ foreach(group Rules Module Suites Connections Datagrams HotPlug Faults)
   set_tests_properties(illumos_${name} PROPERTIES TIMEOUT 600 LABELS threaded)
 endforeach()
 add_dependencies(threaded_tests illumos_test)
+
+if(ILLUMOS_GATE AND NOT RDMAPORT_SANITIZE)
+  add_library(illumos_unloadable OBJECT unloadable.c)
+  add_test(NAME illumos_check_refuses
+           COMMAND ${PROJECT_SOURCE_DIR}/illumos/check-module ${ILLUMOS_GATE} $<TARGET_OBJECTS:illumos_unloadable>)
+  set_tests_properties(illumos_check_refuses PROPERTIES FAIL_REGULAR_EXPRESSION "kmem_free" PASS_REGULAR_EXPRESSION
+    "defines ibt_attach.*defines kmem_slab_create.*is WEAK.*_init is missing.*R_X86_64_TLS.*section .tbss")
+endif()

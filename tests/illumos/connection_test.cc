@@ -79,7 +79,7 @@ TEST(Connections, BothSidesSeeTheAlternatePathOnceThereIsOne)
             LONGS_EQUAL(index + 1, path.local_lid);
             LONGS_EQUAL(index + 1, path.peer_lid);
             LONGS_EQUAL(0x8123, path.pkey);
-            LONGS_EQUAL(end == &client ? 1024 : 2048, path.mtu_bytes);
+            LONGS_EQUAL(1024, path.mtu_bytes);
         }
     }
 }

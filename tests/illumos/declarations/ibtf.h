@@ -211,6 +211,7 @@ typedef struct {
     ib_guid_t req_hca_guid; ibt_adds_vect_t req_prim_addr, req_alt_addr; uint16_t req_pkey;
     uint8_t req_prim_hca_port, req_alt_hca_port, req_rdma_ra_in, req_rdma_ra_out;
 } ibt_cm_req_rcv_t;
+typedef struct { uint8_t req_path_mtu; } ibt_ofuvcm_req_data_t;
 typedef struct { uint8_t cf_code; ibt_cm_reason_t cf_reason; } ibt_cm_conn_failed_t;
 typedef struct {
     ibt_cm_event_type_t cm_type; void* cm_session_id; ibt_channel_hdl_t cm_channel;
@@ -292,6 +293,7 @@ ibt_status_t ibt_open_rc_channel(ibt_channel_hdl_t, ibt_chan_open_flags_t, ibt_e
                                  ibt_rc_returns_t*);
 ibt_status_t ibt_close_rc_channel(ibt_channel_hdl_t, ibt_execution_mode_t, void*, ibt_priv_data_len_t, uint8_t*, void*,
                                   ibt_priv_data_len_t*);
+ibt_status_t ibt_ofuvcm_get_req_data(void*, ibt_ofuvcm_req_data_t*);
 ibt_status_t ibt_cm_delay(ibt_cmdelay_flags_t, void*, clock_t, void*, ibt_priv_data_len_t);
 ibt_status_t ibt_cm_proceed(ibt_cm_event_type_t, void*, ibt_cm_status_t, ibt_cm_proceed_reply_t*, void*,
                             ibt_priv_data_len_t);

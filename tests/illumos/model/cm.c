@@ -127,6 +127,16 @@ ibt_status_t ibt_cm_delay(ibt_cmdelay_flags_t flags, void* id, clock_t service_t
     return IBT_SUCCESS;
 }
 
+ibt_status_t ibt_ofuvcm_get_req_data(void* id, ibt_ofuvcm_req_data_t* data)
+{
+    FALLIBLE(ibt_ofuvcm_get_req_data);
+    const struct session* session = find_session(id);
+    if (session == NULL || session->answer != DECIDING)
+        return refuse(RULE_bad_argument, __func__, IBT_CHAN_STATE_INVALID);
+    data->req_path_mtu = session->connection->path.pi_path_mtu;
+    return IBT_SUCCESS;
+}
+
 // The answer takes effect later, on another thread. Until then the channel cannot be closed, and must not be freed.
 ibt_status_t ibt_cm_proceed(ibt_cm_event_type_t event, void* id, ibt_cm_status_t verdict, ibt_cm_proceed_reply_t* reply,
                             void* data, ibt_priv_data_len_t bytes)

@@ -35,7 +35,7 @@ extern "C" {
     X(ibt_open_rc_channel) X(ibt_close_rc_channel) X(ibt_cm_delay) X(ibt_cm_proceed) X(cm_transition)                  \
     X(ibt_pkey2index) X(ibt_index2pkey_byguid) X(ibt_alloc_ud_channel) X(ibt_query_ud_channel) X(ibt_alloc_ud_dest)    \
     X(ibt_modify_ud_dest) X(ibt_free_ud_dest) X(ibt_ud_get_dqpn) X(ibt_cm_ud_proceed) X(ibt_join_mcg)                  \
-    X(ibt_leave_mcg) X(ibt_attach_mcg) X(ibt_detach_mcg)
+    X(ibt_leave_mcg) X(ibt_attach_mcg) X(ibt_detach_mcg) X(ibt_ofuvcm_get_req_data)
 // clang-format on
 
 #define MODEL_RULE(name) RULE_##name,
