@@ -31,8 +31,11 @@ memlock_message() {
 two_devices() {
     add_dummy d1 10.0.1.1 fd00:1::1
     if [[ $LAB_DEVICE == rxe ]]; then add_device siw d1; else add_device rxe d1; fi
-    suite provider/one_loop_serves_two_devices "$LAB_ADDR" 10.0.1.1
-    grep "1 passed" suite.out
+    local case
+    for case in provider/one_loop_serves traffic/{cm,rpc,rds}; do
+        "$LAB_BUILD/tests/contract/rdmaport-contract" verbs "$LAB_ADDR" 10.0.1.1 --only "${case}_two_devices" | tee out
+        grep -q "1 passed" out
+    done
 }
 
 guest() {

@@ -7,7 +7,7 @@
 #include <string.h>
 #include <unistd.h>
 
-static bool is_wildcard(const struct rp_addr* addr)
+bool verbs_is_wildcard(const struct rp_addr* addr)
 {
     return memcmp(addr->ip, &in6addr_any, sizeof addr->ip) == 0;
 }
@@ -85,5 +85,5 @@ bool verbs_serves(struct os_instance* owner, const struct rp_addr* addr, bool is
     struct verbs_instance* instance = verbs_instance_of(owner);
     if (!is_local)
         return has_device(instance, source_for(addr));
-    return is_wildcard(addr) ? any_interface_has_device(instance, addr->family) : has_device(instance, *addr);
+    return verbs_is_wildcard(addr) ? any_interface_has_device(instance, addr->family) : has_device(instance, *addr);
 }

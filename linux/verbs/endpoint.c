@@ -43,29 +43,57 @@ static void watch_removal(struct os_ep* ep)
     pthread_mutex_unlock(&instance->lock);
 }
 
+static bool bind_id(struct rdma_cm_id* id, const struct rp_addr* local)
+{
+    int one_family_only = 1;
+    struct sockaddr_storage native;
+    posix_to_sockaddr(local, &native);
+    return rdma_set_option(id, RDMA_OPTION_ID, RDMA_OPTION_ID_AFONLY, &one_family_only, sizeof one_family_only) == 0 &&
+           rdma_bind_addr(id, (struct sockaddr*)&native) == 0;
+}
+
 rp_status verbs_ep_bind(struct os_ep* ep)
 {
     const rp_status status = open_link(ep, &ep->local);
     if (status != RP_OK)
         return status;
     struct rdma_cm_id* id = VERBS_HANDLE(verbs_link, ep)->id;
-    int one_family_only = ep->local.family == RP_IPV4;
-    if (rdma_set_option(id, RDMA_OPTION_ID, RDMA_OPTION_ID_AFONLY, &one_family_only, sizeof one_family_only) != 0)
-        return verbs_fail(ep->instance->loop, "rdma_set_option", errno);
-    struct sockaddr_storage native;
-    posix_to_sockaddr(&ep->local, &native);
-    if (rdma_bind_addr(id, (struct sockaddr*)&native) != 0)
+    if (!bind_id(id, &ep->local))
         return verbs_status(errno);
     ep->local.port = be16toh(rdma_get_src_port(id));
     watch_removal(ep);
     return RP_OK;
 }
 
+// On iWARP, rdma_cm drops an IPv4 request that reaches an IPv6 listener, so IPv4 gets a listener of its own.
+static bool bind_ipv4_twin(struct os_ep* ep, struct verbs_link* link)
+{
+    struct verbs_link* twin = verbs_link_create(verbs_instance_of(ep->instance), ep);
+    if (twin == NULL)
+        return false;
+    if (bind_id(twin->id, &(struct rp_addr){.family = RP_IPV4, .port = ep->local.port})) {
+        link->ipv4_twin = twin;
+        return true;
+    }
+    const int error = errno;
+    verbs_link_free(twin);
+    errno = error;
+    return false;
+}
+
 rp_status verbs_ep_listen(struct os_ep* ep, uint32_t backlog)
 {
     // The core keeps to the backlog. The kernel's own must not bite first: it drops a request without a proper answer.
     (void)backlog;
-    return rdma_listen(VERBS_HANDLE(verbs_link, ep)->id, 0) == 0 ? RP_OK : verbs_status(errno);
+    struct verbs_link* link = VERBS_HANDLE(verbs_link, ep);
+    if (ep->local.family == RP_IPV6 && verbs_is_wildcard(&ep->local) && link->ipv4_twin == NULL &&
+        !bind_ipv4_twin(ep, link))
+        return verbs_status(errno);
+    for (; link != NULL; link = link->ipv4_twin) {
+        if (rdma_listen(link->id, 0) != 0)
+            return verbs_status(errno);
+    }
+    return RP_OK;
 }
 
 rp_status verbs_ep_resolve_addr(struct os_ep* ep, uint64_t timeout_ns)
@@ -280,11 +308,16 @@ void verbs_ep_close(struct os_ep* ep)
         return;
     pthread_mutex_lock(&instance->lock);
     const bool is_held = is_held_by_peer(link);
-    link->role = is_held ? VERBS_ORPHAN : VERBS_DYING;
-    link->ep = NULL;
+    struct verbs_link* twin = link->ipv4_twin;
+    for (struct verbs_link* each = link; each != NULL; each = each->ipv4_twin) {
+        each->role = is_held ? VERBS_ORPHAN : VERBS_DYING;
+        each->ep = NULL;
+    }
     if (is_held)
         LIST_INSERT_HEAD(&instance->unowned, link, entry);
     pthread_mutex_unlock(&instance->lock);
     if (!is_held)
         verbs_link_free(link);
+    if (twin != NULL)
+        verbs_link_free(twin);
 }

@@ -1,21 +1,16 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
 // Turns rdma_cm's events, completion events and asynchronous events into upcalls, with one meaning for each failure.
-#define _GNU_SOURCE // dup3
 #include "linux/verbs/verbs.h"
 
 #include <errno.h>
-#include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/epoll.h>
-#include <unistd.h>
 
 enum { EVENT_BUDGET = 32 };
 
 // InfiniBand's reasons for a REJ.
 enum { REJECT_TIMEOUT = 4, REJECT_NO_SERVICE = 8, REJECT_STALE = 10, REJECT_BY_CONSUMER = 28 };
-
-#define INSTANCE_OF(watch, member) ((struct verbs_instance*)((char*)(watch)-offsetof(struct verbs_instance, member)))
 
 // An event gives the depths as we should use them, but for iWARP's reply, which gives the peer's own.
 static void read_hello(const struct rdma_cm_event* event, struct os_hello* hello)
@@ -148,31 +143,6 @@ static void on_endpoint_event(struct verbs_instance* instance, struct verbs_link
     }
 }
 
-// The kernel removes rxe and siw only when every process has closed them, and librdmacm never closes its context.
-// Its descriptors are pointed elsewhere, so that its later calls fail as they do after the removal of a card.
-static void release_context(const struct ibv_context* context)
-{
-    const int nothing = open("/dev/null", O_RDONLY | O_CLOEXEC);
-    if (nothing < 0)
-        return;
-    dup3(nothing, context->cmd_fd, O_CLOEXEC);
-    dup3(nothing, context->async_fd, O_CLOEXEC);
-    close(nothing);
-}
-
-static void on_removal(struct verbs_instance* instance, const struct ibv_context* context)
-{
-    if (context == NULL)
-        return;
-    struct verbs_device* device = NULL;
-    LIST_FOREACH(device, &instance->devices, entry)
-    {
-        if (device->owner->id == verbs_device_id(context->device))
-            core_device_removed(device->owner);
-    }
-    release_context(context);
-}
-
 static bool is_only_advice(enum rdma_cm_event_type type)
 {
     return type == RDMA_CM_EVENT_ADDR_CHANGE || type == RDMA_CM_EVENT_TIMEWAIT_EXIT;
@@ -187,7 +157,7 @@ static void handle_cm_event(struct verbs_instance* instance, struct rdma_cm_even
     }
     link->is_handshaking = false;
     if (event->event == RDMA_CM_EVENT_DEVICE_REMOVAL)
-        on_removal(instance, event->id->verbs);
+        verbs_on_removal(instance, event->id->verbs);
     if (event->event == RDMA_CM_EVENT_CONNECT_REQUEST)
         on_request(instance, link->ep, event);
     else if (link->role == VERBS_ENDPOINT)
@@ -204,7 +174,7 @@ static void handle_cm_event(struct verbs_instance* instance, struct rdma_cm_even
 void verbs_cm_ready(struct posix_watch* watch, unsigned io)
 {
     (void)io;
-    struct verbs_instance* instance = INSTANCE_OF(watch, cm_watch);
+    struct verbs_instance* instance = VERBS_INSTANCE_OF(watch, cm_watch);
     struct rdma_cm_event* event = NULL;
     pthread_mutex_lock(&instance->lock);
     for (int count = 0; count < EVENT_BUDGET && rdma_get_cm_event(instance->channel->native, &event) == 0; ++count)
@@ -273,7 +243,7 @@ void verbs_read_async_events(struct verbs_device* device)
 void verbs_devices_ready(struct posix_watch* watch, unsigned io)
 {
     (void)io;
-    struct verbs_instance* instance = INSTANCE_OF(watch, device_watch);
+    struct verbs_instance* instance = VERBS_INSTANCE_OF(watch, device_watch);
     struct epoll_event events[EVENT_BUDGET];
     pthread_mutex_lock(&instance->lock);
     const int count = epoll_wait(watch->fd, events, EVENT_BUDGET, 0);

@@ -46,32 +46,3 @@ void verbs_destroy_unowned(struct verbs_instance* instance, const void* queue)
     for (struct verbs_link* link; (link = take_unowned(instance, queue)) != NULL;)
         verbs_link_free(link);
 }
-
-// Only an id that is bound to a device hears of its removal, and a wildcard listener is not. Without a sentinel, a
-// server between connections would keep the device open, and the kernel waiting.
-void verbs_watch_removal(struct verbs_instance* instance, struct rdma_cm_id* seen)
-{
-    if (seen->verbs == NULL)
-        return;
-    struct verbs_link* link = NULL;
-    LIST_FOREACH(link, &instance->unowned, entry)
-    {
-        if (link->role == VERBS_SENTINEL && link->id->verbs == seen->verbs)
-            return;
-    }
-    struct rp_addr local;
-    struct sockaddr_storage native;
-    posix_from_sockaddr(rdma_get_local_addr(seen), &local);
-    local.port = 0;
-    posix_to_sockaddr(&local, &native);
-
-    // On failure the next connection tries again.
-    link = verbs_link_create(instance, NULL);
-    if (link == NULL)
-        return;
-    link->role = VERBS_SENTINEL;
-    if (rdma_bind_addr(link->id, (struct sockaddr*)&native) == 0 && link->id->verbs == seen->verbs)
-        LIST_INSERT_HEAD(&instance->unowned, link, entry);
-    else
-        verbs_link_free(link);
-}

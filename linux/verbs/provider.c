@@ -78,14 +78,20 @@ void verbs_channel_put(struct verbs_channel* channel)
     free(channel);
 }
 
+static void close_watch(struct rp_loop* loop, struct posix_watch* watch)
+{
+    posix_watch_set(loop, watch, 0);
+    if (watch->fd >= 0)
+        close(watch->fd);
+}
+
 static void verbs_close(struct os_instance* owner)
 {
     struct verbs_instance* instance = verbs_instance_of(owner);
     posix_watch_set(instance->loop, &instance->cm_watch, 0);
-    posix_watch_set(instance->loop, &instance->device_watch, 0);
+    close_watch(instance->loop, &instance->device_watch);
+    close_watch(instance->loop, &instance->hot_plug_watch);
     verbs_destroy_unowned(instance, NULL);
-    if (instance->device_watch.fd >= 0)
-        close(instance->device_watch.fd);
     verbs_channel_put(instance->channel);
     pthread_mutex_destroy(&instance->lock);
 }
@@ -108,6 +114,7 @@ static rp_status verbs_open(struct os_instance* owner)
         return explain_no_channel(owner->loop, errno);
 
     pthread_mutex_init(&instance->lock, NULL);
+    verbs_watch_hot_plug(instance);
     instance->cm_watch = (struct posix_watch){.fd = instance->channel->native->fd, .ready = verbs_cm_ready};
     instance->device_watch = (struct posix_watch){.fd = epoll_create1(EPOLL_CLOEXEC), .ready = verbs_devices_ready};
     rp_status status = instance->device_watch.fd < 0 ? verbs_fail(owner->loop, "epoll_create1", errno) : RP_OK;

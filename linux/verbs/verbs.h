@@ -37,6 +37,7 @@ struct verbs_link {
     struct os_ep* ep;
     struct rdma_cm_id* id;
     struct ibv_qp* qp;
+    struct verbs_link* ipv4_twin; // of a listener on the IPv6 wildcard
     bool is_passive;
     bool has_spoken;     // it has connected or accepted
     bool is_handshaking; // and no event has come since
@@ -62,10 +63,14 @@ struct verbs_instance {
     struct verbs_channel* channel;
     struct posix_watch cm_watch;
     struct posix_watch device_watch; // an epoll set, since the worker opens devices and may not touch a watch
+    struct posix_watch hot_plug_watch;
     pthread_mutex_t lock;
     LIST_HEAD(, verbs_device) devices;
     LIST_HEAD(, verbs_link) unowned;
 };
+
+#define VERBS_INSTANCE_OF(watch, member)                                                                               \
+    ((struct verbs_instance*)((char*)(watch)-offsetof(struct verbs_instance, member)))
 
 static inline struct verbs_instance* verbs_instance_of(const struct os_instance* instance)
 {
@@ -94,6 +99,7 @@ rp_status verbs_fail(struct rp_loop* loop, const char* call, int error);
 rp_status verbs_fail_to_pin(struct rp_loop* loop, const char* call, int error, size_t bytes);
 
 // address.c
+bool verbs_is_wildcard(const struct rp_addr* addr);
 bool verbs_serves(struct os_instance* instance, const struct rp_addr* addr, bool is_local);
 rp_status verbs_refuse_loopback(struct rp_loop* loop, const struct rp_addr* addr);
 
@@ -109,6 +115,11 @@ struct verbs_link* verbs_link_create(struct verbs_instance* instance, struct os_
 void verbs_link_free(struct verbs_link* link);
 // Without the lock. Destroys the orphans that use this queue or, for null, every orphan and sentinel.
 void verbs_destroy_unowned(struct verbs_instance* instance, const void* queue);
+
+// removal.c
+void verbs_watch_hot_plug(struct verbs_instance* instance);
+// With the lock. `context` is librdmacm's, or null.
+void verbs_on_removal(struct verbs_instance* instance, const struct ibv_context* context);
 // With the lock. Makes sure that the removal of the device of `seen` will be heard of.
 void verbs_watch_removal(struct verbs_instance* instance, struct rdma_cm_id* seen);
 

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
 // Deleting the device. The kernel finishes that only when this process has let go, so each test waits for it.
 #include <future>
+#include <thread>
 
 #include "tests/verbs/ends.h"
 
@@ -14,7 +15,10 @@ constexpr uint32_t streams_of_each_kind = 8;
 void delete_device(TestLoop& loop)
 {
     const std::string command = "rdma link delete " + lab("LAB_DEVICE_NAME");
-    auto status = std::async(std::launch::async, [&] { return std::system(command.c_str()); });
+    std::packaged_task<int()> deletion{[command] { return std::system(command.c_str()); }};
+    std::future<int> status = deletion.get_future();
+    // Detached, because after a failure the deletion ends only with this process.
+    std::thread{std::move(deletion)}.detach();
     loop.run_until([&] { return status.wait_for(std::chrono::seconds{0}) == std::future_status::ready; });
     LONGS_EQUAL(0, status.get());
 }
