@@ -80,25 +80,26 @@ void QueuePair::start(uint32_t read_depth, bool is_passive)
     started_ = true;
     read_depth_ = read_depth;
     holding_ = is_passive && !may_speak_first && !heard_;
-    if (!is_passive && info.transport == RP_TRANSPORT_IWARP)
+    if (is_passive ? holding_ && device().overlooks_first_message : info.transport == RP_TRANSPORT_IWARP)
         nudge_timer_.start(first_nudge_ns);
     schedule_flush();
     loop_->defer(deliver_);
 }
 
 // Linux's siw can overlook what arrives right behind its MPA reply, until more arrives. So while a new iWARP peer stays
-// silent, send it something that means nothing: an empty Write, whose key nobody checks (RFC 5041).
+// silent, send it something that means nothing: an empty Write, whose key nobody checks (RFC 5041). If the responder
+// is our own siw, the initiator may not do that for us, so draw an answer from it with one empty Read.
 void QueuePair::nudge()
 {
     if (heard_)
         return;
-    const bool may_be_stuck = spoke_ || (ep_.flags & RP_CM_PASSIVE_FIRST) != 0;
+    const bool may_be_stuck = holding_ ? read_depth_ != 0 : spoke_ || (ep_.flags & RP_CM_PASSIVE_FIRST) != 0;
     if (may_be_stuck && !Request::of(nudge_).is_linked()) {
         nudge_.remote_key = 1;
-        queue_first(nudge_, RP_OP_WRITE, nullptr);
+        queue_first(nudge_, holding_ ? RP_OP_READ : RP_OP_WRITE, nullptr);
         loop_->count(Counter::first_message_nudges);
     }
-    if (++nudges_ < max_nudges)
+    if (!holding_ && ++nudges_ < max_nudges)
         nudge_timer_.start(first_nudge_ns << nudges_);
 }
 
@@ -229,7 +230,7 @@ QueuePair::Readiness QueuePair::prepare(Request& request)
         return prepare_exposure(request);
     if (wr.op == RP_OP_READ && read_depth_ == 0)
         fail(RP_E_UNSUPPORTED, false);
-    if (holding_ || (wr.op == RP_OP_READ && reads_ == read_depth_))
+    if ((holding_ && &wr != &nudge_) || (wr.op == RP_OP_READ && reads_ == read_depth_))
         return Readiness::wait;
     if (device().provider.wants_region != nullptr && wr.segment_count != 0 && request.region == nullptr) {
         if (const Readiness readiness = prepare_own_region(request); readiness != Readiness::go)

@@ -64,6 +64,7 @@ void QueuePair::on_sent(Request& request)
     rp_wr& wr = request.wr();
     auto* region = static_cast<Region*>(request.region);
     if (is_own(wr)) {
+        reads_ -= wr.op == RP_OP_READ ? 1 : 0;
         if (region != nullptr)
             on_carrier_done(*region, wr.op);
         return;

@@ -31,6 +31,9 @@ struct os_device {
     uint64_t id;                // the provider's name for it, the same on every loop and never reused
     struct rp_device_info info; // out, but for `size` and `provider`
     uint32_t max_cq_entries;    // out
+    // Out. As responder it can overlook the first message until more arrives, as Linux's siw does. The core then posts
+    // a Read with no segment to make the peer send something.
+    bool overlooks_first_message;
     void* state;
 };
 
