@@ -323,6 +323,7 @@ rp_cm_info rp_cm_id::query() const
 {
     rp_cm_info info{.responder_resources = responder_resources_,
                     .initiator_depth = initiator_depth_,
+                    .qp_number = endpoint_ != nullptr ? endpoint_->queue_pair.number : 0,
                     .provider = endpoint_ != nullptr ? endpoint_->provider().name : nullptr,
                     .local = local_,
                     .peer = peer_};

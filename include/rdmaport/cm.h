@@ -74,7 +74,7 @@ struct rp_cm_info {
     uint32_t accepted_requests; // a listener's, not yet over
     uint32_t responder_resources;
     uint32_t initiator_depth;
-    uint32_t reserved;
+    uint32_t qp_number;   // once established
     const char* provider; // null until bind or resolve has picked one
     struct rp_addr local;
     struct rp_addr peer;
