@@ -19,6 +19,7 @@ enum {
     IB_REJECT_DATA = 148,
     // siw adds MPA's four bytes of Read depths to the length, in eight bits.
     IWARP_PRIVATE_DATA = 251,
+    SIW_VENDOR = 0x626d74,
 };
 
 // The kernel's index is not reused soon, as a name or a GUID is when a device comes back.
@@ -28,32 +29,37 @@ uint64_t verbs_device_id(struct ibv_device* device)
     return index >= 0 ? (uint64_t)index + 1 : ibv_get_device_guid(device);
 }
 
-// No query gives this limit; a queue pair that asks for too much is refused.
-static uint32_t probe_inline_bytes(struct ibv_pd* pd, uint32_t segments)
+static bool can_create(struct ibv_pd* pd, struct ibv_qp_init_attr wanted)
+{
+    struct ibv_qp* qp = ibv_create_qp(pd, &wanted);
+    if (qp != NULL)
+        ibv_destroy_qp(qp);
+    return qp != NULL;
+}
+
+// No query gives the inline limit, or says whether there are datagram queue pairs.
+static void probe_queue_pairs(struct ibv_pd* pd, struct rp_device_info* info)
 {
     struct ibv_cq* cq = ibv_create_cq(pd->context, 2, NULL, NULL, 0);
     if (cq == NULL)
-        return 0;
-    uint32_t bytes = MAX_INLINE_BYTES;
-    for (; bytes != 0; bytes /= 2) {
-        struct ibv_qp_init_attr wanted = {
-            .send_cq = cq,
-            .recv_cq = cq,
-            .cap = {.max_send_wr = 1,
-                    .max_recv_wr = 1,
-                    .max_send_sge = segments,
-                    .max_recv_sge = segments,
-                    .max_inline_data = bytes},
-            .qp_type = IBV_QPT_RC,
-        };
-        struct ibv_qp* qp = ibv_create_qp(pd, &wanted);
-        if (qp != NULL) {
-            ibv_destroy_qp(qp);
-            break;
-        }
-    }
+        return;
+    struct ibv_qp_init_attr wanted = {
+        .send_cq = cq,
+        .recv_cq = cq,
+        .cap = {.max_send_wr = 1,
+                .max_recv_wr = 1,
+                .max_send_sge = info->max_segments,
+                .max_recv_sge = info->max_segments,
+                .max_inline_data = MAX_INLINE_BYTES},
+        .qp_type = IBV_QPT_RC,
+    };
+    while (wanted.cap.max_inline_data != 0 && !can_create(pd, wanted))
+        wanted.cap.max_inline_data /= 2;
+    info->max_inline_bytes = wanted.cap.max_inline_data;
+    wanted.qp_type = IBV_QPT_UD;
+    if (info->transport != RP_TRANSPORT_IWARP && can_create(pd, wanted))
+        info->capabilities |= RP_CAN_DATAGRAM;
     ibv_destroy_cq(cq);
-    return bytes;
 }
 
 static void describe_transport(const struct ibv_device* device, const struct ibv_port_attr* port,
@@ -89,7 +95,11 @@ static int describe(struct ibv_pd* pd, struct ibv_device_attr* limits, struct rp
     describe_transport(pd->context->device, &port, info);
     info->max_queue_depth = verbs_min(limits->max_qp_wr, MAX_QUEUE_DEPTH);
     info->max_segments = verbs_min(limits->max_sge, RP_MAX_SEGMENTS);
-    info->max_inline_bytes = probe_inline_bytes(pd, info->max_segments);
+    probe_queue_pairs(pd, info);
+    if (info->capabilities & RP_CAN_DATAGRAM) {
+        info->capabilities |= limits->max_mcast_grp > 0 ? RP_CAN_MULTICAST : 0;
+        info->max_datagram_bytes = verbs_mtu_bytes(port.active_mtu);
+    }
     info->max_rdma_bytes = verbs_min(port.max_msg_sz, MAX_RDMA_BYTES);
     info->max_responder_resources = verbs_min(limits->max_qp_rd_atom, MAX_READ_DEPTH);
     info->max_initiator_depth = verbs_min(limits->max_qp_init_rd_atom, MAX_READ_DEPTH);
@@ -155,6 +165,7 @@ static rp_status open_by_id(struct os_device* owner)
         device->context = device->pd->context;
         device->max_srq_segments = verbs_min(limits.max_srq_sge, RP_MAX_SEGMENTS);
         owner->max_cq_entries = limits.max_cqe;
+        owner->overlooks_first_message = limits.vendor_id == SIW_VENDOR;
         status = RP_OK;
     } else if (*each != NULL) {
         status = verbs_fail(owner->instance->loop, ibv_get_device_name(*each), errno);

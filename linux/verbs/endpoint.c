@@ -26,13 +26,21 @@ static int milliseconds(uint64_t timeout_ns)
     return rounded_up < INT_MAX ? (int)rounded_up : INT_MAX;
 }
 
+static bool set_type_of_service(struct verbs_link* link)
+{
+    uint8_t value = link->ep->type_of_service;
+    return value == 0 || rdma_set_option(link->id, RDMA_OPTION_ID, RDMA_OPTION_ID_TOS, &value, sizeof value) == 0;
+}
+
 static rp_status open_link(struct os_ep* ep, const struct rp_addr* addr)
 {
     const rp_status status = verbs_refuse_loopback(ep->instance->loop, addr);
     if (status != RP_OK || VERBS_HANDLE(verbs_link, ep) != NULL)
         return status;
     VERBS_HANDLE(verbs_link, ep) = verbs_link_create(verbs_instance_of(ep->instance), ep);
-    return VERBS_HANDLE(verbs_link, ep) != NULL ? RP_OK : verbs_fail(ep->instance->loop, "rdma_create_id", errno);
+    if (VERBS_HANDLE(verbs_link, ep) == NULL)
+        return verbs_fail(ep->instance->loop, "rdma_create_id", errno);
+    return set_type_of_service(VERBS_HANDLE(verbs_link, ep)) ? RP_OK : verbs_status(errno);
 }
 
 static void watch_removal(struct os_ep* ep)
@@ -62,7 +70,8 @@ rp_status verbs_ep_bind(struct os_ep* ep)
         return verbs_status(errno);
     ep->local.port = be16toh(rdma_get_src_port(id));
     watch_removal(ep);
-    return RP_OK;
+    const bool is_on_iwarp = id->verbs != NULL && id->verbs->device->transport_type == IBV_TRANSPORT_IWARP;
+    return ep->is_datagram && is_on_iwarp ? RP_E_UNSUPPORTED : RP_OK;
 }
 
 // On iWARP, rdma_cm drops an IPv4 request that reaches an IPv6 listener, so IPv4 gets a listener of its own.
@@ -71,7 +80,7 @@ static bool bind_ipv4_twin(struct os_ep* ep, struct verbs_link* link)
     struct verbs_link* twin = verbs_link_create(verbs_instance_of(ep->instance), ep);
     if (twin == NULL)
         return false;
-    if (bind_id(twin->id, &(struct rp_addr){.family = RP_IPV4, .port = ep->local.port})) {
+    if (set_type_of_service(twin) && bind_id(twin->id, &(struct rp_addr){.family = RP_IPV4, .port = ep->local.port})) {
         link->ipv4_twin = twin;
         return true;
     }
@@ -160,6 +169,8 @@ static int qp_initialize(struct verbs_link* link)
     struct ibv_qp_attr attributes;
     int mask = 0;
     const int error = attributes_for(link, IBV_QPS_INIT, &attributes, &mask);
+    if (link->ep->is_datagram)
+        link->ep->qkey = attributes.qkey;
     return error != 0 ? error : ibv_modify_qp(link->qp, &attributes, mask);
 }
 
@@ -203,14 +214,16 @@ rp_status verbs_qp_create(struct os_ep* ep)
                 .max_send_sge = info->max_segments,
                 .max_recv_sge = ep->srq != NULL ? 0 : info->max_segments,
                 .max_inline_data = info->max_inline_bytes},
-        .qp_type = IBV_QPT_RC,
+        .qp_type = ep->is_datagram ? IBV_QPT_UD : IBV_QPT_RC,
         .sq_sig_all = 1,
     };
     link->qp = ibv_create_qp(verbs_device_of(ep->device)->pd, &wanted);
     if (link->qp == NULL)
         return verbs_fail_to_pin(ep->instance->loop, "ibv_create_qp", errno, 0);
     ep->qp_number = link->qp->qp_num;
-    const int error = qp_initialize(link);
+    int error = qp_initialize(link);
+    if (error == 0 && ep->is_datagram)
+        error = verbs_datagram_start(link);
     return error == 0 ? RP_OK : handshake_failure(ep, "ibv_modify_qp", error);
 }
 
@@ -252,8 +265,15 @@ rp_status verbs_ep_connect(struct os_ep* ep, const struct os_hello* hello)
 rp_status verbs_ep_accept(struct os_ep* ep, const struct os_hello* hello)
 {
     struct verbs_link* link = VERBS_HANDLE(verbs_link, ep);
-    const int error = is_iwarp(ep) ? 0 : verbs_qp_start(link, hello->responder_resources, hello->initiator_depth);
-    return error != 0 ? handshake_failure(ep, "ibv_modify_qp", error) : speak(ep, hello, "rdma_accept", rdma_accept);
+    if (!is_iwarp(ep) && !ep->is_datagram) {
+        const int error = verbs_qp_start(link, hello->responder_resources, hello->initiator_depth);
+        if (error != 0)
+            return handshake_failure(ep, "ibv_modify_qp", error);
+    }
+    const rp_status status = speak(ep, hello, "rdma_accept", rdma_accept);
+    if (status == RP_OK && ep->is_datagram)
+        core_ep_established(ep, NULL);
+    return status;
 }
 
 // Reads the events itself, as the loop may not be turning. The wait is bounded because some devices never tell.
@@ -293,7 +313,7 @@ void verbs_ep_stop(struct os_ep* ep)
         rdma_reject(link->id, NULL, 0);
     if (link->qp != NULL && (is_held || !is_iwarp(ep)))
         ibv_modify_qp(link->qp, &(struct ibv_qp_attr){.qp_state = IBV_QPS_ERR}, IBV_QP_STATE);
-    if (link->has_spoken && !is_held)
+    if (link->has_spoken && !is_held && !ep->is_datagram)
         rdma_disconnect(link->id);
     if (link->qp != NULL && ep->srq != NULL && link->has_spoken && !is_iwarp(ep))
         await_last_receive(ep);

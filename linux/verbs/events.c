@@ -11,6 +11,8 @@ enum { EVENT_BUDGET = 32 };
 
 // InfiniBand's reasons for a REJ.
 enum { REJECT_TIMEOUT = 4, REJECT_NO_SERVICE = 8, REJECT_STALE = 10, REJECT_BY_CONSUMER = 28 };
+// The status in a SIDR reply when the application said no.
+enum { SIDR_REJECTED = 2 };
 
 // An event gives the depths as we should use them, but for iWARP's reply, which gives the peer's own.
 static void read_hello(const struct rdma_cm_event* event, struct os_hello* hello)
@@ -19,9 +21,30 @@ static void read_hello(const struct rdma_cm_event* event, struct os_hello* hello
     const bool is_peers_own = event->event == RDMA_CM_EVENT_ESTABLISHED;
     hello->responder_resources = is_peers_own ? said->responder_resources : said->initiator_depth;
     hello->initiator_depth = is_peers_own ? said->initiator_depth : said->responder_resources;
+    if (event->id->qp_type == IBV_QPT_UD) // its parameters start with the same private data, and have no depths
+        hello->responder_resources = hello->initiator_depth = 0;
     hello->private_data_bytes = said->private_data != NULL ? said->private_data_len : 0;
     if (hello->private_data_bytes != 0)
         memcpy(hello->private_data, said->private_data, hello->private_data_bytes);
+}
+
+static void read_paths(const struct rdma_route* route, struct os_paths* paths)
+{
+    paths->count = route->path_rec != NULL ? verbs_min(route->num_paths, 2) : 0;
+    for (uint32_t index = 0; index < paths->count; ++index) {
+        const struct ibv_sa_path_rec* record = &route->path_rec[index];
+        struct rp_cm_path* path = &paths->path[index];
+        *path = (struct rp_cm_path){.mtu_bytes = verbs_mtu_bytes(record->mtu),
+                                    .flow_label = be32toh(record->flow_label),
+                                    .local_lid = be16toh(record->slid),
+                                    .peer_lid = be16toh(record->dlid),
+                                    .pkey = be16toh(record->pkey),
+                                    .service_level = record->sl,
+                                    .traffic_class = record->traffic_class,
+                                    .hop_limit = record->hop_limit};
+        memcpy(path->local_gid, &record->sgid, sizeof path->local_gid);
+        memcpy(path->peer_gid, &record->dgid, sizeof path->peer_gid);
+    }
 }
 
 static void on_request(struct verbs_instance* instance, struct os_ep* listener, const struct rdma_cm_event* event)
@@ -42,6 +65,7 @@ static void on_request(struct verbs_instance* instance, struct os_ep* listener, 
     posix_from_sockaddr(rdma_get_local_addr(event->id), &request->local);
     posix_from_sockaddr(rdma_get_peer_addr(event->id), &request->peer);
     read_hello(event, &request->hello);
+    read_paths(&event->id->route, &request->paths);
     verbs_watch_removal(instance, event->id);
     core_ep_request(listener, request);
 }
@@ -66,6 +90,8 @@ static rp_status rejection(const struct verbs_link* link, const struct rdma_cm_e
 {
     if (link->is_passive)
         return RP_E_PEER_CLOSED;
+    if (link->ep->is_datagram)
+        return event->status == SIDR_REJECTED ? RP_E_REJECTED : RP_E_REFUSED;
     switch (event->status) {
     case REJECT_BY_CONSUMER:
     case -ECONNRESET: // siw
@@ -95,6 +121,8 @@ static void on_established(struct verbs_link* link, const struct rdma_cm_event* 
 {
     struct os_hello hello;
     read_hello(event, &hello);
+    if (link->ep->is_datagram)
+        verbs_read_destination(&event->param.ud, &link->ep->destination);
     core_ep_established(link->ep, link->is_passive ? NULL : &hello);
 }
 
@@ -109,6 +137,7 @@ static void on_endpoint_event(struct verbs_instance* instance, struct verbs_link
         core_ep_resolved(ep, verbs_device_id(link->id->verbs->device));
         break;
     case RDMA_CM_EVENT_ROUTE_RESOLVED:
+        read_paths(&link->id->route, &ep->paths);
         core_ep_routed(ep);
         break;
     case RDMA_CM_EVENT_CONNECT_RESPONSE:
@@ -122,9 +151,21 @@ static void on_endpoint_event(struct verbs_instance* instance, struct verbs_link
         break;
     case RDMA_CM_EVENT_ADDR_ERROR:
     case RDMA_CM_EVENT_ROUTE_ERROR:
-    case RDMA_CM_EVENT_UNREACHABLE:
         // librdmacm gives -1 when its own query about the new address fails.
         core_ep_ended(ep, event->status < -1 ? verbs_status(-event->status) : RP_E_UNREACHABLE, NULL);
+        break;
+    case RDMA_CM_EVENT_UNREACHABLE:
+        if (event->status > 0) // a SIDR reply that says no
+            on_rejected(link, event);
+        else
+            core_ep_ended(ep, event->status == -ETIMEDOUT ? RP_E_TIMEOUT : RP_E_UNREACHABLE, NULL);
+        break;
+    case RDMA_CM_EVENT_ADDR_CHANGE:
+        core_ep_address_changed(ep);
+        break;
+    case RDMA_CM_EVENT_MULTICAST_JOIN:
+    case RDMA_CM_EVENT_MULTICAST_ERROR:
+        verbs_on_membership_event(link, event);
         break;
     case RDMA_CM_EVENT_CONNECT_ERROR:
         // siw gives EINVAL for any reply that is cut short or not MPA.
@@ -151,11 +192,13 @@ static bool is_only_advice(enum rdma_cm_event_type type)
 static void handle_cm_event(struct verbs_instance* instance, struct rdma_cm_event* event)
 {
     struct verbs_link* link = event->id->context;
-    if (link == NULL || is_only_advice(event->event)) {
+    if (link == NULL) {
         rdma_ack_cm_event(event);
         return;
     }
-    link->is_handshaking = false;
+    const bool is_decisive = !is_only_advice(event->event);
+    if (is_decisive)
+        link->is_handshaking = false;
     if (event->event == RDMA_CM_EVENT_DEVICE_REMOVAL)
         verbs_on_removal(instance, event->id->verbs);
     if (event->event == RDMA_CM_EVENT_CONNECT_REQUEST)
@@ -163,7 +206,7 @@ static void handle_cm_event(struct verbs_instance* instance, struct rdma_cm_even
     else if (link->role == VERBS_ENDPOINT)
         on_endpoint_event(instance, link, event);
 
-    const bool has_served = link->role == VERBS_SENTINEL || link->role == VERBS_ORPHAN;
+    const bool has_served = is_decisive && (link->role == VERBS_SENTINEL || link->role == VERBS_ORPHAN);
     rdma_ack_cm_event(event);
     if (has_served) {
         LIST_REMOVE(link, entry);

@@ -11,7 +11,8 @@ struct verbs_link* verbs_link_create(struct verbs_instance* instance, struct os_
     if (link == NULL)
         return NULL;
     link->ep = ep;
-    if (rdma_create_id(instance->channel->native, &link->id, link, RDMA_PS_TCP) == 0)
+    const enum rdma_port_space space = ep != NULL && ep->is_datagram ? RDMA_PS_UDP : RDMA_PS_TCP;
+    if (rdma_create_id(instance->channel->native, &link->id, link, space) == 0)
         return link;
     free(link);
     return NULL;

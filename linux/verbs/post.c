@@ -10,21 +10,27 @@ struct send_chain {
     uint32_t length;
 };
 
-// Returns the length of the list. siw needs one entry in a receive or a Read, even if it is empty.
-static int gather(const struct os_device* device, const struct rp_wr* wr, struct ibv_sge* list)
+static struct ibv_sge entry_for(const struct rp_segment* segment)
 {
-    if (wr->segment_count == 0 && device->info.transport == RP_TRANSPORT_IWARP &&
-        (wr->op == RP_OP_RECEIVE || wr->op == RP_OP_READ)) {
-        list[0] = (struct ibv_sge){0};
-        return 1;
-    }
-    for (uint32_t index = 0; index < wr->segment_count; ++index) {
-        const struct rp_segment* segment = &wr->segments[index];
-        list[index] = (struct ibv_sge){.addr = (uintptr_t)segment->addr,
-                                       .length = segment->bytes,
-                                       .lkey = VERBS_HANDLE(ibv_mr, os_mem_of(segment))->lkey};
-    }
-    return wr->segment_count;
+    return (struct ibv_sge){.addr = (uintptr_t)segment->addr,
+                            .length = segment->bytes,
+                            .lkey = VERBS_HANDLE(ibv_mr, os_mem_of(segment))->lkey};
+}
+
+// Returns the length of the list.
+static int gather(const struct os_device* device, struct rp_wr* wr, struct ibv_sge* list)
+{
+    int length = 0;
+    const struct rp_buffer* header = wr->op == RP_OP_RECEIVE ? os_wr_of(wr)->header : NULL;
+    if (header != NULL)
+        list[length++] = entry_for(&(struct rp_segment){header->mem, header->addr, OS_DATAGRAM_HEADER_BYTES});
+    for (uint32_t index = 0; index < wr->segment_count; ++index)
+        list[length++] = entry_for(&wr->segments[index]);
+    // siw needs one entry in a receive or a Read, even if it is empty.
+    if (length == 0 && device->info.transport == RP_TRANSPORT_IWARP &&
+        (wr->op == RP_OP_RECEIVE || wr->op == RP_OP_READ))
+        list[length++] = (struct ibv_sge){0};
+    return length;
 }
 
 // Returns 0 or an errno.
@@ -92,6 +98,11 @@ static void append(struct send_chain* chain, const struct os_ep* ep, struct rp_w
                                     .send_flags = IBV_SEND_SIGNALED};
     ++chain->length;
     set_operation(wr, request);
+    if (ep->is_datagram) {
+        request->wr.ud.ah = VERBS_HANDLE(ibv_ah, os_wr_of(wr)->address_handle);
+        request->wr.ud.remote_qpn = wr->destination->qp_number;
+        request->wr.ud.remote_qkey = wr->destination->qkey;
+    }
     if (wr->op == RP_OP_SEND && wr->bytes != 0 && wr->bytes <= ep->device->info.max_inline_bytes)
         request->send_flags |= IBV_SEND_INLINE;
     if (wr->flags & RP_WR_SOLICITED)

@@ -166,4 +166,10 @@ const struct os_provider verbs_provider = {
     .wants_region = verbs_wants_region,
     .post_receive = verbs_post_receive,
     .post_send = verbs_post_send,
+    .address_handle_bytes = sizeof(void*),
+    .membership_bytes = sizeof(struct verbs_membership),
+    .address_handle_create = verbs_address_handle_create,
+    .address_handle_destroy = verbs_address_handle_destroy,
+    .group_join = verbs_group_join,
+    .group_leave = verbs_group_leave,
 };

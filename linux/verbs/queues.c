@@ -67,6 +67,12 @@ static void complete(const struct ibv_wc* completion)
             wr->flags = RP_WR_IMMEDIATE;
             wr->immediate = be32toh(completion->imm_data);
         }
+        if (os_wr_of(wr)->header != NULL) {
+            wr->destination->qp_number = completion->src_qp;
+            wr->destination->lid = completion->slid;
+            wr->destination->service_level = completion->sl;
+            wr->destination->is_global = completion->wc_flags & IBV_WC_GRH;
+        }
     }
     core_complete(wr, completion_status(completion->status), completion->qp_num);
 }

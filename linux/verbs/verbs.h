@@ -42,7 +42,14 @@ struct verbs_link {
     bool has_spoken;     // it has connected or accepted
     bool is_handshaking; // and no event has come since
     bool has_last_receive;
+    uint8_t source_gid_index;     // of a datagram endpoint
     LIST_ENTRY(verbs_link) entry; // sentinels and orphans
+};
+
+struct verbs_membership {
+    bool is_attached;
+    union ibv_gid gid;
+    uint16_t lid;
 };
 
 struct verbs_device {
@@ -82,12 +89,18 @@ static inline struct verbs_device* verbs_device_of(const struct os_device* devic
     return device->state;
 }
 
-// The state of an endpoint, completion queue, shared receive queue, mapping or region is one pointer.
+// The state of an endpoint, completion queue, shared receive queue, mapping, region or handle is one pointer.
 #define VERBS_HANDLE(type, object) (*(struct type**)(object)->state)
 
 static inline uint32_t verbs_min(uint32_t left, uint32_t right)
 {
     return left < right ? left : right;
+}
+
+// From enum ibv_mtu.
+static inline uint32_t verbs_mtu_bytes(uint32_t code)
+{
+    return 128U << verbs_min(code, IBV_MTU_4096);
 }
 
 // provider.c
@@ -137,6 +150,17 @@ void verbs_ep_stop(struct os_ep* ep);
 void verbs_ep_close(struct os_ep* ep);
 // Takes an InfiniBand or RoCE queue pair to ready-to-send, under our own Read depths. Returns 0 or an errno.
 int verbs_qp_start(struct verbs_link* link, uint32_t responder_resources, uint32_t initiator_depth);
+
+// datagram.c
+// Takes a UD queue pair from INIT to ready-to-send. Returns 0 or an errno.
+int verbs_datagram_start(struct verbs_link* link);
+void verbs_read_destination(const struct rdma_ud_param* said, struct rp_destination* destination);
+rp_status verbs_address_handle_create(struct os_address_handle* handle);
+void verbs_address_handle_destroy(struct os_address_handle* handle);
+rp_status verbs_group_join(struct os_membership* membership);
+void verbs_group_leave(struct os_membership* membership);
+// With the lock.
+void verbs_on_membership_event(struct verbs_link* link, const struct rdma_cm_event* event);
 
 // events.c
 void verbs_cm_ready(struct posix_watch* watch, unsigned io);
