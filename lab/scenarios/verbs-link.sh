@@ -4,7 +4,7 @@
 # lab-runs: 6.1/siw 6.12/rxe
 source "$LAB_HERE/echo.bash"
 
-has_connection() { [[ $(rdma resource show qp) =~ type\ RC\ state\ RTS ]]; }
+has_connection() { [[ $(rdma resource show cm_id) == *"state CONNECT "* ]]; }
 
 guest() {
     start_echo_servers

@@ -31,9 +31,9 @@ memlock_message() {
 two_devices() {
     add_dummy d1 10.0.1.1 fd00:1::1
     if [[ $LAB_DEVICE == rxe ]]; then add_device siw d1; else add_device rxe d1; fi
-    local case
-    for case in provider/one_loop_serves traffic/{cm,rpc,rds}; do
-        "$LAB_BUILD/tests/contract/rdmaport-contract" verbs "$LAB_ADDR" 10.0.1.1 --only "${case}_two_devices" | tee out
+    local name
+    for name in provider/one_loop_serves traffic/{cm,rpc,rds}; do
+        "$LAB_BUILD/tests/contract/rdmaport-contract" verbs "$LAB_ADDR" 10.0.1.1 --only "${name}_two_devices" | tee out
         grep -q "1 passed" out
     done
 }
