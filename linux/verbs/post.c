@@ -83,6 +83,7 @@ static void set_operation(const struct rp_wr* wr, struct ibv_send_wr* request)
     } else if (wr->flags & RP_WR_INVALIDATE) {
         request->opcode = IBV_WR_SEND_WITH_INV;
         request->invalidate_rkey = wr->remote_key;
+        request->wr.rdma.rkey = wr->remote_key; // where siw's library looks for it
     } else {
         request->opcode = has_immediate ? IBV_WR_SEND_WITH_IMM : IBV_WR_SEND;
     }
@@ -103,7 +104,9 @@ static void append(struct send_chain* chain, const struct os_ep* ep, struct rp_w
         request->wr.ud.remote_qpn = wr->destination->qp_number;
         request->wr.ud.remote_qkey = wr->destination->qkey;
     }
-    if (wr->op == RP_OP_SEND && wr->bytes != 0 && wr->bytes <= ep->device->info.max_inline_bytes)
+    // siw refuses an inline Send that invalidates.
+    if (wr->op == RP_OP_SEND && wr->bytes != 0 && wr->bytes <= ep->device->info.max_inline_bytes &&
+        !(wr->flags & RP_WR_INVALIDATE))
         request->send_flags |= IBV_SEND_INLINE;
     if (wr->flags & RP_WR_SOLICITED)
         request->send_flags |= IBV_SEND_SOLICITED;
