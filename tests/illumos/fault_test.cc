@@ -59,11 +59,11 @@ bool send_to_a_group(uint64_t /*timeout_ns*/)
            rig.finish(rig.post(client, {.op = RP_OP_SEND, .destination = &client.destination})) == RP_OK;
 }
 
-bool run(const Scenario& scenario, uint64_t timeout_ns, model_call call, uint32_t nth)
+bool run(const Scenario& scenario, model_driver driver, uint64_t timeout_ns, model_call call, uint32_t nth)
 {
     start_model();
     model_fail(call, nth, nth != 0 ? 1 : 0);
-    model_attach(0, MODEL_NONCOHERENT);
+    model_attach(0, driver);
     bool worked = rdmaport_init() == 0;
     if (worked) {
         worked = scenario(timeout_ns);
@@ -79,9 +79,9 @@ bool run(const Scenario& scenario, uint64_t timeout_ns, model_call call, uint32_
 using Counts = std::array<uint32_t, MODEL_CALL_COUNT>;
 
 // Polls, arms and syncs come by the dozen from the same few lines, so the first of them stand for the rest.
-void sweep(const Scenario& scenario, Counts* failed)
+void sweep(const Scenario& scenario, model_driver driver, Counts* failed)
 {
-    CHECK(run(scenario, patience_ns, CALL_kmem_zalloc, 0));
+    CHECK(run(scenario, driver, patience_ns, CALL_kmem_zalloc, 0));
     Counts made{};
     for (int call = 0; call < MODEL_CALL_COUNT; ++call)
         made[call] = model_calls(static_cast<model_call>(call));
@@ -89,7 +89,7 @@ void sweep(const Scenario& scenario, Counts* failed)
         made[call] = std::min(made[call], 6U);
     for (int call = 0; call < MODEL_CALL_COUNT; ++call) {
         for (uint32_t nth = 1; nth <= made[call]; ++nth) {
-            run(scenario, 100 * RP_MILLISECOND, static_cast<model_call>(call), nth);
+            run(scenario, driver, 100 * RP_MILLISECOND, static_cast<model_call>(call), nth);
             (*failed)[call] += model_failures();
         }
     }
@@ -102,10 +102,10 @@ TEST_GROUP(Faults){};
 TEST(Faults, NoFailedCallLeaksAnything)
 {
     Counts failed{};
-    sweep(share_receives_and_detach, &failed);
-    sweep(send_to_a_group, &failed);
+    sweep(share_receives_and_detach, MODEL_NONCOHERENT, &failed);
+    sweep(send_to_a_group, MODEL_TAVOR, &failed);
     for (uint32_t index = 0; const echo_service* service = echo_service_at(index); ++index)
-        sweep([=](uint64_t timeout_ns) { return echo(service, timeout_ns); }, &failed);
+        sweep([=](uint64_t timeout_ns) { return echo(service, timeout_ns); }, MODEL_HERMON, &failed);
 
     uint32_t total = 0;
     for (int call = 0; call < MODEL_CALL_COUNT; ++call) {

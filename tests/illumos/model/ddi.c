@@ -41,12 +41,12 @@ hrtime_t gethrtime(void)
     return (hrtime_t)host_now_ns();
 }
 
-// Time passes ten times as fast in a delay, as it does in the model's time-wait.
 clock_t drv_usectohz(clock_t microseconds)
 {
     return (microseconds + TICK_US - 1) / TICK_US;
 }
 
+// Ten times shorter than asked, since the model's time-wait is short too.
 void delay(clock_t ticks)
 {
     host_may_sleep(__func__);

@@ -14,6 +14,7 @@
 enum { PORTS = 2, MAX_SEGMENTS = 16, MAX_REGIONS = 1 << 14, PKEY = 0x8123, PKEY_INDEX = 1, PORT_MTU_BYTES = 2048 };
 #define REQUEST_TIMEOUT_NS (20 * RP_MILLISECOND)
 
+// NOLINTNEXTLINE(bugprone-macro-parentheses): it declares a variable
 #define FOR_EACH(type, name, list) for (type* name = list_head(list); name != NULL; name = list_next(list, name))
 #define LIST_OF(list, type) list_create(list, sizeof(type), offsetof(type, link))
 

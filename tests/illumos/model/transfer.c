@@ -3,7 +3,7 @@
 #include "tests/illumos/model/fabric.h"
 
 // How long a send goes unacknowledged before its retries run out. A close that is on its way arrives first.
-#define RETRY_LIMIT_NS (100 * RP_MILLISECOND)
+#define RETRY_LIMIT_NS (2 * RP_SECOND)
 // Not a completion status: the send stays at the head of its queue.
 enum { STALLED = 0xff };
 
