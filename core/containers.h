@@ -14,7 +14,7 @@ template <class T, class Tag = void>
 using List = boost::intrusive::list<T, boost::intrusive::base_hook<ListHook<Tag>>>;
 
 template <class Tag = void>
-using TreeHook = boost::intrusive::set_base_hook<boost::intrusive::tag<Tag>, boost::intrusive::optimize_size<true>>;
+using TreeHook = boost::intrusive::set_base_hook<boost::intrusive::tag<Tag>>;
 
 template <auto member>
 struct KeyOf;

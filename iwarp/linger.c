@@ -110,7 +110,7 @@ bool iwarp_drop_lingerer(struct iwarp_instance* instance)
 {
     struct iwarp_lingerer* oldest = TAILQ_FIRST(&instance->lingerers);
     if (oldest != NULL)
-        release(oldest);
+        release(oldest); // NOLINT(clang-analyzer-unix.Malloc): it cannot see TAILQ_REMOVE move the head
     return oldest != NULL;
 }
 

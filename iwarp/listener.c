@@ -61,6 +61,7 @@ static void on_caller_input(struct posix_watch* watch, unsigned io)
 static bool retire_oldest(struct iwarp_endpoint* endpoint, uint64_t age_ns)
 {
     struct iwarp_caller* caller = TAILQ_FIRST(&endpoint->listener->callers);
+    // NOLINTNEXTLINE(clang-analyzer-unix.Malloc): it cannot see TAILQ_REMOVE move the head
     if (caller == NULL || rp_now_ns(iwarp_loop_of(endpoint)) - caller->since_ns < age_ns)
         return false;
     if (read_request(caller))

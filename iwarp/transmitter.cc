@@ -135,7 +135,7 @@ public:
     }
 
 private:
-    uint8_t header_[max_header_bytes];
+    uint8_t header_[max_header_bytes]{};
     const rp_segment* segments_;
     uint32_t offset_;
     uint32_t payload_start_;

@@ -235,7 +235,9 @@ rp_status rp_p9_conn::send(ConstBytes head, ConstBytes data)
     copy_bytes(message.data(), head.data(), head.size());
     copy_bytes(message.data() + head.size(), data.data(), data.size());
 
-    Exchange& exchange = is_server_ ? *session_.find(message.tag()) : session_.note_request(message);
+    Exchange* const awaited = is_server_ ? session_.find(message.tag()) : &session_.note_request(message);
+    RP_ASSERT(awaited != nullptr); // check_outgoing has seen the tag
+    Exchange& exchange = *awaited;
     exchange.buffer = buffer;
     if (is_server_)
         note_reply(exchange, message);

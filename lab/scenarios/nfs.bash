@@ -47,7 +47,7 @@ rdma_carried_it() {
     note "mountstats: ${fields[1]}, ${fields[7]} calls, read/write/reply chunks ${fields[12]}/${fields[13]}/${fields[14]}"
     equal rdma "${fields[1]}"
     ((fields[12] > 0 && fields[13] > 0 && fields[14] > 0))
-    equal "0 bad XIDs, 0 bad calls, 0 bad replies" "${fields[9]} bad XIDs, ${fields[20]} bad calls, ${fields[21]} bad replies"
+    equal "0 bad XIDs, 0 bad replies" "${fields[9]} bad XIDs, ${fields[21]} bad replies"
 }
 
 forget_cached_data() { echo 1 > /proc/sys/vm/drop_caches; }

@@ -197,11 +197,10 @@ static int scatter(struct rp_wr *wr, u32 lkey, struct ib_sge *sges, int limit)
 	return used < 0 ? used : used + 1;
 }
 
-/* To `srq` if there is one, and otherwise to `qp`. */
-static int post_receives(struct os_device *base, struct ib_qp *qp, struct ib_srq *srq,
+/* To `qp` if there is one, and otherwise to `srq`. */
+static int post_receives(struct os_device *base, struct ib_qp *qp, struct ib_srq *srq, u32 lkey,
 			 struct rp_wr *wr)
 {
-	u32 lkey = (srq ? srq->pd : qp->pd)->local_dma_lkey;
 	struct rpk_device *device = to_device(base);
 	struct ib_recv_wr *first = &device->wrs[0].recv;
 	int count, err = 0;
@@ -221,19 +220,23 @@ static int post_receives(struct os_device *base, struct ib_qp *qp, struct ib_srq
 			if (count)
 				device->wrs[count - 1].recv.next = recv;
 		}
-		err = srq ? ib_post_srq_recv(srq, first, NULL) : ib_post_recv(qp, first, NULL);
+		err = qp ? ib_post_recv(qp, first, NULL) : ib_post_srq_recv(srq, first, NULL);
 	}
 	return err;
 }
 
 rp_status rpk_post_receive(struct os_ep *ep, struct rp_wr *batch)
 {
-	return rpk_status(post_receives(ep->device, to_conn(ep)->qp, NULL, batch));
+	struct ib_qp *qp = to_conn(ep)->qp;
+
+	return rpk_status(post_receives(ep->device, qp, NULL, qp->pd->local_dma_lkey, batch));
 }
 
 rp_status rpk_srq_post(struct os_srq *srq, struct rp_wr *batch)
 {
-	return rpk_status(post_receives(srq->device, NULL, to_srq(srq), batch));
+	u32 lkey = to_srq(srq)->pd->local_dma_lkey;
+
+	return rpk_status(post_receives(srq->device, NULL, to_srq(srq), lkey, batch));
 }
 
 static rp_status completion_status(enum ib_wc_status status)

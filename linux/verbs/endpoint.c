@@ -32,15 +32,21 @@ static bool set_type_of_service(struct verbs_link* link)
     return value == 0 || rdma_set_option(link->id, RDMA_OPTION_ID, RDMA_OPTION_ID_TOS, &value, sizeof value) == 0;
 }
 
-static rp_status open_link(struct os_ep* ep, const struct rp_addr* addr)
+static rp_status open_link(struct os_ep* ep, const struct rp_addr* addr, struct rdma_cm_id** id)
 {
     const rp_status status = verbs_refuse_loopback(ep->instance->loop, addr);
-    if (status != RP_OK || VERBS_HANDLE(verbs_link, ep) != NULL)
+    if (status != RP_OK)
         return status;
-    VERBS_HANDLE(verbs_link, ep) = verbs_link_create(verbs_instance_of(ep->instance), ep);
-    if (VERBS_HANDLE(verbs_link, ep) == NULL)
-        return verbs_fail(ep->instance->loop, "rdma_create_id", errno);
-    return set_type_of_service(VERBS_HANDLE(verbs_link, ep)) ? RP_OK : verbs_status(errno);
+    struct verbs_link* link = VERBS_HANDLE(verbs_link, ep);
+    if (link == NULL) {
+        link = VERBS_HANDLE(verbs_link, ep) = verbs_link_create(verbs_instance_of(ep->instance), ep);
+        if (link == NULL)
+            return verbs_fail(ep->instance->loop, "rdma_create_id", errno);
+        if (!set_type_of_service(link))
+            return verbs_status(errno);
+    }
+    *id = link->id;
+    return RP_OK;
 }
 
 static void watch_removal(struct os_ep* ep)
@@ -62,10 +68,10 @@ static bool bind_id(struct rdma_cm_id* id, const struct rp_addr* local)
 
 rp_status verbs_ep_bind(struct os_ep* ep)
 {
-    const rp_status status = open_link(ep, &ep->local);
-    if (status != RP_OK)
+    struct rdma_cm_id* id = NULL;
+    const rp_status status = open_link(ep, &ep->local, &id);
+    if (id == NULL)
         return status;
-    struct rdma_cm_id* id = VERBS_HANDLE(verbs_link, ep)->id;
     if (!bind_id(id, &ep->local))
         return verbs_status(errno);
     ep->local.port = be16toh(rdma_get_src_port(id));
@@ -107,12 +113,12 @@ rp_status verbs_ep_listen(struct os_ep* ep, uint32_t backlog)
 
 rp_status verbs_ep_resolve_addr(struct os_ep* ep, uint64_t timeout_ns)
 {
-    const rp_status status = open_link(ep, &ep->peer);
-    if (status != RP_OK)
+    struct rdma_cm_id* id = NULL;
+    const rp_status status = open_link(ep, &ep->peer, &id);
+    if (id == NULL)
         return status;
     struct sockaddr_storage native;
     posix_to_sockaddr(&ep->peer, &native);
-    struct rdma_cm_id* id = VERBS_HANDLE(verbs_link, ep)->id;
     return rdma_resolve_addr(id, NULL, (struct sockaddr*)&native, milliseconds(timeout_ns)) == 0 ? RP_OK
                                                                                                  : verbs_status(errno);
 }

@@ -49,7 +49,7 @@ static int post_receives(const struct os_device* device, struct ibv_qp* qp, stru
         }
         requests[length - 1].next = NULL;
         struct ibv_recv_wr* refused = NULL;
-        error = srq != NULL ? ibv_post_srq_recv(srq, requests, &refused) : ibv_post_recv(qp, requests, &refused);
+        error = qp != NULL ? ibv_post_recv(qp, requests, &refused) : ibv_post_srq_recv(srq, requests, &refused);
     }
     return error;
 }
@@ -67,7 +67,8 @@ static rp_status post_status(int error)
 
 rp_status verbs_post_receive(struct os_ep* ep, struct rp_wr* batch)
 {
-    return post_status(post_receives(ep->device, VERBS_HANDLE(verbs_link, ep)->qp, NULL, batch));
+    struct ibv_qp* qp = VERBS_HANDLE(verbs_link, ep)->qp;
+    return qp != NULL ? post_status(post_receives(ep->device, qp, NULL, batch)) : RP_E_STATE;
 }
 
 static void set_operation(const struct rp_wr* wr, struct ibv_send_wr* request)

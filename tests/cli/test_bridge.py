@@ -46,7 +46,8 @@ def version(kind, msize):
 
 class BridgeTest(harness.CommandTest):
     def bridge(self, protocol, source, target, *words):
-        server = harness.Server(self.start("bridge", protocol, "--from", source, "--to", target, *harness.IWARP, *words))
+        process = self.start("bridge", protocol, "--from", source, "--to", target, *harness.IWARP, *words)
+        server = harness.Server(process)
         self.addCleanup(lambda: server.process.returncode is None and self.assertEqual(server.stop()[0], 0))
         return server
 
@@ -240,7 +241,7 @@ class Refusals(BridgeTest):
                                 ("not '10.0.0.0/33'", "--from", rdma, "--to", tcp, "--allow", "10.0.0.0/33"),
                                 ("not ''", "--from", rdma, "--to", tcp, "--allow", ","),
                                 ("server's port", "--from", rdma, "--to", "tcp://127.0.0.1"),
-                                ("--reserved-port is for", "--from", tcp, "--to", "rdma://127.0.0.1", "--reserved-port")):
+                                ("is for a server", "--from", tcp, "--to", "rdma://127.0.0.1", "--reserved-port")):
             with self.subTest(pattern):
                 self.fails("usage", pattern, "bridge", "rpc", *words)
 
@@ -248,7 +249,8 @@ class Refusals(BridgeTest):
         target = "rdma://" + self.serve("rpc").address
         front = self.bridge("rpc", "tcp://127.0.0.1:0", target, "--allow", "::1, 127.0.0.4/30", "--allow", "127.0.0.9")
         for host in range(1, 11):
-            with socket.create_connection(("127.0.0.1", front.port), harness.PATIENCE, (f"127.0.0.{host}", 0)) as client:
+            source = (f"127.0.0.{host}", 0)
+            with socket.create_connection(("127.0.0.1", front.port), harness.PATIENCE, source) as client:
                 client.sendall(record(rpc.call(1, rpc.NULL)))
                 if host in (4, 5, 6, 7, 9):
                     self.assertEqual(take_record(client), rpc.accepted(1))

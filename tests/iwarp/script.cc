@@ -160,8 +160,9 @@ uint16_t terminate_code(const Segment& segment)
 namespace {
 
 template <class Field, class Value>
-Data with(Segment segment, Field Segment::*field, Value value)
+Data with(const Segment& original, Field Segment::*field, Value value)
 {
+    Segment segment = original;
     segment.*field = value;
     return segment.fpdu();
 }

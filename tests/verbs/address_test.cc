@@ -12,7 +12,7 @@ std::string provider_to_listen_on(TestLoop& loop, const rp_addr& local)
 {
     End listener{loop};
     listener.listen(local);
-    const std::string provider = listener.info().provider;
+    std::string provider = listener.info().provider;
     listener.close();
     return provider;
 }
@@ -22,7 +22,7 @@ std::string provider_to_reach(TestLoop& loop, rp_addr peer)
     peer.port = 7174;
     End client{loop};
     client.resolve(loop, peer);
-    const std::string provider = client.info().provider;
+    std::string provider = client.info().provider;
     client.close();
     return provider;
 }

@@ -41,7 +41,7 @@ rp_addr to_addr(const tcp::endpoint& endpoint)
     asio::ip::address ip = endpoint.address();
     if (ip.is_v6() && ip.to_v6().is_v4_mapped())
         ip = make_address_v4(asio::ip::v4_mapped, ip.to_v6());
-    rp_addr addr{.family = ip.is_v4() ? RP_IPV4 : RP_IPV6, .port = endpoint.port()};
+    rp_addr addr{.family = static_cast<uint16_t>(ip.is_v4() ? RP_IPV4 : RP_IPV6), .port = endpoint.port()};
     if (ip.is_v4()) {
         std::ranges::copy(ip.to_v4().to_bytes(), addr.ip);
     } else {

@@ -310,7 +310,7 @@ const char *linux_case_run(const char *name, const struct rp_addr *local, u64 pa
 	struct bench *bench;
 	int i;
 
-	for (i = 0; i < ARRAY_SIZE(cases) && strcmp(name, cases[i].name); i++)
+	for (i = 0; i < ARRAY_SIZE(cases) && strcmp(name, cases[i].name) != 0; i++)
 		;
 	if (i == ARRAY_SIZE(cases))
 		return "there is no such case";
