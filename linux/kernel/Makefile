@@ -67,7 +67,7 @@ external:
 	$(error set EXT to the folder of your module)
 endif
 
-version = $(shell sed -n 's/^project(rdmaport VERSION \([0-9.]*\).*/\1/p' $(root)/CMakeLists.txt)
+version = $(shell sed -n 's/^project.rdmaport VERSION \([0-9.]*\).*/\1/p' $(root)/CMakeLists.txt)
 dkms_tree = $(abspath $(DESTDIR)/usr/src/rdmaport-$(version))
 dkms_folders = include/rdmaport os core/counters linux/kernel $(shared_folders)
 

@@ -90,6 +90,12 @@ static bool springs(enum plant plant)
 	       atomic_cmpxchg(&planted, plant, PLANT_NONE) == plant;
 }
 
+/* Syncs stay out, since a single one may be harmless: an inline Send's, or a sink's. */
+static bool lasts(enum plant plant)
+{
+	return atomic_read(&planted) == plant;
+}
+
 static void *allocated(void *block)
 {
 	if (block)
@@ -227,7 +233,7 @@ void ledger_sync_for_device(struct ib_device *ib, u64 dma, size_t bytes,
 {
 	void *cpu = sync_target(ib, dma, bytes, direction);
 
-	if (cpu && direction != DMA_FROM_DEVICE && !springs(PLANT_SYNC_FOR_DEVICE))
+	if (cpu && direction != DMA_FROM_DEVICE && !lasts(PLANT_SYNC_FOR_DEVICE))
 		memcpy((void *)(uintptr_t)dma, cpu, bytes);
 }
 
@@ -236,7 +242,7 @@ void ledger_sync_for_cpu(struct ib_device *ib, u64 dma, size_t bytes,
 {
 	void *cpu = sync_target(ib, dma, bytes, direction);
 
-	if (cpu && direction != DMA_TO_DEVICE && !springs(PLANT_SYNC_FOR_CPU))
+	if (cpu && direction != DMA_TO_DEVICE && !lasts(PLANT_SYNC_FOR_CPU))
 		memcpy(cpu, (void *)(uintptr_t)dma, bytes);
 }
 
