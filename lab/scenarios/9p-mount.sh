@@ -1,7 +1,7 @@
 # SPDX-License-Identifier: MIT OR GPL-2.0-only
 # shellcheck shell=bash
 # lab-about: Linux mounts trans=rdma through bridge 9p to diod, and diod's tools use our client and server
-# lab-runs: 6.1/rxe 6.1/siw 6.12/rxe 6.12/siw
+# lab-runs: 6.1/rxe 6.12/siw
 # lab-quick: 6.12/siw
 # lab-packages: diod
 

@@ -36,12 +36,14 @@ over_rdma() {
     (($(rdma_operations read) > reads && $(rdma_operations write) > writes))
 }
 
-# libnfs_copies VERSION URL
+# Debian 12's nfs-cp cannot write a large file with NFSv4, over plain TCP either.
 libnfs_copies() {
-    within 60 nfs-cp original "$2/up-$1?version=$1"
-    cmp original "$EXPORT/up-$1"
-    within 60 nfs-cp "$2/up-$1?version=$1" "down-$1"
-    cmp original "down-$1"
+    within 60 nfs-cp original "nfs://127.0.0.1$EXPORT/up"
+    cmp original "$EXPORT/up"
+    within 60 nfs-cp "nfs://127.0.0.1$EXPORT/up" down-3
+    cmp original down-3
+    within 60 nfs-cp "nfs://127.0.0.1//up?version=4" down-4
+    cmp original down-4
 }
 
 module_copies() {
@@ -74,8 +76,7 @@ guest() {
     check "ping nfs lists its versions" expect 0 'via verbs: versions 3 4.0 4.1 4.2; 64 credits; inline 4096' \
         rdmaport ping nfs "$LAB_ADDR" --timeout $((20 * LAB_PATIENCE))
     require "the reverse bridge listens" start_bridge reverse --from tcp://127.0.0.1 --to "rdma://$LAB_ADDR"
-    check "nfs-cp copies both ways with NFSv3" over_rdma libnfs_copies 3 "nfs://127.0.0.1$EXPORT"
-    check "nfs-cp copies both ways with NFSv4" over_rdma libnfs_copies 4 nfs://127.0.0.1/
+    check "nfs-cp copies both ways with NFSv3, and reads with NFSv4" over_rdma libnfs_copies
     check "a mount and its callback cross both bridges" over_rdma both_bridges_carry_a_mount
     check "the reverse bridge stops cleanly" stop reverse
     check "the kernel module copies a file" over_rdma module_copies

@@ -97,8 +97,12 @@ TEST(removal, under_load_every_request_fails_and_the_loop_takes_the_next_device)
     loop.run_until([&] { return load.streams.back().successes >= 3; });
 
     delete_device(loop);
-    for (End* end : {&connection.client, &connection.server, &listener})
-        end->await(loop, RP_CM_DEVICE_REMOVAL);
+    listener.await(loop, RP_CM_DEVICE_REMOVAL);
+    // The kernel takes the regions away as it goes, so an end may meet that fault before it hears of the removal.
+    for (const End* end : {&connection.client, &connection.server}) {
+        loop.run_until([&] { return end->is_over; });
+        CHECK(end->status != RP_OK);
+    }
     for (const Stream& stream : load.streams)
         LONGS_EQUAL(1, stream.failures);
     LONGS_EQUAL(1, loop.counter("devices_removed"));
