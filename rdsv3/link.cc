@@ -93,6 +93,8 @@ void Link::on_event(const rp_cm_event* event)
 {
     if (event->is_final) {
         finish(event->status);
+    } else if (event->type == RP_CM_ADDR_CHANGE) { // the next link follows the address
+        fail(RP_E_CONNECTION_LOST);
     } else if (state_ == State::handshake) {
         if (const rp_status status = advance(*event); status != RP_OK)
             fail(status);
@@ -115,6 +117,8 @@ rp_status Link::advance(const rp_cm_event& event)
 
 rp_status Link::resolve()
 {
+    if (peer_->tos() != 0)
+        RP_TRY(rp_cm_set_type_of_service(id_, peer_->tos()));
     if (peer_->has_local()) {
         rp_addr any_port = peer_->local();
         any_port.port = 0;

@@ -101,7 +101,7 @@ rp_status Node::listen()
     return RP_OK;
 }
 
-// A device that was removed may come back.
+// An address may have moved to another device, and a device that was removed may come back.
 void Node::listen_again()
 {
     if (listen() != RP_OK)
@@ -110,8 +110,8 @@ void Node::listen_again()
 
 void Node::on_listener_event(const rp_cm_event* event)
 {
-    if (event->is_final) {
-        trace(loop_, "rds: ", options_.local, " has stopped listening: ", rp_status_message(event->status));
+    if (event->is_final || event->type == RP_CM_ADDR_CHANGE) {
+        trace(loop_, "rds: ", options_.local, " must listen anew");
         rp_cm_destroy(std::exchange(listener_, nullptr));
         relisten_.start(options_.max_retry_ns);
     } else if (event->type == RP_CM_CONNECT_REQUEST) {
@@ -131,7 +131,9 @@ rp_status Node::take_request(const rp_cm_event& request)
     Hello hello;
     const ConstBytes data{static_cast<const uint8_t*>(request.private_data), request.private_data_bytes};
     RP_TRY(decode_request(data, info.peer, info.local, hello));
-    info.peer.port = hello.cm_port;
+    // A caller on this host that cannot name its CM port would pass for this very node. It keeps its source port.
+    if (hello.is_native || hello.cm_port != info.local.port || compare_hosts(info.peer, info.local) != 0)
+        info.peer.port = hello.cm_port;
     Peer* peer = nullptr;
     RP_TRY(peer_for(info.peer, info.local, hello.tos, peer));
     return peer->take_request(request, hello) ? RP_OK : RP_E_BUSY;

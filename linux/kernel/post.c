@@ -77,6 +77,11 @@ static int gather_send(const struct os_ep *ep, struct rp_wr *wr, struct ib_send_
 						      wr->segments[used].bytes };
 		return used;
 	}
+	/* siw needs one entry in a Read, even if it is empty. */
+	if (wr->op == RP_OP_READ && !wr->segment_count) {
+		sges[0] = (struct ib_sge){};
+		return 1;
+	}
 	if (!region)
 		return gather(wr, wr->segment_count, lkey, sges, gather_limit(ep, wr));
 

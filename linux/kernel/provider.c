@@ -295,6 +295,7 @@ static rp_status device_open(struct os_device *base)
 	copy_info(adapter, &base->info);
 	describe_datagrams(adapter, &base->info);
 	base->max_cq_entries = adapter->ib->attrs.max_cqe;
+	base->overlooks_first_message = adapter->ib->ops.driver_id == RDMA_DRIVER_SIW;
 	return RP_OK;
 
 free_sg:

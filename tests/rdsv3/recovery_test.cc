@@ -1,5 +1,7 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
 // Resets, floods, races and restarts, between our own nodes.
+#include "os/os.h"
+
 #include "tests/rdsv3/fixture.h"
 
 using namespace rp::test;
@@ -57,6 +59,40 @@ TEST(Recovery, ResetsAtRandomTurnsLoseNothing)
         });
         CHECK(left.only_peer().connects > 10);
     }
+}
+
+TEST(Recovery, FailingAllocationsLoseAndLeakNothing)
+{
+    static const os_env_ops* real;
+    static os_env_ops failing;
+    static std::minstd_rand random;
+    static uint32_t failures;
+    const rp_rds_node_options options{.window = 8, .max_retry_ns = 2 * RP_MILLISECOND};
+    auto &left = node(options), &right = node(options);
+    auto &a = open(left), &b = open(right), &neighbour = open(left);
+    os_env* env = core_loop_env(loop);
+    failing = *(real = env->ops);
+    failing.alloc = [](os_env* self, size_t bytes, os_memory kind) {
+        const bool fails = random() % 12 == 0;
+        failures += fails ? 1 : 0;
+        return fails ? nullptr : real->alloc(self, bytes, kind);
+    };
+    env->ops = &failing;
+
+    Stream streams[] = {{a, b, 600, {4, 9000, 100}}, {b, a, 600, {4, 300}}, {a, neighbour, 600}};
+    loop.run_until([&] {
+        bool is_done = true;
+        for (Stream& stream : streams) {
+            while (stream.sent < stream.total && stream.from.send(stream.to, stream.numbered(stream.sent)) == RP_OK)
+                ++stream.sent;
+            if (stream.sent == stream.total) // reading earlier would refill the cache
+                stream.check();
+            is_done &= stream.received == stream.total;
+        }
+        return is_done;
+    });
+    env->ops = real;
+    CHECK(failures > 100);
 }
 
 TEST(Recovery, SmallestWindowWithBothSidesFloodingNeverDeadlocksAndThenFallsQuiet)

@@ -1,5 +1,7 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
 // Our node against scripted peers: what Linux and illumos send, and what nobody should.
+#include <unistd.h>
+
 #include "tests/rdsv3/scripted_peer.h"
 
 using namespace rp::test;
@@ -100,6 +102,25 @@ TEST(Wire, AcceptsIllumosAndIgnoresItsAckAndCreditFields)
     peer.send(Frame{.ack = 1});
     drain(*socket);
     LONGS_EQUAL(0, ours->only_peer().uses_credits);
+}
+
+TEST(Wire, CallerFromOurOwnAddressAndStandardPortIsNotTakenForUs)
+{
+    // Each process has a loopback address of its own, since the port is fixed.
+    const auto id = static_cast<uint32_t>(getpid());
+    const std::string host =
+        "127." + std::to_string(64 + (id >> 16)) + "." + std::to_string(id >> 8 & 255) + "." + std::to_string(id & 255);
+    start({.local = address((host + ":18634").c_str())});
+    Payload request = hello(24);
+    for (const size_t at : {0, 4})
+        std::memcpy(&request[at], ours->addr.ip, 4);
+    ScriptedLink& peer = link();
+    CHECK(peer.connect(ours->addr, request, host.c_str()));
+    peer.send(datagram(1, {}));
+    const Received received = receive(*socket);
+    CHECK_OK(socket->send(port_at(received.node, received.port), text("for the caller")));
+    CHECK(peer.next_datagram().data == text("for the caller"));
+    exchange(*socket, *socket);
 }
 
 TEST(Wire, AnswersEachVersionInTheRequestersMajor)

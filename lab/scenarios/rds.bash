@@ -1,0 +1,96 @@
+# SPDX-License-Identifier: MIT OR GPL-2.0-only
+# Our RDS in `guest`, against stock rds_rdma in `peer`, which takes the CM port on every address of its own guest.
+# The scenario defines start_agent LOCAL FIRST_CALL, agent_said TEXT and finish_agent.
+
+# agent_round NAME LOCAL FIRST_CALL [COMMAND...]
+agent_round() {
+    start_agent "$2" "$3"
+    require "$1: the agent listens" eventually agent_said listening
+    if [[ -n $3 ]]; then require "$1: we connect, and Linux answers a ping" eventually agent_said "answered a ping"; fi
+    signal "$1"
+    "${@:4}"
+    await "$1-over"
+    require "$1: the agent ends with no leak" finish_agent
+}
+
+# The link loses everything, for longer than the devices go on retrying. Taking the interface down instead would end
+# rxe's management queue pair for good, at its first packet that finds no route.
+cut_link() {
+    tc qdisc add dev "$LAB_NETDEV" root netem loss 100%
+    signal "$LAB_SIDE-cut"
+    await guest-cut
+    await peer-cut
+    nap 4
+    tc qdisc del dev "$LAB_NETDEV" root
+}
+
+bounce_interface_and_device() {
+    echo 1 > "/proc/sys/net/ipv6/conf/$LAB_NETDEV/keep_addr_on_down"
+    ip link set "$LAB_NETDEV" down
+    within 60 rdma link delete "$LAB_DEVICE_NAME"
+    ip link set "$LAB_NETDEV" up
+    add_device "$LAB_DEVICE" "$LAB_NETDEV"
+}
+
+make_outages() {
+    await peer-cut
+    cut_link
+    await bounce
+    bounce_interface_and_device
+}
+
+run_agent() {
+    require "Linux is ready" await linux-ready
+    agent_round "we connect" "$LAB_ADDR" "$LAB_PEER_ADDR"
+    agent_round "Linux connects" "$LAB_ADDR" "" check "our link goes down and up" make_outages
+    agent_round IPv6 "$LAB_ADDR6" ""
+}
+
+drive() { within 90 "$LAB_BUILD/tests/rdsv3/rds-linux-peer" "${ENDS[@]}" "$@"; }
+latest_connect_was() { [[ $(dmesg | grep 'conn connected' | tail -n 1) == *"$1 conn connected"*"version 3.1" ]]; }
+
+# survives_outage COMMAND...
+survives_outage() {
+    start stream drive outage
+    await_output stream streaming
+    "$@"
+    finish stream
+}
+
+# linux_round NAME Active|Passive
+linux_round() {
+    require "$1: the agent is up" await "$1"
+    require "$1: ping both ways" drive ping
+    check "$1: Linux's end is $2, version 3.1, without credits" latest_connect_was "$2"
+    check "$1: 0 bytes to 1 MiB" drive sizes
+    check "$1: Linux reads and writes our memory" drive linux-rdma
+    check "$1: we read and write Linux's memory" drive agent-rdma both-extensions
+}
+
+end_round() {
+    check "$1: the agent quits" drive quit
+    signal "$1-over"
+}
+
+drive_from_linux() {
+    require "rds_rdma loads" modprobe rds_rdma
+    signal linux-ready
+    ENDS=("$LAB_ADDR" "$LAB_PEER_ADDR")
+
+    linux_round "we connect" Passive
+    check "200 ports on each side" drive ports
+    check "our port congests, and recovers" drive agent-congested
+    check "Linux's port congests, and recovers" drive linux-congested
+    check "echoes come once and in order across resets" drive resets
+    end_round "we connect"
+
+    # To Linux, this is a peer that has restarted.
+    linux_round "Linux connects" Active
+    check "echoes survive a link that goes down and up" survives_outage cut_link
+    check "echoes survive our interface and device going and coming back" survives_outage signal bounce
+    end_round "Linux connects"
+
+    ENDS=("$LAB_ADDR6" "$LAB_PEER_ADDR6")
+    linux_round IPv6 Active
+    end_round IPv6
+}
