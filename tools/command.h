@@ -21,6 +21,7 @@ extern const Command info_command;
 extern const Command demo_command;
 extern const Command serve_command;
 extern const Command ping_command;
+extern const Command bench_command;
 extern const Command bridge_command;
 
 // Prints `record` under --json, and else `text`.

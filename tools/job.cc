@@ -2,7 +2,35 @@
 #include "tools/job.h"
 #include "tools/parse.h"
 
+#include <algorithm>
+
 namespace rp::cli {
+namespace {
+
+// Of a host's addresses, the one where something answered has the most to tell.
+bool nobody_there(const Failure& failure)
+{
+    const auto is_it = [&](rp_status status) { return failure.error == rp_status_name(status); };
+    return is_it(RP_E_REFUSED) || is_it(RP_E_UNREACHABLE) || is_it(RP_E_ADDRESS_NOT_LOCAL) || is_it(RP_E_NO_DEVICE);
+}
+
+} // namespace
+
+void try_each(const std::vector<rp_addr>& addresses, const std::function<void(const rp_addr&)>& attempt)
+{
+    std::vector<Failure> failures;
+    for (const rp_addr& peer : addresses) {
+        try {
+            return attempt(peer);
+        } catch (const Failure& failure) {
+            if (failure.reached_peer || failure.error == "output" || interrupted())
+                throw;
+            failures.push_back(failure);
+        }
+    }
+    const auto telling = std::ranges::find_if_not(failures, nobody_there);
+    throw Failure{telling != failures.end() ? *telling : failures.front()};
+}
 
 EchoServer::EchoServer(const Loop& loop, const echo_service* service, const std::vector<rp_addr>& addresses)
 {

@@ -27,6 +27,9 @@ private:
 echo_result run_job(const Loop& loop, const echo_job& job,
                     const std::function<void(const echo_result&)>& progress = {});
 
+// Goes on to a host's next address while `attempt` throws a Failure without having reached the peer.
+void try_each(const std::vector<rp_addr>& addresses, const std::function<void(const rp_addr&)>& attempt);
+
 // Whom a client was talking to when it failed.
 struct Contact {
     std::string protocol;

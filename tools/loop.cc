@@ -72,7 +72,8 @@ std::vector<std::string> built_providers()
     return names;
 }
 
-Loop::Loop(const Arguments& arguments, uint32_t flags) : background_{(flags & RP_LOOP_BACKGROUND) != 0}
+Loop::Loop(const Arguments& arguments, uint32_t flags)
+    : background_{(flags & RP_LOOP_BACKGROUND) != 0}, patience_ns_{arguments.has("poll") ? 0 : RP_FOREVER}
 {
     const std::string provider = chosen_provider(arguments);
     const rp_loop_options options{.size = sizeof options,
@@ -101,7 +102,7 @@ Loop::~Loop()
 void Loop::run_until(const std::function<bool()>& done) const
 {
     while (!done())
-        rp_loop_run(loop_, RP_FOREVER);
+        rp_loop_run(loop_, patience_ns_);
 }
 
 Failure Loop::failure(rp_status status, const std::string& doing) const

@@ -20,7 +20,7 @@ public:
 
     operator rp_loop*() const { return loop_; }
 
-    // Asks `done` before each turn, and sleeps while there is no work.
+    // Asks `done` before each turn, and sleeps while there is no work. Under --poll it spins.
     void run_until(const std::function<bool()>& done) const;
     // "`doing`: the cause", with all that the loop knows of it.
     Failure failure(rp_status status, const std::string& doing) const;
@@ -28,6 +28,7 @@ public:
 private:
     rp_loop* loop_ = nullptr;
     bool background_;
+    uint64_t patience_ns_;
 };
 
 // Whether SIGINT or SIGTERM has come.

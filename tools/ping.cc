@@ -49,30 +49,6 @@ const Kind& find_kind(const std::string& name)
     return *kind;
 }
 
-// Of a host's addresses, the one where something answered has the most to tell.
-bool nobody_there(const Failure& failure)
-{
-    const auto is_it = [&](rp_status status) { return failure.error == rp_status_name(status); };
-    return is_it(RP_E_REFUSED) || is_it(RP_E_UNREACHABLE) || is_it(RP_E_ADDRESS_NOT_LOCAL) || is_it(RP_E_NO_DEVICE);
-}
-
-void try_each(const Kind& kind, Probe probe, const std::vector<rp_addr>& addresses)
-{
-    std::vector<Failure> failures;
-    for (const rp_addr& peer : addresses) {
-        try {
-            probe.peer = peer;
-            return kind.run(probe);
-        } catch (const Failure& failure) {
-            if (failure.reached_peer || failure.error == "output" || interrupted())
-                throw;
-            failures.push_back(failure);
-        }
-    }
-    const auto telling = std::ranges::find_if_not(failures, nobody_there);
-    throw Failure{telling != failures.end() ? *telling : failures.front()};
-}
-
 void ping(const Arguments& arguments)
 {
     const Kind& kind = find_kind(arguments.words[0]);
@@ -85,7 +61,9 @@ void ping(const Arguments& arguments)
     if (addresses.front().port == 0)
         throw usage_error("port 0 cannot be pinged: give the port that the server printed");
     const Loop loop{arguments};
-    try_each(kind, {arguments, loop, kind.name, {}, count, bytes, timeout_ns}, addresses);
+    try_each(addresses, [&](const rp_addr& peer) {
+        kind.run({arguments, loop, kind.name, peer, count, bytes, timeout_ns});
+    });
 }
 
 constexpr Option ping_options[] = {

@@ -33,12 +33,31 @@ void generate(const Echo& echo, uint32_t at, Bytes text)
         text.back() = 0;
 }
 
+// Both ends of the payload, or all of one that is too short to have two.
+void stamp(const Echo& echo, uint8_t* payload)
+{
+    const uint64_t words[2] = {text_word(echo.number, 0), text_word(echo.number, 1)};
+    if (echo.bytes < sizeof words)
+        return copy_bytes(payload, words, echo.bytes);
+    copy_bytes(payload, &words[0], 8);
+    copy_bytes(payload + echo.bytes - 8, &words[1], 8);
+}
+
+bool bears_stamp(const Echo& echo, const uint8_t* payload)
+{
+    const uint64_t words[2] = {text_word(echo.number, 0), text_word(echo.number, 1)};
+    if (echo.bytes < sizeof words)
+        return echo.bytes == 0 || __builtin_memcmp(payload, words, echo.bytes) == 0;
+    return __builtin_memcmp(payload, &words[0], 8) == 0 &&
+           __builtin_memcmp(payload + echo.bytes - 8, &words[1], 8) == 0;
+}
+
 } // namespace
 
-void rp::echo::spoil(Bytes sink)
+void echo_client::spoil(const Echo& echo, void* sink) const
 {
-    if (!sink.empty())
-        __builtin_memset(sink.data(), 0xa5, sink.size());
+    if (echo.bytes != 0 && !is_stamped(echo))
+        __builtin_memset(sink, 0xa5, echo.bytes);
 }
 
 echo_client::echo_client(const Order& order, rp_callback* close)
@@ -87,12 +106,15 @@ bool echo_client::load(Echo& echo, void* payload)
     if (!wants_more())
         return false;
     echo = {.number = next_number_, .offset = next_offset_, .bytes = job().bytes};
-    if (const rp_status status = produce(echo, 0, payload, echo.bytes); status != RP_OK) {
+    if (is_stamped(echo)) {
+        stamp(echo, static_cast<uint8_t*>(payload));
+    } else if (const rp_status status = produce(echo, 0, payload, echo.bytes); status != RP_OK) {
         end(status);
         return false;
     }
     const bool is_stream = job().read != nullptr;
-    exhausted_ = is_stream ? echo.bytes < job().bytes : echo.number + 1 == job().count;
+    if (job().timer == nullptr)
+        exhausted_ = is_stream ? echo.bytes < job().bytes : echo.number + 1 == job().count;
     // An empty stream still makes one trip.
     if (is_stream && echo.bytes == 0 && echo.number != 0) {
         if (in_flight_ == 0)
@@ -102,14 +124,17 @@ bool echo_client::load(Echo& echo, void* payload)
     ++next_number_;
     next_offset_ += echo.bytes;
     ++in_flight_;
-    echo.sent_ns = rp_now_ns(loop());
+    // A stamped echo takes the place of one that has just come back, which saves reading the clock again.
+    echo.sent_ns = is_stamped(echo) ? now_ns_ : rp_now_ns(loop());
     return true;
 }
 
 rp_status echo_client::compare(const Echo& echo, ConstBytes returned)
 {
     bool same = returned.size() == echo.bytes;
-    for (uint32_t at = 0; same && at < echo.bytes; at += compare_bytes) {
+    if (is_stamped(echo))
+        same = same && bears_stamp(echo, returned.data());
+    for (uint32_t at = 0; same && !is_stamped(echo) && at < echo.bytes; at += compare_bytes) {
         const uint32_t wanted = std::min(echo.bytes - at, compare_bytes);
         uint32_t bytes = wanted;
         RP_TRY(produce(echo, at, expected_.data(), bytes));
@@ -119,11 +144,21 @@ rp_status echo_client::compare(const Echo& echo, ConstBytes returned)
     return same ? RP_OK : RP_E_PROTOCOL;
 }
 
+// At most once a millisecond, since moving a timer costs as much as a small echo.
+void echo_client::restart_deadline()
+{
+    if (now_ns_ < restart_ns_)
+        return;
+    restart_ns_ = now_ns_ + RP_MILLISECOND;
+    deadline_.start(std::max<uint64_t>(job().timeout_ns, job().timeout_ns + RP_MILLISECOND));
+}
+
 void echo_client::verify(const Echo& echo, ConstBytes returned)
 {
     if (ended_)
         return;
-    const uint64_t trip_ns = rp_now_ns(loop()) - echo.sent_ns;
+    now_ns_ = rp_now_ns(loop());
+    const uint64_t trip_ns = now_ns_ - echo.sent_ns;
     echo_result& result = *order_.result;
     if (const rp_status status = compare(echo, returned); status != RP_OK)
         return end(status, result.mismatch ? "an echo differs from what was sent" : nullptr);
@@ -133,7 +168,9 @@ void echo_client::verify(const Echo& echo, ConstBytes returned)
     result.total_ns += trip_ns;
     result.bytes += echo.bytes;
     ++result.echoes;
-    deadline_.start(job().timeout_ns);
+    restart_deadline();
+    if (job().timer != nullptr && !exhausted_)
+        exhausted_ = !job().timer(job().timer_context, now_ns_, trip_ns);
     if (--in_flight_ == 0 && exhausted_)
         end(RP_OK);
 }

@@ -77,7 +77,7 @@ private:
             return;
         if (echo_.bytes == 0)
             return offer_source();
-        spoil(returned());
+        spoil(echo_, sink_.buffer->addr);
         next_ = &CmClient::offer_source;
         expose(source_, RP_WR_REMOTE_READ);
         expose(sink_, RP_WR_REMOTE_WRITE);

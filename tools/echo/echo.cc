@@ -11,10 +11,10 @@ namespace rp::echo {
 namespace {
 
 constexpr echo_service services[] = {
-    {"cm", ECHO_RPING_PORT, serve_cm, connect_cm},
-    {"rpc", RP_RPC_PORT, serve_rpc, connect_rpc},
-    {"rds", RP_RDS_CM_PORT, serve_rds, connect_rds},
-    {"9p", RP_P9_PORT, serve_p9, connect_p9},
+    {"cm", ECHO_RPING_PORT, false, serve_cm, connect_cm},
+    {"rpc", RP_RPC_PORT, true, serve_rpc, connect_rpc},
+    {"rds", RP_RDS_CM_PORT, true, serve_rds, connect_rds},
+    {"9p", RP_P9_PORT, false, serve_p9, connect_p9},
 };
 
 bool same_name(const char* left, const char* right)
@@ -22,6 +22,15 @@ bool same_name(const char* left, const char* right)
     while (*left != '\0' && *left == *right)
         ++left, ++right;
     return *left == *right;
+}
+
+bool is_valid(const echo_job& job)
+{
+    if (job.service == nullptr)
+        return false;
+    if (job.timer != nullptr)
+        return job.service->can_be_timed && job.depth <= ECHO_MAX_TIMED_DEPTH && job.read == nullptr;
+    return job.depth <= ECHO_MAX_DEPTH && (job.read == nullptr || job.bytes != 0);
 }
 
 struct ServerStart {
@@ -122,7 +131,7 @@ rp_status echo_client_start(rp_loop* loop, const echo_job* job, echo_result* res
     rp_status status = RP_E_INVALID;
     if (job->bytes > ECHO_MAX_BYTES)
         status = RP_E_TOO_BIG;
-    else if (job->service != nullptr && job->depth <= ECHO_MAX_DEPTH && (job->read == nullptr || job->bytes != 0))
+    else if (is_valid(*job))
         status = job->service->connect({loop, *job, result, done, context}, client);
     if (status != RP_OK)
         result->status = status;

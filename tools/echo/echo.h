@@ -7,6 +7,7 @@
 #include "rdmaport/loop.h"
 
 enum { ECHO_MAX_BYTES = 1 << 20, ECHO_MAX_DEPTH = 16, ECHO_PROVIDER_BYTES = 16, ECHO_RPING_PORT = 7174 };
+enum { ECHO_MAX_TIMED_DEPTH = 4096 };
 
 // One protocol's pair of server and client.
 struct echo_service;
@@ -37,6 +38,9 @@ RP_LINKAGE void echo_server_stop(struct echo_server* server);
 // to send it, and to compare it with its echo.
 typedef rp_status echo_reader(void* context, uint64_t offset, void* data, uint32_t* bytes);
 
+// On the loop, for each echo that came back at `now_ns`. After it has returned false, no more are sent.
+typedef bool echo_timer(void* context, uint64_t now_ns, uint64_t trip_ns);
+
 struct echo_job {
     const struct echo_service* service;
     struct rp_addr peer;
@@ -46,6 +50,11 @@ struct echo_job {
     uint64_t timeout_ns; // for the connection, and then for each echo (0: 10 s)
     echo_reader* read;   // if set, the job is this whole stream and `count` is ignored
     void* read_context;
+    // If set, the job runs until this stops it, and spends its time on the transport: once `depth` echoes have been
+    // compared whole, payloads differ, and are compared, only in their first and last 8 bytes. For rpc and rds, with
+    // a depth up to ECHO_MAX_TIMED_DEPTH.
+    echo_timer* timer;
+    void* timer_context;
 };
 
 struct echo_result {

@@ -110,13 +110,16 @@ public:
     {
         RP_TRY(outgoing_.allocate(loop(), job().bytes));
         RP_TRY(incoming_.allocate(loop(), job().bytes + 1)); // room to see that an echo is too long
+        RP_TRY(echoes_.allocate(loop(), job().depth));
         const rp_rds_node_options node{.size = sizeof node,
                                        .local = node_address_for(job().peer),
                                        .timeout_ns = job().timeout_ns,
                                        .handler = method<&RdsClient::on_peer>,
                                        .context = this};
         RP_TRY(rp_rds_node_create(loop(), &node, &node_));
-        const uint32_t room = (job().depth + 4) * (uint32_t{ECHO_MAX_BYTES} + RP_RDS_OVERHEAD_BYTES);
+        // The server's acknowledgement may come later than its echo.
+        const uint64_t in_flight = uint64_t{job().depth} * (job().bytes + RP_RDS_OVERHEAD_BYTES);
+        const auto room = static_cast<uint32_t>(std::min<uint64_t>(in_flight + 4 * ECHO_MAX_BYTES, UINT32_MAX));
         const rp_rds_socket_options socket{.size = sizeof socket,
                                            .send_bytes = room,
                                            .receive_bytes = room,
@@ -166,13 +169,13 @@ private:
         if (returned_ == sent_)
             return end(RP_E_PROTOCOL, "an echo came that was not asked for");
         on_silence(nullptr);
-        verify(echoes_[returned_++ % ECHO_MAX_DEPTH], {incoming_.data(), datagram.bytes});
+        verify(echoes_[returned_++ % echoes_.size()], {incoming_.data(), datagram.bytes});
     }
 
     void send_more()
     {
         while (answered_ && !ended()) {
-            Echo& echo = echoes_[sent_ % ECHO_MAX_DEPTH];
+            Echo& echo = echoes_[sent_ % echoes_.size()];
             if (!loaded_ && !load(echo, outgoing_.data()))
                 return;
             const rp_status status = send(echo_port, echo.bytes);
@@ -204,7 +207,7 @@ private:
     rp_rds_socket* socket_ = nullptr;
     Array<uint8_t> outgoing_;
     Array<uint8_t> incoming_;
-    Echo echoes_[ECHO_MAX_DEPTH]{};
+    Array<Echo> echoes_;
     uint64_t sent_ = 0;
     uint64_t returned_ = 0;
     uint32_t rejections_ = 0;

@@ -180,7 +180,7 @@ private:
     {
         if (!load(slot.echo, slot.payload.data()))
             return;
-        spoil({slot.result.data(), slot.echo.bytes});
+        spoil(slot.echo, slot.result.data());
         XdrWriter out{slot.head};
         out.u32(first_xid_ + static_cast<uint32_t>(slot.echo.number));
         for (const uint32_t word : {uint32_t{is_call}, rpc_version, program, version, uint32_t{echo_procedure}})

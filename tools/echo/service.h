@@ -37,9 +37,6 @@ struct Echo {
 // Takes null.
 void copy_provider(char (&to)[ECHO_PROVIDER_BYTES], const char* name);
 
-// Fills memory that awaits an echo, so that what an earlier one left there cannot pass for it.
-void spoil(Bytes sink);
-
 } // namespace rp::echo
 
 // The base of each protocol's client: it makes the payloads, checks their echoes, and keeps time.
@@ -77,6 +74,8 @@ protected:
     bool wants_more() const { return !ended_ && !exhausted_ && in_flight_ < job().depth; }
     // Writes the next payload, of job().bytes at most. False if none is due.
     [[nodiscard]] bool load(rp::echo::Echo& echo, void* payload);
+    // Fills memory that awaits an echo, so that what an earlier one left there cannot pass for it.
+    void spoil(const rp::echo::Echo& echo, void* sink) const;
     void verify(const rp::echo::Echo& echo, rp::ConstBytes returned);
 
     template <class Client>
@@ -90,6 +89,8 @@ protected:
 
 private:
     void expire() { end(RP_E_TIMEOUT, silence_); }
+    bool is_stamped(const rp::echo::Echo& echo) const { return job().timer != nullptr && echo.number >= job().depth; }
+    void restart_deadline();
     rp_status produce(const rp::echo::Echo& echo, uint32_t at, void* data, uint32_t& bytes) const;
     rp_status compare(const rp::echo::Echo& echo, rp::ConstBytes returned);
 
@@ -98,6 +99,8 @@ private:
     rp::Task close_;
     rp::Array<uint8_t> expected_;
     const char* silence_ = nullptr;
+    uint64_t now_ns_ = 0; // of the latest echo's return
+    uint64_t restart_ns_ = 0;
     uint64_t next_number_ = 0;
     uint64_t next_offset_ = 0;
     uint32_t in_flight_ = 0;
@@ -109,6 +112,7 @@ private:
 struct echo_service {
     const char* name;
     uint16_t port;
+    bool can_be_timed;
     rp_status (*serve)(rp_loop* loop, const rp_addr& local, echo_server** server, echo_server_info& info);
     rp_status (*connect)(const rp::echo::Order& order, echo_client** client);
 };
