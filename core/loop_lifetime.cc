@@ -20,7 +20,12 @@ rp_status open_provider(rp_loop* loop, const os_provider& provider)
     void* block = core_alloc(loop, instance_bytes(provider));
     if (block == nullptr)
         return RP_E_NO_MEMORY;
-    auto* instance = new (block) Instance{{.loop = loop, .crc = static_cast<rp_crc>(loop->options.crc)}, {}, &provider};
+    auto* instance = new (block) Instance{{.loop = loop,
+                                           .crc = static_cast<rp_crc>(loop->options.crc),
+                                           .capture = loop->options.capture,
+                                           .capture_context = loop->options.capture_context},
+                                          {},
+                                          &provider};
     instance->state = tail_of(instance);
     if (const rp_status status = provider.open != nullptr ? provider.open(instance) : RP_OK; status != RP_OK) {
         core_free(loop, block, instance_bytes(provider));
@@ -39,6 +44,8 @@ rp_status open_providers(rp_loop* loop, const os_provider* const* providers, con
         const os_provider& provider = **providers;
         if (!any && !same_text(name, provider.name))
             continue;
+        if (!any && loop->options.capture != nullptr && (provider.flags & OS_PROVIDER_CAPTURES) == 0)
+            return RP_E_UNSUPPORTED;
         const rp_status status = open_provider(loop, provider);
         if (status == RP_E_NO_MEMORY)
             return status;

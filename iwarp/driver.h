@@ -5,6 +5,7 @@
 
 #include "iwarp/engine.h"
 #include "iwarp/shared.h"
+#include "iwarp/tap.h"
 #include "os/posix/posix.h"
 
 #include <sys/queue.h>
@@ -28,6 +29,7 @@ struct iwarp_frame {
 struct iwarp_caller {
     struct os_request request;
     struct posix_watch watch;
+    struct iwarp_tap* tap;
     struct iwarp_mpa mpa;
     // Until its request is whole.
     struct iwarp_endpoint* listener;
@@ -66,6 +68,7 @@ struct iwarp_endpoint {
     struct iwarp_frame* handshake;
     struct iwarp_stream* stream;
     struct iwarp_held* held;
+    struct iwarp_tap* tap;
     size_t stream_bytes;
 };
 
@@ -105,10 +108,10 @@ rp_status iwarp_adopt(struct os_ep* ep, struct os_request* request);
 rp_status iwarp_accept(struct os_ep* ep, const struct os_hello* hello);
 void iwarp_reject(struct os_instance* instance, struct os_request* request, const struct os_hello* hello);
 // `hello` may be null.
-void iwarp_send_rejection(int fd, const struct iwarp_mpa* request, const struct os_hello* hello);
+void iwarp_send_rejection(int fd, struct iwarp_tap* tap, const struct iwarp_mpa* request, const struct os_hello* hello);
 // Reads no further than the frame's end. RP_E_AGAIN until it is whole.
-struct iwarp_fault iwarp_read_hello(int fd, struct iwarp_frame* frame, bool is_reply, struct iwarp_mpa* mpa,
-                                    struct os_hello* hello);
+struct iwarp_fault iwarp_read_hello(int fd, struct iwarp_tap* tap, struct iwarp_frame* frame, bool is_reply,
+                                    struct iwarp_mpa* mpa, struct os_hello* hello);
 
 // listener.c
 rp_status iwarp_listen(struct os_ep* ep, uint32_t backlog);
@@ -122,7 +125,7 @@ rp_status iwarp_post_send(struct os_ep* ep, struct rp_wr* batch);
 
 // linger.c
 // Takes over a connected socket, sends a copy of `last_bytes`, and closes it without a reset if the peer allows.
-void iwarp_linger(struct os_instance* instance, int fd, const uint8_t* last_bytes, size_t count);
+void iwarp_linger(struct os_instance* instance, int fd, struct iwarp_tap* tap, const uint8_t* last_bytes, size_t count);
 // Frees a descriptor; false if no socket lingers.
 bool iwarp_drop_lingerer(struct iwarp_instance* instance);
 // Sleeps briefly.

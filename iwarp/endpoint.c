@@ -120,11 +120,13 @@ void iwarp_stop(struct os_ep* ep)
     endpoint->has_socket = false;
     struct rp_loop* loop = ep->instance->loop;
     const int fd = endpoint->watch.fd;
+    struct iwarp_tap* tap = endpoint->tap;
+    endpoint->tap = NULL;
     posix_watch_set(loop, &endpoint->watch, 0);
 
     if (endpoint->stream != NULL) {
         const size_t count = iwarp_stop_stream(endpoint);
-        iwarp_linger(ep->instance, fd, iwarp_instance_of(endpoint)->io->staging, count);
+        iwarp_linger(ep->instance, fd, tap, iwarp_instance_of(endpoint)->io->staging, count);
         return;
     }
     if (endpoint->listener != NULL)
@@ -133,6 +135,6 @@ void iwarp_stop(struct os_ep* ep)
         core_free(loop, endpoint->handshake, sizeof *endpoint->handshake);
     endpoint->handshake = NULL;
     if (endpoint->owes_reply)
-        iwarp_send_rejection(fd, &endpoint->request, NULL);
-    close(fd);
+        iwarp_send_rejection(fd, tap, &endpoint->request, NULL);
+    iwarp_close(fd, tap);
 }

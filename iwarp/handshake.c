@@ -7,7 +7,6 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/socket.h>
-#include <unistd.h>
 
 static bool wants_crc(const struct os_ep* ep)
 {
@@ -16,30 +15,30 @@ static bool wants_crc(const struct os_ep* ep)
 }
 
 // It is the first thing sent, so the socket has room for all of it.
-static rp_status send_frame(int fd, const struct iwarp_frame* frame)
+static rp_status send_frame(int fd, struct iwarp_tap* tap, const struct iwarp_frame* frame)
 {
-    const ssize_t count = send(fd, frame->bytes, frame->count, MSG_NOSIGNAL);
+    const ssize_t count = iwarp_send(fd, tap, frame->bytes, frame->count);
     if (count < 0)
         return posix_status(errno);
     return (size_t)count == frame->count ? RP_OK : RP_E_NO_RESOURCES;
 }
 
-static rp_status send_reply(int fd, const struct iwarp_mpa* reply, const struct os_hello* hello)
+static rp_status send_reply(int fd, struct iwarp_tap* tap, const struct iwarp_mpa* reply, const struct os_hello* hello)
 {
     struct iwarp_frame frame;
     frame.count = iwarp_mpa_encode(reply, hello, frame.bytes);
-    return send_frame(fd, &frame);
+    return send_frame(fd, tap, &frame);
 }
 
-struct iwarp_fault iwarp_read_hello(int fd, struct iwarp_frame* frame, bool is_reply, struct iwarp_mpa* mpa,
-                                    struct os_hello* hello)
+struct iwarp_fault iwarp_read_hello(int fd, struct iwarp_tap* tap, struct iwarp_frame* frame, bool is_reply,
+                                    struct iwarp_mpa* mpa, struct os_hello* hello)
 {
     for (;;) {
         size_t wanted = 0;
         const struct iwarp_fault fault = iwarp_mpa_decode(frame->bytes, frame->count, is_reply, &wanted, mpa, hello);
         if (fault.status != RP_E_AGAIN)
             return fault;
-        const ssize_t count = recv(fd, frame->bytes + frame->count, wanted - frame->count, 0);
+        const ssize_t count = iwarp_recv(fd, tap, frame->bytes + frame->count, wanted - frame->count);
         if (count > 0)
             frame->count += (size_t)count;
         else if (count < 0 && iwarp_is_transient(errno))
@@ -60,7 +59,7 @@ static void on_reply(struct posix_watch* watch, unsigned io)
     struct iwarp_endpoint* endpoint = iwarp_watcher(watch);
     struct iwarp_mpa reply;
     struct os_hello hello;
-    struct iwarp_fault fault = iwarp_read_hello(watch->fd, endpoint->handshake, true, &reply, &hello);
+    struct iwarp_fault fault = iwarp_read_hello(watch->fd, endpoint->tap, endpoint->handshake, true, &reply, &hello);
     if (fault.status == RP_E_AGAIN)
         return;
     if (fault.status == RP_OK && reply.rejected) {
@@ -107,7 +106,8 @@ static void on_connected(struct posix_watch* watch, unsigned io)
         return;
     }
     iwarp_local_address(watch->fd, &endpoint->ep->local);
-    rp_status status = send_frame(watch->fd, endpoint->handshake);
+    endpoint->tap = iwarp_tap_open(endpoint->ep->instance, &endpoint->ep->local, &endpoint->ep->peer, true);
+    rp_status status = send_frame(watch->fd, endpoint->tap, endpoint->handshake);
     endpoint->handshake->count = 0;
     watch->ready = on_reply;
     if (status == RP_OK)
@@ -158,6 +158,8 @@ static void on_early_input(struct posix_watch* watch, unsigned io)
     struct iwarp_endpoint* endpoint = iwarp_watcher(watch);
     uint8_t byte;
     const ssize_t count = recv(watch->fd, &byte, 1, MSG_PEEK);
+    if (count <= 0 && endpoint->tap != NULL)
+        iwarp_tap_record(endpoint->tap, IWARP_IN, NULL, count);
     if (count > 0)
         posix_watch_set(iwarp_loop_of(endpoint), watch, 0);
     else if (count == 0 || !iwarp_is_transient(errno))
@@ -172,7 +174,8 @@ rp_status iwarp_adopt(struct os_ep* ep, struct os_request* request)
                                         .ep = ep,
                                         .has_socket = true,
                                         .owes_reply = true,
-                                        .request = caller->mpa};
+                                        .request = caller->mpa,
+                                        .tap = iwarp_tap_adopt(ep->instance, caller->tap)};
     ep->local = request->local;
     ep->peer = request->peer;
     free(caller);
@@ -187,7 +190,7 @@ rp_status iwarp_accept(struct os_ep* ep, const struct os_hello* hello)
     const struct iwarp_mpa reply = iwarp_mpa_answer(&endpoint->request, wants_crc(ep), false);
     const struct iwarp_terms terms = iwarp_mpa_terms(&reply, true, hello->responder_resources);
     endpoint->owes_reply = false;
-    rp_status status = send_reply(endpoint->watch.fd, &reply, hello);
+    rp_status status = send_reply(endpoint->watch.fd, endpoint->tap, &reply, hello);
     if (status == RP_OK)
         status = iwarp_start_stream(endpoint, &terms);
     if (status == RP_OK)
@@ -195,18 +198,18 @@ rp_status iwarp_accept(struct os_ep* ep, const struct os_hello* hello)
     return status;
 }
 
-void iwarp_send_rejection(int fd, const struct iwarp_mpa* request, const struct os_hello* hello)
+void iwarp_send_rejection(int fd, struct iwarp_tap* tap, const struct iwarp_mpa* request, const struct os_hello* hello)
 {
     static const struct os_hello nothing;
     const struct iwarp_mpa reply = iwarp_mpa_answer(request, false, true);
-    send_reply(fd, &reply, hello != NULL ? hello : &nothing); // the close that follows says no as well
+    send_reply(fd, tap, &reply, hello != NULL ? hello : &nothing); // the close that follows says no as well
 }
 
 void iwarp_reject(struct os_instance* instance, struct os_request* request, const struct os_hello* hello)
 {
-    (void)instance;
     struct iwarp_caller* caller = (struct iwarp_caller*)request;
-    iwarp_send_rejection(caller->watch.fd, &caller->mpa, hello);
-    close(caller->watch.fd);
+    struct iwarp_tap* tap = iwarp_tap_adopt(instance, caller->tap);
+    iwarp_send_rejection(caller->watch.fd, tap, &caller->mpa, hello);
+    iwarp_close(caller->watch.fd, tap);
     free(caller);
 }

@@ -7,8 +7,6 @@
 #include <poll.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/socket.h>
-#include <unistd.h>
 
 enum { MAX_LINGERERS = 256, READS_PER_CALL = 8 };
 
@@ -18,6 +16,7 @@ enum { MAX_LINGERERS = 256, READS_PER_CALL = 8 };
 // On the heap, since the loop is not kept from closing by it.
 struct iwarp_lingerer {
     struct posix_watch watch;
+    struct iwarp_tap* tap;
     struct os_instance* instance;
     TAILQ_ENTRY(iwarp_lingerer) link;
     struct rp_timer timer;
@@ -33,7 +32,7 @@ static void release(struct iwarp_lingerer* lingerer)
     struct iwarp_instance* instance = lingerer->instance->state;
     posix_watch_set(lingerer->instance->loop, &lingerer->watch, 0);
     rp_timer_stop(lingerer->instance->loop, &lingerer->timer);
-    close(lingerer->watch.fd);
+    iwarp_close(lingerer->watch.fd, lingerer->tap);
     TAILQ_REMOVE(&instance->lingerers, lingerer, link);
     --instance->lingerer_count;
     free(lingerer);
@@ -49,7 +48,7 @@ static void send_rest(struct iwarp_lingerer* lingerer)
     const int fd = lingerer->watch.fd;
     if (lingerer->sent < lingerer->count) {
         const ssize_t count =
-            send(fd, lingerer->bytes + lingerer->sent, lingerer->count - lingerer->sent, MSG_NOSIGNAL);
+            iwarp_send(fd, lingerer->tap, lingerer->bytes + lingerer->sent, lingerer->count - lingerer->sent);
         if (count >= 0)
             lingerer->sent += (size_t)count;
         else if (!iwarp_is_transient(errno))
@@ -57,14 +56,15 @@ static void send_rest(struct iwarp_lingerer* lingerer)
     }
     lingerer->we_closed = lingerer->sent == lingerer->count;
     if (lingerer->we_closed)
-        (void)shutdown(fd, SHUT_WR);
+        iwarp_half_close(fd, lingerer->tap);
 }
 
 static void discard_input(struct iwarp_lingerer* lingerer)
 {
     const struct iwarp_instance* instance = lingerer->instance->state;
     for (int round = 0; round < READS_PER_CALL; ++round) {
-        const ssize_t count = recv(lingerer->watch.fd, instance->io->staging, sizeof instance->io->staging, 0);
+        const ssize_t count =
+            iwarp_recv(lingerer->watch.fd, lingerer->tap, instance->io->staging, sizeof instance->io->staging);
         if (count <= 0) {
             lingerer->peer_closed = count == 0 || !iwarp_is_transient(errno);
             return;
@@ -86,16 +86,17 @@ static void on_ready(struct posix_watch* watch, unsigned io)
         release(lingerer);
 }
 
-void iwarp_linger(struct os_instance* instance, int fd, const uint8_t* last_bytes, size_t count)
+void iwarp_linger(struct os_instance* instance, int fd, struct iwarp_tap* tap, const uint8_t* last_bytes, size_t count)
 {
     struct iwarp_instance* state = instance->state;
     struct iwarp_lingerer* lingerer = malloc(sizeof *lingerer + count);
     if (lingerer == NULL) {
-        (void)send(fd, last_bytes, count, MSG_NOSIGNAL);
-        close(fd);
+        (void)iwarp_send(fd, tap, last_bytes, count);
+        iwarp_close(fd, tap);
         return;
     }
-    *lingerer = (struct iwarp_lingerer){.watch = {.fd = fd, .ready = on_ready}, .instance = instance, .count = count};
+    *lingerer = (struct iwarp_lingerer){
+        .watch = {.fd = fd, .ready = on_ready}, .tap = tap, .instance = instance, .count = count};
     memcpy(lingerer->bytes, last_bytes, count);
     if (state->lingerer_count == MAX_LINGERERS)
         iwarp_drop_lingerer(state);

@@ -29,7 +29,7 @@ static void drop_caller(struct iwarp_caller* caller)
 {
     iwarp_count(iwarp_loop_of(caller->listener), COUNT_iwarp_handshakes_dropped, 1);
     unlink_caller(caller);
-    close(caller->watch.fd);
+    iwarp_close(caller->watch.fd, caller->tap);
     free(caller);
 }
 
@@ -37,7 +37,8 @@ static void drop_caller(struct iwarp_caller* caller)
 static bool read_request(struct iwarp_caller* caller)
 {
     const rp_status status =
-        iwarp_read_hello(caller->watch.fd, &caller->frame, false, &caller->mpa, &caller->request.hello).status;
+        iwarp_read_hello(caller->watch.fd, caller->tap, &caller->frame, false, &caller->mpa, &caller->request.hello)
+            .status;
     if (status == RP_E_AGAIN)
         return true;
     if (status == RP_OK) {
@@ -46,7 +47,7 @@ static bool read_request(struct iwarp_caller* caller)
         return false;
     }
     if (status == RP_E_VERSION || status == RP_E_UNSUPPORTED)
-        iwarp_send_rejection(caller->watch.fd, &caller->mpa, NULL);
+        iwarp_send_rejection(caller->watch.fd, caller->tap, &caller->mpa, NULL);
     drop_caller(caller);
     return false;
 }
@@ -92,6 +93,7 @@ static void add_caller(struct iwarp_endpoint* endpoint, int fd, const struct soc
     iwarp_local_address(fd, &caller->request.local);
     posix_from_sockaddr(peer, &caller->request.peer);
     caller->watch = (struct posix_watch){.fd = fd, .ready = on_caller_input};
+    caller->tap = iwarp_tap_open(endpoint->ep->instance, &caller->request.local, &caller->request.peer, false);
     caller->listener = endpoint;
     caller->since_ns = rp_now_ns(loop);
     TAILQ_INSERT_TAIL(&listener->callers, caller, link);

@@ -13,6 +13,7 @@ static rp_status open_instance(struct os_instance* instance)
 {
     struct iwarp_instance* state = instance->state;
     TAILQ_INIT(&state->lingerers);
+    iwarp_tap_start(instance);
     state->io = malloc(sizeof *state->io);
     return state->io != NULL ? RP_OK : RP_E_NO_MEMORY;
 }
@@ -96,7 +97,7 @@ static rp_status post_receive(struct os_ep* ep, struct rp_wr* batch)
 
 const struct os_provider iwarp_provider = {
     .name = "iwarp",
-    .flags = OS_PROVIDER_NEVER_SLEEPS | OS_PROVIDER_HOLDS_PASSIVE,
+    .flags = OS_PROVIDER_NEVER_SLEEPS | OS_PROVIDER_HOLDS_PASSIVE | OS_PROVIDER_CAPTURES,
     .instance_bytes = sizeof(struct iwarp_instance),
     .srq_bytes = sizeof(struct iwarp_receives),
     .ep_bytes = sizeof(struct iwarp_endpoint),

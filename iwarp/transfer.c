@@ -70,6 +70,8 @@ static bool write_output(struct iwarp_endpoint* endpoint)
     while (endpoint->write_error == 0 && iwarp_stream_gather(endpoint->stream, io)) {
         const ssize_t count = write_pieces(endpoint->watch.fd, io);
         const int error = count < 0 ? errno : 0;
+        if (endpoint->tap != NULL)
+            iwarp_tap_record(endpoint->tap, IWARP_OUT, io->pieces, count);
         iwarp_count(iwarp_loop_of(endpoint), COUNT_iwarp_socket_writes, 1);
         if (count < 0 && !iwarp_is_transient(error)) {
             endpoint->write_error = error;
@@ -175,6 +177,8 @@ static size_t read_once(struct iwarp_endpoint* endpoint)
     iwarp_stream_scatter(endpoint->stream, io);
     const ssize_t count = read_pieces(endpoint->watch.fd, io);
     const int error = count < 0 ? errno : 0;
+    if (endpoint->tap != NULL)
+        iwarp_tap_record(endpoint->tap, IWARP_IN, io->pieces, count);
     iwarp_count(loop, COUNT_iwarp_socket_reads, 1);
     if (count <= 0) {
         if (!iwarp_is_transient(error))

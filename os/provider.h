@@ -22,6 +22,8 @@
 struct os_instance {
     struct rp_loop* loop;
     enum rp_crc crc;
+    void (*capture)(void* context, const void* bytes, size_t count); // as in rp_loop_options
+    void* capture_context;
     void* state;
 };
 
@@ -157,6 +159,8 @@ enum os_provider_flag {
     OS_PROVIDER_NEVER_SLEEPS = 1 << 0,
     // It holds the passive side's Sends itself where it must, so the core does not.
     OS_PROVIDER_HOLDS_PASSIVE = 1 << 1,
+    // It sees the wire, and honours os_instance.capture.
+    OS_PROVIDER_CAPTURES = 1 << 2,
 };
 
 enum os_region_need {

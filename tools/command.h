@@ -2,6 +2,7 @@
 // A command is a constant of this type and a row in main.cc. It returns on success, and throws a Failure otherwise.
 #pragma once
 
+#include "tools/capture.h"
 #include "tools/options.h"
 #include "tools/output.h"
 
@@ -15,6 +16,7 @@ struct Command {
     size_t max_words;
     std::span<const Option> options; // beyond the common ones
     void (*run)(const Arguments& arguments);
+    bool talks = true; // on a network, and so takes --pcap
 };
 
 extern const Command info_command;
@@ -27,6 +29,7 @@ extern const Command bridge_command;
 // Prints `record` under --json, and else `text`.
 inline void report(const Arguments& arguments, const std::string& text, const Record& record)
 {
+    check_capture();
     print_line(arguments.has("json") ? to_json(record) : text);
 }
 

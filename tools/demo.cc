@@ -11,6 +11,7 @@
 #include <unistd.h>
 
 #include <cstring>
+#include <filesystem>
 #include <optional>
 
 namespace rp::cli {
@@ -35,6 +36,7 @@ public:
         size_ = facts.st_size;
     }
 
+    const std::string& path() const { return path_; }
     // Only a hint: the job reads to the end, which for a file in /proc is elsewhere.
     uint64_t size() const { return size_; }
 
@@ -156,6 +158,10 @@ void demo(const Arguments& arguments)
     if (!arguments.words.empty())
         file.emplace(arguments.words[0] == "-" ? "/dev/stdin" : arguments.words[0]);
 
+    std::error_code absent;
+    if (file && std::filesystem::equivalent(file->path(), arguments.value("pcap", ""), absent))
+        throw usage_error("--pcap would overwrite the file to be carried");
+
     Values results;
     while (const echo_service* service = echo_service_at(results.size())) {
         const auto [result, time_ns] = carry(arguments, service, addresses, file ? &*file : nullptr);
@@ -173,7 +179,7 @@ void demo(const Arguments& arguments)
                                     {"verified", true}});
     }
     if (arguments.has("json"))
-        print_line(to_json({{"file", file ? Value{arguments.words[0]} : Value{nullptr}}, {"results", results}}));
+        report(arguments, {}, {{"file", file ? Value{arguments.words[0]} : Value{nullptr}}, {"results", results}});
 }
 
 constexpr Option demo_options[] = {

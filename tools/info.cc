@@ -157,7 +157,7 @@ void info(const Arguments& arguments)
 
 } // namespace
 
-const Command info_command{"info", "",  "List providers, devices and limits, and what is missing with its fix", 0, 0,
-                           {},     info};
+const Command info_command{
+    "info", "", "List providers, devices and limits, and what is missing with its fix", 0, 0, {}, info, false};
 
 } // namespace rp::cli

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
 #include "tools/loop.h"
 #include "rdmaport/os.h"
+#include "tools/capture.h"
 #include "tools/parse.h"
 
 #include <algorithm>
@@ -76,12 +77,18 @@ Loop::Loop(const Arguments& arguments, uint32_t flags)
     : background_{(flags & RP_LOOP_BACKGROUND) != 0}, patience_ns_{arguments.has("poll") ? 0 : RP_FOREVER}
 {
     const std::string provider = chosen_provider(arguments);
-    const rp_loop_options options{.size = sizeof options,
-                                  .flags = flags,
-                                  .provider = provider.c_str(),
-                                  .crc = chosen_crc(arguments),
-                                  .trace = arguments.has("verbose") ? trace : nullptr,
-                                  .trace_context = const_cast<char*>(background_ ? "server: " : "")};
+    rp_loop_options options{.size = sizeof options,
+                            .flags = flags,
+                            .provider = provider.c_str(),
+                            .crc = chosen_crc(arguments),
+                            .trace = arguments.has("verbose") ? trace : nullptr,
+                            .trace_context = const_cast<char*>(background_ ? "server: " : "")};
+    if (arguments.has("pcap")) {
+        if (provider == "verbs")
+            throw usage_error("--pcap cannot see the verbs provider's traffic, which bypasses the process: use "
+                              "--provider iwarp, or run tcpdump on the device or its interface");
+        capture_to(arguments.value("pcap", ""), options, [] { on_signal(SIGINT); });
+    }
     if (const rp_status status = rp_loop_create(&options, &loop_); status != RP_OK)
         throw Failure{rp_status_name(status), "cannot start provider '" + provider + "': " + rp_status_message(status) +
                                                   "; see 'rdmaport info'"};

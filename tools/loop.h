@@ -9,7 +9,7 @@
 
 namespace rp::cli {
 
-// A loop set up by --provider, --crc and -v. Whatever lives on it must be closed before it is destroyed.
+// A loop set up by --provider, --crc, --pcap and -v. Whatever lives on it must be closed before it is destroyed.
 // At most one at a time is turned by the main thread; SIGINT and SIGTERM wake that one.
 class Loop {
 public:
@@ -31,7 +31,7 @@ private:
     uint64_t patience_ns_;
 };
 
-// Whether SIGINT or SIGTERM has come.
+// Whether SIGINT or SIGTERM has come, or the capture has failed.
 bool interrupted();
 
 // The names that --provider can take in this build, but for "auto".

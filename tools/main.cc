@@ -17,6 +17,7 @@ constexpr Option common_options[] = {
     {"provider", "NAME", "auto, iwarp or verbs (auto: verbs where a device serves the address)"},
     {"crc", "on|off", "software iWARP's checksum (on unless the peer is on loopback)"},
     {"json", nullptr, "print the result, or the failure, as one JSON object"},
+    {"pcap", "FILE", "write software iWARP's traffic to FILE, for Wireshark"},
     {"verbose,v", nullptr, "trace connection events on stderr"},
     {"help,h", nullptr, "show this help, or a command's"},
     {"version", nullptr, "show the version"},
@@ -31,6 +32,8 @@ std::vector<Option> options_of(const Command* only)
             options.insert(options.end(), command->options.begin(), command->options.end());
     }
     options.insert(options.end(), std::begin(common_options), std::end(common_options));
+    if (only != nullptr && !only->talks)
+        std::erase_if(options, [](const Option& option) { return long_name(option) == "pcap"; });
     return options;
 }
 
@@ -94,7 +97,13 @@ void dispatch(const std::vector<std::string>& line)
     if (command == nullptr)
         throw usage_error("a command is missing");
     check_arguments(*command, arguments);
-    command->run(arguments);
+    try {
+        command->run(arguments);
+    } catch (const Failure&) {
+        check_capture(); // its failure interrupts the command
+        throw;
+    }
+    check_capture();
 }
 
 // The line itself is searched for --json, because it may be what could not be parsed.

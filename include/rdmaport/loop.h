@@ -25,6 +25,12 @@ struct rp_loop_options {
     uint32_t reserved;
     void (*trace)(void* context, const char* line); // on the loop: connection events, for people to read
     void* trace_context;
+    // Gets the loop's traffic as the successive parts of a pcapng file: in rp_loop_create, on the loop, and in
+    // rp_loop_destroy. Calls never overlap, and must not call the library. Loops with the same function and context
+    // make one file. Only software iWARP sees the wire: naming another provider, or using an address that another
+    // serves, gives RP_E_UNSUPPORTED.
+    void (*capture)(void* context, const void* bytes, size_t count);
+    void* capture_context;
 };
 
 // Any context. The providers of this build in order of preference; null past the last.

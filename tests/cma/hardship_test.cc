@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
 // Whole connections over software iWARP, abandoned at a random step or starved of memory.
 #include "os/provider.h"
+#include "tests/cma/scripted_provider.h"
 
 #include <list>
 
@@ -194,4 +195,20 @@ TEST(Hardship, EachAllocationMayFail)
     }
     CHECK(allowed > 5);
     CHECK_EQUAL(2, messages); // in the last round, where nothing failed
+}
+
+TEST(Hardship, ACaptureIsNeverSilentlyEmpty)
+{
+    Script script;
+    const rp_loop_options options{.size = sizeof options, .capture = [](void*, const void*, size_t) {}};
+    TestLoop loop{script.make_loop(&options)};
+    rp_cm_id* id = nullptr;
+    CHECK_OK(rp_cm_create(
+        loop, [](void*, const rp_cm_event*) {}, nullptr, &id));
+    const rp_addr local = address("127.0.0.1");
+    CHECK_STATUS(RP_E_UNSUPPORTED, rp_cm_bind(id, &local));
+    char text[RP_EXPLANATION_BYTES];
+    STRCMP_CONTAINS("choose the iwarp provider", rp_loop_explain(loop, RP_E_UNSUPPORTED, text));
+    rp_cm_destroy(id);
+    loop.finish();
 }

@@ -143,12 +143,12 @@ Script::Script()
     script = this;
 }
 
-rp_loop* Script::make_loop() const
+rp_loop* Script::make_loop(const rp_loop_options* options) const
 {
     static const os_provider* const providers[] = {&provider, nullptr};
     os_env* env = nullptr;
     rp_loop* loop = nullptr;
-    if (os_env_create(&env) != RP_OK || core_loop_create(env, providers, nullptr, &loop) != RP_OK)
+    if (os_env_create(&env) != RP_OK || core_loop_create(env, providers, options, &loop) != RP_OK)
         os_panic("no loop", __FILE__, __LINE__);
     return loop;
 }

@@ -15,7 +15,7 @@ struct Script {
     Script();
     Script(const Script&) = delete;
 
-    rp_loop* make_loop() const;
+    rp_loop* make_loop(const rp_loop_options* options = nullptr) const;
     // Puts an entry on the request's completion queue, and signals the queue if it is armed.
     void complete(rp_wr* wr, rp_status status = RP_OK);
     void send_request(uint32_t responder_resources = 0, uint32_t initiator_depth = 0) const;
