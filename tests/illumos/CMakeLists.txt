@@ -35,7 +35,8 @@ illumos_model_module(selftest ${PROJECT_SOURCE_DIR}/illumos/modules/selftest.c)
 illumos_model_module(adder ${PROJECT_SOURCE_DIR}/illumos/modules/adder.c ${PROJECT_SOURCE_DIR}/examples/adder.c)
 
 file(GLOB model_sources CONFIGURE_DEPENDS model/*.c)
-add_library(illumos_model OBJECT ${model_sources} misuse.c)
+add_library(illumos_model OBJECT ${model_sources} misuse.c native_client.c
+                                 ${PROJECT_SOURCE_DIR}/examples/adder_ibtf.c)
 target_link_libraries(illumos_model PRIVATE illumos_model_headers)
 
 add_executable(illumos_test model/host.cc rig.cc rule_test.cc module_test.cc connection_test.cc datagram_test.cc

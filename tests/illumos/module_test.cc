@@ -1,6 +1,10 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
 // Loading and unloading, and the modules that run the shared suites and the example.
+#include "tests/illumos/native_client.h"
+
+#include <boost/endian/conversion.hpp>
 #include <cerrno>
+#include <future>
 
 #include "tests/illumos/rig.h"
 
@@ -50,6 +54,40 @@ TEST(Module, TheExampleRuns)
     rdmaport_adder_address = "2001:db8::1";
     LONGS_EQUAL(0, adder_init());
     LONGS_EQUAL(0, adder_fini());
+    shut_down();
+}
+
+TEST(Module, TheWalkthroughsIbtfClientSpeaksToOurServer)
+{
+    using boost::endian::big_to_native, boost::endian::native_to_big;
+    boot();
+    {
+        Rig rig;
+        Rig::End& listener = rig.end();
+        rp_addr addr{};
+        CHECK_OK(rig.listen(listener, "192.0.2.1", &addr));
+        const std::vector<uint64_t> numbers{native_to_big(uint64_t{40}), native_to_big(uint64_t{2})};
+        uint64_t sum = 0;
+        auto client = std::async(std::launch::async, native_client_ask, &addr, numbers.data(), 16, &sum);
+
+        Rig::End& server = *rig.arrival(listener, rig.end());
+        Rig::Request& question = rig.post(server, {.op = RP_OP_RECEIVE});
+        const rp_cm_params params{.size = sizeof params, .initiator_depth = 1};
+        CHECK_OK(rig.call([&] { return rp_cm_accept(server.id, &params); }));
+        CHECK_OK(rig.finish(question));
+        const auto word = [](const Rig::Request& request, int index) {
+            return big_to_native(static_cast<const uint64_t*>(request.buffer->addr)[index]);
+        };
+        Rig::Request& read = rig.post(server, {.op = RP_OP_READ,
+                                               .remote_addr = word(question, 0),
+                                               .remote_key = static_cast<uint32_t>(word(question, 1)),
+                                               .bytes = static_cast<uint32_t>(word(question, 2))});
+        CHECK_OK(rig.finish(read));
+        const uint64_t answer = native_to_big(word(read, 0) + word(read, 1));
+        rig.post(server, {.op = RP_OP_SEND, .bytes = sizeof answer}, &answer);
+        LONGS_EQUAL(0, client.get());
+        LONGS_EQUAL(42, sum);
+    }
     shut_down();
 }
 

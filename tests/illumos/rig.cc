@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <cstdio>
 #include <cstdlib>
+#include <cstring>
 #include <thread>
 
 #include "rdmaport/os.h"
@@ -222,12 +223,12 @@ rp_status Rig::share_receives(End& end, uint32_t depth, rp_srq** srq, std::deque
     return RP_OK;
 }
 
-Rig::Request& Rig::post(End& end, rp_wr wr)
+Rig::Request& Rig::post(End& end, rp_wr wr, const void* data)
 {
-    return submit(end, wr, nullptr);
+    return submit(end, wr, nullptr, data);
 }
 
-Rig::Request& Rig::submit(End& end, const rp_wr& wr, rp_srq* srq)
+Rig::Request& Rig::submit(End& end, const rp_wr& wr, rp_srq* srq, const void* data)
 {
     Request& request = requests_.emplace_back(Request{*this, wr});
     if (wr.destination != nullptr)
@@ -242,7 +243,10 @@ Rig::Request& Rig::submit(End& end, const rp_wr& wr, rp_srq* srq)
             status = rp_buffer_get(rp_cm_device(end.id), buffer_bytes, &request.buffer);
         if (status == RP_OK && wr.op != RP_OP_REVOKE) {
             request.wr.segment_count = 1;
-            request.wr.segments[0] = {request.buffer->mem, request.buffer->addr, buffer_bytes};
+            request.wr.segments[0] = {request.buffer->mem, request.buffer->addr,
+                                      wr.bytes != 0 ? wr.bytes : buffer_bytes};
+            if (data != nullptr)
+                std::memcpy(request.buffer->addr, data, wr.bytes);
         }
         if (status == RP_OK)
             status = srq != nullptr ? rp_srq_post(srq, &request.wr) : rp_post(end.id, &request.wr);

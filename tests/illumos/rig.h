@@ -86,14 +86,15 @@ public:
     // With `depth` receives posted, which are returned in `receives`.
     rp_status share_receives(End& end, uint32_t depth, rp_srq** srq, std::deque<Request*>* receives = nullptr);
     // Gives the request a buffer that holds a datagram, unless it is a revoke. A destination is copied.
-    Request& post(End& end, rp_wr wr);
+    // `wr.bytes`, if set, is how much of the buffer to use, and `data` what to put there.
+    Request& post(End& end, rp_wr wr, const void* data = nullptr);
     rp_status finish(Request& request);
 
 private:
     rp_status create(End& end);
     static void on_event(void* context, const rp_cm_event* event);
     static void on_done(rp_wr* wr);
-    Request& submit(End& end, const rp_wr& wr, rp_srq* srq);
+    Request& submit(End& end, const rp_wr& wr, rp_srq* srq, const void* data = nullptr);
     void wait(const std::function<bool()>& done);
 
     rp_loop* loop_ = nullptr;
