@@ -86,7 +86,7 @@ static void on_reply(struct posix_watch* watch, unsigned io)
 
 static void fail_to_connect(struct iwarp_endpoint* endpoint, int error)
 {
-    const char* advice = "nothing listens on this TCP port; software iWARP cannot reach InfiniBand or RoCE listeners";
+    const char* advice = "software iWARP dials that TCP port, and cannot reach InfiniBand or RoCE listeners";
     if (error == EADDRNOTAVAIL)
         iwarp_end(endpoint, RP_E_NO_RESOURCES, "no local TCP port is free for a connection to it");
     else
