@@ -1,0 +1,91 @@
+# SPDX-License-Identifier: MIT OR GPL-2.0-only
+"""Runs rdmaport beside raw TCP, libtirpc, libfabric and UCX on loopback. docs/performance.md has the method."""
+import argparse
+import os
+import platform
+import re
+import shutil
+import sys
+from pathlib import Path
+
+from . import report
+from .contenders import BenchError, Setup
+from .rows import NAMES, Row, Rows
+
+ROOT = Path(__file__).resolve().parents[2]
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="./run bench", description=__doc__)
+    parser.add_argument("rows", nargs="*", type=str.lower, metavar="ROW", help=f"{', '.join(NAMES)} (all)")
+    parser.add_argument("--rounds", type=int, default=7, help="times that each program runs (7)")
+    parser.add_argument("--seconds", type=float, default=0.6, help="length of each run (0.6)")
+    parser.add_argument("--cpus", metavar="A,B", help="the client's and the server's CPU (the first and the last)")
+    parser.add_argument("--ucx", type=Path, action="append", default=[], metavar="PREFIX",
+                        help="a further UCX to compare with, which has PREFIX/bin/ucx_perftest")
+    parser.add_argument("--chart", type=Path, metavar="FILE", help="where the SVG goes (bench/chart.svg in the build)")
+    parser.add_argument("--build", type=Path, default=ROOT / "build", metavar="FOLDER", help="(build)")
+    arguments = parser.parse_args()
+
+    for name in set(arguments.rows) - set(NAMES):
+        parser.error(f"unknown row '{name}': the rows are {', '.join(NAMES)}")
+    if arguments.rounds < 1 or not 0.001 <= arguments.seconds <= 3600:
+        parser.error("--rounds takes 1 or more, and --seconds 0.001 to 3600")
+    allowed = os.sched_getaffinity(0)
+    cpus = re.fullmatch(r"(\d+),(\d+)", arguments.cpus or f"{min(allowed)},{max(allowed)}")
+    arguments.cpus = [int(cpu) for cpu in cpus.groups()] if cpus else []
+    if len(allowed & set(arguments.cpus)) != 2:
+        parser.error(f"the two ends need a CPU each (--cpus A,B), out of {sorted(allowed)}")
+    return arguments
+
+
+def find_perftests(prefixes: list[Path]) -> list[Path]:
+    found = []
+    for folder in [None, *(prefix / "bin" for prefix in prefixes)]:
+        path = shutil.which("ucx_perftest", path=folder)
+        if path is None:
+            raise BenchError(f"there is no ucx_perftest in {folder or 'PATH'}")
+        found.append(Path(path))
+    return found
+
+
+def measure(row: Row, rounds: int) -> None:
+    """Every other round goes backwards, so that a drift in the machine's speed favours nobody."""
+    runs = [(contender, way) for contender in row.contenders() for way in contender.ways]
+    print(f"{row.title} ", end="", file=sys.stderr, flush=True)
+    try:
+        for _ in range(rounds):
+            for contender, way in runs:
+                contender.rounds.setdefault(way, []).append(contender.ways[way]())
+            runs.reverse()
+            print(".", end="", file=sys.stderr, flush=True)
+    finally:
+        print(file=sys.stderr)
+
+
+def describe(setup: Setup, rounds: int) -> str:
+    model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    control = Path("/proc/sys/net/ipv4/tcp_congestion_control").read_text().strip()
+    return (f"{model[1] if model else platform.machine()}, CPUs {setup.client_cpu} and {setup.server_cpu}, Linux "
+            f"{platform.release()}, default congestion control {control}. Rounds: {rounds}, of {setup.seconds:g} s.")
+
+
+def main() -> int:
+    """The exit status does not depend on the targets."""
+    arguments = parse_arguments()
+    setup = Setup(arguments.build.resolve(), arguments.cpus[0], arguments.cpus[1], arguments.seconds)
+    chart = arguments.chart or setup.build / "bench" / "chart.svg"
+    try:
+        catalogue = Rows(setup, find_perftests(arguments.ucx))
+        rows: list[Row] = [getattr(catalogue, name)() for name in arguments.rows or NAMES]
+        for row in rows:
+            measure(row, arguments.rounds)
+        print(describe(setup, arguments.rounds), report.tables(rows), sep="\n\n")
+        chart.write_text(report.chart(rows))
+    except (BenchError, OSError) as error:
+        print(f"bench: {error}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        return 130
+    print(f"\nThe chart is {chart}")
+    return 0
