@@ -2,6 +2,7 @@
 // Keeps a fixed number of echoes in flight for a while, and reports their rate and their round trips.
 #include "tools/bench_server.h"
 #include "tools/command.h"
+#include "tools/counters.h"
 #include "tools/histogram.h"
 #include "tools/job.h"
 #include "tools/parse.h"
@@ -93,7 +94,8 @@ echo_job chosen_job(const Arguments& arguments)
             .timeout_ns = 10 * RP_SECOND};
 }
 
-void report_bench(const Arguments& arguments, const echo_job& job, const char* provider, const Stopwatch& stopwatch)
+void report_bench(const Arguments& arguments, const Loop& loop, const echo_job& job, const char* provider,
+                  const Stopwatch& stopwatch)
 {
     const Histogram& trips = stopwatch.trips();
     const double seconds = static_cast<double>(stopwatch.elapsed_ns()) / 1e9;
@@ -121,7 +123,8 @@ void report_bench(const Arguments& arguments, const echo_job& job, const char* p
             {"mb_per_s", mb_per_s},
             {"mean_us", trips.mean() / 1e3},
             {"p50_us", static_cast<double>(p50_ns) / 1e3},
-            {"p99_us", static_cast<double>(p99_ns) / 1e3}});
+            {"p99_us", static_cast<double>(p99_ns) / 1e3},
+            {"counters", counters_of(loop)}});
 }
 
 void bench(const Arguments& arguments)
@@ -153,7 +156,7 @@ void bench(const Arguments& arguments)
         const echo_result result = run_job(loop, job);
         if (result.status != RP_OK)
             throw job_failure(loop, job, result);
-        report_bench(arguments, job, result.provider, stopwatch);
+        report_bench(arguments, loop, job, result.provider, stopwatch);
     });
 }
 

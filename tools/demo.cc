@@ -3,6 +3,7 @@
 // and share nothing but the connection. Only the blocks in flight are ever in memory.
 #include "rdmaport/os.h"
 #include "tools/command.h"
+#include "tools/counters.h"
 #include "tools/job.h"
 #include "tools/parse.h"
 
@@ -127,6 +128,7 @@ echo_job job_for(File* file)
 struct Trip {
     echo_result result;
     uint64_t time_ns;
+    Record counters;
 };
 
 Trip carry(const Arguments& arguments, const echo_service* service, const std::vector<rp_addr>& addresses, File* file)
@@ -144,7 +146,7 @@ Trip carry(const Arguments& arguments, const echo_service* service, const std::v
     if (file != nullptr)
         file->check();
     if (result.status == RP_OK)
-        return {result, rp_clock_ns() - started_ns};
+        return {result, rp_clock_ns() - started_ns, counters_of(loop)};
     Failure failure = job_failure(loop, job, result);
     if (result.mismatch && file != nullptr)
         failure.message += "; was the file changed meanwhile?";
@@ -164,7 +166,7 @@ void demo(const Arguments& arguments)
 
     Values results;
     while (const echo_service* service = echo_service_at(results.size())) {
-        const auto [result, time_ns] = carry(arguments, service, addresses, file ? &*file : nullptr);
+        const auto [result, time_ns, counters] = carry(arguments, service, addresses, file ? &*file : nullptr);
         const double seconds = static_cast<double>(time_ns) / 1e9;
         const double mb_per_s = static_cast<double>(result.bytes) / 1e6 / seconds;
         if (!arguments.has("json"))
@@ -176,7 +178,8 @@ void demo(const Arguments& arguments)
                                     {"bytes", result.bytes},
                                     {"seconds", seconds},
                                     {"mb_per_s", mb_per_s},
-                                    {"verified", true}});
+                                    {"verified", true},
+                                    {"counters", counters}});
     }
     if (arguments.has("json"))
         report(arguments, {}, {{"file", file ? Value{arguments.words[0]} : Value{nullptr}}, {"results", results}});

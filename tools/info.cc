@@ -2,13 +2,13 @@
 // What this build and this host can do, and for each thing that is missing, how to get it.
 #include "rdmaport/device.h"
 #include "tools/command.h"
+#include "tools/host.h"
 #include "tools/loop.h"
 #include "tools/parse.h"
 
 #include <sys/resource.h>
 
 #include <algorithm>
-#include <filesystem>
 
 namespace rp::cli {
 namespace {
@@ -41,6 +41,8 @@ constexpr std::pair<uint32_t, const char*> capabilities[] = {
     {RP_CAN_SHARE_RECEIVES, "share_receives"},
     {RP_CAN_ZERO_BASE, "zero_base"},
     {RP_CAN_PASSIVE_FIRST, "passive_first"},
+    {RP_CAN_DATAGRAM, "datagram"},
+    {RP_CAN_MULTICAST, "multicast"},
 };
 
 const char* transport_name(uint32_t transport)
@@ -53,19 +55,23 @@ class Survey {
 public:
     explicit Survey(const Arguments& arguments) : arguments_{arguments}
     {
-        const Loop loop{arguments};
         list_providers();
-        rp_device_info device{.size = sizeof device};
-        while (rp_device_list(loop, devices_.size(), &device) == RP_OK)
-            add_device(device);
-        check_verbs();
+        list_devices();
+        const Host host = inspect_host();
+        add_host(host);
+        check_verbs(host);
         check_memlock();
     }
 
     void print() const
     {
         report(arguments_, text_ + advice_,
-               {{"providers", providers_}, {"devices", devices_}, {"memlock_bytes", memlock_}, {"missing", missing_}});
+               {{"providers", providers_},
+                {"devices", devices_},
+                {"ports", ports_},
+                {"modules", modules_},
+                {"memlock_bytes", memlock_},
+                {"missing", missing_}});
     }
 
 private:
@@ -75,6 +81,21 @@ private:
         for (const std::string& name : built_providers()) {
             text_ += " " + name;
             providers_.emplace_back(name);
+        }
+    }
+
+    void list_devices()
+    {
+        const Loop loop{arguments_};
+        rp_device_info device{.size = sizeof device};
+        rp_status status = RP_OK;
+        for (uint32_t index = 0; (status = rp_device_list(loop, index, &device)) != RP_E_NO_DEVICE; ++index) {
+            if (status == RP_OK)
+                add_device(device);
+            else
+                add_missing(
+                    {"device_access", loop.failure(status, "cannot open a device").message,
+                     "let this user read and write /dev/infiniband/uverbs*, and see dmesg for the driver's errors"});
         }
     }
 
@@ -100,22 +121,41 @@ private:
         has_verbs_device_ = has_verbs_device_ || device.provider == std::string{"verbs"};
     }
 
-    void check_verbs()
+    void add_host(const Host& host)
     {
-        std::error_code absent;
+        text_ += host.has_device ? "\n" : "";
+        for (const HostPort& port : host.ports) {
+            text_ += format("\nport %u of %s (%s): %s", port.number, port.device.c_str(), port.link.c_str(),
+                            port.state.c_str());
+            ports_.emplace_back(
+                Record{{"device", port.device}, {"port", port.number}, {"link", port.link}, {"state", port.state}});
+        }
+        for (const HostModule& known : host.modules) {
+            text_ += format("\nmodule %s, for %s: %s", known.name, known.serves,
+                            known.loaded ? "loaded" : "not loaded (modprobe loads it)");
+            modules_.emplace_back(known.name, known.loaded);
+        }
+        for (const Problem& problem : host.port_problems)
+            add_missing(problem);
+    }
+
+    void check_verbs(const Host& host)
+    {
         if (std::ranges::count(built_providers(), "verbs") == 0)
-            add_missing("verbs", "rdma-core is not built in, so InfiniBand and RoCE are out of reach",
-                        how_to_build_verbs);
-        else if (has_verbs_device_ || lower_case(arguments_.value("provider", "auto")) == "iwarp")
+            return add_missing(
+                {"verbs", "rdma-core is not built in, so InfiniBand and RoCE are out of reach", how_to_build_verbs});
+        if (has_verbs_device_ || lower_case(arguments_.value("provider", "auto")) == "iwarp")
             return;
-        else if (std::filesystem::is_empty("/sys/class/infiniband", absent) || absent)
-            add_missing("device", "no RDMA device; software iWARP needs none, but cannot reach InfiniBand or RoCE",
-                        "load the card's driver or, for soft RoCE, run as root: "
-                        "rdma link add rxe0 type rxe netdev INTERFACE");
-        else
-            add_missing("device_access", "the kernel has RDMA devices, but rdma-core can use none of them",
-                        "install ibverbs-providers, run modprobe -a ib_uverbs rdma_ucm, and give this user or "
-                        "container access to /dev/infiniband");
+        if (!host.has_device)
+            return add_missing({"device",
+                                "no RDMA device; software iWARP needs none, but cannot reach InfiniBand or RoCE",
+                                "load the card's driver or, for soft RoCE, run as root: "
+                                "rdma link add rxe0 type rxe netdev INTERFACE"});
+        for (const Problem& problem : host.access_problems)
+            add_missing(problem);
+        if (host.access_problems.empty())
+            add_missing({"device_access", "the kernel has RDMA devices, but rdma-core can use none of them",
+                         "install ibverbs-providers, or the card's own library"});
     }
 
     void check_memlock()
@@ -129,13 +169,15 @@ private:
             return;
         memlock_ = limit.rlim_cur;
         if (limit.rlim_cur < ample_memlock_bytes)
-            add_missing("memlock", "only " + amount + " may be locked; verbs pins its buffers, software iWARP does not",
-                        "raise memlock in /etc/security/limits.conf and log in again, or set LimitMEMLOCK= in the "
-                        "service; check with ulimit -l");
+            add_missing({"memlock",
+                         "only " + amount + " may be locked; verbs pins its buffers, software iWARP does not",
+                         "raise memlock in /etc/security/limits.conf and log in again, or set LimitMEMLOCK= in the "
+                         "service or --ulimit memlock=-1 for the container; check with ulimit -l"});
     }
 
-    void add_missing(const char* what, const std::string& problem, const char* fix)
+    void add_missing(const Problem& found)
     {
+        const auto& [what, problem, fix] = found;
         advice_ += "\n\nmissing: " + problem + "\n    fix: " + fix;
         missing_.emplace_back(Record{{"what", what}, {"problem", problem}, {"fix", fix}});
     }
@@ -145,6 +187,8 @@ private:
     std::string advice_;
     Values providers_;
     Values devices_;
+    Values ports_;
+    Record modules_;
     Values missing_;
     Value memlock_ = nullptr;
     bool has_verbs_device_ = false;

@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
 #include "tools/job.h"
+#include "tools/counters.h"
 #include "tools/parse.h"
 
 #include <algorithm>
@@ -79,7 +80,8 @@ Failure peer_failure(const Loop& loop, const Contact& contact, rp_status status,
     failure.reached_peer = contact.connected;
     failure.details = {{"protocol", contact.protocol},
                        {"peer", peer},
-                       {"provider", contact.provider.empty() ? Value{nullptr} : Value{contact.provider}}};
+                       {"provider", contact.provider.empty() ? Value{nullptr} : Value{contact.provider}},
+                       {"counters", counters_of(loop)}};
     return failure;
 }
 

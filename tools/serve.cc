@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
 #include "tools/command.h"
+#include "tools/counters.h"
 #include "tools/job.h"
 #include "tools/parse.h"
 
@@ -16,6 +17,7 @@ void serve(const Arguments& arguments)
 
     const Loop loop{arguments};
     const EchoServer server{loop, service, addresses};
+    const CountersOnSignal counters{arguments, loop};
     const std::string address = format_address(server.info().local);
     report(arguments, "listening on " + address + " via " + server.info().provider,
            {{"protocol", echo_service_name(service)},

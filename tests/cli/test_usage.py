@@ -1,7 +1,10 @@
 # SPDX-License-Identifier: MIT OR GPL-2.0-only
 """Help, bad command lines, and `info`."""
+import os
+import pathlib
 import resource
 import subprocess
+import tempfile
 
 import harness
 
@@ -85,12 +88,49 @@ class Info(harness.CommandTest):
 
     def test_what_verbs_lacks_comes_with_its_fix(self):
         info = self.result("info")
-        missing = [entry for entry in info["missing"] if entry["what"] != "memlock"]
+        missing = [entry for entry in info["missing"] if entry["what"] not in ("memlock", "port")]
         has_device = any(device["provider"] == "verbs" for device in info["devices"])
-        self.assertEqual(len(missing), 0 if has_device else 1)
+        self.assertEqual(not missing, has_device)
         for entry in missing:
             self.assertEqual(entry["what"] == "verbs", "verbs" not in info["providers"])
             self.assertIn(f"missing: {entry['problem']}\n    fix: {entry['fix']}", self.succeeds("info"))
+
+    def info_on(self, files, *words):
+        """With a made-up sysfs. Returns the JSON, and the problems of each kind with their fixes."""
+        with tempfile.TemporaryDirectory() as sysfs:
+            for name, text in files.items():
+                pathlib.Path(sysfs, name).parent.mkdir(parents=True, exist_ok=True)
+                pathlib.Path(sysfs, name).write_text(text + "\n")
+            info = self.result("info", *words, env={**os.environ, "SYSFS_PATH": sysfs})
+        return info, lambda what: [f"{entry['problem']}: {entry['fix']}" for entry in info["missing"]
+                                   if entry["what"] == what]
+
+    def test_each_port_state_has_its_own_fix(self):
+        ports = [("InfiniBand", "4: ACTIVE", "5: LinkUp", None),
+                 ("InfiniBand", "2: INIT", "5: LinkUp", "opensm"),
+                 ("InfiniBand", "1: DOWN", "2: Polling", "check the cable"),
+                 ("InfiniBand", "1: DOWN", "3: Disabled", "ibportstate"),
+                 ("Ethernet", "1: DOWN", "3: Disabled", "ip link set eth7 up")]
+        info, problems = self.info_on({
+            f"class/infiniband/card0/ports/{number}/{name}": text for number, port in enumerate(ports, 1)
+            for name, text in zip(("link_layer", "state", "phys_state", "gid_attrs/ndevs/0"), (*port[:3], "eth7"))},
+            *harness.IWARP)
+        self.assertEqual(info["ports"][1], {"device": "card0", "port": 2, "link": "infiniband", "state": "init"})
+        self.assertEqual(len(problems("port")), 4)
+        for number, problem in enumerate(problems("port"), 2):
+            self.assertRegex(problem, f"port {number} of card0 .*{ports[number - 1][3]}")
+
+    def test_a_missing_module_and_then_a_missing_node(self):
+        if "verbs" not in self.result("info")["providers"] or os.path.exists("/dev/infiniband"):
+            self.skipTest("it needs rdma-core, and a host without RDMA devices")
+        files = {"class/infiniband/card0/node_type": "1: CA", "class/infiniband_verbs/abi_version": "6"}
+        info, problems = self.info_on(files)
+        self.assertEqual(info["modules"], {"ib_uverbs": True, "rdma_ucm": False, "rpcrdma": False})
+        self.assertEqual((len(problems("module")), problems("device_access")), (1, []))
+        self.assertIn("modprobe rdma_ucm", problems("module")[0])
+        _, problems = self.info_on({**files, "class/misc/rdma_cm/abi_version": "4"})
+        self.assertEqual(problems("module"), [])
+        self.assertRegex(problems("device_access")[0], "/dev/infiniband/rdma_cm: No such file.*--device")
 
     def test_a_low_memlock_limit(self):
         info = self.result("info", preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_MEMLOCK, (65536, 65536)))

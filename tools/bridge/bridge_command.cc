@@ -2,6 +2,7 @@
 #include "rdmaport/cm.h"
 #include "tools/bridge/bridge.h"
 #include "tools/command.h"
+#include "tools/counters.h"
 #include "tools/parse.h"
 
 #include <algorithm>
@@ -108,6 +109,7 @@ void run_bridge(const Arguments& arguments)
     if (bridge.settings.reserved_port)
         check_reserved_ports(bridge.reactor, to.addresses.front());
     const auto serve = [&](const rp_addr& local, const std::string& provider) {
+        const CountersOnSignal counters{arguments, loop};
         const std::string address = format_address(local);
         report(arguments, "listening on " + address + " via " + provider,
                {{"protocol", protocol.name},
