@@ -12,6 +12,11 @@ namespace {
 
 constexpr uint32_t compare_bytes = 64 << 10; // at a time, so that the copy stays in the cache
 
+// A timed job's payloads are windows into one text. With a prime number of them, neither a neighbour's echo nor the one
+// that last filled a sink can pass for the right one.
+constexpr uint32_t window_count = 4099, window_step = 8;
+static_assert(window_count > ECHO_MAX_TIMED_DEPTH);
+
 // Eight printable characters that depend on both numbers.
 uint64_t text_word(uint64_t number, uint64_t index)
 {
@@ -33,30 +38,20 @@ void generate(const Echo& echo, uint32_t at, Bytes text)
         text.back() = 0;
 }
 
-// Both ends of the payload, or all of one that is too short to have two.
-void stamp(const Echo& echo, uint8_t* payload)
+// For two runs of the same length.
+bool ends_match(const uint8_t* left, ConstBytes right)
 {
-    const uint64_t words[2] = {text_word(echo.number, 0), text_word(echo.number, 1)};
-    if (echo.bytes < sizeof words)
-        return copy_bytes(payload, words, echo.bytes);
-    copy_bytes(payload, &words[0], 8);
-    copy_bytes(payload + echo.bytes - 8, &words[1], 8);
-}
-
-bool bears_stamp(const Echo& echo, const uint8_t* payload)
-{
-    const uint64_t words[2] = {text_word(echo.number, 0), text_word(echo.number, 1)};
-    if (echo.bytes < sizeof words)
-        return echo.bytes == 0 || __builtin_memcmp(payload, words, echo.bytes) == 0;
-    return __builtin_memcmp(payload, &words[0], 8) == 0 &&
-           __builtin_memcmp(payload + echo.bytes - 8, &words[1], 8) == 0;
+    if (right.size() < 8)
+        return right.empty() || __builtin_memcmp(left, right.data(), right.size()) == 0;
+    const size_t last = right.size() - 8;
+    return __builtin_memcmp(left, right.data(), 8) == 0 && __builtin_memcmp(left + last, &right[last], 8) == 0;
 }
 
 } // namespace
 
 void echo_client::spoil(const Echo& echo, void* sink) const
 {
-    if (echo.bytes != 0 && !is_stamped(echo))
+    if (echo.bytes != 0 && !is_sampled(echo))
         __builtin_memset(sink, 0xa5, echo.bytes);
 }
 
@@ -90,6 +85,11 @@ bool echo_client::connected(uint32_t max_bytes)
     order_.job.bytes = std::min(job().bytes, max_bytes);
     if (const rp_status status = expected_.allocate(loop(), std::min(job().bytes, compare_bytes)); status != RP_OK)
         end(status);
+    if (job().timer == nullptr)
+        return !ended_;
+    if (const rp_status status = text_.allocate(loop(), job().bytes + window_count * window_step); status != RP_OK)
+        end(status);
+    generate({}, 0, {text_.data(), text_.size()});
     return !ended_;
 }
 
@@ -97,7 +97,10 @@ rp_status echo_client::produce(const Echo& echo, uint32_t at, void* data, uint32
 {
     if (job().read != nullptr)
         return job().read(job().read_context, echo.offset + at, data, &bytes);
-    generate(echo, at, {static_cast<uint8_t*>(data), bytes});
+    if (job().timer != nullptr)
+        generate({}, echo.number % window_count * window_step + at, {static_cast<uint8_t*>(data), bytes});
+    else
+        generate(echo, at, {static_cast<uint8_t*>(data), bytes});
     return RP_OK;
 }
 
@@ -105,9 +108,9 @@ bool echo_client::load(Echo& echo, void* payload)
 {
     if (!wants_more())
         return false;
-    echo = {.number = next_number_, .offset = next_offset_, .bytes = job().bytes};
-    if (is_stamped(echo)) {
-        stamp(echo, static_cast<uint8_t*>(payload));
+    echo = {.number = next_number_, .offset = next_offset_, .payload = payload, .bytes = job().bytes};
+    if (job().timer != nullptr) {
+        echo.payload = &text_[echo.number % window_count * window_step];
     } else if (const rp_status status = produce(echo, 0, payload, echo.bytes); status != RP_OK) {
         end(status);
         return false;
@@ -124,17 +127,17 @@ bool echo_client::load(Echo& echo, void* payload)
     ++next_number_;
     next_offset_ += echo.bytes;
     ++in_flight_;
-    // A stamped echo takes the place of one that has just come back, which saves reading the clock again.
-    echo.sent_ns = is_stamped(echo) ? now_ns_ : rp_now_ns(loop());
+    // A sampled echo takes the place of one that has just come back, which saves reading the clock again.
+    echo.sent_ns = is_sampled(echo) ? now_ns_ : rp_now_ns(loop());
     return true;
 }
 
 rp_status echo_client::compare(const Echo& echo, ConstBytes returned)
 {
     bool same = returned.size() == echo.bytes;
-    if (is_stamped(echo))
-        same = same && bears_stamp(echo, returned.data());
-    for (uint32_t at = 0; same && !is_stamped(echo) && at < echo.bytes; at += compare_bytes) {
+    if (same && is_sampled(echo))
+        same = ends_match(static_cast<const uint8_t*>(echo.payload), returned);
+    for (uint32_t at = 0; same && !is_sampled(echo) && at < echo.bytes; at += compare_bytes) {
         const uint32_t wanted = std::min(echo.bytes - at, compare_bytes);
         uint32_t bytes = wanted;
         RP_TRY(produce(echo, at, expected_.data(), bytes));

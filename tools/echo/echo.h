@@ -50,8 +50,8 @@ struct echo_job {
     uint64_t timeout_ns; // for the connection, and then for each echo (0: 10 s)
     echo_reader* read;   // if set, the job is this whole stream and `count` is ignored
     void* read_context;
-    // If set, the job runs until this stops it, and spends its time on the transport: once `depth` echoes have been
-    // compared whole, payloads differ, and are compared, only in their first and last 8 bytes. For rpc and rds, with
+    // If set, the job runs until this stops it, and spends its time on the transport: payloads are windows into one
+    // text, and once `depth` echoes have been compared whole, only their first and last 8 bytes are. For rpc and rds, with
     // a depth up to ECHO_MAX_TIMED_DEPTH.
     echo_timer* timer;
     void* timer_context;

@@ -108,7 +108,7 @@ public:
 
     rp_status open()
     {
-        RP_TRY(outgoing_.allocate(loop(), job().bytes));
+        RP_TRY(outgoing_.allocate(loop(), payload_room()));
         RP_TRY(incoming_.allocate(loop(), job().bytes + 1)); // room to see that an echo is too long
         RP_TRY(echoes_.allocate(loop(), job().depth));
         const rp_rds_node_options node{.size = sizeof node,
@@ -126,7 +126,7 @@ public:
                                            .handler = method<&RdsClient::on_event>,
                                            .context = this};
         RP_TRY(rp_rds_open(node_, &socket, &socket_));
-        return send(RP_RDS_PING_PORT, 0);
+        return send(RP_RDS_PING_PORT, {});
     }
 
 private:
@@ -178,7 +178,7 @@ private:
             Echo& echo = echoes_[sent_ % echoes_.size()];
             if (!loaded_ && !load(echo, outgoing_.data()))
                 return;
-            const rp_status status = send(echo_port, echo.bytes);
+            const rp_status status = send(echo_port, echo);
             loaded_ = must_wait(status);
             if (loaded_)
                 return;
@@ -188,10 +188,10 @@ private:
         }
     }
 
-    rp_status send(uint32_t port, uint32_t bytes)
+    rp_status send(uint32_t port, const Echo& echo)
     {
         const rp_rds_message message{
-            .size = sizeof message, .port = port, .node = job().peer, .data = outgoing_.data(), .bytes = bytes};
+            .size = sizeof message, .port = port, .node = job().peer, .data = echo.payload, .bytes = echo.bytes};
         return rp_rds_send(socket_, &message);
     }
 
@@ -212,7 +212,7 @@ private:
     uint64_t returned_ = 0;
     uint32_t rejections_ = 0;
     bool answered_ = false;
-    bool loaded_ = false; // `outgoing_` holds a payload that was refused
+    bool loaded_ = false; // the next echo was refused
 };
 
 } // namespace

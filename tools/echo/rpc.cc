@@ -135,7 +135,7 @@ public:
         RP_TRY(slots_.allocate(loop(), job().depth));
         for (Slot& slot : slots_) {
             slot.client = this;
-            RP_TRY(slot.payload.allocate(loop(), job().bytes));
+            RP_TRY(slot.payload.allocate(loop(), payload_room()));
             RP_TRY(slot.result.allocate(loop(), round_up(job().bytes, 4U)));
         }
         rp_random(loop(), &first_xid_, sizeof first_xid_);
@@ -195,7 +195,7 @@ private:
         };
         slot.call.context = &slot;
         slot.call.message = {.head = slot.head,
-                             .item = slot.payload.data(),
+                             .item = slot.echo.payload,
                              .head_bytes = sizeof slot.head,
                              .item_bytes = slot.echo.bytes};
         slot.call.timeout_ns = RP_FOREVER;

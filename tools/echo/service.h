@@ -31,6 +31,7 @@ struct Echo {
     uint64_t number;
     uint64_t offset; // in the stream
     uint64_t sent_ns;
+    const void* payload;
     uint32_t bytes;
 };
 
@@ -72,7 +73,8 @@ protected:
     // Fits job().bytes to the connection. False if that ended the job.
     [[nodiscard]] bool connected(uint32_t max_bytes);
     bool wants_more() const { return !ended_ && !exhausted_ && in_flight_ < job().depth; }
-    // Writes the next payload, of job().bytes at most. False if none is due.
+    uint32_t payload_room() const { return job().timer == nullptr ? job().bytes : 0; }
+    // Sets `echo.payload`, which may lie in the payload_room() bytes at `payload`. False if no echo is due.
     [[nodiscard]] bool load(rp::echo::Echo& echo, void* payload);
     // Fills memory that awaits an echo, so that what an earlier one left there cannot pass for it.
     void spoil(const rp::echo::Echo& echo, void* sink) const;
@@ -89,7 +91,7 @@ protected:
 
 private:
     void expire() { end(RP_E_TIMEOUT, silence_); }
-    bool is_stamped(const rp::echo::Echo& echo) const { return job().timer != nullptr && echo.number >= job().depth; }
+    bool is_sampled(const rp::echo::Echo& echo) const { return job().timer != nullptr && echo.number >= job().depth; }
     void restart_deadline();
     rp_status produce(const rp::echo::Echo& echo, uint32_t at, void* data, uint32_t& bytes) const;
     rp_status compare(const rp::echo::Echo& echo, rp::ConstBytes returned);
@@ -98,6 +100,7 @@ private:
     rp::Timer deadline_;
     rp::Task close_;
     rp::Array<uint8_t> expected_;
+    rp::Array<uint8_t> text_; // of a timed job
     const char* silence_ = nullptr;
     uint64_t now_ns_ = 0; // of the latest echo's return
     uint64_t restart_ns_ = 0;
