@@ -18,7 +18,6 @@ set(ILLUMOS_KERNEL_HEADER_FLAGS ${header_flags} PARENT_SCOPE)
 set(RDMAPORT_ILLUMOS_ADDRESS "" CACHE STRING "This host's IP-over-InfiniBand address, for the self-test and the example")
 if(CMAKE_SYSTEM_NAME STREQUAL "SunOS")
   set(native ON)
-  target_link_libraries(rdmaport PUBLIC socket nsl)
 endif()
 if(NOT native AND NOT ILLUMOS_GATE)
   add_custom_target(illumos-check

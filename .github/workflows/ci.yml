@@ -24,7 +24,7 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        command: [test, lint, lab]
+        command: [test, lint, lab, package, portability]
     steps:
       - name: Install git, so that the checkout is a repository
         run: |

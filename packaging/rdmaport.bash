@@ -1,0 +1,48 @@
+# SPDX-License-Identifier: MIT OR GPL-2.0-only
+# Completion for rdmaport. It reads the command's own --help, and so knows whatever that version knows.
+
+# Prints each of the options in the help text as "--count COUNT" and "-c COUNT".
+_rdmaport_options() {
+    sed -nE 's/^  (-\w) \[ (--[^ ]+) ]( [^ ]+)?.*/\1\3\n\2\3/p; t; s/^  (--[^ ]+( [^ ]+)?).*/\1/p' <<<"$1"
+}
+
+_rdmaport() {
+    local program=${1/#\~\//$HOME/} current=${2#=} help word value='' words=() choices=''
+    help=$("$program" --help 2>/dev/null) || return
+
+    # `value` names the value that the word after an option must be.
+    for word in "${COMP_WORDS[@]:1:COMP_CWORD-1}"; do
+        if [[ $word == = ]]; then
+            continue
+        elif [[ -n $value ]]; then
+            value=
+        elif [[ $word == -* ]]; then
+            value=$(_rdmaport_options "$help" | awk -v name="$word" '$1 == name { print $2 }')
+        else
+            words+=("$word")
+            ((${#words[@]} > 1)) || help=$("$program" "$word" --help 2>/dev/null) || return 0
+        fi
+    done
+
+    if [[ -n $value ]]; then
+        choices=$value
+    elif [[ $current == -* ]]; then
+        choices=$(_rdmaport_options "$help" | awk '/^--/ { printf "%s|", $1 }')
+    elif ((${#words[@]} == 0)); then
+        choices=$(awk '/^  rdmaport / { printf "%s|", $2 }' <<<"$help")
+    else
+        choices=$(awk -v at=$((3 + ${#words[@]})) 'NR == 1 { print $at }' <<<"$help" | tr -d '[]')
+    fi
+    [[ ${3-} != --provider && ${COMP_WORDS[*]: -3:2} != '--provider =' ]] || choices='auto|iwarp|verbs'
+
+    case $choices in
+    FILE)
+        compopt -o filenames 2>/dev/null
+        mapfile -t COMPREPLY < <(compgen -f -- "$current")
+        ;;
+    HOST*) mapfile -t COMPREPLY < <(compgen -A hostname -- "$current") ;;
+    *'|'*) mapfile -t COMPREPLY < <(compgen -W "${choices//|/ }" -- "$current") ;;
+    esac
+}
+
+complete -F _rdmaport rdmaport
