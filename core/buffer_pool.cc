@@ -138,7 +138,7 @@ rp_status rp_buffer_get(rp_device* device, size_t bytes, const rp_buffer** buffe
     return device != nullptr ? device->buffers.get(bytes, *buffer) : RP_E_INVALID;
 }
 
-void rp_buffer_put(const rp_buffer* buffer)
+RP_SIDE_PATH void rp_buffer_put(const rp_buffer* buffer)
 {
     if (buffer == nullptr)
         return;

@@ -11,6 +11,8 @@ namespace {
 
 constexpr uint32_t usual_entries = 4096;
 constexpr uint32_t poll_budget = 256;
+// Enough for a round trip. Queues that stay idle for longer cost a spinning loop nothing.
+constexpr uint32_t max_empty_polls = 16384;
 
 } // namespace
 
@@ -48,14 +50,21 @@ uint32_t CompletionQueue::poll_batch()
     return pollable_ ? device_.provider.cq_poll(this, poll_budget) : 0;
 }
 
+// Arming costs a doorbell and then an interrupt, so a queue that has yielded something is first polled again, after
+// the callbacks have posted their answers.
 void CompletionQueue::poll()
 {
     if (!pollable_)
         return;
-    if (poll_batch() < poll_budget) {
-        // Not every device reports a completion that slipped in before it was armed, so look again.
+    if (poll_batch() != 0) {
+        polls_left_ = max_empty_polls;
+    } else if (polls_left_ != 0 && device_.loop->is_spinning()) {
+        --polls_left_;
+    } else {
         device_.provider.cq_arm(this);
-        if (poll_batch() < poll_budget)
+        device_.loop->count(Counter::cq_arms);
+        // Not every device reports a completion that slipped in before it was armed, so look again.
+        if (poll_batch() == 0)
             return;
     }
     poll_.post();

@@ -32,6 +32,7 @@ private:
     const os_srq* srq_; // its whole depth is set aside, once for all its connections
     uint32_t room_;
     uint32_t users_ = 0;
+    uint32_t polls_left_ = 0; // that may find nothing before a spinning loop arms it
     rp_status created_ = RP_OK;
     bool pollable_ = false;
     bool failed_ = false;

@@ -13,6 +13,16 @@ using ListHook = boost::intrusive::list_base_hook<boost::intrusive::tag<Tag>>;
 template <class T, class Tag = void>
 using List = boost::intrusive::list<T, boost::intrusive::base_hook<ListHook<Tag>>>;
 
+// For what moves with every message: the list keeps no size, and the hook cannot tell whether it is on one.
+using LightHook = boost::intrusive::list_base_hook<boost::intrusive::link_mode<boost::intrusive::normal_link>>;
+
+template <class T, class Hook = LightHook>
+struct LightList
+    : boost::intrusive::list<T, boost::intrusive::base_hook<Hook>, boost::intrusive::constant_time_size<false>> {
+    // Boost's own also allows for a head that was never constructed.
+    bool empty() const { return this->begin() == this->end(); }
+};
+
 template <class Tag = void>
 using TreeHook = boost::intrusive::set_base_hook<boost::intrusive::tag<Tag>>;
 

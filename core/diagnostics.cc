@@ -15,11 +15,6 @@ constexpr const char* counter_names[] = {
 
 } // namespace
 
-void rp::count(rp_loop* loop, Counter counter, uint64_t amount)
-{
-    loop->count(counter, amount);
-}
-
 const char* rp_counter_name(uint32_t index)
 {
     return index < std::size(counter_names) ? counter_names[index] : nullptr;

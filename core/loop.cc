@@ -15,15 +15,6 @@ constexpr unsigned max_rounds = 4;
 constexpr size_t max_tasks_per_round = 256;
 constexpr unsigned max_timers_per_turn = 256;
 
-// Runs those queued now; what they queue waits for the next round.
-void run_steps(Steps& queue)
-{
-    Steps due;
-    due.swap(queue);
-    while (Step* step = take_front(due))
-        step->run(step->context);
-}
-
 } // namespace
 
 void rp_loop::wake()
@@ -85,6 +76,17 @@ void rp_loop::run_tasks()
     }
 }
 
+// Runs those queued now; what they queue waits for the next round.
+void rp_loop::run_steps(Steps& queue)
+{
+    ++pass_;
+    while (!queue.empty() && queue.front().pass != pass_) {
+        Step& step = queue.front();
+        queue.pop_front();
+        step.run(step.context);
+    }
+}
+
 void rp_loop::start(TimerState& timer, uint64_t delay_ns)
 {
     stop(timer);
@@ -103,7 +105,12 @@ void rp_loop::run_timers()
 {
     if (timers_.empty())
         return;
-    const uint64_t now_ns = rp_now_ns(this);
+    if (const uint64_t now_ns = env->ops->now_ns(env); timers_.begin()->deadline_ns <= now_ns)
+        fire_timers(now_ns);
+}
+
+void rp_loop::fire_timers(uint64_t now_ns)
+{
     for (unsigned left = max_timers_per_turn; left != 0 && !timers_.empty(); --left) {
         TimerState& timer = *timers_.begin();
         if (timer.deadline_ns > now_ns)
@@ -115,7 +122,7 @@ void rp_loop::run_timers()
 
 bool rp_loop::has_work() const
 {
-    return !steps_.empty() || !flushes_.empty() || !tasks_.empty() || inbox_.load() != nullptr;
+    return !steps_.empty() || !flushes_.empty() || has_tasks();
 }
 
 uint64_t rp_loop::next_due() const
@@ -136,28 +143,30 @@ void rp_loop::serve_destroyer()
         rp_waiter_finish(std::exchange(destroyer, nullptr), blocks.load() == 0 ? RP_OK : RP_E_BUSY);
 }
 
-uint64_t rp_loop::turn()
+void rp_loop::turn()
 {
     awake_.store(true, std::memory_order_relaxed);
     count(Counter::loop_turns);
-    for (unsigned round = 0; round == 0 || (round < max_rounds && has_work()); ++round) {
-        run_tasks();
+    unsigned round = 0;
+    do {
+        if (has_tasks())
+            run_tasks();
         run_steps(steps_);
         // After the completions, so that a reply that has arrived beats its own deadline.
         if (round == 0)
             run_timers();
         run_steps(flushes_);
-    }
+    } while (has_work() && ++round < max_rounds);
     if (destroyer != nullptr)
         serve_destroyer();
-    awake_.store(false); // before the last look at the inbox, or a post could go unnoticed
-    return next_due();
+    awake_.store(false); // before next_due looks at the inbox, or a post could go unnoticed
 }
 
 uint64_t rp_loop::turn_in_background()
 {
     turning_thread_.store(os_thread_id(), std::memory_order_relaxed);
-    const uint64_t due_ns = turn();
+    turn();
+    const uint64_t due_ns = next_due();
     turning_thread_.store(0, std::memory_order_relaxed);
     return due_ns;
 }
@@ -170,6 +179,7 @@ rp_status rp_loop::run(uint64_t timeout_ns)
         return RP_E_CONTEXT;
     driving_thread.store(self, std::memory_order_relaxed);
     const bool has_descriptor = std::exchange(sleeps_on_descriptor_, false);
+    is_spinning_ = timeout_ns == 0 && !has_descriptor;
 
     uint64_t until_ns = 0;
     if (timeout_ns == RP_FOREVER)
@@ -193,12 +203,12 @@ int rp_loop::descriptor()
     return env->ops->descriptor(env, next_due());
 }
 
-uint64_t core_loop_turn(rp_loop* loop)
+RP_HOT_PATH uint64_t core_loop_turn(rp_loop* loop)
 {
     return loop->turn_in_background();
 }
 
-rp_status rp_loop_run(rp_loop* loop, uint64_t timeout_ns)
+RP_HOT_PATH rp_status rp_loop_run(rp_loop* loop, uint64_t timeout_ns)
 {
     return loop->run(timeout_ns);
 }

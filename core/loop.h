@@ -7,6 +7,7 @@
 // Locks: `monitor`, the slow lane's and a listener's roster are leaves. None is held across a callback.
 #pragma once
 
+#include "core/assert.h"
 #include "core/containers.h"
 #include "core/counters.h"
 #include "core/lock.h"
@@ -17,14 +18,17 @@
 
 namespace rp {
 
+using StepHook = boost::intrusive::list_base_hook<boost::intrusive::link_mode<boost::intrusive::auto_unlink>>;
+
 // Work that the loop itself puts off until later in the turn. Cheaper than a task, and withdrawn by its destructor.
-struct Step : boost::intrusive::list_base_hook<boost::intrusive::link_mode<boost::intrusive::auto_unlink>> {
+struct Step : StepHook {
     Step(rp_callback* callback, void* owner) : run{callback}, context{owner} {}
 
     rp_callback* run;
     void* context;
+    uint32_t pass = 0; // in which it was queued
 };
-using Steps = boost::intrusive::list<Step, boost::intrusive::constant_time_size<false>>;
+using Steps = LightList<Step, StepHook>;
 
 struct TaskState : ListHook<> {
     rp_callback* run;
@@ -52,18 +56,12 @@ constexpr uint64_t deadline_after(uint64_t now_ns, uint64_t delay_ns)
 
 } // namespace rp
 
-struct rp_loop : rp::Pinned {
+struct rp_loop : rp::Counters, rp::Pinned {
     rp_loop(os_env* environment, const rp_loop_options& chosen) : env{environment}, options{chosen} {}
 
     // On the loop. Each runs once, however often it is asked for meanwhile.
     void defer(rp::Step& step) { enqueue(steps_, step); }
     void defer_flush(rp::Step& step) { enqueue(flushes_, step); }
-
-    void count(rp::Counter counter, uint64_t amount = 1)
-    {
-        auto& value = counters[static_cast<uint32_t>(counter)];
-        value.store(value.load(std::memory_order_relaxed) + amount, std::memory_order_relaxed);
-    }
 
     void post(rp::TaskState& task);
     void cancel(rp::TaskState& task);
@@ -75,6 +73,8 @@ struct rp_loop : rp::Pinned {
     int descriptor();
 
     bool is_background() const { return (options.flags & RP_LOOP_BACKGROUND) != 0; }
+    // In a turn: the application polls, so another turn will follow without a wake.
+    bool is_spinning() const { return is_spinning_; }
     bool is_turning_here() const { return turning_thread_.load() == os_thread_id(); }
     // Sleeps until no other thread is still inside rp_loop_post.
     void wait_for_posters();
@@ -84,7 +84,6 @@ struct rp_loop : rp::Pinned {
     rp::List<rp::Instance> instances; // fixed for life
     rp::List<rp::DeviceLink, rp::DeviceLink> devices;
     rp::SlowLane lane{this};
-    std::atomic<uint64_t> counters[static_cast<uint32_t>(rp::Counter::total)]{};
 
     std::atomic<uintptr_t> driving_thread{0}; // the application's thread that turns it
     std::atomic<size_t> blocks{0};            // from rp_alloc
@@ -100,6 +99,7 @@ private:
     {
         if (step.is_linked())
             return;
+        step.pass = pass_;
         queue.push_back(step);
         notice_work();
     }
@@ -111,20 +111,25 @@ private:
             wake();
     }
 
-    void wake();
+    RP_SIDE_PATH void wake();
     void collect_inbox();
-    void run_tasks();
+    RP_SIDE_PATH void run_tasks();
+    void run_steps(rp::Steps& queue);
     void run_timers();
-    uint64_t turn();
+    RP_SIDE_PATH void fire_timers(uint64_t now_ns);
+    void turn();
+    bool has_tasks() const { return tasks_.size() != 0 || inbox_.load() != nullptr; }
     bool has_work() const;
     uint64_t next_due() const;
-    void serve_destroyer();
+    RP_SIDE_PATH void serve_destroyer();
 
     std::atomic<rp::TaskState*> inbox_{nullptr}; // newest first
     std::atomic<bool> awake_{false};             // a turn is running or on its way, so a post need not wake
     std::atomic<uint32_t> posters_{0};
     std::atomic<uintptr_t> turning_thread_{0};
     bool sleeps_on_descriptor_ = false;
+    bool is_spinning_ = false;
+    uint32_t pass_ = 0; // over a queue of steps
     rp::List<rp::TaskState> tasks_;
     rp::Tree<rp::TimerState, &rp::TimerState::deadline_ns> timers_;
     rp::Steps steps_;

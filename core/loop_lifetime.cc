@@ -96,6 +96,7 @@ rp_status core_loop_create(os_env* env, const os_provider* const* providers, con
     }
     const char* provider = std::exchange(options.provider, nullptr);
     auto* loop = new (block) rp_loop{env, options};
+    RP_ASSERT(static_cast<Counters*>(loop) == block);
     loop->driving_thread = os_thread_id();
 
     status = loop->monitor.valid() ? open_providers(loop, providers, provider) : RP_E_NO_MEMORY;

@@ -31,6 +31,7 @@ rp_status Mappings::map(void* addr, size_t bytes, uint32_t access, rp_mem*& mapp
         return status;
     }
     mem->references = 1;
+    mem->local_access = (access & RP_MEM_EXPOSE_ONLY) != 0 ? 0 : access;
     mem->sync_native = provider.mem_sync;
     mapped_.push_back(*mem);
     device_.retain();
@@ -75,13 +76,14 @@ void Mappings::recycle(rp_mem& mem)
 rp_status rp_mem_map(rp_device* device, void* addr, size_t bytes, uint32_t access, rp_mem** mem)
 {
     const bool wraps = bytes > UINTPTR_MAX - reinterpret_cast<uintptr_t>(addr);
-    const bool known_access = access != 0 && (access & ~uint32_t{RP_MEM_SOURCE | RP_MEM_SINK}) == 0;
+    const uint32_t directions = access & ~uint32_t{RP_MEM_EXPOSE_ONLY};
+    const bool known_access = directions != 0 && (directions & ~uint32_t{RP_MEM_SOURCE | RP_MEM_SINK}) == 0;
     if (device == nullptr || addr == nullptr || bytes == 0 || wraps || !known_access)
         return RP_E_INVALID;
     return device->mappings.map(addr, bytes, access, *mem);
 }
 
-void rp_mem_unmap(rp_mem* mem)
+RP_SIDE_PATH void rp_mem_unmap(rp_mem* mem)
 {
     if (mem == nullptr)
         return;

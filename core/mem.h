@@ -10,7 +10,8 @@ struct rp_mem : os_mem, rp::ListHook<> {
     bool contains(const void* first, size_t count) const
     {
         const uintptr_t offset = reinterpret_cast<uintptr_t>(first) - reinterpret_cast<uintptr_t>(addr);
-        return offset <= bytes && count <= bytes - offset;
+        size_t end = 0;
+        return !__builtin_add_overflow(offset, count, &end) && end <= bytes;
     }
 
     void sync(void* first, size_t count, rp_sync direction)
@@ -20,6 +21,7 @@ struct rp_mem : os_mem, rp::ListHook<> {
     }
 
     uint32_t references;
+    uint32_t local_access; // `access`, or none if it is only for exposing
     // Null where memory is coherent, and once the device has gone.
     decltype(os_provider::mem_sync) sync_native;
 };

@@ -16,38 +16,34 @@ namespace {
 constexpr uint32_t default_depth = 64;
 constexpr uint64_t first_nudge_ns = 100 * RP_MILLISECOND;
 constexpr uint8_t max_nudges = 6;
+constexpr uint32_t max_signal_interval = 16;
 
 } // namespace
 
 QueuePair::QueuePair(os_ep& ep, rp_cm_id* id, FaultHandler* on_fault, void* context)
-    : ep_{ep}, loop_{ep.instance->loop}, id_{id}, on_fault_{on_fault}, context_{context}
+    : ep_{ep}, loop_{ep.instance->loop}, provider_{*static_cast<Instance*>(ep.instance)->provider}, id_{id},
+      on_fault_{on_fault}, context_{context}
 {
-}
-
-rp_device& QueuePair::device() const
-{
-    return *static_cast<rp_device*>(ep_.device);
 }
 
 rp_status QueuePair::configure(const rp_cm_params& params)
 {
     const uint32_t max_depth = device().info.max_queue_depth;
-    const auto posted = static_cast<uint32_t>(waiting_receives_.size());
     rp_srq* srq = params.srq;
-    if (srq != nullptr && (srq->device != ep_.device || posted != 0 || ep_.is_datagram))
+    if (srq != nullptr && (srq->device != ep_.device || receive_count_ != 0 || ep_.is_datagram))
         return RP_E_INVALID;
     if (srq != nullptr)
         RP_TRY(srq->status());
     const uint32_t send_depth = std::min(or_default(params.send_depth, default_depth), max_depth);
-    const uint32_t recv_depth = std::clamp(or_default(params.recv_depth, default_depth), posted, max_depth);
+    const uint32_t recv_depth = std::clamp(or_default(params.recv_depth, default_depth), receive_count_, max_depth);
     const uint32_t entries = send_depth + (srq != nullptr ? 0 : recv_depth);
     RP_TRY(device().completion_queues.reserve(entries, srq, cq_));
 
     cq_entries_ = entries;
     ep_.cq = cq_;
     ep_.srq = srq;
-    ep_.send_depth = send_depth;
-    ep_.recv_depth = entries - send_depth;
+    ep_.send_depth = send_room_ = send_depth;
+    ep_.recv_depth = receive_limit_ = entries - send_depth;
     ep_.flags = params.flags;
     if (srq != nullptr)
         srq->add_user();
@@ -60,7 +56,7 @@ rp_status QueuePair::create_native()
         RP_TRY(cq_->created());
     if (ep_.srq != nullptr)
         RP_TRY(static_cast<rp_srq*>(ep_.srq)->created());
-    return device().provider.qp_create(&ep_);
+    return provider_.qp_create(&ep_);
 }
 
 void QueuePair::attach()
@@ -76,7 +72,7 @@ void QueuePair::start(uint32_t read_depth, bool is_passive)
 {
     const rp_device_info& info = device().info;
     const bool may_speak_first =
-        (info.capabilities & RP_CAN_PASSIVE_FIRST) != 0 || (device().provider.flags & OS_PROVIDER_HOLDS_PASSIVE) != 0;
+        (info.capabilities & RP_CAN_PASSIVE_FIRST) != 0 || (provider_.flags & OS_PROVIDER_HOLDS_PASSIVE) != 0;
     started_ = true;
     read_depth_ = read_depth;
     holding_ = is_passive && !may_speak_first && !heard_;
@@ -94,7 +90,7 @@ void QueuePair::nudge()
     if (heard_)
         return;
     const bool may_be_stuck = holding_ ? read_depth_ != 0 : spoke_ || (ep_.flags & RP_CM_PASSIVE_FIRST) != 0;
-    if (may_be_stuck && !Request::of(nudge_).is_linked()) {
+    if (may_be_stuck && Request::of(nudge_).holder == Request::Holder::owner) {
         nudge_.remote_key = 1;
         queue_first(nudge_, holding_ ? RP_OP_READ : RP_OP_WRITE, nullptr);
         loop_->count(Counter::first_message_nudges);
@@ -127,35 +123,71 @@ void QueuePair::destroy_native()
     address_handles_.destroy_native();
 }
 
-rp_status QueuePair::check_receive() const
+RP_HOT_PATH rp_status QueuePair::post(rp_wr& wr)
 {
-    if (ep_.srq != nullptr)
-        return RP_E_INVALID;
-    const uint32_t depth = or_default(ep_.recv_depth, device().info.max_queue_depth);
-    return waiting_receives_.size() + posted_receives_.size() < depth ? RP_OK : RP_E_AGAIN;
+    if (ep_.is_datagram)
+        return post_datagram(wr);
+    if (wr.op == RP_OP_RECEIVE)
+        return post_receive(wr);
+    return wr.op == RP_OP_SEND ? post_send(wr, RP_OP_SEND) : post_rdma(wr);
 }
 
-rp_status QueuePair::post(rp_wr& wr)
+rp_status QueuePair::check_receive() const
+{
+    if (receive_count_ < receive_limit_)
+        return RP_OK;
+    if (finished_)
+        return RP_E_CLOSED;
+    if (ep_.srq != nullptr)
+        return RP_E_INVALID;
+    return ep_.recv_depth == 0 && receive_count_ < device().info.max_queue_depth ? RP_OK : RP_E_AGAIN;
+}
+
+rp_status QueuePair::post_receive(rp_wr& wr)
+{
+    RP_TRY(check_receive());
+    RP_TRY(admit(wr, RP_OP_RECEIVE, device()));
+    Request& request = Request::of(wr);
+    request.queue_pair = this;
+    receives_.push_back(request);
+    ++receive_count_;
+    fresh_receives_.add(request);
+    if (provider_.mem_sync != nullptr)
+        sync_for_device(request);
+    schedule_flush();
+    return RP_OK;
+}
+
+rp_status QueuePair::post_send(rp_wr& wr, rp_op op)
 {
     if (finished_)
         return RP_E_CLOSED;
-    if (wr.op == RP_OP_RECEIVE)
-        RP_TRY(check_receive());
+    RP_TRY(admit(wr, op, device()));
+    Request& request = Request::of(wr);
+    request.queue_pair = this;
+    waiting_sends_.push_back(request);
+    if (provider_.mem_sync != nullptr)
+        sync_for_device(request);
+    schedule_flush();
+    return RP_OK;
+}
+
+rp_status QueuePair::post_rdma(rp_wr& wr)
+{
+    if (finished_)
+        return RP_E_CLOSED;
+    if (wr.op < RP_OP_WRITE || wr.op > RP_OP_REVOKE)
+        return RP_E_INVALID;
     if (wr.op == RP_OP_READ && started_ && read_depth_ == 0)
         return RP_E_UNSUPPORTED;
     Region* revoked = wr.op == RP_OP_REVOKE ? regions_.published(wr.remote_key) : nullptr;
     if (wr.op == RP_OP_REVOKE && revoked == nullptr)
         return RP_E_BAD_KEY;
-    RP_TRY(ep_.is_datagram ? admit_datagram(wr) : admit(wr, device()));
-
-    Request& request = Request::of(wr);
-    request.queue_pair = this;
+    RP_TRY(post_send(wr, static_cast<rp_op>(wr.op)));
     if (revoked != nullptr) {
         regions_.unpublish(*revoked);
-        request.region = revoked;
+        Request::of(wr).region = revoked;
     }
-    (wr.op == RP_OP_RECEIVE ? waiting_receives_ : waiting_sends_).push_back(request);
-    schedule_flush();
     return RP_OK;
 }
 
@@ -166,27 +198,28 @@ void QueuePair::queue_first(rp_wr& own, rp_op op, Region* region)
     Request& request = Request::of(own);
     request.queue_pair = this;
     request.region = region;
+    request.holder = Request::Holder::core;
+    request.is_unsignalled = request.follows_unsignalled = false;
     waiting_sends_.push_front(request);
     schedule_flush();
 }
 
 // Receives first: a Send of this turn may tell the peer that they are there.
-void QueuePair::flush()
+RP_HOT_PATH void QueuePair::flush()
 {
     if (ep_.srq != nullptr && !halted_)
         static_cast<rp_srq*>(ep_.srq)->flush();
     flush_receives();
     while (started_ && !halted_ && flush_sends()) {
     }
+    deliver(); // what the provider completed on the spot
 }
 
 void QueuePair::flush_receives()
 {
-    if (!attached_ || halted_ || waiting_receives_.empty())
+    if (!attached_ || halted_ || fresh_receives_.empty())
         return;
-    Batch batch;
-    batch.add_all(waiting_receives_, posted_receives_);
-    if (const rp_status status = device().provider.post_receive(&ep_, batch.first()); status != RP_OK)
+    if (const rp_status status = provider_.post_receive(&ep_, fresh_receives_.take()); status != RP_OK)
         fail(status, true);
 }
 
@@ -195,7 +228,7 @@ bool QueuePair::flush_sends()
 {
     Batch batch;
     Readiness readiness = Readiness::go;
-    while (readiness != Readiness::go_alone && !waiting_sends_.empty() && posted_sends_.size() < ep_.send_depth) {
+    while (readiness != Readiness::go_alone && !waiting_sends_.empty() && send_room_ != 0) {
         Request& request = waiting_sends_.front();
         readiness = prepare(request);
         if (readiness == Readiness::wait)
@@ -204,16 +237,38 @@ bool QueuePair::flush_sends()
             continue;
         waiting_sends_.pop_front();
         posted_sends_.push_back(request);
+        --send_room_;
         batch.add(request);
     }
-    if (batch.first() == nullptr || halted_)
+    if (batch.empty() || halted_)
         return false;
+    rp_wr* first = batch.take();
+    if ((provider_.flags & OS_PROVIDER_SIGNALS_SELECTIVELY) != 0 && !ep_.is_datagram)
+        thin_signals(first);
     posting_ = true;
-    const rp_status status = device().provider.post_send(&ep_, batch.first());
+    const rp_status status = provider_.post_send(&ep_, first);
     posting_ = false;
     if (status != RP_OK)
         fail(status, true);
     return readiness == Readiness::go_alone;
+}
+
+// One completion serves a run of Sends and Writes. A run ends with its batch, so none waits for later traffic, and
+// within half the queue, so that the other half keeps the device busy.
+void QueuePair::thin_signals(rp_wr* batch)
+{
+    const auto moves_data_out = [](const rp_wr& wr) { return wr.op == RP_OP_SEND || wr.op == RP_OP_WRITE; };
+    const uint32_t interval = std::min(max_signal_interval, ep_.send_depth / 2);
+    uint32_t run = 1;
+    for (Request* request = &Request::of(*batch); request->next != nullptr; request = &Request::of(*request->next)) {
+        if (run >= interval || !moves_data_out(request->wr()) || !moves_data_out(*request->next)) {
+            run = 1;
+            continue;
+        }
+        ++run;
+        request->is_unsignalled = Request::of(*request->next).follows_unsignalled = true;
+        loop_->count(Counter::wr_unsignalled);
+    }
 }
 
 // What to do with the request at the head of the queue. `handled` means that the head has changed.
@@ -224,19 +279,34 @@ QueuePair::Readiness QueuePair::prepare(Request& request)
         return prepare_datagram(request);
     if ((wr.flags & RP_WR_FENCE) != 0 && reads_ != 0)
         return Readiness::wait;
-    if (wr.op == RP_OP_REVOKE)
+    return wr.op == RP_OP_SEND ? prepare_transfer(request) : prepare_rdma(request);
+}
+
+QueuePair::Readiness QueuePair::prepare_rdma(Request& request)
+{
+    const uint16_t op = request.wr().op;
+    if (op == RP_OP_REVOKE)
         return Readiness::go;
-    if (wr.op == RP_OP_EXPOSE)
+    if (op == RP_OP_EXPOSE)
         return prepare_exposure(request);
-    if (wr.op == RP_OP_READ && read_depth_ == 0)
+    if (op == RP_OP_READ && read_depth_ == 0)
         fail(RP_E_UNSUPPORTED, false);
-    if ((holding_ && &wr != &nudge_) || (wr.op == RP_OP_READ && reads_ == read_depth_))
+    if (op == RP_OP_READ && reads_ == read_depth_)
         return Readiness::wait;
-    if (device().provider.wants_region != nullptr && wr.segment_count != 0 && request.region == nullptr) {
+    const Readiness readiness = prepare_transfer(request);
+    reads_ += op == RP_OP_READ && readiness == Readiness::go ? 1 : 0;
+    return readiness;
+}
+
+QueuePair::Readiness QueuePair::prepare_transfer(Request& request)
+{
+    const rp_wr& wr = request.wr();
+    if (holding_ && &wr != &nudge_)
+        return Readiness::wait;
+    if (provider_.wants_region != nullptr && wr.segment_count != 0 && request.region == nullptr) {
         if (const Readiness readiness = prepare_own_region(request); readiness != Readiness::go)
             return readiness;
     }
-    reads_ += wr.op == RP_OP_READ ? 1 : 0;
     spoke_ = true;
     return Readiness::go;
 }
@@ -265,7 +335,7 @@ QueuePair::Readiness QueuePair::wait_or_fail_alone(Request& request, rp_status s
 QueuePair::Readiness QueuePair::prepare_own_region(Request& request)
 {
     const rp_wr& wr = request.wr();
-    const os_region_need need = device().provider.wants_region(&ep_, &wr);
+    const os_region_need need = provider_.wants_region(&ep_, &wr);
     if (need == OS_REGION_NONE)
         return Readiness::go;
     const rp_segment& segment = wr.segments[wr.segment_count - 1];

@@ -26,7 +26,7 @@ public:
 
     // From when ep.device is known.
     [[nodiscard]] rp_status post(rp_wr& wr);
-    bool is_unused() const { return waiting_receives_.empty() && waiting_sends_.empty(); }
+    bool is_unused() const { return receives_.empty() && waiting_sends_.empty(); }
     bool is_halted() const { return halted_; }
     void forget_id() { id_ = nullptr; }
 
@@ -42,32 +42,45 @@ public:
 
     void complete(Request& request, rp_status status);
     void complete_shared(Request& request, rp_status status);
-    void fail(rp_status fault, bool symptom);
+    RP_SIDE_PATH void fail(rp_status fault, bool symptom);
 
     uint32_t number = 0; // its key in a shared receive queue's tree
 
 private:
     enum class Readiness : uint8_t { go, go_alone, wait, handled };
 
-    rp_device& device() const;
+    rp_device& device() const { return *static_cast<rp_device*>(ep_.device); }
     rp_status check_receive() const;
+    rp_status post_receive(rp_wr& wr);
+    rp_status post_send(rp_wr& wr, rp_op op);
+    RP_SIDE_PATH rp_status post_rdma(rp_wr& wr);
 
     void flush();
     void flush_receives();
     bool flush_sends();
+    RP_SIDE_PATH void thin_signals(rp_wr* batch);
     Readiness prepare(Request& request);
+    RP_SIDE_PATH Readiness prepare_rdma(Request& request);
+    Readiness prepare_transfer(Request& request);
     Readiness prepare_exposure(Request& request);
-    Readiness prepare_own_region(Request& request);
+    RP_SIDE_PATH Readiness prepare_own_region(Request& request);
     Readiness wait_or_fail_alone(Request& request, rp_status status);
     void queue_first(rp_wr& own, rp_op op, Region* region);
     void schedule_flush() { loop_->defer_flush(flush_); }
 
-    rp_status admit_datagram(rp_wr& wr);
-    Readiness prepare_datagram(Request& request);
-    void on_datagram_received(rp_wr& wr);
+    RP_SIDE_PATH rp_status post_datagram(rp_wr& wr);
+    RP_SIDE_PATH Readiness prepare_datagram(Request& request);
+    RP_SIDE_PATH void on_datagram_received(rp_wr& wr);
 
-    void on_received(rp_wr& wr);
+    RP_SIDE_PATH void on_failed(Request& request, rp_status status);
+    void on_received(Request& request);
+    RP_SIDE_PATH void on_invalidated(uint32_t key);
+    RP_SIDE_PATH void on_run_sent(Request& last);
+    void complete_unsignalled_before(Request& request);
+    void leave_device(Request& request);
     void on_sent(Request& request);
+    RP_SIDE_PATH void on_rdma_done(Request& request);
+    RP_SIDE_PATH void await_revocation(Request& request);
     void on_carrier_done(Region& region, uint16_t op);
     void make_done(Request& request, rp_status status);
     void deliver();
@@ -75,6 +88,7 @@ private:
 
     os_ep& ep_;
     rp_loop* const loop_;
+    const os_provider& provider_;
     rp_cm_id* id_;
     FaultHandler* const on_fault_;
     void* const context_;
@@ -92,9 +106,12 @@ private:
     uint8_t nudges_ = 0;
     uint32_t read_depth_ = 0;
     uint32_t reads_ = 0; // at the device
+    uint32_t send_room_ = 0;
+    uint32_t receive_count_ = 0;
+    uint32_t receive_limit_ = 0; // 0 where check_receive has to decide
 
-    Requests waiting_receives_;
-    Requests posted_receives_;
+    Requests receives_;
+    Batch fresh_receives_;   // those that the device has yet to get
     Requests waiting_sends_; // "sends" are all that is not a receive
     Requests posted_sends_;
     Requests revoking_; // finished, but their own regions are still valid

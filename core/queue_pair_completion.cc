@@ -18,52 +18,119 @@ bool is_own(const rp_wr& wr)
 
 void QueuePair::complete(Request& request, rp_status status)
 {
-    rp_wr& wr = request.wr();
-    if (status == RP_OK && wr.op == RP_OP_RECEIVE) {
-        erase(posted_receives_, request);
-        on_received(wr);
-        make_done(request, RP_OK);
-    } else if (status == RP_OK) {
-        erase(posted_sends_, request);
+    if (status != RP_OK)
+        on_failed(request, status);
+    else if (request.wr().op == RP_OP_RECEIVE)
+        on_received(request);
+    else if (request.follows_unsignalled)
+        on_run_sent(request);
+    else
         on_sent(request);
-    } else if (wr.op == RP_OP_EXPOSE && posting_ && status != RP_E_FLUSHED && !is_own(wr)) {
-        erase(posted_sends_, request);
-        regions_.give_back(*static_cast<Region*>(request.region));
-        make_done(request, status);
-    } else {
-        wr.status = status;
-        fail(status, status == RP_E_FLUSHED);
-    }
-    if (!waiting_sends_.empty())
-        schedule_flush();
 }
 
 void QueuePair::complete_shared(Request& request, rp_status status)
 {
-    posted_receives_.push_back(request);
+    receives_.push_back(request);
+    ++receive_count_;
     complete(request, status);
 }
 
-void QueuePair::on_received(rp_wr& wr)
+void QueuePair::on_failed(Request& request, rp_status status)
 {
+    rp_wr& wr = request.wr();
+    if (wr.op == RP_OP_EXPOSE && posting_ && status != RP_E_FLUSHED && !is_own(wr)) {
+        leave_device(request);
+        regions_.give_back(*static_cast<Region*>(request.region));
+        return make_done(request, status);
+    }
+    // The first fault is where the queue stopped, so the requests before it went through. A flush proves nothing.
+    if (request.follows_unsignalled && status != RP_E_FLUSHED && !halted_)
+        complete_unsignalled_before(request);
+    wr.status = status;
+    fail(status, status == RP_E_FLUSHED);
+}
+
+void QueuePair::on_received(Request& request)
+{
+    rp_wr& wr = request.wr();
+    erase(receives_, request);
+    --receive_count_;
     heard_ = true;
-    holding_ = false;
     if (ep_.is_datagram)
         on_datagram_received(wr);
     loop_->count(Counter::wr_receives);
     loop_->count(Counter::bytes_received, wr.bytes);
-    if ((wr.flags & RP_WR_INVALIDATE) == 0 || halted_) // once halted, a slow call may be destroying the regions
+    if ((wr.flags & RP_WR_INVALIDATE) != 0)
+        on_invalidated(wr.remote_key);
+    make_done(request, RP_OK);
+    if (holding_) {
+        holding_ = false;
+        schedule_flush();
+    }
+}
+
+void QueuePair::on_invalidated(uint32_t key)
+{
+    if (halted_) // a slow call may be destroying the regions
         return;
     loop_->count(Counter::keys_invalidated_by_peer);
-    if (Region* region = regions_.published(wr.remote_key))
+    if (Region* region = regions_.published(key))
         region->invalidated = true;
+}
+
+void QueuePair::on_run_sent(Request& last)
+{
+    complete_unsignalled_before(last);
+    on_sent(last);
+}
+
+// A send queue completes in order and reports every failure, so those that it has passed in silence have succeeded.
+void QueuePair::complete_unsignalled_before(Request& request)
+{
+    const auto is_silent = [](const Request& earlier) {
+        return earlier.is_unsignalled && earlier.holder == Request::Holder::device;
+    };
+    const auto end = posted_sends_.iterator_to(request);
+    auto next = end;
+    while (next != posted_sends_.begin() && is_silent(*std::prev(next)))
+        --next;
+    while (next != end) {
+        Request& silent = *next++;
+        silent.holder = Request::Holder::core;
+        on_sent(silent);
+    }
+}
+
+void QueuePair::leave_device(Request& request)
+{
+    erase(posted_sends_, request);
+    ++send_room_;
+    if (!waiting_sends_.empty())
+        schedule_flush();
 }
 
 void QueuePair::on_sent(Request& request)
 {
+    leave_device(request);
+    const rp_wr& wr = request.wr();
+    if (wr.op != RP_OP_SEND)
+        return on_rdma_done(request);
+    if (ep_.is_datagram)
+        AddressHandles::give_back(*request.address_handle);
+    loop_->count(Counter::wr_sends);
+    loop_->count(Counter::bytes_sent, wr.bytes);
+    // Sends complete in order, so none overtakes one that waits for its region.
+    if (request.region != nullptr || !revoking_.empty())
+        return await_revocation(request);
+    make_done(request, RP_OK);
+}
+
+void QueuePair::on_rdma_done(Request& request)
+{
     rp_wr& wr = request.wr();
     auto* region = static_cast<Region*>(request.region);
     if (is_own(wr)) {
+        request.holder = Request::Holder::owner;
         reads_ -= wr.op == RP_OP_READ ? 1 : 0;
         if (region != nullptr)
             on_carrier_done(*region, wr.op);
@@ -82,12 +149,6 @@ void QueuePair::on_sent(Request& request)
             return revoking_.push_back(request);
         regions_.give_back(*region);
         return make_done(request, RP_OK);
-    case RP_OP_SEND:
-        if (ep_.is_datagram)
-            AddressHandles::give_back(*request.address_handle);
-        loop_->count(Counter::wr_sends);
-        loop_->count(Counter::bytes_sent, wr.bytes);
-        break;
     case RP_OP_WRITE:
         loop_->count(Counter::wr_writes);
         loop_->count(Counter::bytes_written, wr.bytes);
@@ -98,21 +159,26 @@ void QueuePair::on_sent(Request& request)
         --reads_;
         heard_ = true;
     }
-    // The owner gets its memory back only when the core's key for it is dead. Sends complete in order, so none
-    // overtakes one that waits for that.
-    if (region == nullptr && (wr.op != RP_OP_SEND || revoking_.empty()))
-        return make_done(request, RP_OK);
-    wr.status = RP_OK;
+    if (region != nullptr)
+        return await_revocation(request);
+    make_done(request, RP_OK);
+}
+
+// The owner gets its memory back only when the core's key for it is dead.
+void QueuePair::await_revocation(Request& request)
+{
+    request.wr().status = RP_OK;
     revoking_.push_back(request);
-    if (region != nullptr) {
-        region->carrier.remote_key = region->key;
-        region->carrier.segment_count = 0;
-        region->carrier.flags = 0;
-        if (Request::of(region->carrier).is_linked())
-            region->revoke_due = true;
-        else
-            queue_first(region->carrier, RP_OP_REVOKE, region);
-    }
+    auto* region = static_cast<Region*>(request.region);
+    if (region == nullptr)
+        return;
+    region->carrier.remote_key = region->key;
+    region->carrier.segment_count = 0;
+    region->carrier.flags = 0;
+    if (Request::of(region->carrier).holder != Request::Holder::owner)
+        region->revoke_due = true;
+    else
+        queue_first(region->carrier, RP_OP_REVOKE, region);
 }
 
 void QueuePair::on_carrier_done(Region& region, uint16_t op)
@@ -130,24 +196,28 @@ void QueuePair::on_carrier_done(Region& region, uint16_t op)
 void QueuePair::make_done(Request& request, rp_status status)
 {
     request.wr().status = status;
+    if (status != RP_OK)
+        request.wr().bytes = 0;
     done_.push_back(request);
-    loop_->defer(deliver_);
+    if (!posting_) // else the flush ends by delivering
+        loop_->defer(deliver_);
 }
 
-void QueuePair::deliver()
+RP_HOT_PATH void QueuePair::deliver()
 {
     // InfiniBand can complete a receive before it reports the connection.
     if (!started_)
         return;
     while (Request* request = take_front(done_))
-        hand_back(request->wr(), id_);
+        hand_back(*request, provider_, id_);
 }
 
 void QueuePair::finish()
 {
     finished_ = true;
+    receive_limit_ = 0;
     Requests left;
-    for (Requests* list : {&done_, &revoking_, &posted_receives_, &waiting_receives_, &posted_sends_, &waiting_sends_})
+    for (Requests* list : {&done_, &revoking_, &receives_, &posted_sends_, &waiting_sends_})
         left.splice(left.end(), *list);
     left.remove_if([](const Request& request) { return is_own(request.wr()); });
     regions_.free_all();
@@ -161,9 +231,11 @@ void QueuePair::finish()
             wr.status = RP_OK;
         else if (!started_ && wr.status == RP_OK)
             wr.status = RP_E_FLUSHED;
-        if (wr.status != RP_OK)
+        if (wr.status != RP_OK) {
+            wr.bytes = 0;
             loop_->count(Counter::wr_failures);
-        hand_back(wr, id_);
+        }
+        hand_back(*request, provider_, id_);
     }
     if (ep_.srq != nullptr)
         static_cast<rp_srq*>(std::exchange(ep_.srq, nullptr))->remove_user(*this);
@@ -171,11 +243,11 @@ void QueuePair::finish()
 
 } // namespace rp
 
-void core_complete(rp_wr* wr, rp_status status, uint32_t qp_number)
+RP_HOT_PATH void core_complete(rp_wr* wr, rp_status status, uint32_t qp_number)
 {
     rp::Request& request = rp::Request::of(*wr);
-    RP_ASSERT(request.at_device);
-    request.at_device = false;
+    RP_ASSERT(request.holder == rp::Request::Holder::device);
+    request.holder = rp::Request::Holder::core;
     if (request.is_shared)
         request.srq->complete(request, status, qp_number);
     else

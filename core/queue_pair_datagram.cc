@@ -8,25 +8,28 @@
 
 namespace rp {
 
-rp_status QueuePair::admit_datagram(rp_wr& wr)
+rp_status QueuePair::post_datagram(rp_wr& wr)
 {
+    if (finished_)
+        return RP_E_CLOSED;
     const rp_device_info& info = device().info;
     const bool is_receive = wr.op == RP_OP_RECEIVE;
     const bool is_send = wr.op == RP_OP_SEND && (wr.flags & RP_WR_INVALIDATE) == 0;
     if ((!is_receive && !is_send) || wr.destination == nullptr || wr.segment_count > RP_MAX_SEGMENTS)
         return RP_E_INVALID;
     uint64_t bytes = 0;
-    for (const rp_segment& segment : segments_of(wr))
+    for (const rp_segment& segment : std::span{wr.segments, wr.segment_count})
         bytes += segment.bytes;
     if (is_send)
-        return bytes <= info.max_datagram_bytes ? admit(wr, device()) : RP_E_TOO_BIG;
+        return bytes <= info.max_datagram_bytes ? post_send(wr, RP_OP_SEND) : RP_E_TOO_BIG;
 
     // A datagram longer than its receive would stop the queue pair, and anyone may send one.
     if (bytes < info.max_datagram_bytes || wr.segment_count >= info.max_segments)
         return RP_E_INVALID;
+    RP_TRY(check_receive());
     const rp_buffer* header = nullptr;
     RP_TRY(rp_buffer_get(&device(), OS_DATAGRAM_HEADER_BYTES, &header));
-    if (const rp_status status = admit(wr, device()); status != RP_OK) {
+    if (const rp_status status = post_receive(wr); status != RP_OK) {
         rp_buffer_put(header);
         return status;
     }

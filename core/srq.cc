@@ -33,24 +33,25 @@ rp_status rp_srq::post(rp_wr& wr)
         return RP_E_CLOSED;
     if (wr.op != RP_OP_RECEIVE)
         return RP_E_INVALID;
-    if (waiting_.size() + posted_.size() == depth)
+    if (posted_count_ == depth)
         return RP_E_AGAIN;
-    RP_TRY(admit(wr, device_));
+    RP_TRY(admit(wr, RP_OP_RECEIVE, device_));
     Request& request = Request::of(wr);
     request.srq = this;
     request.is_shared = true;
-    waiting_.push_back(request);
+    posted_.push_back(request);
+    ++posted_count_;
+    fresh_.add(request);
+    sync_for_device(request);
     device_.loop->defer_flush(flush_);
     return RP_OK;
 }
 
 void rp_srq::flush()
 {
-    if (waiting_.empty() || phase_ != Phase::open || created_ != RP_OK)
+    if (fresh_.empty() || phase_ != Phase::open || created_ != RP_OK)
         return;
-    Batch batch;
-    batch.add_all(waiting_, posted_);
-    if (const rp_status status = device_.provider.srq_post(this, batch.first()); status != RP_OK) {
+    if (const rp_status status = device_.provider.srq_post(this, fresh_.take()); status != RP_OK) {
         // Its connections would starve, each at some later message.
         for (QueuePair& queue_pair : queue_pairs_)
             queue_pair.fail(status, false);
@@ -61,6 +62,7 @@ void rp_srq::flush()
 void rp_srq::complete(Request& request, rp_status status, uint32_t qp_number)
 {
     erase(posted_, request);
+    --posted_count_;
     if (QueuePair* queue_pair = find(queue_pairs_, qp_number))
         return queue_pair->complete_shared(request, status);
     failed_.push_back(request);
@@ -108,7 +110,6 @@ void rp_srq::on_destroyed()
 {
     phase_ = Phase::closed;
     failed_.splice(failed_.end(), posted_);
-    failed_.splice(failed_.end(), waiting_);
     deliver();
     device_.unclaim(claim_);
     if (abandoned_)
@@ -117,8 +118,10 @@ void rp_srq::on_destroyed()
 
 void rp_srq::deliver()
 {
-    while (Request* request = take_front(failed_))
-        hand_back(request->wr(), nullptr);
+    while (Request* request = take_front(failed_)) {
+        request->wr().bytes = 0;
+        hand_back(*request, device_.provider, nullptr);
+    }
 }
 
 void rp_srq::free()

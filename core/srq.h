@@ -15,8 +15,8 @@ struct rp_srq : os_srq, rp::Pinned {
     rp_status created() const { return created_; }
 
     [[nodiscard]] rp_status post(rp_wr& wr);
-    void flush();
-    void complete(rp::Request& request, rp_status status, uint32_t qp_number);
+    RP_SIDE_PATH void flush();
+    RP_SIDE_PATH void complete(rp::Request& request, rp_status status, uint32_t qp_number);
 
     void add_user() { ++users_; }
     void attach(rp::QueuePair& queue_pair) { queue_pairs_.insert(queue_pair); }
@@ -43,8 +43,9 @@ private:
     bool abandoned_ = false;
     uint32_t users_ = 0;
     rp::Tree<rp::QueuePair, &rp::QueuePair::number> queue_pairs_;
-    rp::Requests waiting_;
-    rp::Requests posted_;
+    rp::Requests posted_; // or still in `fresh_`
+    rp::Batch fresh_;
+    uint32_t posted_count_ = 0;
     rp::Requests failed_;
     rp::Job job_{};
     rp::DeviceClaim claim_{rp::method<&rp_srq::evict>, this};

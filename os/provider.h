@@ -142,6 +142,9 @@ struct os_wr {
     struct os_address_handle* address_handle; // of a datagram Send; rp_wr.destination has the queue pair and Q_Key
     const struct rp_buffer* header; // of a datagram receive: scatter the route header here, before the segments
     uint64_t scratch[3];            // the provider's, until it completes the request
+    // With OS_PROVIDER_SIGNALS_SELECTIVELY: a Send or Write that needs core_complete only if it fails. The next request
+    // of the batch is a Send or Write too, and the core takes its completion for both.
+    bool is_unsignalled;
 };
 
 static inline struct os_wr* os_wr_of(struct rp_wr* wr)
@@ -161,6 +164,8 @@ enum os_provider_flag {
     OS_PROVIDER_HOLDS_PASSIVE = 1 << 1,
     // It sees the wire, and honours os_instance.capture.
     OS_PROVIDER_CAPTURES = 1 << 2,
+    // It obeys os_wr.is_unsignalled. A connection's Sends and Writes then complete in order, failed ones too.
+    OS_PROVIDER_SIGNALS_SELECTIVELY = 1 << 3,
 };
 
 enum os_region_need {
@@ -195,6 +200,7 @@ struct os_provider {
     // It runs while slow calls close endpoints, so it may touch the request but not the request's endpoint or region.
     uint32_t (*cq_poll)(struct os_cq* cq, uint32_t budget);
     // Asks for one core_cq_ready at the next completion. The core polls again afterwards, so nothing is missed.
+    // It arms only once polling has stopped paying, and may do so while the queue is still armed.
     void (*cq_arm)(struct os_cq* cq);
 
     // Optional with RP_CAN_SHARE_RECEIVES.

@@ -83,7 +83,7 @@ rp_status rp_rpc_query(const rp_rpc_conn* conn, rp_rpc_info* info)
     return store_sized(static_cast<const Conn*>(conn)->info(), info);
 }
 
-rp_status rp_rpc_send(rp_rpc_conn* conn, rp_rpc_call* call)
+RP_HOT_PATH rp_status rp_rpc_send(rp_rpc_conn* conn, rp_rpc_call* call)
 {
     return Conn::of(conn).send(*call);
 }
@@ -127,7 +127,7 @@ rp_status rp_rpc_server_query(const rp_rpc_server* server, rp_rpc_server_info* i
     return store_sized(static_cast<const Server*>(server)->info(), info);
 }
 
-rp_status rp_rpc_reply(rp_rpc_request* request, const rp_rpc_message* reply)
+RP_HOT_PATH rp_status rp_rpc_reply(rp_rpc_request* request, const rp_rpc_message* reply)
 {
     return Request::of(request).reply(*reply);
 }

@@ -98,22 +98,26 @@ rp_status Conn::send(rp_rpc_call& user)
         return RP_E_STATE;
     RP_TRY(check_call(user));
 
-    Call& call = *new (user.opaque) Call;
-    call.conn = this;
-    call.xid = xid_of(user.message);
-    call.deadline_ns = RP_FOREVER;
+    Call& call = *new (user.opaque) Call{*this, xid_of(user.message)};
+    calls_.insert(call);
     if (user.timeout_ns != RP_FOREVER) {
         const uint64_t now_ns = rp_now_ns(loop_);
         call.deadline_ns = now_ns + std::min(or_default(user.timeout_ns, default_call_timeout_ns), ~now_ns);
-        watch_deadline(call.deadline_ns, now_ns);
+        if (call.deadline_ns < unsorted_deadline_ns_) {
+            unsorted_deadline_ns_ = call.deadline_ns;
+            watch_deadlines(now_ns);
+        }
     }
-    calls_.insert(call);
-    queued_.push_back(call);
-    dispatch();
+    if (Exchange* exchange = queued_.empty() && link_ != nullptr ? link_->requester().claim() : nullptr) {
+        exchange->start(call);
+    } else {
+        queued_.push_back(call);
+        dispatch_queued();
+    }
     return RP_OK;
 }
 
-void Conn::dispatch()
+void Conn::dispatch_queued()
 {
     while (!queued_.empty() && link_ != nullptr) {
         Exchange* exchange = link_->requester().claim();
@@ -128,7 +132,9 @@ void Conn::complete(Call& call)
     rp_rpc_call& user = call.user();
     if (user.status != RP_OK)
         user.reply = {};
-    erase(calls_, call);
+    calls_.erase(call);
+    if (call.TreeHook<>::is_linked())
+        erase(by_deadline_, call);
     call.conn = nullptr;
     user.done(&user);
 }
@@ -157,30 +163,31 @@ void Conn::abort(Call& call, rp_status status)
 }
 
 // One timer serves all calls, so that a call answered in time never touches it.
-void Conn::watch_deadline(uint64_t deadline_ns, uint64_t now_ns)
+void Conn::watch_deadlines(uint64_t now_ns)
 {
-    if (deadline_ns >= next_deadline_ns_)
-        return;
-    next_deadline_ns_ = deadline_ns;
-    deadline_timer_.start(deadline_ns - now_ns);
+    const uint64_t sorted_ns = by_deadline_.empty() ? RP_FOREVER : by_deadline_.begin()->deadline_ns;
+    if (const uint64_t due_ns = std::min(sorted_ns, unsorted_deadline_ns_); due_ns != RP_FOREVER)
+        deadline_timer_.start(due_ns - std::min(due_ns, now_ns));
 }
 
 void Conn::expire()
 {
     const uint64_t now_ns = rp_now_ns(loop_);
-    uint64_t earliest_ns = RP_FOREVER;
-    for (Call& call : calls_) {
-        if (call.is_settled)
-            continue;
-        if (call.deadline_ns > now_ns) {
-            earliest_ns = std::min(earliest_ns, call.deadline_ns);
-        } else {
-            count(loop_, Counter::rpc_calls_timed_out);
-            abort(call, RP_E_TIMEOUT);
-        }
+    if (unsorted_deadline_ns_ <= now_ns) {
+        unsorted_deadline_ns_ = RP_FOREVER;
+        calls_.for_each([this](Call& call) {
+            if (!call.TreeHook<>::is_linked())
+                by_deadline_.insert(call);
+        });
     }
-    next_deadline_ns_ = RP_FOREVER;
-    watch_deadline(std::max<uint64_t>(earliest_ns, now_ns + RP_MILLISECOND), now_ns);
+    while (!by_deadline_.empty() && by_deadline_.begin()->deadline_ns <= now_ns) {
+        Call& call = *by_deadline_.begin();
+        erase(by_deadline_, call);
+        if (!call.is_settled)
+            count(loop_, Counter::rpc_calls_timed_out);
+        abort(call, RP_E_TIMEOUT);
+    }
+    watch_deadlines(now_ns);
 }
 
 void Conn::on_link_up()
@@ -278,7 +285,7 @@ void Conn::raise(rp_rpc_event_type type, rp_status status)
 
 rp_rpc_info Conn::info() const
 {
-    rp_rpc_info info{.provider = provider_, .peer = peer_, .calls = static_cast<uint32_t>(calls_.size())};
+    rp_rpc_info info{.provider = provider_, .peer = peer_, .calls = calls_.size()};
     info.reconnects = links_established_ != 0 ? links_established_ - 1 : 0;
     if (link_ != nullptr)
         link_->describe(info);

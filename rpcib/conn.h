@@ -13,40 +13,15 @@
 #include "core/containers.h"
 #include "core/hold.h"
 #include "rdmaport/cm.h"
+#include "rpcib/call_table.h"
 #include "rpcib/settings.h"
 
 struct rp_rpc_conn {};
 
 namespace rp::rpc {
 
-class Conn;
-class Exchange;
 class Link;
 class Server;
-
-// Lives in rp_rpc_call.opaque.
-struct Call : ListHook<>, TreeHook<> {
-    Conn* conn = nullptr; // null once `done` has begun
-    Exchange* exchange = nullptr;
-    uint64_t deadline_ns = 0;
-    uint32_t xid = 0;
-    bool is_settled = false; // its status is final
-    bool was_sent = false;
-
-    static Call& of(rp_rpc_call& call) { return *reinterpret_cast<Call*>(call.opaque); }
-
-    rp_rpc_call& user()
-    {
-        return *reinterpret_cast<rp_rpc_call*>(reinterpret_cast<uint8_t*>(this) - offsetof(rp_rpc_call, opaque));
-    }
-
-    void settle(rp_status status)
-    {
-        if (!std::exchange(is_settled, true))
-            user().status = status;
-    }
-};
-static_assert(sizeof(Call) <= sizeof(rp_rpc_call::opaque));
 
 class Conn : public rp_rpc_conn, public ListHook<>, Pinned {
 public:
@@ -72,10 +47,14 @@ public:
     // For the link.
     const Settings& settings() const { return settings_; }
     bool should_redial() const;
-    Call* find_call(uint32_t xid) { return find(calls_, xid); }
-    void dispatch();
+    Call* find_call(uint32_t xid) { return calls_.find(xid); }
+    void dispatch()
+    {
+        if (!queued_.empty())
+            dispatch_queued();
+    }
     void complete(Call& call);
-    void complete_later(Call& call);
+    RP_SIDE_PATH void complete_later(Call& call);
     void requeue(Call& call);
     void on_link_up();
     void on_link_down(rp_status cause, bool was_healthy);
@@ -85,7 +64,8 @@ private:
 
     rp_status dial();
     rp_status check_call(const rp_rpc_call& user);
-    void watch_deadline(uint64_t deadline_ns, uint64_t now_ns);
+    RP_HOT_PATH RP_SIDE_PATH void dispatch_queued();
+    RP_SIDE_PATH void watch_deadlines(uint64_t now_ns);
     void expire();
     void schedule_redial(rp_status cause);
     void redial();
@@ -103,11 +83,13 @@ private:
     rp_status end_cause_ = RP_OK;
     uint32_t links_established_ = 0;
     uint64_t backoff_ns_ = 0;
-    uint64_t next_deadline_ns_ = RP_FOREVER;
 
-    Tree<Call, &Call::xid> calls_;
-    List<Call> queued_;
-    List<Call> finished_;
+    CallTable calls_{loop_};
+    LightList<Call> queued_;
+    LightList<Call> finished_;
+    // A call joins this tree only if it is still there when some deadline passes, so most never do.
+    Tree<Call, &Call::deadline_ns> by_deadline_;
+    uint64_t unsorted_deadline_ns_ = RP_FOREVER; // no call outside the tree is due sooner
 
     Timer deadline_timer_;
     Timer redial_timer_;

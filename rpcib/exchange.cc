@@ -21,15 +21,26 @@ void Exchange::start(Call& call)
     call.exchange = this;
     xid = call.xid;
     is_unsent_ = true;
-    choose_chunks();
-    if (source_ == Source::none && sink_ == Sink::none)
-        return send();
+    source_ = Source::none;
+    sink_ = Sink::none;
+    has_chunks_ = !fits_inline();
+    if (has_chunks_)
+        return start_with_chunks();
+    const rp_rpc_message& message = call.user().message;
+    const auto bytes = static_cast<uint32_t>(bare_header_bytes + flat_bytes(message));
+    put_bare_header(send_buffer_.data(), xid, link_.requester().limit());
+    flatten(message, send_buffer_.data() + bare_header_bytes);
+    send(bytes);
+}
 
+void Exchange::start_with_chunks()
+{
+    choose_chunks();
     rp_status status = expose_source();
     if (status == RP_OK)
         status = expose_sink();
     if (status != RP_OK && link_.is_up()) {
-        call.settle(status);
+        call_->settle(status);
         abandon();
     }
 }
@@ -71,17 +82,8 @@ void Exchange::on_exposed(rp_wr& wr)
     advance();
 }
 
-void Exchange::send()
+void Exchange::send(uint32_t bytes)
 {
-    const rp_rpc_message& message = call_->user().message;
-    uint32_t bytes = 0;
-    if (source_ == Source::none && sink_ == Sink::none) {
-        put_bare_header(send_buffer_.data(), xid, link_.requester().limit());
-        flatten(message, send_buffer_.data() + bare_header_bytes);
-        bytes = bare_header_bytes + static_cast<uint32_t>(flat_bytes(message));
-    } else {
-        bytes = put_call_with_chunks();
-    }
     send_.segments[0] = send_buffer_.segment(0, bytes);
     if (!link_.post(send_))
         return;
@@ -90,7 +92,7 @@ void Exchange::send()
     count(link_.loop(), std::exchange(call_->was_sent, true) ? Counter::rpc_calls_resent : Counter::rpc_calls_sent);
 }
 
-void Exchange::on_sent(rp_wr& wr)
+RP_HOT_PATH void Exchange::on_sent(rp_wr& wr)
 {
     is_sending_ = false;
     if (link_.check(wr))
@@ -106,7 +108,10 @@ void Exchange::on_reply(Receive& receive, const Header& header)
     }
     reply_ = &receive;
     call_->settle(check_reply(header));
-    advance();
+    if (has_chunks_)
+        return advance();
+    finish();
+    retire_if_idle();
 }
 
 // The call has been settled without a reply.
@@ -152,7 +157,7 @@ void Exchange::advance()
     if (pending_ != 0 || !link_.is_up())
         return;
     if (!call_->is_settled)
-        return send();
+        return send(put_call_with_chunks());
     if (!source_chunk_.empty() || !sink_chunk_.empty()) {
         revoke(source_chunk_);
         return revoke(sink_chunk_);
@@ -164,9 +169,11 @@ void Exchange::advance()
 // Nothing is exposed any more, so the call's memory goes back to its owner.
 Call& Exchange::let_go()
 {
-    item_mapping_.reset();
-    result_mapping_.reset();
-    source_buffer_.reset();
+    if (has_chunks_) {
+        item_mapping_.reset();
+        result_mapping_.reset();
+        source_buffer_.reset();
+    }
     if (std::exchange(is_unsent_, false))
         link_.requester().refund();
     call_->exchange = nullptr;

@@ -11,7 +11,7 @@
 
 namespace rp::rpc {
 
-class Exchange : public ListHook<>, public TreeHook<>, Pinned {
+class Exchange : public LightHook, public TreeHook<>, Pinned {
 public:
     explicit Exchange(Link& link) : link_{link} {}
 
@@ -19,7 +19,7 @@ public:
 
     // These two never run the application's callbacks.
     void start(Call& call);
-    void abandon();
+    RP_SIDE_PATH void abandon();
 
     bool awaits_reply() const { return awaits_reply_; }
     void on_reply(Receive& receive, const Header& header);
@@ -32,6 +32,8 @@ private:
     enum class Sink : uint8_t { none, item, whole_reply };
 
     // exchange_chunks.cc
+    bool fits_inline() const;
+    RP_SIDE_PATH void start_with_chunks();
     void choose_chunks();
     uint32_t segments_for(uint32_t bytes) const;
     rp_status expose_source();
@@ -40,14 +42,14 @@ private:
     uint32_t put_call_with_chunks();
     bool measure(const Segments& returned, uint32_t& bytes) const;
     rp_status check_reply(const Header& header);
-    rp_status place_item(rp_rpc_call& user) const;
+    RP_SIDE_PATH rp_status place_item(rp_rpc_call& user) const;
 
-    void send();
+    void send(uint32_t bytes);
     void on_sent(rp_wr& wr);
     void on_exposed(rp_wr& wr);
     void on_revoked(rp_wr& wr);
-    void revoke(List<Transfer>& chunk);
-    void advance();
+    RP_SIDE_PATH void revoke(List<Transfer>& chunk);
+    RP_SIDE_PATH void advance();
     Call& let_go();
     void finish();
     void retire_if_idle();
@@ -56,6 +58,7 @@ private:
     Call* call_ = nullptr;
     Source source_ = Source::none;
     Sink sink_ = Sink::none;
+    bool has_chunks_ = false;
     bool is_unsent_ = false;
     bool is_sending_ = false;
     bool awaits_reply_ = false;

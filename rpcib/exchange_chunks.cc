@@ -35,13 +35,19 @@ uint32_t Exchange::segments_for(uint32_t bytes) const
     return bytes / link_.max_rdma_bytes() + (bytes % link_.max_rdma_bytes() != 0);
 }
 
+// Both the call and its largest reply. A backchannel call has no choice.
+bool Exchange::fits_inline() const
+{
+    const rp_rpc_call& user = call_->user();
+    const uint32_t reply =
+        or_default(user.max_reply_bytes, default_max_reply_bytes) + round_up(user.max_result_bytes, 4U);
+    return (bare_header_bytes + reply <= link_.inline_receive_bytes() &&
+            bare_header_bytes + flat_bytes(user.message) <= link_.inline_send_bytes()) ||
+           link_.is_server();
+}
+
 void Exchange::choose_chunks()
 {
-    source_ = Source::none;
-    sink_ = Sink::none;
-    if (link_.is_server())
-        return;
-
     const rp_rpc_call& user = call_->user();
     const uint32_t rest_of_reply = or_default(user.max_reply_bytes, default_max_reply_bytes);
     const uint32_t result = round_up(user.max_result_bytes, 4U);

@@ -237,9 +237,13 @@ void Link::recycle(Receive& receive)
 {
     if (shared_ != nullptr)
         return shared_->recycle(receive);
-    receive.wr.flags = 0;
     if (!post(receive.wr))
-        destroy(loop_, &receive);
+        discard(receive);
+}
+
+void Link::discard(Receive& receive)
+{
+    destroy(loop_, &receive);
 }
 
 uint32_t Link::next_grant()
@@ -270,13 +274,26 @@ bool Link::is_reply(const Header& header) const
     return !starts_rpc(header.body, header.xid, rpc_call);
 }
 
-void Link::on_message(Receive& receive)
+RP_HOT_PATH void Link::on_message(Receive& receive)
 {
     if (!is_up())
         return recycle(receive);
     note_progress();
+    if (is_bare(receive.message()))
+        take(receive, bare_header_of(receive.message()));
+    else
+        parse_and_take(receive);
+}
+
+void Link::parse_and_take(Receive& receive)
+{
     Header header;
     parse_header(receive.message(), header);
+    take(receive, header);
+}
+
+void Link::take(Receive& receive, const Header& header)
+{
     const bool is_noise = header.form == Header::runt || (header.form == Header::malformed && header.type == rdma_done);
     if (!is_noise && is_reply(header))
         return requester_.on_reply(receive, header);

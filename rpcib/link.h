@@ -18,12 +18,12 @@ class SharedReceives;
 class Link : public TreeHook<>, Pinned {
 public:
     Link(Conn& conn, const rp_addr& peer, Server* server);
-    ~Link();
+    RP_SIDE_PATH ~Link();
 
     // On RP_OK, and after accept, Conn::on_link_down follows exactly once.
     [[nodiscard]] rp_status dial();
     void accept(const rp_cm_event& request);
-    void stop(rp_status cause);
+    RP_SIDE_PATH void stop(rp_status cause);
 
     void retain() { ++references_; }
     void release();
@@ -67,7 +67,7 @@ public:
     uint32_t next_grant();
 
     // Null without memory, and the link is then no longer up.
-    Transfer* take_transfer();
+    RP_SIDE_PATH Transfer* take_transfer();
     void give_back(Transfer& transfer) { spare_transfers_.push_front(transfer); }
 
     rp_cm_id* id = nullptr; // the key by which a shared receive finds its link
@@ -76,14 +76,17 @@ private:
     enum class State : uint8_t { connecting, up, going_down, down };
 
     void on_event(const rp_cm_event* event);
+    RP_SIDE_PATH void discard(Receive& receive);
     rp_status open(const rp_cm_event* request);
     rp_status provide_receives();
     void learn(const rp_cm_event& event);
     void established(const rp_cm_event& event);
     void ended(rp_status status);
     void on_received(rp_wr& wr);
+    RP_SIDE_PATH void parse_and_take(Receive& receive);
+    void take(Receive& receive, const Header& header);
     bool is_reply(const Header& header) const;
-    void start_watching();
+    RP_SIDE_PATH void start_watching();
     void look_for_progress();
 
     rp_loop* const loop_;

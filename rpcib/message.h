@@ -35,10 +35,12 @@ inline void flatten(const rp_rpc_message& message, void* to)
     auto* at = static_cast<uint8_t*>(to);
     copy_bytes(at, message.head, message.head_bytes);
     at += message.head_bytes;
-    copy_bytes(at, message.item, message.item_bytes);
-    at += message.item_bytes;
-    zero_bytes(at, xdr_pad(message.item_bytes));
-    copy_bytes(at + xdr_pad(message.item_bytes), message.tail, message.tail_bytes);
+    if (message.item_bytes != 0) {
+        copy_bytes(at, message.item, message.item_bytes);
+        zero_bytes(at + message.item_bytes, xdr_pad(message.item_bytes));
+        at += message.item_bytes + xdr_pad(message.item_bytes);
+    }
+    copy_bytes(at, message.tail, message.tail_bytes);
 }
 
 // Of a message that the application hands us.

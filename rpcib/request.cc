@@ -88,7 +88,7 @@ void Request::leave_cache(const rp_rpc_message* message)
             repeat->responder_.unpark(*repeat);
             repeat->answer(*message);
         } else {
-            repeat->responder_.redeliver_later();
+            repeat->responder_.redeliver_later(*repeat);
         }
     }
     link_.server()->reply_cache().settle(*entry, message);
@@ -180,7 +180,7 @@ void Request::on_transferred(rp_wr& wr)
     on_completed(wr);
 }
 
-void Request::on_completed(rp_wr& wr)
+RP_HOT_PATH void Request::on_completed(rp_wr& wr)
 {
     if (link_.check(wr))
         link_.note_progress();
@@ -198,13 +198,19 @@ void Request::end()
 {
     if (receive_ != nullptr)
         responder_.recycle(*std::exchange(receive_, nullptr));
-    if (pending_ != 0)
-        return;
-    call_buffer_.reset();
+    if (pending_ == 0)
+        retire();
+}
+
+void Request::retire()
+{
     space_.reset();
-    item_copy_.reset();
-    long_reply_.reset();
-    send_.flags = 0;
+    if (has_chunks_) {
+        call_buffer_.reset();
+        item_copy_.reset();
+        long_reply_.reset();
+        send_.flags = 0;
+    }
     responder_.retire(*this, buffered_bytes_);
 }
 

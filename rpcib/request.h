@@ -17,7 +17,7 @@ class Responder;
 struct CachedReply;
 struct RepeatTag;
 
-class Request : public rp_rpc_request, public ListHook<>, public ListHook<RepeatTag>, Pinned {
+class Request : public rp_rpc_request, public LightHook, public ListHook<RepeatTag>, Pinned {
 public:
     Request(Link& link, Responder& responder) : rp_rpc_request{}, link_{link}, responder_{responder} {}
 
@@ -26,13 +26,12 @@ public:
     [[nodiscard]] rp_status allocate();
     void start(Receive& receive, const Header& header, uint32_t buffered_bytes);
     void deliver();
-    bool awaits_original() const { return original_ != nullptr; }
     void* reply_space(uint32_t space_bytes);
 
     // Each ends the request, which may be freed before it returns.
     rp_status reply(const rp_rpc_message& message);
-    void refuse();
-    void discard();
+    RP_SIDE_PATH void refuse();
+    RP_SIDE_PATH void discard();
 
 private:
     // request_call.cc
@@ -40,19 +39,20 @@ private:
 
     // request_reply.cc
     rp_status answer(const rp_rpc_message& message);
-    rp_status answer_with_chunks(const rp_rpc_message& message);
+    RP_SIDE_PATH rp_status answer_with_chunks(const rp_rpc_message& message);
     rp_status write_item(const rp_rpc_message& message, const Segments& chunk);
     rp_status write_long_reply(const rp_rpc_message& message, const Segments& chunk);
-    void send_error();
+    RP_SIDE_PATH void send_error();
 
-    bool consult_cache();
-    void leave_cache(const rp_rpc_message* message);
+    RP_SIDE_PATH bool consult_cache();
+    RP_SIDE_PATH void leave_cache(const rp_rpc_message* message);
     void transfer(rp_op op, const Segments& chunk, uint32_t offset, rp_segment local);
     void send(uint32_t send_bytes);
     bool post(rp_wr& wr);
     void on_transferred(rp_wr& wr);
     void on_completed(rp_wr& wr);
     void end();
+    void retire();
 
     Link& link_;
     Responder& responder_;

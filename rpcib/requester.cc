@@ -23,12 +23,14 @@ Exchange* Requester::claim()
 
 Exchange* Requester::grow()
 {
-    if (active_.size() >= limit_)
+    if (exchanges_ >= limit_)
         return nullptr;
     auto* exchange = create<Exchange>(link_.loop(), link_);
     const rp_status status = exchange != nullptr ? exchange->allocate() : RP_E_NO_MEMORY;
-    if (status == RP_OK && link_.add_receive())
+    if (status == RP_OK && link_.add_receive()) {
+        ++exchanges_;
         return exchange;
+    }
     destroy(link_.loop(), exchange);
     // With calls on the wire, the next one can wait for their resources.
     if (active_.empty())
@@ -44,7 +46,7 @@ void Requester::retire(Exchange& exchange)
 
 Exchange* Requester::match(uint32_t xid)
 {
-    if (Exchange* exchange = abandoned_.empty() ? nullptr : find(abandoned_, xid)) {
+    if (Exchange* exchange = abandoned_.size() == 0 ? nullptr : find(abandoned_, xid)) {
         erase(abandoned_, *exchange);
         count(link_.loop(), Counter::rpc_unmatched_replies);
         return exchange;

@@ -19,7 +19,7 @@ public:
     uint32_t grant() const { return grant_; }
     bool is_owed() const { return credits_spent_ != 0; }
     bool has_had_reply() const { return has_had_reply_; }
-    bool has_abandoned(uint32_t xid) { return !abandoned_.empty() && find(abandoned_, xid) != nullptr; }
+    bool has_abandoned(uint32_t xid) { return abandoned_.size() != 0 && find(abandoned_, xid) != nullptr; }
 
     // Spends a credit. Null if the next call must wait.
     Exchange* claim();
@@ -33,7 +33,7 @@ public:
     void retire(Exchange& exchange);
 
 private:
-    Exchange* grow();
+    RP_SIDE_PATH Exchange* grow();
     Exchange* match(uint32_t xid);
 
     Link& link_;
@@ -41,8 +41,9 @@ private:
     uint32_t grant_ = 1;
     uint32_t credits_spent_ = 0;
     bool has_had_reply_ = false;
-    List<Exchange> idle_;
-    List<Exchange> active_; // oldest first
+    uint32_t exchanges_ = 0;
+    LightList<Exchange> idle_;
+    LightList<Exchange> active_; // oldest first
     Tree<Exchange, &Exchange::xid> abandoned_;
 };
 

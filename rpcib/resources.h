@@ -39,14 +39,14 @@ private:
     const rp_buffer* buffer_ = nullptr;
 };
 
-// The application's memory, for the length of one call.
+// The application's memory, to be exposed for the length of one call.
 class Mapping : Pinned {
 public:
     ~Mapping() { reset(); }
 
     [[nodiscard]] rp_status map(rp_device* device, const rp_segment& range, rp_mem_access access)
     {
-        return rp_mem_map(device, range.addr, range.bytes, access, &mem_);
+        return rp_mem_map(device, range.addr, range.bytes, access | RP_MEM_EXPOSE_ONLY, &mem_);
     }
 
     void reset()
@@ -94,10 +94,10 @@ Owner& owner_of(rp_wr& wr)
     return static_cast<Owner&>(*(reinterpret_cast<ListHook<>*>(&wr) - 1));
 }
 
-template <class T, class Tag>
-void destroy_all(rp_loop* loop, List<T, Tag>& list)
+template <class Container>
+void destroy_all(rp_loop* loop, Container& list)
 {
-    while (T* item = take_front(list))
+    while (auto* item = take_front(list))
         destroy(loop, item);
 }
 

@@ -47,7 +47,7 @@ bool Responder::try_start(Receive& receive, const Header& header, uint32_t buffe
 {
     if (buffered_bytes != 0 && buffered_bytes_ != 0 && buffered_bytes_ + buffered_bytes > max_buffered_bytes_)
         return false;
-    Request* request = take_request();
+    Request* request = idle_.empty() ? make_request() : take_front(idle_);
     if (request == nullptr)
         return false;
     ++active_;
@@ -58,10 +58,8 @@ bool Responder::try_start(Receive& receive, const Header& header, uint32_t buffe
 }
 
 // A reply's credit may be spent again before its Send completes here, hence twice the grant.
-Request* Responder::take_request()
+Request* Responder::make_request()
 {
-    if (!idle_.empty())
-        return take_front(idle_);
     if (active_ >= 2 * max_grant_)
         return nullptr;
     auto* request = create<Request>(link_.loop(), link_, *this);
@@ -101,18 +99,17 @@ void Responder::retire(Request& request, uint32_t buffered_bytes)
     link_.release();
 }
 
+void Responder::redeliver_later(Request& request)
+{
+    unpark(request);
+    orphans_.push_back(request);
+    resume_task_.post();
+}
+
 void Responder::resume()
 {
-    // Delivering one may answer or park others, so each search starts afresh.
-    const auto is_orphan = [](const Request& request) { return !request.awaits_original(); };
-    while (link_.is_up()) {
-        const auto orphan = std::find_if(parked_.begin(), parked_.end(), is_orphan);
-        if (orphan == parked_.end())
-            break;
-        Request& request = *orphan;
-        unpark(request);
-        request.deliver();
-    }
+    while (link_.is_up() && !orphans_.empty())
+        take_front(orphans_)->deliver();
     while (link_.is_up() && !waiting_.empty()) {
         Receive& receive = *take_front(waiting_);
         Header header;
@@ -125,6 +122,7 @@ void Responder::resume()
 void Responder::shut_down()
 {
     resume_task_.cancel();
+    parked_.splice(parked_.end(), orphans_);
     while (Request* request = take_front(parked_))
         request->discard();
     while (Receive* receive = take_front(waiting_))

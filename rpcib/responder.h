@@ -32,11 +32,11 @@ public:
     void retire(Request& request, uint32_t buffered_bytes);
     void park(Request& request) { parked_.push_back(request); }
     void unpark(Request& request) { erase(parked_, request); }
-    void redeliver_later() { resume_task_.post(); }
+    void redeliver_later(Request& request);
 
 private:
     bool try_start(Receive& receive, const Header& header, uint32_t buffered_bytes);
-    Request* take_request();
+    RP_SIDE_PATH Request* make_request();
     void resume();
 
     Link& link_;
@@ -46,8 +46,9 @@ private:
     uint32_t unanswered_ = 0;
     uint32_t busy_ = 0;   // requests with work at the device
     uint32_t active_ = 0; // requests that are not idle
-    List<Request> idle_;
-    List<Request> parked_; // repeats of a call that is still running
+    LightList<Request> idle_;
+    LightList<Request> parked_;  // repeats of a call that is still running
+    LightList<Request> orphans_; // repeats of one that ended with no reply
     List<Receive> waiting_;
     Task resume_task_;
 };

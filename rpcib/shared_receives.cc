@@ -81,7 +81,6 @@ uint32_t SharedReceives::adjust_grant(uint32_t grant, uint32_t useful_grant)
 // The queue refuses a receive only when its device has gone. Letting go of it then lets the removal finish.
 void SharedReceives::recycle(Receive& receive)
 {
-    receive.wr.flags = 0;
     if (queue_ != nullptr && rp_srq_post(queue_, &receive.wr) == RP_OK)
         return;
     destroy(loop_, &receive);

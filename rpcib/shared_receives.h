@@ -27,8 +27,8 @@ public:
     void leave(uint32_t reserved);
 
     [[nodiscard]] bool reserve_one();
-    uint32_t adjust_grant(uint32_t grant, uint32_t useful_grant);
-    void recycle(Receive& receive);
+    RP_SIDE_PATH uint32_t adjust_grant(uint32_t grant, uint32_t useful_grant);
+    RP_SIDE_PATH void recycle(Receive& receive);
 
 private:
     void on_received(rp_wr& wr);

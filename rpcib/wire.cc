@@ -48,12 +48,6 @@ void parse_lists(XdrReader& in, Header& header)
         header.reply_chunk = parse_chunk(in, max_segments_per_list);
 }
 
-bool is_bare(ConstBytes message)
-{
-    return message.size() >= bare_header_bytes && boost::endian::load_big_u64(&message[12]) == 0 &&
-           boost::endian::load_big_u64(&message[20]) == 0;
-}
-
 } // namespace
 
 Segment Segments::operator[](uint32_t index) const
@@ -90,11 +84,6 @@ void parse_header(ConstBytes message, Header& header)
     header.version = in.u32();
     header.credits = in.u32();
     header.type = in.u32();
-    if (header.version == protocol_version && is_bare(message)) {
-        header.form = Header::sound;
-        header.body = message.subspan(bare_header_bytes);
-        return;
-    }
     // An error echoes the version of the message that caused it.
     if (header.type == rdma_error) {
         header.error = in.u32();

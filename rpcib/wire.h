@@ -71,6 +71,25 @@ struct Header {
 // `header` is freshly constructed.
 void parse_header(ConstBytes message, Header& header);
 
+// Whether it starts with what put_bare_header writes: rdma_msg and three empty lists.
+inline bool is_bare(ConstBytes message)
+{
+    using namespace boost::endian;
+    return message.size() >= bare_header_bytes && load_big_u32(&message[4]) == protocol_version &&
+           (load_little_u64(&message[12]) | load_little_u64(&message[20])) == 0;
+}
+
+// What parse_header makes of such a message.
+inline Header bare_header_of(ConstBytes message)
+{
+    return {.form = Header::sound,
+            .xid = boost::endian::load_big_u32(&message[0]),
+            .version = protocol_version,
+            .credits = boost::endian::load_big_u32(&message[8]),
+            .type = rdma_msg,
+            .body = message.subspan(bare_header_bytes)};
+}
+
 inline bool starts_rpc(ConstBytes message, uint32_t xid, Direction direction)
 {
     return message.size() >= min_rpc_bytes && boost::endian::load_big_u32(message.data()) == xid &&

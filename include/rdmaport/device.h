@@ -56,6 +56,9 @@ struct rp_mem;
 enum rp_mem_access {
     RP_MEM_SOURCE = 1 << 0, // the device reads it: Send, Write, exposure to the peer's Reads
     RP_MEM_SINK = 1 << 1,   // the device writes it: receive, Read, exposure to the peer's Writes
+    // With either or both: it is used for RP_OP_EXPOSE alone. Where exposing registers memory, that saves doing so
+    // twice.
+    RP_MEM_EXPOSE_ONLY = 1 << 2,
 };
 
 // On the loop. In a kernel the memory must come from an allocator, not from the stack or a module's data.

@@ -3,6 +3,7 @@
 //
 // A request that rp_post accepted completes exactly once. Until then it and its memory belong to the library.
 // Requests start in posting order. Receives complete in order, and so do Sends; the other kinds may overtake.
+// A Send or Write may complete together with those that reach the device right behind it, but waits for no later post.
 // None succeeds before RP_CM_ESTABLISHED.
 // A fault ends the connection. Failed requests complete only after that, when every exposure has been revoked,
 // and before the id's final event. The one exception is RP_OP_EXPOSE, which can fail alone for lack of resources.

@@ -24,7 +24,8 @@ class RpcEchoes : public Echoes {
 public:
     explicit RpcEchoes(const Shape& shape) : Echoes{shape}, slots_(shape.depth)
     {
-        rp_rpc_options options{.size = sizeof options, .context = this, .credits = shape.depth};
+        const uint32_t credits = std::min<uint32_t>(2 * shape.depth, RP_RPC_MAX_CREDITS);
+        const rp_rpc_options options{.size = sizeof options, .context = this, .credits = credits};
         rp_rpc_options serving = options;
         serving.on_request = method<&RpcEchoes::answer>;
         rp_rpc_server_info info{.size = sizeof info};
