@@ -1,0 +1,95 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0-only
+// Long outages with the default settings, on the rig's clock, where an upper bound on a delay can be checked exactly.
+#include "rdmaport/rpc.h"
+#include "tests/fuzz/rig.h"
+
+#include <CppUTest/TestHarness.h>
+
+namespace rp::fuzz {
+namespace {
+
+// A client with one call that never gives up.
+struct Outage : Rig {
+    static constexpr uint8_t tick_log2_ms = 4;
+    static constexpr uint64_t tick_ns = RP_MILLISECOND << tick_log2_ms;
+
+    Outage() : Rig{0}
+    {
+        const rp_rpc_options options{.size = sizeof options, .flags = RP_RPC_KEEP_DIALING};
+        REQUIRE(rp_rpc_connect(loop, &peer_address, &options, &conn) == RP_OK && rp_rpc_send(conn, &call) == RP_OK);
+        settle();
+    }
+
+    void act(Step, Input) override {}
+    void close() override { rp_rpc_close(conn); }
+    void on_trace(const char*) override { ++trace_lines; }
+    void step(const Data& record) { take_steps(Input{record}); }
+    size_t memory() const { return allocated_bytes(); }
+
+    // Returns how long it took until there was a connection, or none.
+    uint64_t wait_until(bool is_connected)
+    {
+        const uint64_t start_ns = rp_now_ns(loop);
+        while (connections.empty() == is_connected) {
+            step({time_passes, tick_log2_ms});
+            CHECK(rp_now_ns(loop) - start_ns < 100 * RP_SECOND);
+        }
+        return rp_now_ns(loop) - start_ns;
+    }
+
+    void heal_and_finish()
+    {
+        wait_until(true);
+        LONGS_EQUAL(0, completions);
+        step({peer_answers});
+        step(sent(xdr(1, 1, 1, 0, 0, 0, 0, reply_header(1))));
+        CHECK(completions == 1 && call.status == RP_OK);
+        play(Input{{}});
+        LONGS_EQUAL(1, completions);
+    }
+
+    const Data head = call_header(1);
+    rp_rpc_conn* conn = nullptr;
+    rp_rpc_call call{.done = [](rp_rpc_call* done) { ++static_cast<Outage*>(done->context)->completions; },
+                     .context = this,
+                     .message = {.head = head.data(), .head_bytes = call_header_bytes},
+                     .timeout_ns = RP_FOREVER};
+    int completions = 0;
+    int trace_lines = 0;
+};
+
+} // namespace
+
+TEST_GROUP(Outages){};
+
+TEST(Outages, AServerThatAcceptsAndDropsIsRedialedAtACappedRateEvenAfterAFailedLookup)
+{
+    constexpr uint64_t cap_ns = 5 * RP_SECOND;
+    Outage outage;
+    size_t first_memory = 0;
+    int attempts = 0;
+    for (uint64_t elapsed_ns = 0; elapsed_ns < 30 * RP_SECOND; ++attempts) {
+        outage.step({peer_answers});
+        outage.step({peer_hangs_up});
+        first_memory = attempts == 0 ? outage.memory() : first_memory;
+        LONGS_EQUAL(first_memory, outage.memory());
+        if (attempts == 2)
+            outage.step({device_fails, of_lookup, 0});
+        const uint64_t pause_ns = outage.wait_until(true);
+        CHECK(pause_ns <= cap_ns + Outage::tick_ns && (attempts < 7 || pause_ns >= cap_ns * 3 / 4));
+        elapsed_ns += pause_ns;
+    }
+    CHECK(attempts <= 14 && outage.trace_lines <= 7 * attempts);
+    outage.heal_and_finish();
+}
+
+TEST(Outages, AFrozenServerIsDroppedWithinAQuarterPastItsTime)
+{
+    Outage outage;
+    outage.step({peer_answers});
+    const uint64_t waited_ns = outage.wait_until(false);
+    CHECK(waited_ns >= 60 * RP_SECOND && waited_ns <= 75 * RP_SECOND + 5 * Outage::tick_ns);
+    outage.heal_and_finish();
+}
+
+} // namespace rp::fuzz
