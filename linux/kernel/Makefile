@@ -43,6 +43,26 @@ tests: $(addprefix $(out)/,ledger/.built selftest/.built example/.built)
 $(KDIR)/Module.symvers:
 	$(error no kernel headers in $(KDIR): install them, or set KDIR)
 
+# A kernel that does not suit is named before anything is compiled. Outside this range the module may even build and
+# then hang: from 6.14 on, kthread_create_worker() no longer starts its thread.
+oldest := 6.1
+newest := 6.12
+release = $(shell sed -n 's/.*UTS_RELEASE "\(.*\)"/\1/p' $(KDIR)/include/generated/utsrelease.h)
+series = $(shell echo '$(release)' | grep -oE '^[0-9]+\.[0-9]+')
+is_supported = $(or $(UNTESTED_KERNEL),$(shell printf '%s\n' $(oldest) $(series) $(newest) | sort -CV && echo $(series)))
+MODULES ?= /lib/modules/$(release)
+vendor_stack = $(firstword $(shell find $(MODULES)/updates $(MODULES)/extra -name 'rdma_cm.ko*' 2>/dev/null))
+
+.PHONY: check-kernel
+check-kernel: $(KDIR)/Module.symvers
+	$(if $(is_supported),,$(error $(KDIR) is Linux $(release), but rdmaport supports $(oldest) to $(newest); \
+	  UNTESTED_KERNEL=1 builds anyway))
+	$(if $(shell grep -sw rdma_resolve_addr $<),,$(error Linux $(release) has no rdma_cm: \
+	  it needs CONFIG_INFINIBAND and CONFIG_INFINIBAND_ADDR_TRANS))
+	$(if $(vendor_stack),$(error $(vendor_stack) replaces the kernel's own RDMA stack, \
+	  and would refuse a module built on the kernel's headers))
+
+$(out)/.built: | check-kernel
 $(out)/.built: $(common) $(call inputs,$(here) $(wildcard $(addprefix $(root)/,$(shared_folders))))
 	$(call kbuild,$(here))
 
