@@ -71,6 +71,7 @@ struct iwarp_host {
     void* context;
     struct iwarp_receives* receives;
     uint32_t qp_number;
+    uint32_t receive_depth; // 0 if unknown
 };
 
 // Laid out as a struct iovec.
@@ -117,7 +118,9 @@ OS_API bool iwarp_stream_gather(const struct iwarp_stream* stream, struct iwarp_
 OS_API bool iwarp_stream_sent(struct iwarp_stream* stream, size_t count);
 
 // Describes in `io` where the next input belongs: payload in user memory, then the start of `io->staging`.
-OS_API void iwarp_stream_scatter(const struct iwarp_stream* stream, struct iwarp_io* io);
+// Returns true if that is a ration: Sends for about half of the receive queue. The loop should then turn before the
+// next read, so that the peer works on the answers to one half of its window while we work on the other.
+OS_API bool iwarp_stream_scatter(const struct iwarp_stream* stream, struct iwarp_io* io);
 // `count` bytes were read as `io` described. Returns how many of them are in the staging area, still to be parsed.
 OS_API size_t iwarp_stream_placed(struct iwarp_stream* stream, const struct iwarp_io* io, size_t count);
 // Takes input, and sets `*taken` to how much. With `patient`, a Send that finds no receive stops it with IWARP_STARVED;

@@ -9,12 +9,23 @@ namespace {
 // From this payload on, a system call for each FPDU costs less than a copy. It is also how far we first read ahead.
 constexpr uint32_t bulk_bytes = 16 << 10;
 constexpr uint32_t next_header_bytes = 3 + crc_bytes + untagged_header_bytes;
+// Below these, a ration is too little work to pay for a write of its own.
+constexpr uint32_t min_ration_bytes = 4096, min_rationed_depth = 32;
 constexpr uint32_t error_word_bytes = 4;
 
 Fault fault_of(Denial denial, Fault key, Fault wrap, Fault bounds)
 {
     const Fault faults[] = {Fault::none, key, Fault::access, wrap, bounds};
     return faults[static_cast<size_t>(denial)];
+}
+
+// Whether `input` starts with a whole FPDU that is long enough for either kind of header.
+bool holds_frame(ConstBytes input)
+{
+    if (input.size() < untagged_header_bytes)
+        return false;
+    const uint32_t bytes = load_big_u16(input.data()) + length_bytes;
+    return bytes >= untagged_header_bytes && bytes + pad_after(bytes) + crc_bytes <= input.size();
 }
 
 } // namespace
@@ -32,14 +43,19 @@ iwarp_flow Receiver::flow() const
     return phase_ == Phase::starved ? IWARP_STARVED : IWARP_FLOWING;
 }
 
-void Receiver::scatter(iwarp_io& io) const
+bool Receiver::scatter(iwarp_io& io) const
 {
+    const uint64_t half_window = uint64_t{send_frame_bytes_} * (host_.receive_depth / 2);
+    const uint64_t ration = std::max<uint64_t>(half_window, min_ration_bytes);
+    const bool is_rationed = half_window != 0 && host_.receive_depth >= min_rationed_depth && ration < lookahead_;
+    const size_t ahead = is_rationed ? ration : lookahead_;
     io.piece_count = 0;
-    io.bytes = remaining_ + lookahead_;
+    io.bytes = remaining_ + ahead;
     each_piece(sink_, sink_offset_, remaining_, [&](uint8_t* addr, uint32_t bytes) {
         io.pieces[io.piece_count++] = {addr, bytes};
     });
-    io.pieces[io.piece_count++] = {io.staging, lookahead_};
+    io.pieces[io.piece_count++] = {io.staging, ahead};
+    return is_rationed;
 }
 
 size_t Receiver::placed(const iwarp_io& io, size_t count)
@@ -60,12 +76,14 @@ size_t Receiver::placed(const iwarp_io& io, size_t count)
 
 size_t Receiver::parse(ConstBytes input, bool patient)
 {
-    if (phase_ == Phase::starved)
-        begin_frame(patient);
+    if (phase_ == Phase::starved && begin_frame(patient))
+        await_payload();
     size_t taken = 0;
     while (taken != input.size()) {
         const ConstBytes rest = input.subspan(taken);
-        if (phase_ == Phase::header)
+        if (at_boundary() && holds_frame(rest))
+            taken += take_frame(rest, patient);
+        else if (phase_ == Phase::header)
             taken += take_header(rest, patient);
         else if (phase_ == Phase::payload)
             taken += take_payload(rest);
@@ -80,6 +98,19 @@ size_t Receiver::parse(ConstBytes input, bool patient)
 uint32_t Receiver::header_bytes() const
 {
     return (control() & control_tagged) != 0 ? tagged_header_bytes : untagged_header_bytes;
+}
+
+// The three steps below in one, for the usual small FPDU.
+[[gnu::flatten]] size_t Receiver::take_frame(ConstBytes input, bool patient)
+{
+    copy_bytes(header_, input.data(), sizeof header_);
+    const uint32_t start = header_bytes();
+    if (!begin_frame(patient))
+        return start;
+    place(&input[start], payload_);
+    const uint32_t covered = start + payload_ + pad_after(payload_);
+    conclude_frame(!crc_ || crc32c(0, input.data(), covered) == load_little_u32(&input[covered]));
+    return covered + crc_bytes;
 }
 
 size_t Receiver::take_header(ConstBytes input, bool patient)
@@ -102,22 +133,27 @@ size_t Receiver::take_header(ConstBytes input, bool patient)
     if (filled_ < wanted)
         return copied;
     filled_ = 0;
-    begin_frame(patient);
+    if (begin_frame(patient))
+        await_payload();
     return wanted - had;
 }
 
 size_t Receiver::take_payload(ConstBytes input)
 {
     const auto count = static_cast<uint32_t>(std::min<size_t>(input.size(), remaining_));
-    const uint8_t* from = input.data();
     if (crc_)
-        sum_ = crc32c(sum_, from, count);
+        sum_ = crc32c(sum_, input.data(), count);
+    place(input.data(), count);
+    advance_payload(count);
+    return count;
+}
+
+void Receiver::place(const uint8_t* from, uint32_t count) const
+{
     each_piece(sink_, sink_offset_, count, [&](uint8_t* addr, uint32_t bytes) {
         copy_bytes(addr, from, bytes);
         from += bytes;
     });
-    advance_payload(count);
-    return count;
 }
 
 void Receiver::advance_payload(uint32_t count)
@@ -138,12 +174,17 @@ size_t Receiver::take_trailer(ConstBytes input)
     if (filled_ < pad + crc_bytes)
         return count;
     filled_ = 0;
+    conclude_frame(!crc_ || crc32c(sum_, trailer_, pad) == load_little_u32(trailer_ + pad));
+    return count;
+}
+
+void Receiver::conclude_frame(bool is_intact)
+{
     phase_ = Phase::header;
-    if (crc_ && crc32c(sum_, trailer_, pad) != load_little_u32(trailer_ + pad))
+    if (!is_intact)
         fail(Fault::crc);
     else if (const Fault fault = finish_frame(); fault != Fault::none)
         reject_frame(fault, opcode() == Opcode::read_request);
-    return count;
 }
 
 void Receiver::aim(const rp_segment* segments, uint32_t offset)
@@ -158,24 +199,29 @@ void Receiver::aim(uint8_t* memory)
     aim(&single_sink_, 0);
 }
 
-void Receiver::begin_frame(bool patient)
+// Returns whether the header has passed, and the payload may be placed.
+bool Receiver::begin_frame(bool patient)
 {
     payload_ = load_big_u16(header_) + length_bytes - header_bytes();
     exposure_ = nullptr;
-    const Fault fault = check_header();
-    if (fault == Fault::no_receive && patient) {
-        phase_ = Phase::starved;
-        return;
-    }
-    if (fault != Fault::none)
-        return reject_frame(fault, false);
-    sum_ = crc_ ? crc32c(0, header_, header_bytes()) : 0;
-    remaining_ = payload_;
-    phase_ = payload_ != 0 ? Phase::payload : Phase::trailer;
+    send_frame_bytes_ = 0;
     if (payload_ >= bulk_bytes)
         lookahead_ = is_last() ? bulk_bytes : next_header_bytes;
     else
         lookahead_ = std::max(lookahead_, bulk_bytes);
+    const Fault fault = check_header();
+    if (fault == Fault::no_receive && patient)
+        phase_ = Phase::starved;
+    else if (fault != Fault::none)
+        reject_frame(fault, false);
+    return fault == Fault::none;
+}
+
+void Receiver::await_payload()
+{
+    sum_ = crc_ ? crc32c(0, header_, header_bytes()) : 0;
+    remaining_ = payload_;
+    phase_ = payload_ != 0 ? Phase::payload : Phase::trailer;
 }
 
 Fault Receiver::check_header()
@@ -250,6 +296,8 @@ Fault Receiver::begin_send()
         return Fault::too_long;
     }
     aim(receive_->segments, receive_offset_);
+    if (receive_offset_ == 0 && is_last())
+        send_frame_bytes_ = untagged_header_bytes + payload_ + pad_after(payload_) + crc_bytes;
     return Fault::none;
 }
 

@@ -13,7 +13,7 @@ class Receiver : Pinned {
 public:
     Receiver(const iwarp_host& host, const iwarp_terms& terms, KeyTable& keys, Transmitter& transmitter);
 
-    void scatter(iwarp_io& io) const;
+    bool scatter(iwarp_io& io) const;
     size_t placed(const iwarp_io& io, size_t count);
     size_t parse(ConstBytes input, bool patient);
 
@@ -37,14 +37,18 @@ private:
     uint32_t header_bytes() const;
     uint32_t field(uint32_t at) const { return load_big_u32(header_ + at); }
 
+    size_t take_frame(ConstBytes input, bool patient);
     size_t take_header(ConstBytes input, bool patient);
     size_t take_payload(ConstBytes input);
     size_t take_trailer(ConstBytes input);
+    void place(const uint8_t* from, uint32_t count) const;
     void advance_payload(uint32_t count);
     void aim(const rp_segment* segments, uint32_t offset);
     void aim(uint8_t* memory);
 
-    void begin_frame(bool patient);
+    bool begin_frame(bool patient);
+    void await_payload();
+    void conclude_frame(bool is_intact);
     Fault check_header();
     Fault begin_write();
     Fault begin_response();
@@ -86,6 +90,7 @@ private:
     uint32_t next_read_msn_ = 1;
 
     uint32_t lookahead_;
+    uint32_t send_frame_bytes_ = 0; // of the latest FPDU, if that was a whole Send
     iwarp_fault outcome_{};
     uint8_t terminate_bytes_ = 0;
     bool crc_;

@@ -97,9 +97,9 @@ bool iwarp_stream_sent(iwarp_stream* stream, size_t count)
     return stream->transmitter.is_idle();
 }
 
-void iwarp_stream_scatter(const iwarp_stream* stream, iwarp_io* io)
+bool iwarp_stream_scatter(const iwarp_stream* stream, iwarp_io* io)
 {
-    stream->receiver.scatter(*io);
+    return stream->receiver.scatter(*io);
 }
 
 size_t iwarp_stream_placed(iwarp_stream* stream, const iwarp_io* io, size_t count)

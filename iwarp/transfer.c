@@ -46,6 +46,15 @@ static void follow_mss(struct iwarp_endpoint* endpoint)
         iwarp_stream_set_mss(endpoint->stream, (uint32_t)mss);
 }
 
+// Loopback has no congestion to avoid, and an algorithm that paces, as BBR does, costs a third of the bulk rate there.
+// Linux lets anyone choose Reno. illumos refuses the name, and its default does not pace.
+static void choose_congestion_control(const struct iwarp_endpoint* endpoint)
+{
+    static const char name[] = "reno";
+    if (iwarp_is_loopback(&endpoint->ep->peer))
+        (void)setsockopt(endpoint->watch.fd, IPPROTO_TCP, TCP_CONGESTION, name, sizeof name);
+}
+
 static ssize_t write_pieces(int fd, struct iwarp_io* io)
 {
     if (io->piece_count == 1)
@@ -169,12 +178,12 @@ static void end_of_input(struct iwarp_endpoint* endpoint, int error)
         iwarp_end(endpoint, RP_E_PEER_CLOSED, NULL);
 }
 
-// Returns how many bytes came if more may be waiting, else 0. A short read shows that the socket is empty.
+// Returns how many bytes came if another read should follow, else 0. A short read shows that the socket is empty.
 static size_t read_once(struct iwarp_endpoint* endpoint)
 {
     struct rp_loop* loop = iwarp_loop_of(endpoint);
     struct iwarp_io* io = iwarp_instance_of(endpoint)->io;
-    iwarp_stream_scatter(endpoint->stream, io);
+    const bool is_rationed = iwarp_stream_scatter(endpoint->stream, io);
     const ssize_t count = read_pieces(endpoint->watch.fd, io);
     const int error = count < 0 ? errno : 0;
     if (endpoint->tap != NULL)
@@ -195,7 +204,7 @@ static size_t read_once(struct iwarp_endpoint* endpoint)
         end_with_fault(endpoint);
     else if (flow == IWARP_STARVED)
         hold_input(endpoint, io->staging + taken, staged - taken);
-    return flow == IWARP_FLOWING && (size_t)count == io->bytes ? io->bytes : 0;
+    return flow == IWARP_FLOWING && (size_t)count == io->bytes && !is_rationed ? io->bytes : 0;
 }
 
 static void read_input(struct iwarp_endpoint* endpoint)
@@ -229,6 +238,7 @@ rp_status iwarp_start_stream(struct iwarp_endpoint* endpoint, const struct iwarp
     if (setsockopt(endpoint->watch.fd, IPPROTO_TCP, TCP_NODELAY, &on, sizeof on) != 0 ||
         setsockopt(endpoint->watch.fd, SOL_SOCKET, SO_KEEPALIVE, &on, sizeof on) != 0)
         return posix_status(errno);
+    choose_congestion_control(endpoint);
     endpoint->stream_bytes = iwarp_stream_bytes(terms);
     void* block = core_alloc(ep->instance->loop, endpoint->stream_bytes);
     if (block == NULL)
@@ -237,10 +247,12 @@ rp_status iwarp_start_stream(struct iwarp_endpoint* endpoint, const struct iwarp
                                     .random = next_random,
                                     .context = ep->instance->loop,
                                     .receives = ep->srq != NULL ? ep->srq->state : &endpoint->receives,
-                                    .qp_number = ep->qp_number};
+                                    .qp_number = ep->qp_number,
+                                    .receive_depth = ep->recv_depth};
     endpoint->stream = iwarp_stream_open(block, terms, &host);
     follow_mss(endpoint);
     endpoint->watch.ready = on_ready;
+    endpoint->watch.can_be_favourite = true;
     const unsigned interest = POSIX_READABLE | (write_output(endpoint) ? POSIX_WRITABLE : 0);
     return posix_watch_set(ep->instance->loop, &endpoint->watch, interest);
 }

@@ -1,33 +1,28 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
 // A loop's environment in a process: one epoll set holds the providers' descriptors, an eventfd for wakes and a timerfd
 // for deadlines. illumos has all three. The epoll descriptor is the one that an application may sleep on.
-#include "os/posix/posix.h"
+#include "os/posix/poller.h"
 #include "os/posix/thread.h"
 
 #include <errno.h>
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/epoll.h>
 #include <sys/eventfd.h>
 #include <sys/mman.h>
 #include <sys/random.h>
 #include <sys/timerfd.h>
 #include <unistd.h>
 
-enum { MAX_EVENTS = 64, RANDOM_STOCK_BYTES = 256 };
+enum { RANDOM_STOCK_BYTES = 256 };
 
 struct posix_env {
     struct os_env base;
     struct rp_loop* loop;
-    int epoll;
+    struct posix_poller poller;
     struct posix_watch wake;
     struct posix_watch alarm;
     uint64_t alarm_ns; // RP_FOREVER while the timerfd is not set
-
-    // The batch being dispatched, so that a watch that ends can be struck from it.
-    struct epoll_event events[MAX_EVENTS];
-    int event_count;
 
     // Keys are drawn for each operation, which a system call each would slow.
     uint8_t random_stock[RANDOM_STOCK_BYTES];
@@ -82,28 +77,9 @@ static void env_random(struct os_env* base, void* bytes, size_t count)
     }
 }
 
-static rp_status set_interest(struct posix_env* env, struct posix_watch* watch, unsigned interest)
-{
-    if (interest == watch->interest)
-        return RP_OK;
-    struct epoll_event event = {
-        .events = (interest & POSIX_READABLE ? EPOLLIN : 0) | (interest & POSIX_WRITABLE ? EPOLLOUT : 0),
-        .data.ptr = watch,
-    };
-    const int change = interest == 0 ? EPOLL_CTL_DEL : watch->interest == 0 ? EPOLL_CTL_ADD : EPOLL_CTL_MOD;
-    if (epoll_ctl(env->epoll, change, watch->fd, &event) != 0 && interest != 0)
-        return posix_status(errno);
-    watch->interest = interest;
-    for (int index = 0; interest == 0 && index < env->event_count; ++index) {
-        if (env->events[index].data.ptr == watch)
-            env->events[index].data.ptr = NULL;
-    }
-    return RP_OK;
-}
-
 rp_status posix_watch_set(struct rp_loop* loop, struct posix_watch* watch, unsigned interest)
 {
-    return set_interest(posix_of(core_loop_env(loop)), watch, interest);
+    return posix_poller_set(&posix_of(core_loop_env(loop))->poller, watch, interest);
 }
 
 // An eventfd and a timerfd both stay readable until their count is read.
@@ -147,25 +123,17 @@ static void env_wait(struct os_env* base, uint64_t deadline_ns)
     struct posix_env* env = posix_of(base);
     if (deadline_ns != 0)
         set_alarm(env, deadline_ns);
-    env->event_count = epoll_wait(env->epoll, env->events, MAX_EVENTS, deadline_ns != 0 ? -1 : 0);
-    for (int index = 0; index < env->event_count; ++index) {
-        struct posix_watch* watch = env->events[index].data.ptr;
-        const uint32_t events = env->events[index].events;
-        const unsigned io = (events & (EPOLLIN | EPOLLERR | EPOLLHUP) ? POSIX_READABLE : 0) |
-                            (events & (EPOLLOUT | EPOLLERR | EPOLLHUP) ? POSIX_WRITABLE : 0);
-        if (watch != NULL)
-            watch->ready(watch, io);
-    }
-    env->event_count = 0;
+    posix_poller_run(&env->poller, deadline_ns != 0);
 }
 
 static int env_descriptor(struct os_env* base, uint64_t deadline_ns)
 {
-    if (deadline_ns == 0)
+    struct posix_env* env = posix_of(base);
+    if (!posix_poller_share(&env->poller) || deadline_ns == 0)
         env_wake(base);
     else
-        set_alarm(posix_of(base), deadline_ns);
-    return posix_of(base)->epoll;
+        set_alarm(env, deadline_ns);
+    return env->poller.epoll;
 }
 
 static void* drive(void* self)
@@ -202,7 +170,7 @@ static void env_stop(struct os_env* base)
 static void env_destroy(struct os_env* base)
 {
     struct posix_env* env = posix_of(base);
-    const int descriptors[] = {env->alarm.fd, env->wake.fd, env->epoll};
+    const int descriptors[] = {env->alarm.fd, env->wake.fd, env->poller.epoll};
     for (size_t index = 0; index < sizeof descriptors / sizeof *descriptors; ++index) {
         if (descriptors[index] >= 0)
             close(descriptors[index]);
@@ -233,16 +201,16 @@ rp_status os_env_create(struct os_env** created)
         return RP_E_NO_MEMORY;
     env->base.ops = &env_ops;
     env->alarm_ns = RP_FOREVER;
-    env->epoll = epoll_create1(EPOLL_CLOEXEC);
+    env->poller.epoll = epoll_create1(EPOLL_CLOEXEC);
     env->wake = (struct posix_watch){.fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), .ready = reset_count};
     env->alarm =
         (struct posix_watch){.fd = timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK), .ready = on_alarm};
 
-    rp_status status = env->epoll < 0 || env->wake.fd < 0 || env->alarm.fd < 0 ? posix_status(errno) : RP_OK;
+    rp_status status = env->poller.epoll < 0 || env->wake.fd < 0 || env->alarm.fd < 0 ? posix_status(errno) : RP_OK;
     if (status == RP_OK)
-        status = set_interest(env, &env->wake, POSIX_READABLE);
+        status = posix_poller_set(&env->poller, &env->wake, POSIX_READABLE);
     if (status == RP_OK)
-        status = set_interest(env, &env->alarm, POSIX_READABLE);
+        status = posix_poller_set(&env->poller, &env->alarm, POSIX_READABLE);
     if (status != RP_OK) {
         env_destroy(&env->base);
         return status;

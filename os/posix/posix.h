@@ -13,6 +13,8 @@ struct posix_watch {
     // On the loop, just before a turn. An error or hang-up is reported as readable and writable.
     void (*ready)(struct posix_watch* watch, unsigned io);
     unsigned interest; // kept by posix_watch_set
+    // A polling loop may call `ready` on a guess, when there is nothing to read. See poller.h.
+    bool can_be_favourite;
 };
 
 // On the loop, or while it is not turning. An interest of 0 ends the watch, which cannot fail: no callback follows,

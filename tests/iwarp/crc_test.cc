@@ -13,6 +13,7 @@ namespace {
 void check_sum(uint32_t expected, const Data& data)
 {
     CHECK_EQUAL(expected, rp::iwarp::crc32c(0, data.data(), data.size()));
+    CHECK_EQUAL(expected, rp::iwarp::crc32c_scalar(0, data.data(), data.size()));
     CHECK_EQUAL(expected, rp::iwarp::crc32c_portable(0, data.data(), data.size()));
 }
 
@@ -39,7 +40,7 @@ TEST(Crc32c, PublishedVectors)
 TEST(Crc32c, EveryPathAgreesWithTheBitwiseSum)
 {
     const Data data = rp::test::random_bytes(66000, 1);
-    for (const size_t around : {10, 672, 1344, 12288, 12960, 65536}) {
+    for (const size_t around : {10, 256, 320, 512, 672, 1344, 12288, 12960, 65536}) {
         for (size_t count = around - 10; count < around + 10; ++count) {
             const Data part = slice(data, count % 8, count);
             check_sum(crc32c(part), part);

@@ -1,4 +1,8 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
+#include <netinet/in.h>
+#include <netinet/tcp.h>
+#include <sys/socket.h>
+
 #include "tests/iwarp/peer.h"
 
 using namespace script;
@@ -86,6 +90,45 @@ TEST(Transfer, OneSystemCallCarriesABatchEachWay)
     CHECK(link.socket.read(expected.size()) == expected);
     CHECK_EQUAL(1, loop.counter("iwarp_socket_reads"));
     CHECK_EQUAL(1, loop.counter("iwarp_socket_writes"));
+}
+
+TEST(Transfer, WholeWindowOfSendsIsDeliveredInHalves)
+{
+    constexpr uint32_t window = 64; // the default depth
+    const Data payload(200);
+    Link link{loop, *listener, addr, 200};
+    link.socket.write(send_of(1, payload).fpdu());
+    CHECK_OK(link.end->finish(*link.receive));
+    Data input;
+    for (uint32_t index = 0; index < window; ++index) {
+        link.end->post(RP_OP_RECEIVE, payload);
+        input = input + send_of(2 + index, payload).fpdu();
+    }
+    rp_loop_run(loop, 0);
+    link.socket.write(input);
+    CHECK_OK(link.end->finish(link.end->works[window / 2]));
+    CHECK(!link.end->works[window / 2 + 1].done);
+    CHECK_OK(link.end->finish(link.end->works.back()));
+    CHECK_EQUAL(3, loop.counter("iwarp_socket_reads"));
+}
+
+TEST(Transfer, LoopbackIsNotPaced)
+{
+    const Link link{loop, *listener, addr};
+    int found = 0;
+    for (int fd = 0; fd < 2048; ++fd) {
+        sockaddr_in peer{};
+        socklen_t length = sizeof peer;
+        if (getpeername(fd, reinterpret_cast<sockaddr*>(&peer), &length) != 0 || peer.sin_family != AF_INET ||
+            ntohs(peer.sin_port) != link.socket.address().port)
+            continue;
+        char name[17]{};
+        length = sizeof name - 1;
+        CHECK_EQUAL(0, getsockopt(fd, IPPROTO_TCP, TCP_CONGESTION, name, &length));
+        STRCMP_EQUAL("reno", name);
+        ++found;
+    }
+    CHECK_EQUAL(1, found);
 }
 
 TEST(Transfer, ReceivePostedBetweenTurnsIsInTime)
