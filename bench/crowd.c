@@ -133,7 +133,7 @@ static void sleep_on_loop(double seconds)
 // Of one CPU, by both ends together. The client's share includes the wake that ends the wait.
 static double idle_cpu_percent(double seconds, pid_t server)
 {
-    sleep_on_loop(0.02);
+    sleep_on_loop(0.15); // past the timers of a new connection
     const double before = cpu_seconds(getpid()) + cpu_seconds(server);
     sleep_on_loop(seconds);
     return 100 * (cpu_seconds(getpid()) + cpu_seconds(server) - before) / seconds;

@@ -48,7 +48,8 @@ def tables(rows: list[Row]) -> str:
     figures = []
     for row in rows:
         figures += [figure_line(row, contender, row.figure) for contender in row.contenders()]
-        figures += [figure_line(row, contender, figure) for figure in row.more_figures for contender in row.ours]
+        figures += [figure_line(row, contender, figure) for figure in row.more_figures for contender in row.ours
+                    if any(contender.best(figure))]
     targets = [target_line(row, target) for row in rows for target in row.targets]
     return (table(["Work", "Who", "Median", "Range"], figures) + "\n\n" +
             table(["Work", "Ratio", "Median", "Range", "Target", ""], targets))

@@ -54,7 +54,7 @@ class Row:
     ours: list[Contender]
     others: list[Contender]
     targets: list[Target]
-    more_figures: tuple[str, ...] = ()  # of ours alone
+    more_figures: tuple[str, ...] = ()  # of those that have them
 
     def contenders(self) -> list[Contender]:
         return self.ours + self.others
@@ -116,6 +116,6 @@ class Rows:
         alone, many, more = (single(f"{count:,} idle" if count else "alone", program(self.setup, "crowd", count))
                              for count in (0, 1000, 10000))
         for_each = ("connect_us", "client_kib", "server_kib")
-        return Row("64 B round trip beside idle connections", "mean_us", [many, more], [alone],
+        return Row("64 B round trip beside idle connections", "mean_us", [alone, many, more], [],
                    [Target(many, alone, "mean_us", 1.2), Target(more, alone, "mean_us", 1.2),
                     *(Target(more, many, figure, 1.5) for figure in for_each)], (*for_each, "idle_cpu_percent"))
