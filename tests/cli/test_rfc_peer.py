@@ -180,6 +180,14 @@ class PingRpc(PeerTest):
         ping = self.ping(lambda xid, data: rpc.accepted(xid) + rpc.opaque(first.setdefault("data", data)))
         self.assertEqual(self.fails("mismatch", "differs", *ping)["echoes"], 1)
 
+    def test_bench_checks_the_first_echo_whole_and_later_ones_at_both_ends(self):
+        for spoiled, at in [(0, 30), (3, 0), (3, 63)]:
+            numbers = iter(range(spoiled + 1))
+            _, *words, _, _ = self.ping(lambda xid, data: rpc.accepted(xid) + rpc.opaque(
+                data[:at] + b"!" + data[at + 1:] if next(numbers) == spoiled else data))
+            failure = self.fails("mismatch", "differs", "bench", *words, "--seconds", harness.PATIENCE)
+            self.assertEqual(failure["echoes"], spoiled)
+
     def test_a_server_of_another_program(self):
         ping = self.ping(lambda xid, _: rpc.accepted(xid, rpc.PROG_UNAVAIL))
         self.fails("unsupported", "does not offer the echo program", *ping)
