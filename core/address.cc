@@ -37,13 +37,4 @@ bool is_loopback(const rp_addr& addr)
     return addr.family == RP_IPV4 ? addr.ip[0] == 127 : all_zero(addr.ip, addr.ip + 15) && addr.ip[15] == 1;
 }
 
-int compare_hosts(const rp_addr& left, const rp_addr& right)
-{
-    if (left.family != right.family)
-        return left.family - right.family;
-    if (const int order = __builtin_memcmp(left.ip, right.ip, sizeof left.ip); order != 0)
-        return order;
-    return static_cast<int>(left.zone > right.zone) - static_cast<int>(left.zone < right.zone);
-}
-
 } // namespace rp

@@ -3,6 +3,8 @@
 
 #include "rdmaport/base.h"
 
+#include <boost/endian/conversion.hpp>
+
 namespace rp {
 
 // RP_E_BAD_ADDRESS for an unknown family, RP_E_NO_ZONE for a link-local address without its interface.
@@ -10,6 +12,17 @@ namespace rp {
 bool is_wildcard(const rp_addr& addr);
 bool is_loopback(const rp_addr& addr);
 // Orders by family, IP and zone: negative, zero or positive. The port is left out.
-int compare_hosts(const rp_addr& left, const rp_addr& right);
+inline int compare_hosts(const rp_addr& left, const rp_addr& right)
+{
+    using boost::endian::load_big_u64;
+    const auto order = [](uint64_t first, uint64_t second) { return first < second ? -1 : first > second ? 1 : 0; };
+    if (left.family != right.family)
+        return order(left.family, right.family);
+    if (const int high = order(load_big_u64(left.ip), load_big_u64(right.ip)); high != 0)
+        return high;
+    if (const int low = order(load_big_u64(left.ip + 8), load_big_u64(right.ip + 8)); low != 0)
+        return low;
+    return order(left.zone, right.zone);
+}
 
 } // namespace rp

@@ -34,8 +34,12 @@ template <class T>
     if (wanted == nullptr || wanted->size < sizeof wanted->size)
         return RP_E_INVALID;
     const uint32_t size = wanted->size;
-    zero_bytes(wanted, size);
-    copy_bytes(wanted, &value, std::min<size_t>(size, sizeof(T)));
+    if (size < sizeof(T)) {
+        copy_bytes(wanted, &value, size);
+    } else {
+        *wanted = value;
+        zero_bytes(wanted + 1, size - sizeof(T));
+    }
     wanted->size = size;
     return RP_OK;
 }

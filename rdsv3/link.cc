@@ -211,7 +211,7 @@ void Link::finish(rp_status status)
     destroy(node_.loop(), this);
 }
 
-void Link::on_received(rp_wr& wr)
+RP_HOT_PATH void Link::on_received(rp_wr& wr)
 {
     if (wr.status != RP_OK)
         return fail(RP_E_FLUSHED);
@@ -224,7 +224,6 @@ void Link::on_received(rp_wr& wr)
         return fail(status);
     }
     // If the connection is over, frames that arrived before its end are still worth taking.
-    wr.flags = 0;
     if (rp_post(id_, &wr) == RP_OK && uses_credits())
         ++ungranted_;
 }

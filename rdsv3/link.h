@@ -30,7 +30,7 @@ public:
     // The peer hears nothing more.
     void abandon();
     // Takes no more frames, and tells the peer once the connection has drained.
-    void fail(rp_status status);
+    RP_SIDE_PATH void fail(rp_status status);
 
     bool is_up() const { return state_ == State::up; }
     bool is_dialing() const { return state_ == State::handshake && is_active_; }

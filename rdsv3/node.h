@@ -36,8 +36,8 @@ public:
     [[nodiscard]] rp_status open_socket(const rp_rds_socket_options* given, Socket*& socket);
     Socket* find_socket(uint16_t port) { return find(sockets_, port); }
     void forget(Socket& socket);
-    void flip_congestion(uint16_t port);
-    void watch_congestion(Socket& socket);
+    RP_SIDE_PATH void flip_congestion(uint16_t port);
+    RP_SIDE_PATH void watch_congestion(Socket& socket);
     void on_ports_recovered(uint64_t ports);
 
     // Finds or makes it. A `local` of family 0 means any.
@@ -59,8 +59,8 @@ private:
     void on_listener_event(const rp_cm_event* event);
     rp_status take_request(const rp_cm_event& request);
     rp_status pick_port(uint32_t& port);
-    rp_status check_route(const rp_addr& remote, const rp_addr& local) const;
-    rp_status add_peer(const rp_addr& remote, const rp_addr& local, uint8_t tos, Peer*& peer);
+    RP_SIDE_PATH rp_status check_route(const rp_addr& remote, const rp_addr& local) const;
+    RP_SIDE_PATH rp_status add_peer(const rp_addr& remote, const rp_addr& local, uint8_t tos, Peer*& peer);
     void remove_peer(Peer& peer);
 
     void schedule();

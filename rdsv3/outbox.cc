@@ -132,7 +132,7 @@ void Outbox::unpark()
         move(parked_.back(), &unsent_, true);
 }
 
-void Outbox::pump(Link& link)
+RP_HOT_PATH void Outbox::pump(Link& link)
 {
     // The datagram that was to ask for an ack has been cancelled.
     if (unrequested_bytes_ != 0 && unsent_.empty() && !is_mid_message_ && !unacked_.empty())

@@ -8,6 +8,7 @@
 //   congested ports can be parked while others pass. That is what lets such a peer shed load without losing any.
 #pragma once
 
+#include "core/assert.h"
 #include "rdsv3/datagram.h"
 #include "rdsv3/wire.h"
 
@@ -29,7 +30,7 @@ public:
 
     void push(Outgoing& datagram);
     // An empty datagram of the node's own. False if too many are waiting.
-    bool push_empty(uint16_t source_port, uint16_t port);
+    RP_SIDE_PATH bool push_empty(uint16_t source_port, uint16_t port);
     void cancel(Outgoing& datagram);
     // With no link. Gives up on everything.
     void discard(rp_status why);
@@ -42,7 +43,7 @@ public:
 
     void on_link_up(bool is_native, uint64_t last_received);
     // With each congestion map from the peer, whose header had `ack`.
-    [[nodiscard]] rp_status on_map(Link& link, uint64_t ack);
+    [[nodiscard]] RP_SIDE_PATH rp_status on_map(Link& link, uint64_t ack);
     void on_link_lost(rp_status why);
     void unpark();
 
@@ -52,7 +53,7 @@ public:
 
 private:
     bool start_message(Link& link);
-    void start_map();
+    RP_SIDE_PATH void start_map();
     bool start_datagram(Link& link);
     void number(Outgoing& datagram);
     void send_fragment(Link& link);

@@ -53,7 +53,7 @@ public:
     void describe(rp_rds_peer_info& info) const;
 
     // For a peer that has no local address yet.
-    void pin_local(const rp_addr& local);
+    RP_SIDE_PATH void pin_local(const rp_addr& local);
     // False if the request is to be rejected.
     [[nodiscard]] bool take_request(const rp_cm_event& request, const Hello& hello);
     void reset(rp_status why);
@@ -69,7 +69,7 @@ public:
     [[nodiscard]] rp_status on_frame(const Header& header, ConstBytes payload);
     void on_frame_sent(bool made_room);
     void on_link_lost(rp_status why);
-    void on_ports_recovered(uint64_t ports);
+    RP_SIDE_PATH void on_ports_recovered(uint64_t ports);
     // A datagram got through, one way or the other.
     void on_progress();
 

@@ -2,6 +2,7 @@
 // A node's cache of blocks for datagrams and RDMA operations, so that steady traffic allocates nothing.
 #pragma once
 
+#include "core/assert.h"
 #include "core/memory.h"
 #include "rdmaport/rds.h"
 
@@ -54,7 +55,7 @@ private:
 
     void* take(size_t size_class);
     void give(void* block, size_t size_class);
-    void shrink(size_t size_class, size_t goal_bytes);
+    RP_SIDE_PATH void shrink(size_t size_class, size_t goal_bytes);
 
     rp_loop* loop_;
     std::array<Spare*, class_count> spares_{};

@@ -149,7 +149,8 @@ rp_status Region::expose(Link& link)
 {
     const bool is_readable = (flags_ & RP_RDS_READ) != 0;
     const bool is_writable = (flags_ & RP_RDS_WRITE) != 0;
-    const uint32_t access = flag_if(is_readable, RP_MEM_SOURCE) | flag_if(is_writable, RP_MEM_SINK);
+    const uint32_t access =
+        flag_if(is_readable, RP_MEM_SOURCE) | flag_if(is_writable, RP_MEM_SINK) | RP_MEM_EXPOSE_ONLY;
     RP_TRY(rp_mem_map(rp_cm_device(link.id()), memory_.addr, memory_.bytes, access, &memory_.mem));
     wr_ = {.done = wr_method<&Region::on_exposed>,
            .context = this,

@@ -3,6 +3,7 @@
 // Both borrow the user's memory, so each reports its end exactly once, when no device can touch that memory.
 #pragma once
 
+#include "core/assert.h"
 #include "core/containers.h"
 #include "core/memory.h"
 #include "rdmaport/rds.h"
@@ -28,14 +29,14 @@ struct Notice : ListHook<Notice> {
 // Ends when its datagram has been settled and its request, if one was posted, has completed.
 class Transfer : Notice, Pinned {
 public:
-    [[nodiscard]] static rp_status make(Node& owner, const rp_rds_transfer* given, Transfer*& transfer);
+    [[nodiscard]] RP_SIDE_PATH static rp_status make(Node& owner, const rp_rds_transfer* given, Transfer*& transfer);
     Transfer(Node& owner, const rp_rds_transfer& options);
 
     uint32_t key() const { return wr_.remote_key; }
     bool is_fenced() const { return is_fenced_; }
-    [[nodiscard]] rp_status start(Link& link);
+    [[nodiscard]] RP_SIDE_PATH rp_status start(Link& link);
     // The datagram has been acknowledged (RP_OK), or never will be.
-    void settle(rp_status outcome);
+    RP_SIDE_PATH void settle(rp_status outcome);
 
 private:
     void on_done(rp_wr& wr);
@@ -56,20 +57,21 @@ public:
     using Index = Tree<Region, &Region::key_>;
     enum class Readiness : uint8_t { ready, wait, never };
 
-    [[nodiscard]] static rp_status make(Socket& socket, const rp_rds_region_options* given, Region*& region);
+    [[nodiscard]] RP_SIDE_PATH static rp_status make(Socket& socket, const rp_rds_region_options* given,
+                                                     Region*& region);
     Region(Socket& socket, const rp_rds_region_options& options);
 
     // Whether `socket` may offer it to `peer`.
-    [[nodiscard]] rp_status check_offer(const Socket& socket, const Peer& peer) const;
+    [[nodiscard]] RP_SIDE_PATH rp_status check_offer(const Socket& socket, const Peer& peer) const;
     // Each datagram that offers it holds a reference.
     void hold(const Peer& peer);
-    void drop();
+    RP_SIDE_PATH void drop();
 
     // After `wait`, the link's peer is woken.
-    Readiness prepare(Link& link);
+    RP_SIDE_PATH Readiness prepare(Link& link);
     uint64_t cookie() const;
     // The peer says that it has read or written it.
-    void on_used();
+    RP_SIDE_PATH void on_used();
     void release(rp_status outcome);
 
 private:

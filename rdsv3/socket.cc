@@ -36,7 +36,7 @@ rp_rds_socket_info Socket::describe() const
             .abandoned = abandoned_};
 }
 
-rp_status Socket::send(const rp_rds_message& message)
+RP_HOT_PATH rp_status Socket::send(const rp_rds_message& message)
 {
     Peer* peer = nullptr;
     RP_TRY(admit(message, peer));
@@ -109,7 +109,7 @@ void Socket::on_abandoned()
     count(node_.loop(), Counter::rds_abandoned);
 }
 
-rp_status Socket::receive(Bytes buffer, uint32_t flags, rp_rds_datagram* wanted)
+RP_HOT_PATH rp_status Socket::receive(Bytes buffer, uint32_t flags, rp_rds_datagram* wanted)
 {
     if (unread_.empty())
         return RP_E_AGAIN;

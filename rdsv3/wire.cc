@@ -49,7 +49,7 @@ uint16_t checksum(const uint8_t* frame)
     uint64_t sum = 0;
     for (size_t at = 0; at < header_bytes; at += 4)
         sum += load_little_u32(frame + at);
-    while (sum >> 16 != 0)
+    for (int fold = 0; fold < 3; ++fold) // twelve words sum to at most 36 bits
         sum = (sum & 0xffff) + (sum >> 16);
     return static_cast<uint16_t>(~sum);
 }

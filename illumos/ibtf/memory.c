@@ -3,6 +3,7 @@
 //
 // A mapping never has remote access. An exposure registers just its own bytes a second time, under a key that dies
 // with the deregistration. (An FMR pool would be faster, but leaves a key valid until the pool is flushed.)
+// Memory that is only exposed has no registration of its own.
 #include "illumos/ibtf/ibtf.h"
 
 static rp_status register_range(struct os_device* device, void* addr, size_t bytes, uint32_t access, struct ibtf_mr* mr)
@@ -40,22 +41,27 @@ static void sync_range(struct os_device* device, const struct ibtf_mr* mr, uintp
 
 rp_status ibtf_mem_map(struct os_mem* mem)
 {
+    if (mem->access & RP_MEM_EXPOSE_ONLY)
+        return RP_OK;
     const uint32_t access = (mem->access & RP_MEM_SINK) ? IBT_MR_ENABLE_LOCAL_WRITE : 0;
     return register_range(mem->device, mem->addr, mem->bytes, access, mem->state);
 }
 
 void ibtf_mem_unmap(struct os_mem* mem)
 {
-    (void)deregister(mem->device, mem->state);
+    if (!(mem->access & RP_MEM_EXPOSE_ONLY))
+        (void)deregister(mem->device, mem->state);
 }
 
 void ibtf_mem_sync(struct os_mem* mem, void* addr, size_t bytes, enum rp_sync direction)
 {
     const struct ibtf_mr* mr = mem->state;
-    if (!mr->desc.md_sync_required)
-        return;
     const uintptr_t start = (uintptr_t)addr, end = start + bytes;
-    sync_range(mem->device, mr, start, end, direction);
+    if (!(mem->access & RP_MEM_EXPOSE_ONLY)) {
+        if (!mr->desc.md_sync_required)
+            return;
+        sync_range(mem->device, mr, start, end, direction);
+    }
 
     // The peer reaches exposed bytes through another registration.
     struct ibtf_device* device = ibtf_device_of(mem->device);

@@ -58,8 +58,8 @@ rp_status ibtf_srq_post(struct os_srq* srq, struct rp_wr* batch)
 
 static ibt_wr_flags_t send_flags(uint32_t flags)
 {
-    return IBT_WR_SEND_SIGNAL | ((flags & RP_WR_SOLICITED) ? IBT_WR_SEND_SOLICIT : 0) |
-           ((flags & RP_WR_FENCE) ? IBT_WR_SEND_FENCE : 0) | ((flags & RP_WR_IMMEDIATE) ? IBT_WR_SEND_IMMED : 0) |
+    return ((flags & RP_WR_SOLICITED) ? IBT_WR_SEND_SOLICIT : 0) | ((flags & RP_WR_FENCE) ? IBT_WR_SEND_FENCE : 0) |
+           ((flags & RP_WR_IMMEDIATE) ? IBT_WR_SEND_IMMED : 0) |
            ((flags & RP_WR_INVALIDATE) ? IBT_WR_SEND_REMOTE_INVAL : 0);
 }
 
@@ -69,7 +69,7 @@ static void stage_send(struct rp_wr* wr, ibt_send_wr_t* native, ibt_wr_ds_t* seg
     bzero(native, sizeof *native);
     native->wr_id = (uintptr_t)wr;
     native->wr_trans = IBT_RC_SRV;
-    native->wr_flags = send_flags(wr->flags);
+    native->wr_flags = send_flags(wr->flags) | (os_wr_of(wr)->is_unsignalled ? 0 : IBT_WR_SEND_SIGNAL);
     native->wr_sgl = segments;
     native->wr_nds = gather(wr, segments);
     if (wr->op != RP_OP_SEND) {

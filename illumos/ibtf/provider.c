@@ -20,6 +20,7 @@ static rp_status ep_connect(struct os_ep* ep, const struct os_hello* hello)
 // One lookup gives both address and route, so there is no ep_resolve_route.
 static const struct os_provider ibtf_provider = {
     .name = "ibtf",
+    .flags = OS_PROVIDER_SIGNALS_SELECTIVELY,
     .device_bytes = sizeof(struct ibtf_device),
     .cq_bytes = sizeof(struct ibtf_cq),
     .srq_bytes = sizeof(struct ibtf_srq),

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
 /*
  * The data path: requests to ib_core's work requests, and completions back. All on the loop.
- * Every request is signalled and takes one queue entry. Its address is the work request's id.
+ * Every request takes one queue entry. Its address is the work request's id.
  */
 #include "provider.h"
 
@@ -146,7 +146,7 @@ static int build_send(const struct os_ep *ep, struct rp_wr *wr, union rpk_wr *na
 	native->send = (struct ib_send_wr){
 		.wr_id = (uintptr_t)wr,
 		.sg_list = sges,
-		.send_flags = IB_SEND_SIGNALED,
+		.send_flags = os_wr_of(wr)->is_unsignalled ? 0 : IB_SEND_SIGNALED,
 	};
 	switch (wr->op) {
 	case RP_OP_EXPOSE:

@@ -83,13 +83,13 @@ struct rpk_quirks rpk_quirks_of(const struct ib_device *ib)
 {
 	switch (ib->ops.driver_id) {
 	case RDMA_DRIVER_MLX5:
-		return (struct rpk_quirks){ .inline_bytes = 64 };
+		return (struct rpk_quirks){ .inline_bytes = 128 };
 	case RDMA_DRIVER_QEDR:
-		return (struct rpk_quirks){ .inline_bytes = 64,
+		return (struct rpk_quirks){ .inline_bytes = 128,
 					    .no_last_wqe_event = true,
 					    .no_datagrams = true };
 	case RDMA_DRIVER_RXE:
-		return (struct rpk_quirks){ .inline_bytes = 64, .no_last_wqe_event = true };
+		return (struct rpk_quirks){ .inline_bytes = 128, .no_last_wqe_event = true };
 	case RDMA_DRIVER_SIW:
 		return (struct rpk_quirks){ .inline_bytes = 64,
 					    .no_last_wqe_event = true,
@@ -379,6 +379,7 @@ static void srq_destroy(struct os_srq *srq)
 
 const struct os_provider rpk_provider = {
 	.name = "ib_core",
+	.flags = OS_PROVIDER_SIGNALS_SELECTIVELY,
 	.device_bytes = sizeof(struct rpk_device),
 	.cq_bytes = sizeof(struct ib_cq *),
 	.srq_bytes = sizeof(struct ib_srq *),

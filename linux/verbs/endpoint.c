@@ -221,7 +221,6 @@ rp_status verbs_qp_create(struct os_ep* ep)
                 .max_recv_sge = ep->srq != NULL ? 0 : info->max_segments,
                 .max_inline_data = info->max_inline_bytes},
         .qp_type = ep->is_datagram ? IBV_QPT_UD : IBV_QPT_RC,
-        .sq_sig_all = 1,
     };
     link->qp = ibv_create_qp(verbs_device_of(ep->device)->pd, &wanted);
     if (link->qp == NULL)

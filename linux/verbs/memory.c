@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
 // Registration. A mapping is a region with local access only. An exposure is a second region over just its own bytes,
-// so the peer's key reaches nothing else and dies with the exposure.
+// so the peer's key reaches nothing else and dies with the exposure. Memory that is only exposed needs no first.
 #include "linux/verbs/verbs.h"
 
 #include <errno.h>
@@ -8,6 +8,9 @@
 
 rp_status verbs_mem_map(struct os_mem* mem)
 {
+    VERBS_HANDLE(ibv_mr, mem) = NULL;
+    if (mem->access & RP_MEM_EXPOSE_ONLY)
+        return RP_OK;
     const unsigned access = mem->access & RP_MEM_SINK ? IBV_ACCESS_LOCAL_WRITE : 0;
     VERBS_HANDLE(ibv_mr, mem) = ibv_reg_mr(verbs_device_of(mem->device)->pd, mem->addr, mem->bytes, access);
     if (VERBS_HANDLE(ibv_mr, mem) == NULL)
@@ -17,7 +20,8 @@ rp_status verbs_mem_map(struct os_mem* mem)
 
 void verbs_mem_unmap(struct os_mem* mem)
 {
-    ibv_dereg_mr(VERBS_HANDLE(ibv_mr, mem));
+    if (VERBS_HANDLE(ibv_mr, mem) != NULL)
+        ibv_dereg_mr(VERBS_HANDLE(ibv_mr, mem));
 }
 
 static struct ibv_mr* register_segment(const struct os_region* region)

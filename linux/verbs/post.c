@@ -97,7 +97,7 @@ static void append(struct send_chain* chain, const struct os_ep* ep, struct rp_w
                                     .next = request + 1,
                                     .sg_list = chain->segments[chain->length],
                                     .num_sge = gather(ep->device, wr, chain->segments[chain->length]),
-                                    .send_flags = IBV_SEND_SIGNALED};
+                                    .send_flags = os_wr_of(wr)->is_unsignalled ? 0 : IBV_SEND_SIGNALED};
     ++chain->length;
     set_operation(wr, request);
     if (ep->is_datagram) {

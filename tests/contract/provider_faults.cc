@@ -24,6 +24,21 @@ Script send_without_a_receive(Rig& t)
     co_await fault_ends_the_connection(t, link);
 }
 
+// The rig checks that each request completes once and in order, on both sides of the one that fails.
+Script fault_within_a_burst(Rig& t)
+{
+    Link link;
+    co_await open(t, link);
+    const rp_segment source = t.buffer(*link.client, 100);
+    for (int left = 3; left != 0; --left)
+        receive(t, *link.server, t.buffer(*link.server, 100));
+    co_await t.pause();
+    for (int left = 8; left != 0; --left)
+        send(t, *link.client, source);
+    co_await fault_ends_the_connection(t, link);
+    EXPECT_EQUAL(0, link.client->outstanding);
+}
+
 Script send_larger_than_the_receive(Rig& t)
 {
     Link link;
@@ -105,6 +120,7 @@ Script send_invalidates_a_key(Rig& t)
 
 constexpr Case provider_faults_table[] = {
     {"provider/fault_send_without_a_receive", on_rig<send_without_a_receive>},
+    {"provider/fault_within_a_burst", on_rig<fault_within_a_burst>},
     {"provider/fault_send_larger_than_the_receive", on_rig<send_larger_than_the_receive>},
     {"provider/fault_write_with_a_stale_key", on_rig<access_is_refused<RP_OP_WRITE, Mistake::stale_key>>},
     {"provider/fault_write_past_the_end", on_rig<access_is_refused<RP_OP_WRITE, Mistake::past_the_end>>},

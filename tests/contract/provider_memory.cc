@@ -20,8 +20,8 @@ Script transfer(Rig& t, End& initiator, End& target, rp_op op, const Shape& shap
     const bool reading = op == RP_OP_READ;
     const rp_segment local_block =
         t.block(initiator, shape.local_offset + shape.bytes + guard_bytes, reading ? RP_MEM_SINK : RP_MEM_SOURCE);
-    const rp_segment remote_block =
-        t.block(target, shape.remote_offset + shape.bytes + guard_bytes, reading ? RP_MEM_SOURCE : RP_MEM_SINK);
+    const uint32_t access = (reading ? RP_MEM_SOURCE : RP_MEM_SINK) | (shape.bytes % 2 != 0 ? RP_MEM_EXPOSE_ONLY : 0);
+    const rp_segment remote_block = t.block(target, shape.remote_offset + shape.bytes + guard_bytes, access);
     const rp_segment local = part(local_block, shape.local_offset, shape.bytes);
     const rp_segment remote = part(remote_block, shape.remote_offset, shape.bytes);
     filled(reading ? remote : local, shape.bytes);
@@ -53,6 +53,52 @@ Script any_size_and_alignment(Rig& t)
     for (const Shape& shape : shapes)
         co_await transfer(t, *link.client, *link.server, op, shape);
     co_await transfer(t, *link.server, *link.client, op, shapes[5]);
+}
+
+Script expose_only_memory_serves_nothing_else(Rig& t)
+{
+    Link link;
+    co_await open(t, link);
+    const rp_segment block = t.block(*link.client, 100, RP_MEM_SOURCE | RP_MEM_SINK | RP_MEM_EXPOSE_ONLY);
+    for (const rp_op op : {RP_OP_RECEIVE, RP_OP_SEND, RP_OP_WRITE, RP_OP_READ})
+        EXPECT_STATUS(RP_E_INVALID, t.try_post(*link.client, t.prepare(op, block)));
+}
+
+// A provider may signal only the last of a run of Sends and Writes. Nothing follows a burst here to push it out, and
+// some bursts end in, or are cut by, a request that a provider may complete on the spot.
+Script bursts_complete_without_later_traffic(Rig& t)
+{
+    Link link;
+    link.connect.send_depth = 40;
+    co_await open(t, link);
+    const uint32_t lengths[] = {1, 2, 5, 16, 17, 45};
+    for (const uint32_t length : lengths) {
+        const rp_segment source = filled(t.buffer(*link.client, 200), length);
+        const rp_segment sink = t.buffer(*link.server, length * 200);
+        const rp_segment window = t.block(*link.server, 200);
+        Request& exposure = expose(t, *link.server, window, RP_WR_REMOTE_WRITE);
+        for (uint32_t index = 0; index < length; ++index)
+            receive(t, *link.server, part(sink, index * 200, 200));
+        co_await succeed(t, exposure);
+
+        Request* last = nullptr;
+        Request* lent = nullptr;
+        for (uint32_t index = 0; index < length; ++index) {
+            if (index % 7 == 1)
+                t.post(*link.client, aim(t, RP_OP_WRITE, source, exposure));
+            last = &send(t, *link.client, part(source, 0, 200 - index * 4));
+            if (index == 4)
+                lent = &expose(t, *link.client, source, RP_WR_REMOTE_READ);
+        }
+        AWAIT(t.outstanding() == 0);
+        EXPECT_OK(last->status);
+        EXPECT(holds(part(sink, (length - 1) * 200, last->bytes), length));
+        if (lent != nullptr)
+            co_await succeed(t, revoke(t, *link.client, *lent));
+        co_await succeed(t, revoke(t, *link.server, exposure));
+        EXPECT(holds(window, length > 1 ? length : 0));
+        t.recycle();
+    }
 }
 
 Script parts_of_an_exposure_are_addressed(Rig& t)
@@ -237,6 +283,8 @@ Script reads_keep_to_the_agreed_depth(Rig& t)
 constexpr Case provider_memory_table[] = {
     {"provider/write_of_any_size_and_alignment", on_rig<any_size_and_alignment<RP_OP_WRITE>>},
     {"provider/read_of_any_size_and_alignment", on_rig<any_size_and_alignment<RP_OP_READ>>},
+    {"provider/expose_only_memory_serves_nothing_else", on_rig<expose_only_memory_serves_nothing_else>},
+    {"provider/bursts_complete_without_later_traffic", on_rig<bursts_complete_without_later_traffic>},
     {"provider/parts_of_an_exposure_are_addressed", on_rig<parts_of_an_exposure_are_addressed>},
     {"provider/exposed_memory_is_synced_by_its_owner", on_rig<exposed_memory_is_synced_by_its_owner>},
     {"provider/unmap_waits_for_users_and_keeps_the_bytes", on_rig<unmap_waits_for_users_and_keeps_the_bytes>},

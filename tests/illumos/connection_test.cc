@@ -127,6 +127,66 @@ TEST(Connections, AClosingSideMayMeetAnyStepOfTheHandshake)
     }
 }
 
+// Posts empty Sends in one turn, and returns their statuses in the order of their callbacks.
+static std::vector<rp_status> send_together(Rig& rig, End& from, std::vector<rp_wr>& sends)
+{
+    std::vector<rp_status> statuses;
+    CHECK_OK(rig.call([&] {
+        rp_status status = RP_OK;
+        for (auto wr = sends.begin(); wr != sends.end() && status == RP_OK; ++wr) {
+            wr->done = [](rp_wr* done) {
+                static_cast<std::vector<rp_status>*>(done->context)->push_back(done->status);
+            };
+            wr->context = &statuses;
+            status = rp_post(from.id, &*wr);
+        }
+        return status;
+    }));
+    const uint64_t deadline_ns = rp_now_ns(rig.loop()) + patience_ns;
+    while (rig.call([&] { return statuses.size() == sends.size() ? RP_OK : RP_E_AGAIN; }) != RP_OK)
+        CHECK_TEXT(rp_now_ns(rig.loop()) < deadline_ns, "a request never completed");
+    return statuses;
+}
+
+TEST(Connections, OneCompletionServesUpToSixteenSends)
+{
+    auto [client, server] = connect();
+    std::vector<rp_wr> sends(40, {.op = RP_OP_SEND});
+    for (size_t left = sends.size(); left != 0; --left)
+        rig->post(server, {.op = RP_OP_RECEIVE});
+    LONGS_EQUAL(40, std::ranges::count(send_together(*rig, client, sends), RP_OK));
+    model_wire wire{};
+    model_read_wire(&wire);
+    LONGS_EQUAL(15 + 15 + 7, wire.unsignalled_sends);
+}
+
+TEST(Connections, UnsignalledSendsBeforeAFaultSucceed)
+{
+    auto [client, server] = connect();
+    for (int left = 3; left != 0; --left)
+        rig->post(server, {.op = RP_OP_RECEIVE});
+    std::vector<rp_wr> sends(6, {.op = RP_OP_SEND});
+    const std::vector<rp_status> expected{RP_OK, RP_OK, RP_OK, RP_E_NO_RECEIVE, RP_E_FLUSHED, RP_E_FLUSHED};
+    CHECK(expected == send_together(*rig, client, sends));
+}
+
+TEST(Connections, MemoryThatIsOnlyExposedIsRegisteredOnce)
+{
+    auto [client, server] = connect();
+    std::vector<uint8_t> memory(5000);
+    rp_mem* mem = nullptr;
+    const uint32_t before = model_calls(CALL_ibt_register_mr);
+    std::vector<rp_wr> exposure{{.op = RP_OP_EXPOSE, .segment_count = 1, .flags = RP_WR_REMOTE_READ}};
+    CHECK_OK(rig->call([&, &id = client.id] {
+        return rp_mem_map(rp_cm_device(id), memory.data(), memory.size(), RP_MEM_SOURCE | RP_MEM_EXPOSE_ONLY, &mem);
+    }));
+    exposure[0].segments[0] = {mem, memory.data(), 5000};
+    CHECK_OK(send_together(*rig, client, exposure)[0]);
+    LONGS_EQUAL(before + 1, model_calls(CALL_ibt_register_mr));
+    CHECK_OK(rig->finish(rig->post(client, {.op = RP_OP_REVOKE, .remote_key = exposure[0].remote_key})));
+    rig->call([&] { return rp_mem_unmap(mem), RP_OK; });
+}
+
 TEST(Connections, ASharedReceiveNamesItsConnection)
 {
     rp_srq* srq = nullptr;

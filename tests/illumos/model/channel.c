@@ -189,6 +189,12 @@ ibt_wc_t completion_of(ibt_wc_status_t status)
     return completion;
 }
 
+static void pass_in_silence(struct work_queue* sends)
+{
+    ++sends->unsignalled;
+    ++fabric.wire.unsignalled_sends;
+}
+
 void channel_complete(ibt_channel_hdl_t channel, struct work_queue* queue, ibt_wc_t completion)
 {
     struct request* request = list_remove_head(&queue->requests);
@@ -197,6 +203,8 @@ void channel_complete(ibt_channel_hdl_t channel, struct work_queue* queue, ibt_w
     if (!is_send || completion.wc_status != IBT_WC_SUCCESS || channel->signals_all ||
         (request->wr.wr_flags & IBT_WR_SEND_SIGNAL))
         cq_add(is_send ? channel->send_cq : channel->receive_cq, channel, queue, &completion);
+    else
+        pass_in_silence(queue);
     host_free(request);
 }
 

@@ -7,6 +7,7 @@ struct entry {
     ibt_wc_t completion;
     ibt_channel_hdl_t channel;
     struct work_queue* queue;
+    uint_t slots;
 };
 
 static void notify(void* owner)
@@ -79,7 +80,7 @@ static void drop(ibt_cq_hdl_t cq, struct entry* entry)
 {
     list_remove(&cq->entries, entry);
     --cq->count;
-    --entry->queue->used;
+    entry->queue->used -= entry->slots;
     host_free(entry);
 }
 
@@ -102,7 +103,9 @@ void cq_add(ibt_cq_hdl_t cq, ibt_channel_hdl_t channel, struct work_queue* queue
     if (cq->count >= cq->size)
         host_breach(RULE_queue_overflow, "a completion queue");
     struct entry* entry = host_alloc(sizeof *entry);
-    *entry = (struct entry){.completion = *completion, .channel = channel, .queue = queue};
+    *entry =
+        (struct entry){.completion = *completion, .channel = channel, .queue = queue, .slots = 1 + queue->unsignalled};
+    queue->unsignalled = 0;
     list_insert_tail(&cq->entries, entry);
     if (cq->count++ == 0)
         cq->waiting_since_ns = host_now_ns();

@@ -65,10 +65,11 @@ struct request {
     ibt_wr_ds_t segments[MAX_SEGMENTS];
 };
 
-// A slot is free again only when its completion has been polled.
+// A slot is free again only when its completion has been polled or, if it was unsignalled, a later one's.
 struct work_queue {
     list_t requests;
     uint_t depth, used, max_segments;
+    uint_t unsignalled; // done since the last completion
 };
 
 struct ibtl_cq_s {

@@ -93,6 +93,7 @@ struct model_wire {
     uint64_t service_id;
     uint8_t private_data[92];
     uint32_t invalidated_key;
+    uint32_t unsignalled_sends; // all so far that succeeded without a completion
 };
 void model_read_wire(struct model_wire* wire);
 
