@@ -8,6 +8,7 @@ static rp_status create_id(rp_loop* loop, rp_cm_handler* handler, void* context,
 {
     if (handler == nullptr)
         return RP_E_INVALID;
+    RP_TRY(loop->check_process());
     *id = rp::create<rp_cm_id>(loop, loop, handler, context, is_datagram);
     return *id != nullptr ? RP_OK : RP_E_NO_MEMORY;
 }
@@ -40,26 +41,31 @@ rp_status rp_cm_set_type_of_service(rp_cm_id* id, uint8_t type_of_service)
 
 rp_status rp_cm_bind(rp_cm_id* id, const rp_addr* local)
 {
+    RP_TRY(id->check_process());
     return id->bind(local);
 }
 
 rp_status rp_cm_listen(rp_cm_id* id, uint32_t backlog)
 {
+    RP_TRY(id->check_process());
     return id->listen(backlog);
 }
 
 rp_status rp_cm_resolve_addr(rp_cm_id* id, const rp_addr* peer, uint64_t timeout_ns)
 {
+    RP_TRY(id->check_process());
     return id->resolve_addr(peer, timeout_ns);
 }
 
 rp_status rp_cm_resolve_route(rp_cm_id* id, uint64_t timeout_ns)
 {
+    RP_TRY(id->check_process());
     return id->resolve_route(timeout_ns);
 }
 
 rp_status rp_cm_connect(rp_cm_id* id, const rp_cm_params* params)
 {
+    RP_TRY(id->check_process());
     return id->connect(params);
 }
 
@@ -70,6 +76,7 @@ rp_status rp_cm_hand_over(rp_cm_id* id, rp_loop* loop, rp_cm_handler* handler, v
 
 rp_status rp_cm_accept(rp_cm_id* id, const rp_cm_params* params)
 {
+    RP_TRY(id->check_process());
     return id->accept(params);
 }
 
@@ -117,5 +124,6 @@ rp_status rp_cm_leave(rp_cm_id* id, const rp_addr* group)
 
 rp_status rp_post(rp_cm_id* id, rp_wr* wr)
 {
+    RP_TRY(id->check_process());
     return id->post(*wr);
 }

@@ -12,6 +12,7 @@
 #include "cma/roster.h"
 #include "cma/states.h"
 #include "core/hold.h"
+#include "core/loop.h"
 
 struct rp_cm_id : rp::Pinned {
     rp_cm_id(rp_loop* loop, rp_cm_handler* handler, void* context, bool is_datagram)
@@ -32,6 +33,7 @@ struct rp_cm_id : rp::Pinned {
     rp_status join(const rp_addr* group);
     rp_status leave(const rp_addr* group);
     rp_status reject(const void* private_data, uint32_t bytes);
+    rp_status check_process() const { return loop_->check_process(); }
     rp_status hand_over(rp_loop* loop, rp_cm_handler* handler, void* context);
     rp_status post(rp_wr& wr) { return device_ != nullptr ? endpoint_->queue_pair.post(wr) : refuse_post(); }
     rp_device* device() const { return device_; }

@@ -23,6 +23,7 @@ struct rp_waiter {
 
 rp_status rp_loop_await(rp_loop* loop, void (*start)(rp_waiter* waiter, void* context), void* context)
 {
+    RP_TRY(loop->check_process());
     if (loop->is_turning_here())
         return RP_E_CONTEXT;
     rp_waiter waiter{loop, start, context};

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
 #include "core/loop.h"
 
+#include "core/assert.h"
 #include "core/device.h"
 #include "core/opaque.h"
 
@@ -173,6 +174,7 @@ uint64_t rp_loop::turn_in_background()
 
 rp_status rp_loop::run(uint64_t timeout_ns)
 {
+    RP_TRY(check_process());
     const uintptr_t self = os_thread_id();
     uintptr_t nobody = 0;
     if (is_background() || !turning_thread_.compare_exchange_strong(nobody, self))
@@ -197,7 +199,7 @@ rp_status rp_loop::run(uint64_t timeout_ns)
 
 int rp_loop::descriptor()
 {
-    if (is_background())
+    if (is_background() || env->is_inherited)
         return -1;
     sleeps_on_descriptor_ = true;
     return env->ops->descriptor(env, next_due());

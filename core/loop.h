@@ -72,6 +72,7 @@ struct rp_loop : rp::Counters, rp::Pinned {
     rp_status run(uint64_t timeout_ns);
     int descriptor();
 
+    rp_status check_process() const { return env->is_inherited ? RP_E_FORKED : RP_OK; }
     bool is_background() const { return (options.flags & RP_LOOP_BACKGROUND) != 0; }
     // In a turn: the application polls, so another turn will follow without a wake.
     bool is_spinning() const { return is_spinning_; }

@@ -52,6 +52,7 @@ Words words_for(rp_status status)
     case RP_E_REMOTE_FAULT:      return {"remote_fault", "the peer reported a fault"};
     case RP_E_CHUNK:             return {"chunk", "an RPC-over-RDMA header or chunk could not be used"};
     case RP_E_CONGESTED:         return {"congested", "the destination port is congested"};
+    case RP_E_FORKED:            return {"forked", "the loop belongs to the parent process; create loops after fork"};
     }
     // clang-format on
     return {"unknown", "unknown status"};

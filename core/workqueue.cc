@@ -109,6 +109,7 @@ struct rp_workqueue : Pinned {
 
 rp_status rp_workqueue_create(rp_loop* loop, rp_workqueue** created)
 {
+    RP_TRY(loop->check_process());
     if (loop->is_turning_here())
         return RP_E_CONTEXT;
     auto* queue = create<rp_workqueue>(loop, loop);
@@ -126,6 +127,7 @@ rp_status rp_workqueue_destroy(rp_workqueue* queue)
 {
     if (queue == nullptr)
         return RP_OK;
+    RP_TRY(queue->loop->check_process());
     {
         Lock lock{queue->monitor};
         if (queue->cannot_wait())
@@ -143,6 +145,7 @@ rp_status rp_workqueue_destroy(rp_workqueue* queue)
 
 rp_status rp_workqueue_flush(rp_workqueue* queue)
 {
+    RP_TRY(queue->loop->check_process());
     Lock lock{queue->monitor};
     if (queue->cannot_wait())
         return RP_E_CONTEXT;
@@ -176,6 +179,7 @@ bool rp_work_queue(rp_workqueue* queue, rp_work* item, uint64_t delay_ns)
 
 rp_status rp_work_cancel(rp_workqueue* queue, rp_work* item)
 {
+    RP_TRY(queue->loop->check_process());
     Work& work = opaque_of<Work>(item);
     Lock lock{queue->monitor};
     const bool withdrawn = queue->withdraw(work);

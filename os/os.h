@@ -26,6 +26,7 @@ struct os_worker;
 // One loop's environment. The system embeds it in its own state; a simulator brings its own.
 struct os_env {
     const struct os_env_ops* ops;
+    bool is_inherited; // this process is a child of fork: the threads are gone, and the descriptors are the parent's
 };
 
 struct os_env_ops {

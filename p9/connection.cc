@@ -9,6 +9,7 @@
 
 #include "core/assert.h"
 #include "core/counters.h"
+#include "core/loop.h"
 #include "core/sized.h"
 #include "core/trace.h"
 
@@ -223,6 +224,7 @@ rp_status rp_p9_conn::check_outgoing(Message message, size_t bytes)
 
 rp_status rp_p9_conn::send(ConstBytes head, ConstBytes data)
 {
+    RP_TRY(loop_->check_process());
     if (head.size() < RP_P9_HEADER_BYTES)
         return RP_E_INVALID;
     uint8_t header[RP_P9_HEADER_BYTES];

@@ -2,6 +2,7 @@
 // The functions of rdmaport/rpc.h, but for the connection cache.
 #include "core/address.h"
 #include "core/assert.h"
+#include "core/loop.h"
 #include "core/sized.h"
 #include "rpcib/message.h"
 #include "rpcib/server.h"
@@ -85,6 +86,7 @@ rp_status rp_rpc_query(const rp_rpc_conn* conn, rp_rpc_info* info)
 
 RP_HOT_PATH rp_status rp_rpc_send(rp_rpc_conn* conn, rp_rpc_call* call)
 {
+    RP_TRY(Conn::of(conn).loop()->check_process());
     return Conn::of(conn).send(*call);
 }
 

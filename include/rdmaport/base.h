@@ -82,6 +82,7 @@ typedef enum rp_status {
     RP_E_REMOTE_FAULT,
     RP_E_CHUNK,
     RP_E_CONGESTED,
+    RP_E_FORKED,
 } rp_status;
 
 // Any context. A stable word for programs ("timeout"), and a phrase for people.

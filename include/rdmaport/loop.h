@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
 // The loop: it owns connections, timers and pools for life, and runs their callbacks one at a time.
 // Code that stays on one loop needs no lock. Other threads reach it with rp_loop_post or rp_loop_call.
+// A loop stays with the process that made it. A child of fork gets RP_E_FORKED, and should leave its objects alone.
 #ifndef RDMAPORT_LOOP_H
 #define RDMAPORT_LOOP_H
 

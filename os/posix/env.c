@@ -10,6 +10,7 @@
 #include <string.h>
 #include <sys/eventfd.h>
 #include <sys/mman.h>
+#include <sys/queue.h>
 #include <sys/random.h>
 #include <sys/timerfd.h>
 #include <unistd.h>
@@ -31,7 +32,37 @@ struct posix_env {
     bool has_thread;
     pthread_t thread;
     atomic_bool stopping;
+
+    LIST_ENTRY(posix_env) link;
 };
+
+// Every environment of the process, so that fork can mark the child's copies.
+static LIST_HEAD(, posix_env) envs = LIST_HEAD_INITIALIZER(envs);
+static pthread_mutex_t envs_mutex = PTHREAD_MUTEX_INITIALIZER;
+static pthread_once_t fork_once = PTHREAD_ONCE_INIT;
+static int fork_error;
+
+static void lock_envs(void)
+{
+    pthread_mutex_lock(&envs_mutex);
+}
+
+static void unlock_envs(void)
+{
+    pthread_mutex_unlock(&envs_mutex);
+}
+
+static void disown_envs(void)
+{
+    for (struct posix_env* env = LIST_FIRST(&envs); env != NULL; env = LIST_NEXT(env, link))
+        env->base.is_inherited = true;
+    unlock_envs();
+}
+
+static void watch_for_fork(void)
+{
+    fork_error = pthread_atfork(lock_envs, unlock_envs, disown_envs);
+}
 
 static struct posix_env* posix_of(struct os_env* env)
 {
@@ -170,6 +201,9 @@ static void env_stop(struct os_env* base)
 static void env_destroy(struct os_env* base)
 {
     struct posix_env* env = posix_of(base);
+    lock_envs();
+    LIST_REMOVE(env, link);
+    unlock_envs();
     const int descriptors[] = {env->alarm.fd, env->wake.fd, env->poller.epoll};
     for (size_t index = 0; index < sizeof descriptors / sizeof *descriptors; ++index) {
         if (descriptors[index] >= 0)
@@ -196,9 +230,13 @@ static const struct os_env_ops env_ops = {
 
 rp_status os_env_create(struct os_env** created)
 {
-    struct posix_env* env = calloc(1, sizeof *env);
+    pthread_once(&fork_once, watch_for_fork);
+    struct posix_env* env = fork_error == 0 ? calloc(1, sizeof *env) : NULL;
     if (env == NULL)
         return RP_E_NO_MEMORY;
+    lock_envs();
+    LIST_INSERT_HEAD(&envs, env, link);
+    unlock_envs();
     env->base.ops = &env_ops;
     env->alarm_ns = RP_FOREVER;
     env->poller.epoll = epoll_create1(EPOLL_CLOEXEC);
