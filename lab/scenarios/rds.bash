@@ -24,11 +24,13 @@ cut_link() {
     tc qdisc del dev "$LAB_NETDEV" root
 }
 
+# The interface comes up first: while it is down, sent packets stay in its ring, and each pins its queue pair.
 bounce_interface_and_device() {
     echo 1 > "/proc/sys/net/ipv6/conf/$LAB_NETDEV/keep_addr_on_down"
     ip link set "$LAB_NETDEV" down
-    within 60 rdma link delete "$LAB_DEVICE_NAME"
+    nap 1
     ip link set "$LAB_NETDEV" up
+    within 60 rdma link delete "$LAB_DEVICE_NAME"
     add_device "$LAB_DEVICE" "$LAB_NETDEV"
 }
 
