@@ -8,7 +8,7 @@
 namespace rp::iwarp {
 
 // Each falls back on the next where the processor lacks what it needs: AVX-512's carry-less products, then SSE4.2.
-uint32_t crc32c(uint32_t crc, const uint8_t* bytes, size_t count);
+[[gnu::noinline]] uint32_t crc32c(uint32_t crc, const uint8_t* bytes, size_t count);
 uint32_t crc32c_scalar(uint32_t crc, const uint8_t* bytes, size_t count);
 uint32_t crc32c_portable(uint32_t crc, const uint8_t* bytes, size_t count);
 

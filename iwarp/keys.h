@@ -2,6 +2,7 @@
 // One stream's exposed memory. A key means nothing on any other stream.
 #pragma once
 
+#include "core/assert.h"
 #include "core/containers.h"
 #include "core/memory.h"
 #include "iwarp/engine.h"
@@ -31,9 +32,9 @@ public:
     explicit KeyTable(const iwarp_host& host) : host_{host} {}
 
     // Not 0, and not in the table.
-    uint32_t fresh_key() const;
-    void expose(os_region& region);
-    const Exposure& revoke(os_region& region);
+    RP_SIDE_PATH uint32_t fresh_key() const;
+    RP_SIDE_PATH void expose(os_region& region);
+    RP_SIDE_PATH const Exposure& revoke(os_region& region);
     [[nodiscard]] bool invalidate(uint32_t key);
     Grant check(uint32_t key, uint64_t addr, uint32_t bytes, rp_wr_flag access) const;
 

@@ -74,7 +74,7 @@ size_t Receiver::placed(const iwarp_io& io, size_t count)
     return count - direct;
 }
 
-size_t Receiver::parse(ConstBytes input, bool patient)
+RP_HOT_PATH size_t Receiver::parse(ConstBytes input, bool patient)
 {
     if (phase_ == Phase::starved && begin_frame(patient))
         await_payload();
@@ -101,7 +101,7 @@ uint32_t Receiver::header_bytes() const
 }
 
 // The three steps below in one, for the usual small FPDU.
-[[gnu::flatten]] size_t Receiver::take_frame(ConstBytes input, bool patient)
+size_t Receiver::take_frame(ConstBytes input, bool patient)
 {
     copy_bytes(header_, input.data(), sizeof header_);
     const uint32_t start = header_bytes();

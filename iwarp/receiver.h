@@ -38,9 +38,9 @@ private:
     uint32_t field(uint32_t at) const { return load_big_u32(header_ + at); }
 
     size_t take_frame(ConstBytes input, bool patient);
-    size_t take_header(ConstBytes input, bool patient);
-    size_t take_payload(ConstBytes input);
-    size_t take_trailer(ConstBytes input);
+    RP_SIDE_PATH size_t take_header(ConstBytes input, bool patient);
+    RP_SIDE_PATH size_t take_payload(ConstBytes input);
+    RP_SIDE_PATH size_t take_trailer(ConstBytes input);
     void place(const uint8_t* from, uint32_t count) const;
     void advance_payload(uint32_t count);
     void aim(const rp_segment* segments, uint32_t offset);
@@ -60,8 +60,8 @@ private:
     Fault finish_response();
     Fault finish_send();
     Fault finish_read_request();
-    void finish_terminate();
-    void reject_frame(Fault fault, bool with_read_request);
+    RP_SIDE_PATH void finish_terminate();
+    RP_SIDE_PATH void reject_frame(Fault fault, bool with_read_request);
 
     const iwarp_host& host_;
     KeyTable& keys_;

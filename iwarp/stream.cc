@@ -64,7 +64,7 @@ iwarp_fault iwarp_stream_fault(const iwarp_stream* stream)
     return stream->receiver.fault();
 }
 
-iwarp_flow iwarp_stream_post(iwarp_stream* stream, rp_wr* batch)
+RP_HOT_PATH iwarp_flow iwarp_stream_post(iwarp_stream* stream, rp_wr* batch)
 {
     while (batch != nullptr) {
         rp_wr& wr = *std::exchange(batch, os_wr_of(batch)->next);

@@ -186,7 +186,7 @@ public:
     }
 
     // The frame from byte `from` on. `sum` is the CRC of what came before.
-    void add(const Frame& frame, uint32_t from, bool crc, uint32_t sum)
+    RP_SIDE_PATH void add(const Frame& frame, uint32_t from, bool crc, uint32_t sum)
     {
         frame.walk(from, frame.size(), [&](const uint8_t* bytes, uint32_t count, bool is_payload) {
             sum = crc ? crc32c(sum, bytes, count) : 0;
@@ -307,7 +307,7 @@ void Transmitter::emit_rest(Output& output) const
     output.add(Frame{*queue_.front(), offset_, partial_payload_}, partial_sent_, crc_, partial_crc_);
 }
 
-bool Transmitter::gather(iwarp_io& io) const
+RP_HOT_PATH bool Transmitter::gather(iwarp_io& io) const
 {
     // A ready-to-receive Read takes a slot that the core does not count, so everything waits for its response.
     const Message* message = queue_.front();
@@ -333,7 +333,7 @@ bool Transmitter::gather(iwarp_io& io) const
     return true;
 }
 
-void Transmitter::sent(size_t count)
+RP_HOT_PATH void Transmitter::sent(size_t count)
 {
     while (count != 0) {
         const Message& message = *queue_.front();

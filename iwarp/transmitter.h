@@ -5,6 +5,7 @@
 // a short write is a position and the CRC up to it.
 #pragma once
 
+#include "core/assert.h"
 #include "iwarp/keys.h"
 #include "iwarp/terminate.h"
 #include "iwarp/wire.h"
@@ -80,8 +81,8 @@ private:
     uint32_t payload_at(const Message& message, uint32_t offset) const;
     uint32_t next_payload() const;
     void emit(Output& output, const Message& message, uint32_t offset, uint32_t payload) const;
-    void emit_rest(Output& output) const;
-    void stop_within_frame(uint32_t payload, uint32_t position);
+    RP_SIDE_PATH void emit_rest(Output& output) const;
+    RP_SIDE_PATH void stop_within_frame(uint32_t payload, uint32_t position);
     void finish_front();
 
     const iwarp_host& host_;

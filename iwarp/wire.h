@@ -69,6 +69,8 @@ constexpr uint32_t pad_after(uint32_t payload_bytes)
 template <class Visit>
 void each_piece(const rp_segment* segments, uint32_t offset, uint32_t count, Visit visit)
 {
+    if (count != 0 && uint64_t{offset} + count <= segments->bytes) [[likely]]
+        return visit(static_cast<uint8_t*>(segments->addr) + offset, count);
     for (const rp_segment* segment = segments; count != 0; ++segment) {
         if (offset >= segment->bytes) {
             offset -= segment->bytes;

@@ -17,6 +17,10 @@ constexpr uint32_t compare_bytes = 64 << 10; // at a time, so that the copy stay
 constexpr uint32_t window_count = 4099, window_step = 8;
 static_assert(window_count > ECHO_MAX_TIMED_DEPTH);
 
+// From this depth on, the echoes that come back together share one reading of the clock, which else takes a sixth of
+// the client's time.
+constexpr uint32_t batched_depth = 32;
+
 // Eight printable characters that depend on both numbers.
 uint64_t text_word(uint64_t number, uint64_t index)
 {
@@ -38,13 +42,11 @@ void generate(const Echo& echo, uint32_t at, Bytes text)
         text.back() = 0;
 }
 
-// For two runs of the same length.
-bool ends_match(const uint8_t* left, ConstBytes right)
+bool ends_match(const Echo& echo, ConstBytes returned)
 {
-    if (right.size() < 8)
-        return right.empty() || __builtin_memcmp(left, right.data(), right.size()) == 0;
-    const size_t last = right.size() - 8;
-    return __builtin_memcmp(left, right.data(), 8) == 0 && __builtin_memcmp(left + last, &right[last], 8) == 0;
+    const auto* sent = static_cast<const uint8_t*>(echo.payload);
+    return returned.size() == echo.bytes && echo.bytes >= 8 && __builtin_memcmp(sent, returned.data(), 8) == 0 &&
+           __builtin_memcmp(sent + echo.bytes - 8, &returned[echo.bytes - 8], 8) == 0;
 }
 
 } // namespace
@@ -56,7 +58,8 @@ void echo_client::spoil(const Echo& echo, void* sink) const
 }
 
 echo_client::echo_client(const Order& order, rp_callback* close)
-    : order_{order}, deadline_{order.loop, method<&echo_client::expire>, this}, close_{order.loop, close, this}
+    : order_{order}, deadline_{order.loop, method<&echo_client::expire>, this}, close_{order.loop, close, this},
+      forget_time_{order.loop, method<&echo_client::forget_time>, this}
 {
     order_.job.depth = or_default(job().depth, 1);
     order_.job.count = or_default(job().count, 1);
@@ -135,9 +138,7 @@ bool echo_client::load(Echo& echo, void* payload)
 rp_status echo_client::compare(const Echo& echo, ConstBytes returned)
 {
     bool same = returned.size() == echo.bytes;
-    if (same && is_sampled(echo))
-        same = ends_match(static_cast<const uint8_t*>(echo.payload), returned);
-    for (uint32_t at = 0; same && !is_sampled(echo) && at < echo.bytes; at += compare_bytes) {
+    for (uint32_t at = 0; same && at < echo.bytes; at += compare_bytes) {
         const uint32_t wanted = std::min(echo.bytes - at, compare_bytes);
         uint32_t bytes = wanted;
         RP_TRY(produce(echo, at, expected_.data(), bytes));
@@ -147,9 +148,13 @@ rp_status echo_client::compare(const Echo& echo, ConstBytes returned)
     return same ? RP_OK : RP_E_PROTOCOL;
 }
 
-// At most once a millisecond, since moving a timer costs as much as a small echo.
-void echo_client::restart_deadline()
+void echo_client::read_clock()
 {
+    now_ns_ = rp_now_ns(loop());
+    knows_time_ = job().depth >= batched_depth;
+    if (knows_time_)
+        forget_time_.post();
+    // The deadline moves at most once a millisecond, since that costs as much as a small echo.
     if (now_ns_ < restart_ns_)
         return;
     restart_ns_ = now_ns_ + RP_MILLISECOND;
@@ -160,10 +165,12 @@ void echo_client::verify(const Echo& echo, ConstBytes returned)
 {
     if (ended_)
         return;
-    now_ns_ = rp_now_ns(loop());
+    if (!knows_time_)
+        read_clock();
     const uint64_t trip_ns = now_ns_ - echo.sent_ns;
     echo_result& result = *order_.result;
-    if (const rp_status status = compare(echo, returned); status != RP_OK)
+    const bool passes = is_sampled(echo) && ends_match(echo, returned);
+    if (const rp_status status = passes ? RP_OK : compare(echo, returned); status != RP_OK)
         return end(status, result.mismatch ? "an echo differs from what was sent" : nullptr);
 
     result.min_ns = result.echoes == 0 ? trip_ns : std::min(result.min_ns, trip_ns);
@@ -171,7 +178,6 @@ void echo_client::verify(const Echo& echo, ConstBytes returned)
     result.total_ns += trip_ns;
     result.bytes += echo.bytes;
     ++result.echoes;
-    restart_deadline();
     if (job().timer != nullptr && !exhausted_)
         exhausted_ = !job().timer(job().timer_context, now_ns_, trip_ns);
     if (--in_flight_ == 0 && exhausted_)

@@ -51,8 +51,8 @@ struct echo_job {
     echo_reader* read;   // if set, the job is this whole stream and `count` is ignored
     void* read_context;
     // If set, the job runs until this stops it, and spends its time on the transport: payloads are windows into one
-    // text, and once `depth` echoes have been compared whole, only their first and last 8 bytes are. For rpc and rds, with
-    // a depth up to ECHO_MAX_TIMED_DEPTH.
+    // text, and once `depth` echoes have been compared whole, only their first and last 8 bytes are. For rpc and rds,
+    // with a depth up to ECHO_MAX_TIMED_DEPTH.
     echo_timer* timer;
     void* timer_context;
 };

@@ -150,7 +150,7 @@ private:
         return node.port == job().peer.port && __builtin_memcmp(node.ip, job().peer.ip, sizeof node.ip) == 0;
     }
 
-    void on_event(const rp_rds_event*)
+    RP_HOT_PATH void on_event(const rp_rds_event*)
     {
         rp_rds_datagram datagram{.size = sizeof datagram};
         while (!ended() && rp_rds_receive(socket_, incoming_.data(), incoming_.size(), 0, &datagram) == RP_OK) {

@@ -95,7 +95,7 @@ public:
     }
 
 private:
-    static void answer(void*, rp_rpc_request* request)
+    RP_HOT_PATH static void answer(void*, rp_rpc_request* request)
     {
         XdrReader in{{static_cast<const uint8_t*>(request->call), request->bytes}};
         uint8_t head[32];
@@ -134,9 +134,9 @@ public:
     {
         RP_TRY(slots_.allocate(loop(), job().depth));
         for (Slot& slot : slots_) {
-            slot.client = this;
             RP_TRY(slot.payload.allocate(loop(), payload_room()));
             RP_TRY(slot.result.allocate(loop(), round_up(job().bytes, 4U)));
+            prepare(slot);
         }
         rp_random(loop(), &first_xid_, sizeof first_xid_);
         const rp_rpc_options options{.size = sizeof options,
@@ -176,37 +176,42 @@ private:
             name_provider(info.provider);
     }
 
-    void send(Slot& slot)
+    // All that its calls have in common.
+    void prepare(Slot& slot)
     {
-        if (!load(slot.echo, slot.payload.data()))
-            return;
-        spoil(slot.echo, slot.result.data());
         XdrWriter out{slot.head};
-        out.u32(first_xid_ + static_cast<uint32_t>(slot.echo.number));
-        for (const uint32_t word : {uint32_t{is_call}, rpc_version, program, version, uint32_t{echo_procedure}})
+        for (const uint32_t word : {0U, uint32_t{is_call}, rpc_version, program, version, uint32_t{echo_procedure}})
             out.u32(word);
         put_no_auth(out);
         put_no_auth(out);
-        out.u32(slot.echo.bytes);
-
+        slot.client = this;
         slot.call.done = [](rp_rpc_call* call) {
             auto& finished = *static_cast<Slot*>(call->context);
             finished.client->on_done(finished);
         };
         slot.call.context = &slot;
+        slot.call.timeout_ns = RP_FOREVER;
+        slot.call.result = slot.result.data();
+    }
+
+    void send(Slot& slot)
+    {
+        if (!load(slot.echo, slot.payload.data()))
+            return;
+        spoil(slot.echo, slot.result.data());
+        XdrWriter{slot.head}.u32(first_xid_ + static_cast<uint32_t>(slot.echo.number));
+        XdrWriter{Bytes{slot.head}.last(4)}.u32(slot.echo.bytes);
         slot.call.message = {.head = slot.head,
                              .item = slot.echo.payload,
                              .head_bytes = sizeof slot.head,
                              .item_bytes = slot.echo.bytes};
-        slot.call.timeout_ns = RP_FOREVER;
         slot.call.max_result_bytes = slot.echo.bytes;
-        slot.call.result = slot.result.data();
         if (const rp_status status = rp_rpc_send(conn_, &slot.call); status != RP_OK)
             return end(status);
         ++pending_;
     }
 
-    void on_done(Slot& slot)
+    RP_HOT_PATH void on_done(Slot& slot)
     {
         if (--pending_ == 0 && conn_ == nullptr)
             return retire(this);

@@ -2,6 +2,7 @@
 // What a protocol supplies to be an echo service, and the parts that all of them share. Everything runs on the loop.
 #pragma once
 
+#include "core/assert.h"
 #include "core/callbacks.h"
 #include "tools/echo/echo.h"
 
@@ -46,7 +47,7 @@ void copy_provider(char (&to)[ECHO_PROVIDER_BYTES], const char* name);
 struct echo_client : rp::Pinned {
 public:
     // Only the first call counts.
-    void end(rp_status status, const char* problem = nullptr);
+    RP_SIDE_PATH void end(rp_status status, const char* problem = nullptr);
 
     template <class Client>
     static rp_status start(const rp::echo::Order& order, echo_client** started)
@@ -92,13 +93,15 @@ protected:
 private:
     void expire() { end(RP_E_TIMEOUT, silence_); }
     bool is_sampled(const rp::echo::Echo& echo) const { return job().timer != nullptr && echo.number >= job().depth; }
-    void restart_deadline();
-    rp_status produce(const rp::echo::Echo& echo, uint32_t at, void* data, uint32_t& bytes) const;
-    rp_status compare(const rp::echo::Echo& echo, rp::ConstBytes returned);
+    void read_clock();
+    void forget_time() { knows_time_ = false; }
+    RP_SIDE_PATH rp_status produce(const rp::echo::Echo& echo, uint32_t at, void* data, uint32_t& bytes) const;
+    RP_SIDE_PATH rp_status compare(const rp::echo::Echo& echo, rp::ConstBytes returned);
 
     rp::echo::Order order_;
     rp::Timer deadline_;
     rp::Task close_;
+    rp::Task forget_time_;
     rp::Array<uint8_t> expected_;
     rp::Array<uint8_t> text_; // of a timed job
     const char* silence_ = nullptr;
@@ -108,6 +111,7 @@ private:
     uint64_t next_offset_ = 0;
     uint32_t in_flight_ = 0;
     rp_status outcome_ = RP_OK;
+    bool knows_time_ = false;
     bool exhausted_ = false;
     bool ended_ = false;
 };
