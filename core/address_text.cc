@@ -3,7 +3,6 @@
 #include "core/memory.h"
 #include "core/text.h"
 
-#include <algorithm>
 #include <boost/endian/conversion.hpp>
 
 namespace {
@@ -79,7 +78,11 @@ public:
         }
         if (gap == no_gap)
             return filled == 16;
-        std::rotate(ip + gap, ip + filled, ip + 16);
+        uint8_t tail[16];
+        const size_t tail_bytes = filled - gap;
+        rp::copy_bytes(tail, ip + gap, tail_bytes);
+        rp::zero_bytes(ip + gap, tail_bytes);
+        rp::copy_bytes(ip + 16 - tail_bytes, tail, tail_bytes);
         return filled < 16;
     }
 

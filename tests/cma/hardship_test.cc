@@ -199,9 +199,9 @@ TEST(Hardship, EachAllocationMayFail)
 
 TEST(Hardship, ACaptureIsNeverSilentlyEmpty)
 {
-    Script script;
+    Script uncapturable;
     const rp_loop_options options{.size = sizeof options, .capture = [](void*, const void*, size_t) {}};
-    TestLoop loop{script.make_loop(&options)};
+    TestLoop loop{uncapturable.make_loop(&options)};
     rp_cm_id* id = nullptr;
     CHECK_OK(rp_cm_create(
         loop, [](void*, const rp_cm_event*) {}, nullptr, &id));

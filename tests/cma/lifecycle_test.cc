@@ -99,17 +99,17 @@ TEST(Lifecycle, TheBacklogBoundsUnansweredRequests)
     expect("request request");
     loop.run_until([&] { return script.rejections == 1; });
     POINTERS_EQUAL(listener, last.listener);
-    CHECK_EQUAL("2+0", trees());
+    STRCMP_EQUAL("2+0", trees().c_str());
 
     rp_cm_id* accepted = last.id;
     CHECK_OK(rp_cm_accept(accepted, nullptr));
-    CHECK_EQUAL("1+1", trees());
+    STRCMP_EQUAL("1+1", trees().c_str());
     script.send_request();
     expect("request");
     CHECK_OK(rp_cm_reject(last.id, nullptr, 0));
     rp_cm_disconnect(accepted);
     expect("disconnected disconnected");
-    CHECK_EQUAL("1+0", trees());
+    STRCMP_EQUAL("1+0", trees().c_str());
 }
 
 TEST(Lifecycle, RequestsOutliveTheirListenerOnceAnnounced)

@@ -60,9 +60,9 @@ TEST(Loop, TasksRunInOrderOnceAndCanBeWithdrawn)
         rp_loop_post(loop, &action->task);
     rp_task_cancel(loop, &b.task);
     rp_loop_post(loop, &b.task);
-    CHECK_EQUAL("", log);
+    STRCMP_EQUAL("", log.c_str());
     CHECK_OK(rp_loop_run(loop, RP_FOREVER));
-    CHECK_EQUAL("acb", log);
+    STRCMP_EQUAL("acb", log.c_str());
 }
 
 TEST(Loop, ATaskThatRepostsItselfStarvesNoTimer)
@@ -90,7 +90,7 @@ TEST(Loop, TimersFireInOrderOfDeadlineAndNeverEarly)
     rp_timer_stop(loop, &stopped.timer);
     while (!log.ends_with("last") && !log.ends_with("early"))
         rp_loop_run(loop, RP_FOREVER);
-    CHECK_EQUAL("first last", log);
+    STRCMP_EQUAL("first last", log.c_str());
     rp_timer_stop(loop, &never.timer);
 }
 
@@ -138,7 +138,7 @@ TEST(Loop, BlockingCallsTurnTheLoopButAreRefusedInsideIt)
     }};
     rp_loop_post(loop, &inside.task);
     rp_loop_run(loop, 0);
-    CHECK_EQUAL("context context context ", log);
+    STRCMP_EQUAL("context context context ", log.c_str());
 }
 
 TEST(Loop, ALeakKeepsTheLoopAliveAndWorking)

@@ -58,14 +58,14 @@ TEST(address, auto_takes_rdma_core_only_where_a_device_serves)
 {
     TestLoop loop{open_loop("auto")};
     for (const rp_addr& served : {lab_address(), lab_address("LAB_ADDR6")}) {
-        CHECK_EQUAL("verbs", provider_to_listen_on(loop, served));
-        CHECK_EQUAL("verbs", provider_to_reach(loop, served));
+        STRCMP_EQUAL("verbs", provider_to_listen_on(loop, served).c_str());
+        STRCMP_EQUAL("verbs", provider_to_reach(loop, served).c_str());
     }
     for (const char* unserved : {"127.0.0.1", "::1", "10.0.9.1"}) {
-        CHECK_EQUAL("iwarp", provider_to_listen_on(loop, address(unserved)));
-        CHECK_EQUAL("iwarp", provider_to_reach(loop, address(unserved)));
+        STRCMP_EQUAL("iwarp", provider_to_listen_on(loop, address(unserved)).c_str());
+        STRCMP_EQUAL("iwarp", provider_to_reach(loop, address(unserved)).c_str());
     }
-    CHECK_EQUAL("verbs", provider_to_listen_on(loop, address("0.0.0.0")));
+    STRCMP_EQUAL("verbs", provider_to_listen_on(loop, address("0.0.0.0")).c_str());
     loop.finish();
 }
 
