@@ -25,6 +25,7 @@ extern const Command serve_command;
 extern const Command ping_command;
 extern const Command bench_command;
 extern const Command bridge_command;
+extern const Command sim_command;
 
 // Prints `record` under --json, and else `text`.
 inline void report(const Arguments& arguments, const std::string& text, const Record& record)

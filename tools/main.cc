@@ -10,7 +10,7 @@ namespace rp::cli {
 namespace {
 
 const Command* const commands[] = {
-    &info_command, &demo_command, &serve_command, &ping_command, &bench_command, &bridge_command,
+    &info_command, &demo_command, &serve_command, &ping_command, &bench_command, &bridge_command, &sim_command,
 };
 
 constexpr Option common_options[] = {
