@@ -212,7 +212,8 @@ RP_HOT_PATH void QueuePair::flush()
     flush_receives();
     while (started_ && !halted_ && flush_sends()) {
     }
-    deliver(); // what the provider completed on the spot
+    if (!deliver_.is_linked())
+        deliver(); // what the provider completed on the spot
 }
 
 void QueuePair::flush_receives()

@@ -9,6 +9,10 @@ namespace rp {
 
 namespace {
 
+// The answers to a long burst leave in parts, so that the peer works on the first while we make the next. Below this,
+// software iWARP's further system calls cost more than that gains.
+constexpr uint32_t max_receives_per_round = 128;
+
 bool is_own(const rp_wr& wr)
 {
     return wr.done == nullptr;
@@ -208,8 +212,13 @@ RP_HOT_PATH void QueuePair::deliver()
     // InfiniBand can complete a receive before it reports the connection.
     if (!started_)
         return;
-    while (Request* request = take_front(done_))
-        hand_back(*request, provider_, id_);
+    for (uint32_t receives_left = max_receives_per_round; !done_.empty();) {
+        Request& request = done_.front();
+        if (request.wr().op == RP_OP_RECEIVE && receives_left-- == 0)
+            return loop_->defer(deliver_);
+        done_.pop_front();
+        hand_back(request, provider_, id_);
+    }
 }
 
 void QueuePair::finish()

@@ -8,16 +8,19 @@ import shutil
 import sys
 from pathlib import Path
 
-from . import report
+from . import growth, instructions, report
 from .contenders import BenchError, Setup
 from .rows import NAMES, Row, Rows
 
 ROOT = Path(__file__).resolve().parents[2]
+# These have no peer, and make tables of their own.
+STUDIES = {"instructions": instructions.study, "growth": growth.study}
+CHOICES = (*NAMES, *STUDIES)
 
 
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="./run bench", description=__doc__)
-    parser.add_argument("rows", nargs="*", type=str.lower, metavar="ROW", help=f"{', '.join(NAMES)} (all)")
+    parser.add_argument("rows", nargs="*", type=str.lower, metavar="ROW", help=f"{', '.join(CHOICES)} (all)")
     parser.add_argument("--rounds", type=int, default=7, help="times that each program runs (7)")
     parser.add_argument("--seconds", type=float, default=0.6, help="length of each run (0.6)")
     parser.add_argument("--cpus", metavar="A,B", help="the client's and the server's CPU (the first and the last)")
@@ -27,8 +30,8 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--build", type=Path, default=ROOT / "build", metavar="FOLDER", help="(build)")
     arguments = parser.parse_args()
 
-    for name in set(arguments.rows) - set(NAMES):
-        parser.error(f"unknown row '{name}': the rows are {', '.join(NAMES)}")
+    for name in set(arguments.rows) - set(CHOICES):
+        parser.error(f"unknown row '{name}': the rows are {', '.join(CHOICES)}")
     if arguments.rounds < 1 or not 0.001 <= arguments.seconds <= 3600:
         parser.error("--rounds takes 1 or more, and --seconds 0.001 to 3600")
     allowed = os.sched_getaffinity(0)
@@ -75,17 +78,21 @@ def main() -> int:
     arguments = parse_arguments()
     setup = Setup(arguments.build.resolve(), arguments.cpus[0], arguments.cpus[1], arguments.seconds)
     chart = arguments.chart or setup.build / "bench" / "chart.svg"
+    wanted = arguments.rows or CHOICES
     try:
         catalogue = Rows(setup, find_perftests(arguments.ucx))
-        rows: list[Row] = [getattr(catalogue, name)() for name in arguments.rows or NAMES]
+        rows: list[Row] = [getattr(catalogue, name)() for name in wanted if name in NAMES]
         for row in rows:
             measure(row, arguments.rounds)
-        print(describe(setup, arguments.rounds), report.tables(rows), sep="\n\n")
-        chart.write_text(report.chart(rows))
+        print(describe(setup, arguments.rounds))
+        if rows:
+            chart.write_text(report.chart(rows))
+            print("", report.tables(rows), "", f"The chart is {chart}", sep="\n")
+        for study in (STUDIES[name] for name in wanted if name in STUDIES):
+            print("", study(setup.build, arguments.rounds), sep="\n")
     except (BenchError, OSError) as error:
         print(f"bench: {error}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:
         return 130
-    print(f"\nThe chart is {chart}")
     return 0

@@ -3,7 +3,7 @@
 import unittest
 from xml.etree import ElementTree
 
-from driver import contenders, report
+from driver import contenders, instructions, report
 from driver.rows import Contender, Row, Target
 
 UCX_HEAD = "iterations,50.0_percentile_lat,avg_lat,overall_lat,avg_bw,overall_bw,avg_mr,overall_mr\n"
@@ -16,6 +16,11 @@ def contender(name, figure, **ways):
 
 
 class Driver(unittest.TestCase):
+    def test_shared_code_pays_for_its_copies_but_not_for_the_provider(self):
+        profile = ("fn=ours\n0 100\ncfn=provider\ncalls=1 0\n0 50\ncfn=__memcpy_avx\ncalls=1 0\n0 7\n0 1\n"
+                   "fn=ours'2\n0 20\nfn=provider\n0 45\ncfn=__memcpy_avx\ncalls=1 0\n0 5\nfn=__memcpy_avx\n0 12\n")
+        self.assertEqual(({"ours": 128}, 178), instructions.read_profile(profile, {"ours"}))
+
     def test_peers_one_way_times_become_round_trips(self):
         output = UCX_HEAD + "20000,5.841,6.232,6.232,9.79,9.79,160451,160451\n"
         self.assertAlmostEqual(contenders.ucx_figures(output, 64, True)["mean_us"], 2 * 6.232, 2)

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
-#include "tests/load/echoes.h"
+#include "bench/echoes.h"
 
 #include "core/callbacks.h"
 #include "core/xdr.h"

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
-// rdmaport-load PROTOCOL BYTES DEPTH SOCKETS COUNT: warms up, makes COUNT echoes, and prints what they took as JSON.
-#include "tests/load/echoes.h"
+// load PROTOCOL BYTES DEPTH SOCKETS COUNT: warms up, makes COUNT echoes, and prints what they took as JSON.
+#include "bench/echoes.h"
 
 #include <cstdio>
 #include <ctime>
@@ -21,7 +21,7 @@ static double seconds_since(std::clock_t start)
 int main(int argc, char** argv)
 try {
     if (argc != 6)
-        throw std::invalid_argument{"usage: rdmaport-load rpc|rds|9p BYTES DEPTH SOCKETS COUNT"};
+        throw std::invalid_argument{"usage: load rpc|rds|9p BYTES DEPTH SOCKETS COUNT"};
     const auto number = [&](int index) { return static_cast<uint32_t>(std::stoul(argv[index])); };
     const rp::load::Shape shape{argv[1], number(2), number(3), number(4)};
     const std::clock_t first = std::clock();
@@ -40,6 +40,6 @@ try {
                 uintmax_t{after.allocations - before.allocations}, uintmax_t{after.bytes});
     return 0;
 } catch (const std::exception& error) {
-    (void)std::fprintf(stderr, "rdmaport-load: %s\n", error.what());
+    (void)std::fprintf(stderr, "load: %s\n", error.what());
     return 1;
 }

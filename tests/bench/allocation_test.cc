@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
 // Once the pools have grown, traffic asks the system for no memory, in shared code or in the provider.
-#include "tests/load/echoes.h"
+#include "bench/echoes.h"
 
 #include <CppUTest/TestHarness.h>
 
