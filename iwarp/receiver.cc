@@ -19,15 +19,6 @@ Fault fault_of(Denial denial, Fault key, Fault wrap, Fault bounds)
     return faults[static_cast<size_t>(denial)];
 }
 
-// Whether `input` starts with a whole FPDU that is long enough for either kind of header.
-bool holds_frame(ConstBytes input)
-{
-    if (input.size() < untagged_header_bytes)
-        return false;
-    const uint32_t bytes = load_big_u16(input.data()) + length_bytes;
-    return bytes >= untagged_header_bytes && bytes + pad_after(bytes) + crc_bytes <= input.size();
-}
-
 } // namespace
 
 Receiver::Receiver(const iwarp_host& host, const iwarp_terms& terms, KeyTable& keys, Transmitter& transmitter)
@@ -76,13 +67,13 @@ size_t Receiver::placed(const iwarp_io& io, size_t count)
 
 RP_HOT_PATH size_t Receiver::parse(ConstBytes input, bool patient)
 {
-    if (phase_ == Phase::starved && begin_frame(patient))
-        await_payload();
+    if (phase_ == Phase::starved)
+        begin_frame(patient);
     size_t taken = 0;
     while (taken != input.size()) {
         const ConstBytes rest = input.subspan(taken);
-        if (at_boundary() && holds_frame(rest))
-            taken += take_frame(rest, patient);
+        if (const size_t sends = take_sends(rest); sends != 0)
+            taken += sends;
         else if (phase_ == Phase::header)
             taken += take_header(rest, patient);
         else if (phase_ == Phase::payload)
@@ -100,17 +91,48 @@ uint32_t Receiver::header_bytes() const
     return (control() & control_tagged) != 0 ? tagged_header_bytes : untagged_header_bytes;
 }
 
-// The three steps below in one, for the usual small FPDU.
-size_t Receiver::take_frame(ConstBytes input, bool patient)
+// The usual small message, in one step: a Send in one whole FPDU that invalidates nothing, passes every check and fits
+// the first segment of its receive. Returns its length, or 0 to leave anything else, and every fault, to the steps
+// below.
+uint32_t Receiver::take_send(ConstBytes input)
 {
-    copy_bytes(header_, input.data(), sizeof header_);
-    const uint32_t start = header_bytes();
-    if (!begin_frame(patient))
-        return start;
-    place(&input[start], payload_);
-    const uint32_t covered = start + payload_ + pad_after(payload_);
-    conclude_frame(!crc_ || crc32c(0, input.data(), covered) == load_little_u32(&input[covered]));
+    const uint8_t* frame = input.data();
+    rp_wr* wr = host_.receives->head;
+    if (input.size() < untagged_header_bytes || wr == nullptr || wr->segment_count == 0)
+        return 0;
+    const bool is_solicited = load_big_u16(frame + at_control) == final_control(Opcode::send_solicited);
+    if ((!is_solicited && load_big_u16(frame + at_control) != final_control(Opcode::send)) ||
+        load_big_u32(frame + at_queue) != send_queue || load_big_u32(frame + at_msn) != next_send_msn_ ||
+        load_big_u32(frame + at_offset) != 0)
+        return 0;
+    const uint32_t payload = load_big_u16(frame) + length_bytes - untagged_header_bytes; // wraps if too short
+    const uint32_t covered = untagged_header_bytes + payload + pad_after(payload);
+    if (payload >= bulk_bytes || payload > wr->segments[0].bytes || covered + crc_bytes > input.size() ||
+        (crc_ && crc32c(0, frame, covered) != load_little_u32(frame + covered)))
+        return 0;
+    host_.receives->head = os_wr_of(wr)->next;
+    ++next_send_msn_;
+    wr->flags = is_solicited ? RP_WR_SOLICITED : 0;
+    wr->bytes = payload;
+    copy_bytes(wr->segments[0].addr, frame + untagged_header_bytes, payload);
+    host_.complete(wr, RP_OK, host_.qp_number);
     return covered + crc_bytes;
+}
+
+size_t Receiver::take_sends(ConstBytes input)
+{
+    if (!at_boundary() || receive_ != nullptr || awaits_send_rtr_)
+        return 0;
+    size_t taken = 0;
+    while (const uint32_t bytes = take_send(input.subspan(taken))) {
+        taken += bytes;
+        send_frame_bytes_ = bytes;
+    }
+    if (taken != 0) {
+        transmitter_.heard_from_peer();
+        lookahead_ = std::max(lookahead_, bulk_bytes);
+    }
+    return taken;
 }
 
 size_t Receiver::take_header(ConstBytes input, bool patient)
@@ -133,27 +155,22 @@ size_t Receiver::take_header(ConstBytes input, bool patient)
     if (filled_ < wanted)
         return copied;
     filled_ = 0;
-    if (begin_frame(patient))
-        await_payload();
+    begin_frame(patient);
     return wanted - had;
 }
 
 size_t Receiver::take_payload(ConstBytes input)
 {
     const auto count = static_cast<uint32_t>(std::min<size_t>(input.size(), remaining_));
+    const uint8_t* from = input.data();
     if (crc_)
-        sum_ = crc32c(sum_, input.data(), count);
-    place(input.data(), count);
-    advance_payload(count);
-    return count;
-}
-
-void Receiver::place(const uint8_t* from, uint32_t count) const
-{
+        sum_ = crc32c(sum_, from, count);
     each_piece(sink_, sink_offset_, count, [&](uint8_t* addr, uint32_t bytes) {
         copy_bytes(addr, from, bytes);
         from += bytes;
     });
+    advance_payload(count);
+    return count;
 }
 
 void Receiver::advance_payload(uint32_t count)
@@ -174,17 +191,12 @@ size_t Receiver::take_trailer(ConstBytes input)
     if (filled_ < pad + crc_bytes)
         return count;
     filled_ = 0;
-    conclude_frame(!crc_ || crc32c(sum_, trailer_, pad) == load_little_u32(trailer_ + pad));
-    return count;
-}
-
-void Receiver::conclude_frame(bool is_intact)
-{
     phase_ = Phase::header;
-    if (!is_intact)
+    if (crc_ && crc32c(sum_, trailer_, pad) != load_little_u32(trailer_ + pad))
         fail(Fault::crc);
     else if (const Fault fault = finish_frame(); fault != Fault::none)
         reject_frame(fault, opcode() == Opcode::read_request);
+    return count;
 }
 
 void Receiver::aim(const rp_segment* segments, uint32_t offset)
@@ -199,29 +211,25 @@ void Receiver::aim(uint8_t* memory)
     aim(&single_sink_, 0);
 }
 
-// Returns whether the header has passed, and the payload may be placed.
-bool Receiver::begin_frame(bool patient)
+void Receiver::begin_frame(bool patient)
 {
     payload_ = load_big_u16(header_) + length_bytes - header_bytes();
     exposure_ = nullptr;
     send_frame_bytes_ = 0;
+    const Fault fault = check_header();
+    if (fault == Fault::no_receive && patient) {
+        phase_ = Phase::starved;
+        return;
+    }
+    if (fault != Fault::none)
+        return reject_frame(fault, false);
+    sum_ = crc_ ? crc32c(0, header_, header_bytes()) : 0;
+    remaining_ = payload_;
+    phase_ = payload_ != 0 ? Phase::payload : Phase::trailer;
     if (payload_ >= bulk_bytes)
         lookahead_ = is_last() ? bulk_bytes : next_header_bytes;
     else
         lookahead_ = std::max(lookahead_, bulk_bytes);
-    const Fault fault = check_header();
-    if (fault == Fault::no_receive && patient)
-        phase_ = Phase::starved;
-    else if (fault != Fault::none)
-        reject_frame(fault, false);
-    return fault == Fault::none;
-}
-
-void Receiver::await_payload()
-{
-    sum_ = crc_ ? crc32c(0, header_, header_bytes()) : 0;
-    remaining_ = payload_;
-    phase_ = payload_ != 0 ? Phase::payload : Phase::trailer;
 }
 
 Fault Receiver::check_header()

@@ -37,18 +37,16 @@ private:
     uint32_t header_bytes() const;
     uint32_t field(uint32_t at) const { return load_big_u32(header_ + at); }
 
-    size_t take_frame(ConstBytes input, bool patient);
+    uint32_t take_send(ConstBytes input);
+    size_t take_sends(ConstBytes input);
     RP_SIDE_PATH size_t take_header(ConstBytes input, bool patient);
     RP_SIDE_PATH size_t take_payload(ConstBytes input);
     RP_SIDE_PATH size_t take_trailer(ConstBytes input);
-    void place(const uint8_t* from, uint32_t count) const;
     void advance_payload(uint32_t count);
     void aim(const rp_segment* segments, uint32_t offset);
     void aim(uint8_t* memory);
 
-    bool begin_frame(bool patient);
-    void await_payload();
-    void conclude_frame(bool is_intact);
+    RP_SIDE_PATH void begin_frame(bool patient);
     Fault check_header();
     Fault begin_write();
     Fault begin_response();
@@ -60,8 +58,8 @@ private:
     Fault finish_response();
     Fault finish_send();
     Fault finish_read_request();
-    RP_SIDE_PATH void finish_terminate();
-    RP_SIDE_PATH void reject_frame(Fault fault, bool with_read_request);
+    void finish_terminate();
+    void reject_frame(Fault fault, bool with_read_request);
 
     const iwarp_host& host_;
     KeyTable& keys_;

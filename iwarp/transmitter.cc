@@ -157,10 +157,16 @@ public:
     bool has_room() const
     {
         return io_.bytes < limit_ && io_.piece_count + RP_MAX_SEGMENTS + 2 <= IWARP_MAX_PIECES &&
-               staged_ + max_header_bytes + max_copied_bytes + 2 * crc_bytes <= IWARP_STAGING_BYTES;
+               space() <= last_space();
     }
 
     uint8_t* space() const { return io_.staging + staged_; }
+
+    // From here on, a copied FPDU might not fit.
+    const uint8_t* last_space() const
+    {
+        return std::end(io_.staging) - (max_header_bytes + max_copied_bytes + 2 * crc_bytes);
+    }
 
     // Takes in what was written at space().
     void stage(size_t count)
@@ -223,6 +229,7 @@ Transmitter::Transmitter(const iwarp_host& host, const iwarp_terms& terms, const
 void Transmitter::set_mss(uint32_t mss)
 {
     fpdu_bytes_ = std::clamp(mss, min_fpdu_bytes, max_fpdu_bytes) & ~3U;
+    small_send_bytes_ = std::min(max_copied_bytes, fpdu_bytes_ - untagged_header_bytes - crc_bytes);
 }
 
 void Transmitter::queue(rp_wr& wr)
@@ -302,6 +309,36 @@ void Transmitter::emit(Output& output, const Message& message, uint32_t offset, 
     output.stage(seal(frame, count, crc_));
 }
 
+bool Transmitter::is_small_send(const Message& message) const
+{
+    return (message.opcode == Opcode::send || message.opcode == Opcode::send_solicited) &&
+           message.bytes <= small_send_bytes_;
+}
+
+// As emit does, for a run of small Sends. Returns the last that there was room for.
+const Message& Transmitter::emit_sends(Output& output, const Message& first) const
+{
+    uint8_t* const start = output.space();
+    const uint8_t* const last_start = output.last_space();
+    uint8_t* frame = start;
+    for (const Message* message = &first;; message = message->next) {
+        const rp_wr& wr = request_of(*message);
+        store_big_u16(frame, untagged_header_bytes - length_bytes + message->bytes);
+        store_big_u16(frame + at_control, final_control(message->opcode));
+        encode_untagged(frame, 0, send_queue, message->msn, 0);
+        uint32_t count = untagged_header_bytes;
+        for (const rp_segment& segment : std::span{wr.segments, wr.segment_count}) {
+            copy_bytes(frame + count, segment.addr, segment.bytes);
+            count += segment.bytes;
+        }
+        frame += seal(frame, count, crc_);
+        if (message->next == nullptr || !is_small_send(*message->next) || frame > last_start) {
+            output.stage(frame - start);
+            return *message;
+        }
+    }
+}
+
 void Transmitter::emit_rest(Output& output) const
 {
     output.add(Frame{*queue_.front(), offset_, partial_payload_}, partial_sent_, crc_, partial_crc_);
@@ -314,29 +351,40 @@ RP_HOT_PATH bool Transmitter::gather(iwarp_io& io) const
     if (message == nullptr || awaits_peer_ || reads_.front() == &rtr_)
         return false;
     Output output{io, crc_ ? batch_bytes_crc : batch_bytes_plain};
-    uint32_t offset = offset_, payload = next_payload();
-    if (partial_sent_ != 0)
-        emit_rest(output);
-    else
-        emit(output, *message, offset, payload);
-    while (output.has_room()) {
-        offset += payload;
+    uint32_t offset = offset_;
+    for (bool is_partial = partial_sent_ != 0;; is_partial = false) {
+        if (is_partial) {
+            emit_rest(output);
+            offset += partial_payload_;
+        } else if (offset == 0 && is_small_send(*message)) {
+            message = &emit_sends(output, *message);
+            offset = message->bytes;
+        } else {
+            const uint32_t payload = payload_at(*message, offset);
+            emit(output, *message, offset, payload);
+            offset += payload;
+        }
         if (offset == payload_of(*message)) {
             if (message->is_rtr || message->next == nullptr)
-                break;
+                return true;
             message = message->next;
             offset = 0;
         }
-        payload = payload_at(*message, offset);
-        emit(output, *message, offset, payload);
+        if (!output.has_room())
+            return true;
     }
-    return true;
 }
 
 RP_HOT_PATH void Transmitter::sent(size_t count)
 {
     while (count != 0) {
         const Message& message = *queue_.front();
+        if (const uint32_t whole = frame_bytes(Opcode::send, message.bytes);
+            is_small_send(message) && partial_sent_ == 0 && offset_ == 0 && count >= whole) {
+            count -= whole;
+            finish_front();
+            continue;
+        }
         const uint32_t payload = next_payload();
         const uint32_t rest = frame_bytes(message.opcode, payload) - partial_sent_;
         if (count < rest)

@@ -80,7 +80,9 @@ public:
 private:
     uint32_t payload_at(const Message& message, uint32_t offset) const;
     uint32_t next_payload() const;
-    void emit(Output& output, const Message& message, uint32_t offset, uint32_t payload) const;
+    bool is_small_send(const Message& message) const;
+    const Message& emit_sends(Output& output, const Message& first) const;
+    RP_SIDE_PATH void emit(Output& output, const Message& message, uint32_t offset, uint32_t payload) const;
     RP_SIDE_PATH void emit_rest(Output& output) const;
     RP_SIDE_PATH void stop_within_frame(uint32_t payload, uint32_t position);
     void finish_front();
@@ -98,7 +100,8 @@ private:
     uint32_t next_send_msn_ = 1;
     uint32_t next_read_msn_ = 1;
     uint32_t fpdu_bytes_ = 0;
-    uint32_t offset_ = 0; // in the front message, of the next FPDU's payload
+    uint32_t small_send_bytes_ = 0; // up to this, a Send is copied, and is one FPDU
+    uint32_t offset_ = 0;           // in the front message, of the next FPDU's payload
 
     // Of an FPDU that TCP took only in part.
     uint32_t partial_sent_ = 0;

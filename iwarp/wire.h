@@ -65,12 +65,16 @@ constexpr uint32_t pad_after(uint32_t payload_bytes)
     return (0 - payload_bytes) & 3;
 }
 
+// The control field of a message's last FPDU.
+constexpr uint16_t final_control(Opcode opcode)
+{
+    return control_last | control_ddp_v1 | control_rdmap_v1 | static_cast<uint16_t>(opcode);
+}
+
 // Calls `visit(addr, bytes)` for each contiguous part of a range that lies within `segments`.
 template <class Visit>
 void each_piece(const rp_segment* segments, uint32_t offset, uint32_t count, Visit visit)
 {
-    if (count != 0 && uint64_t{offset} + count <= segments->bytes) [[likely]]
-        return visit(static_cast<uint8_t*>(segments->addr) + offset, count);
     for (const rp_segment* segment = segments; count != 0; ++segment) {
         if (offset >= segment->bytes) {
             offset -= segment->bytes;

@@ -91,6 +91,34 @@ TEST(Input, EachOffenceEarnsItsTerminateAtAnyChunking)
     }
 }
 
+// Whole small Sends take a path of their own, which single bytes never do.
+TEST(Input, RunOfSendsFaresTheSameWholeAsByteByByte)
+{
+    for (const bool crc : {false, true}) {
+        const Data intact = send_of(1, text("plain.")).fpdu(crc) +
+                            Segment{.opcode = send_solicited, .msn = 2, .payload = text("solicit")}.fpdu(crc) +
+                            send_of(3, text("two bits")).fpdu(crc);
+        for (size_t bit = 0; bit <= 8 * intact.size(); ++bit) {
+            Data input = intact;
+            if (bit < 8 * input.size())
+                input[bit / 8] ^= 1 << bit % 8;
+            const auto outcome = [&](size_t chunk) {
+                Rig rig{{.crc = crc}};
+                const Request* receives[] = {&rig.receive({Data(6)}), &rig.receive({Data(9)}),
+                                             &rig.receive({Data(4), Data(4)})};
+                rig.feed(input, chunk);
+                Data all = big_endian(rig.status(), 4) + rig.close();
+                for (const Request* receive : receives)
+                    all = all + receive->bytes() + big_endian(receive->wr.bytes, 4) + big_endian(receive->wr.flags, 4) +
+                          big_endian(receive->wr.status, 4) + big_endian(receive->completions, 1);
+                CHECK(input != intact || receives[2]->succeeded());
+                return all;
+            };
+            CHECK(outcome(SIZE_MAX) == outcome(1));
+        }
+    }
+}
+
 TEST(Input, TerminateQuotesTheOffendingHeaders)
 {
     Rig rig;
@@ -250,6 +278,18 @@ TEST(Output, FpdusFitTheMssWhileItChanges)
         CHECK_EQUAL(offset == data.size(), segment.last);
     }
     CHECK(payload_of(segments) == data);
+}
+
+TEST(Output, SmallSendIsCutOnceItOutgrowsTheMss)
+{
+    Rig rig;
+    iwarp_stream_set_mss(rig.stream, 100);
+    rig.post(RP_OP_SEND, {Data(76, 1)});
+    rig.post(RP_OP_SEND, {Data(77, 2)});
+    const Data head = rig.write(200);
+    iwarp_stream_set_mss(rig.stream, 1000);
+    CHECK(head + rig.drain() == send_of(1, Data(76, 1)).fpdu() + send_of(2, Data(76, 2), 0, false).fpdu() +
+                                    send_of(2, Data(1, 2), 76).fpdu());
 }
 
 TEST(Output, SmallMessagesShareOnePieceAndBulkIsNotCopied)
