@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
-// The blocking wrappers. A waiter lives on its caller's stack, and sleeps on the loop's one condition.
+// The blocking wrappers. A waiter lives on its caller's stack. The first sleeps on the loop's condition, and each
+// further one on its own, or finishing one call would wake the threads of all.
 #include "core/assert.h"
 #include "core/callbacks.h"
 #include "core/loop.h"
@@ -13,13 +14,44 @@ struct rp_waiter {
         return finished;
     }
 
+    void sleep();
+
     rp_loop* loop;
     void (*start)(rp_waiter*, void*);
     void* context;
     rp_task task{};
     rp_status result = RP_OK;
     bool finished = false;
+    rp::Berth* berth = nullptr;
 };
+
+// With the monitor held. Null without memory.
+static rp::Berth* take_berth(rp_loop* loop)
+{
+    if (!loop->spare_berths.empty())
+        return rp::take_front(loop->spare_berths);
+    rp_cond* cond = rp_cond_create();
+    if (cond == nullptr)
+        return nullptr;
+    if (void* block = core_alloc(loop, sizeof(rp::Berth)))
+        return new (block) rp::Berth{{}, cond};
+    rp_cond_destroy(cond);
+    return nullptr;
+}
+
+void rp_waiter::sleep()
+{
+    rp::Lock lock{loop->monitor};
+    if (finished)
+        return;
+    if (loop->sleepers++ != 0)
+        berth = take_berth(loop);
+    while (!finished)
+        berth != nullptr ? loop->monitor.wait_on(berth->cond) : loop->monitor.wait();
+    --loop->sleepers;
+    if (berth != nullptr)
+        loop->spare_berths.push_front(*berth);
+}
 
 rp_status rp_loop_await(rp_loop* loop, void (*start)(rp_waiter* waiter, void* context), void* context)
 {
@@ -35,9 +67,7 @@ rp_status rp_loop_await(rp_loop* loop, void (*start)(rp_waiter* waiter, void* co
         while (!waiter.is_finished() && loop->run(RP_FOREVER) == RP_OK) {
         }
     }
-    rp::Lock lock{loop->monitor};
-    while (!waiter.finished)
-        loop->monitor.wait();
+    waiter.sleep();
     return waiter.result;
 }
 
@@ -48,7 +78,10 @@ void rp_waiter_finish(rp_waiter* waiter, rp_status result)
     RP_ASSERT(!waiter->finished);
     waiter->result = result;
     waiter->finished = true;
-    monitor.notify();
+    if (waiter->berth != nullptr)
+        rp_cond_signal(waiter->berth->cond);
+    else
+        monitor.notify();
 }
 
 rp_status rp_loop_call(rp_loop* loop, rp_status (*run)(void* context), void* context)

@@ -22,9 +22,11 @@ public:
     bool valid() const { return mutex_ != nullptr && cond_ != nullptr; }
     void lock() { rp_mutex_lock(mutex_); }
     void unlock() { rp_mutex_unlock(mutex_); }
-    // Both with the mutex held.
+    // All with the mutex held.
     void wait(uint64_t deadline_ns = RP_FOREVER) { rp_cond_wait(cond_, mutex_, deadline_ns); }
     void notify() { rp_cond_broadcast(cond_); }
+    // The same on a further condition.
+    void wait_on(rp_cond* cond) { rp_cond_wait(cond, mutex_, RP_FOREVER); }
 
 private:
     rp_mutex* mutex_;

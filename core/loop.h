@@ -47,6 +47,11 @@ struct Instance : os_instance, ListHook<> {
     const os_provider* provider;
 };
 
+// Where one more thread can sleep on a loop.
+struct Berth : ListHook<> {
+    rp_cond* cond;
+};
+
 struct DeviceLink : ListHook<DeviceLink> {};
 
 constexpr uint64_t deadline_after(uint64_t now_ns, uint64_t delay_ns)
@@ -92,6 +97,8 @@ struct rp_loop : rp::Counters, rp::Pinned {
     rp_waiter* destroyer = nullptr;
 
     rp::Monitor monitor; // waiters, and the note
+    uint32_t sleepers = 0;
+    rp::List<rp::Berth> spare_berths;
     rp_status noted_status = RP_OK;
     char note[RP_EXPLANATION_BYTES]{};
 

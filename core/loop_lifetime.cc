@@ -66,6 +66,10 @@ void dismantle(rp_loop* loop)
             provider.close(instance);
         core_free(loop, instance, instance_bytes(provider));
     }
+    while (Berth* berth = take_front(loop->spare_berths)) {
+        rp_cond_destroy(berth->cond);
+        core_free(loop, berth, sizeof *berth);
+    }
     os_env* env = loop->env;
     loop->~rp_loop();
     env->ops->free(env, loop, sizeof(rp_loop), OS_MEMORY_GENERAL);

@@ -178,3 +178,28 @@ TEST(QueuePair, PoolBuffersFitTightlyAndAreReused)
     }
     CHECK_STATUS(RP_E_TOO_BIG, rp_buffer_get(device, RP_MAX_BUFFER_BYTES + 1, &buffer));
 }
+
+TEST(QueuePair, ASpinningLoopArmsItsQueueOnlyToSleepOrWhenIdle)
+{
+    rp_cm_id* id = connected();
+    const auto carry_one = [&] {
+        rp_wr* wr = post(id, RP_OP_SEND);
+        settle();
+        script.complete(wr);
+        settle();
+        CHECK_EQUAL("send", std::exchange(log, {}));
+    };
+    const uint64_t arms = loop.counter("cq_arms");
+    for (int left = 100; left != 0; --left)
+        carry_one();
+    CHECK_EQUAL(arms, loop.counter("cq_arms"));
+    rp_loop_run(loop, RP_FOREVER);
+    CHECK(script.armed != nullptr);
+
+    carry_one();
+    CHECK(script.armed == nullptr);
+    for (int left = 10'000; left != 0 && script.armed == nullptr; --left)
+        rp_loop_run(loop, 0);
+    CHECK(script.armed != nullptr);
+    carry_one();
+}

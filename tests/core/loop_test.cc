@@ -165,3 +165,35 @@ TEST(Loop, AnUnknownProviderIsNamedAsTheCause)
     rp_loop* other = nullptr;
     CHECK_STATUS(RP_E_NO_PROVIDER, rp_loop_create(&options, &other));
 }
+
+TEST(Loop, EachOfManySleepersGetsItsOwnResult)
+{
+    struct Crowd {
+        std::vector<std::pair<rp_waiter*, rp_status>> asleep;
+        rp_status results[8]{};
+    } crowd;
+    struct Sleeper {
+        Crowd& crowd;
+        rp_status wanted;
+    };
+    // The second time round, they sleep where the first ones did.
+    for (int round = 0; round < 2; ++round) {
+        std::vector<std::jthread> threads;
+        for (int index = 0; index < 8; ++index) {
+            threads.emplace_back([&, index] {
+                Sleeper sleeper{crowd, static_cast<rp_status>(index + round)};
+                const auto start = [](rp_waiter* waiter, void* context) {
+                    auto& self = *static_cast<Sleeper*>(context);
+                    self.crowd.asleep.emplace_back(waiter, self.wanted);
+                };
+                crowd.results[index] = rp_loop_await(loop, start, &sleeper);
+            });
+        }
+        loop.run_until([&] { return crowd.asleep.size() == 8; });
+        for (; !crowd.asleep.empty(); crowd.asleep.pop_back())
+            rp_waiter_finish(crowd.asleep.back().first, crowd.asleep.back().second);
+        threads.clear();
+        for (int index = 0; index < 8; ++index)
+            LONGS_EQUAL(index + round, crowd.results[index]);
+    }
+}
