@@ -10,7 +10,7 @@ namespace {
 constexpr uint32_t bulk_bytes = 16 << 10;
 constexpr uint32_t next_header_bytes = 3 + crc_bytes + untagged_header_bytes;
 // Below these, a ration is too little work to pay for a write of its own.
-constexpr uint32_t min_ration_bytes = 4096, min_rationed_depth = 32;
+constexpr uint32_t min_ration_bytes = 4096, min_rationed_depth = 64;
 constexpr uint32_t error_word_bytes = 4;
 
 Fault fault_of(Denial denial, Fault key, Fault wrap, Fault bounds)
