@@ -21,8 +21,8 @@ CHOICES = (*NAMES, *STUDIES)
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="./run bench", description=__doc__)
     parser.add_argument("rows", nargs="*", type=str.lower, metavar="ROW", help=f"{', '.join(CHOICES)} (all)")
-    parser.add_argument("--rounds", type=int, default=7, help="times that each program runs (7)")
-    parser.add_argument("--seconds", type=float, default=0.6, help="length of each run (0.6)")
+    parser.add_argument("--rounds", type=int, default=13, help="times that each program runs (13)")
+    parser.add_argument("--seconds", type=float, default=0.3, help="length of each run (0.3)")
     parser.add_argument("--cpus", metavar="A,B", help="the client's and the server's CPU (the first and the last)")
     parser.add_argument("--ucx", type=Path, action="append", default=[], metavar="PREFIX",
                         help="a further UCX to compare with, which has PREFIX/bin/ucx_perftest")
