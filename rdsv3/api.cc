@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
 // The C API of rdmaport/rds.h, and its blocking forms.
 #include "core/assert.h"
+#include "core/loop.h"
 #include "core/sized.h"
 #include "rdsv3/node.h"
 
@@ -129,6 +130,7 @@ rp_status rp_rds_send(rp_rds_socket* socket, const rp_rds_message* message)
 {
     if (socket == nullptr || message == nullptr)
         return RP_E_INVALID;
+    RP_TRY(static_cast<Socket*>(socket)->node().loop()->check_process());
     if (message->size == sizeof *message)
         return static_cast<Socket*>(socket)->send(*message);
     rp_rds_message loaded;

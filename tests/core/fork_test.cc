@@ -111,6 +111,7 @@ TEST(Fork, AChildIsRefusedTheOldHandlesAndMayMakeItsOwn)
     // The child's exit code is the number of the first call that went wrong.
     CHECK_EQUAL(0, exit_code_of([&] {
                     rp_rpc_call another = {.done = call.done, .message = call.message};
+                    const rp_rds_message datagram{.size = sizeof datagram, .port = 4000, .node = server_addr};
                     rp_wr send{.done = ignore_event, .op = RP_OP_SEND};
                     rp_rpc_conn* conn = nullptr;
                     int number = 0;
@@ -120,9 +121,9 @@ TEST(Fork, AChildIsRefusedTheOldHandlesAndMayMakeItsOwn)
                               background, [](void*) { return RP_OK; }, nullptr),
                           rp_cm_bind(id, &loopback), rp_cm_resolve_addr(id, &server_addr, 0), rp_post(id, &send),
                           rp_rpc_send(client, &another), rp_rpc_connect(loop, &server_addr, nullptr, &conn),
-                          rp_p9_send(session, head, sizeof head, nullptr, 0), rp_rds_drain_wait(socket, RP_FOREVER),
-                          rp_workqueue_flush(queue), rp_workqueue_destroy(queue), rp_loop_destroy(background),
-                          rp_loop_destroy(loop)}) {
+                          rp_p9_send(session, head, sizeof head, nullptr, 0), rp_rds_send(socket, &datagram),
+                          rp_rds_drain_wait(socket, RP_FOREVER), rp_workqueue_flush(queue), rp_workqueue_destroy(queue),
+                          rp_loop_destroy(background), rp_loop_destroy(loop)}) {
                         if (++number; status != RP_E_FORKED)
                             return number;
                     }

@@ -74,7 +74,8 @@ TEST(Fuzz, EachSeedSurvivesEachFailureAtEachStep)
             CHECK(records.size() > 1);
             for (size_t place = 1; place < records.size(); ++place) {
                 for (uint8_t failure = 0; failure < failure_count; ++failure) {
-                    for (uint8_t after = 0; after < (failure <= of_device_call ? 6 : 1); ++after) {
+                    const uint8_t tries = failure <= of_device_call ? 6 : 1;
+                    for (uint8_t after = 0; after < tries; ++after) {
                         std::vector<Data> troubled = records;
                         troubled.insert(troubled.begin() + static_cast<ptrdiff_t>(place),
                                         {device_fails, failure, after});
