@@ -53,6 +53,7 @@ void rp_srq::flush()
         return;
     if (const rp_status status = device_.provider.srq_post(this, fresh_.take()); status != RP_OK) {
         // Its connections would starve, each at some later message.
+        refusal_ = status;
         for (QueuePair& queue_pair : queue_pairs_)
             queue_pair.fail(status, false);
         retire(status);
@@ -67,6 +68,13 @@ void rp_srq::complete(Request& request, rp_status status, uint32_t qp_number)
         return queue_pair->complete_shared(request, status);
     failed_.push_back(request);
     device_.loop->defer(deliver_);
+}
+
+void rp_srq::attach(QueuePair& queue_pair)
+{
+    queue_pairs_.insert(queue_pair);
+    if (refusal_ != RP_OK)
+        queue_pair.fail(refusal_, false);
 }
 
 void rp_srq::remove_user(QueuePair& queue_pair)

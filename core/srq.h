@@ -19,7 +19,7 @@ struct rp_srq : os_srq, rp::Pinned {
     RP_SIDE_PATH void complete(rp::Request& request, rp_status status, uint32_t qp_number);
 
     void add_user() { ++users_; }
-    void attach(rp::QueuePair& queue_pair) { queue_pairs_.insert(queue_pair); }
+    void attach(rp::QueuePair& queue_pair);
     void remove_user(rp::QueuePair& queue_pair);
     void abandon();
 
@@ -40,6 +40,7 @@ private:
     Phase phase_ = Phase::creating;
     rp_status status_ = RP_OK;
     rp_status created_ = RP_OK;
+    rp_status refusal_ = RP_OK; // of receives, by the device
     bool abandoned_ = false;
     uint32_t users_ = 0;
     rp::Tree<rp::QueuePair, &rp::QueuePair::number> queue_pairs_;
