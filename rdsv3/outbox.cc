@@ -97,7 +97,7 @@ rp_status Outbox::on_map(Link& link, uint64_t ack)
             retire(datagram, RP_OK);
             peer_.on_progress();
         } else if (link.remote_map().test(datagram.port)) {
-            move(datagram, &parked_);
+            park(datagram);
         }
     }
     return RP_OK;
@@ -123,6 +123,13 @@ void Outbox::on_link_lost(rp_status why)
     }
     is_mid_message_ = is_ack_due_ = false;
     unrequested_bytes_ = 0;
+}
+
+void Outbox::park(Outgoing& datagram)
+{
+    move(datagram, &parked_);
+    datagram.was_parked = true;
+    peer_.await_recovery();
 }
 
 // Those for ports that are still congested are parked again as they come up.
@@ -176,7 +183,7 @@ bool Outbox::start_datagram(Link& link)
         Outgoing& datagram = unsent_.front();
         // Nothing may overtake a parked datagram for the same port.
         if ((datagram.was_parked || !parked_.empty()) && link.remote_map().test(datagram.port)) {
-            move(datagram, &parked_);
+            park(datagram);
             continue;
         }
         const auto readiness = datagram.region != nullptr ? datagram.region->prepare(link) : Region::Readiness::ready;
@@ -250,7 +257,7 @@ void Outbox::deliver_locally()
         if (status == RP_E_NO_MEMORY)
             return peer_.retry_later();
         if (status == RP_E_CONGESTED) {
-            move(datagram, &parked_);
+            park(datagram);
         } else {
             sent_ += status == RP_OK ? 1 : 0;
             retire(datagram, status);
@@ -263,7 +270,6 @@ void Outbox::move(Outgoing& datagram, Outgoing::Queue* to, bool at_front)
     if (datagram.queue != nullptr)
         erase(*datagram.queue, datagram);
     datagram.queue = to;
-    datagram.was_parked |= to == &parked_;
     if (to != nullptr)
         to->insert(at_front ? to->begin() : to->end(), datagram);
 }

@@ -57,6 +57,7 @@ private:
     bool start_datagram(Link& link);
     void number(Outgoing& datagram);
     void send_fragment(Link& link);
+    RP_SIDE_PATH void park(Outgoing& datagram);
     void move(Outgoing& datagram, Outgoing::Queue* to, bool at_front = false);
     void retire(Outgoing& datagram, rp_status outcome);
     void detach(Outgoing& datagram, rp_status outcome);

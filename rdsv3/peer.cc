@@ -23,9 +23,9 @@ bool same_node(const rp_addr& left, const rp_addr& right)
 
 Peer::Peer(Node& node, const rp_addr& remote, const rp_addr& local, uint8_t tos)
     : name_{remote}, node_{node}, tos_{tos}, inbox_{node, *this}, outbox_{node, *this},
-      retry_{node.loop(), method<&Peer::on_retry_due>, this},
-      silence_{node.loop(), method<&Peer::on_silence_check>, this}, give_up_{node.loop(), method<&Peer::on_give_up>,
-                                                                             this}
+      retry_{node.loop(), method<&Peer::on_retry_due>, this}, silence_{node.loop(), method<&Peer::on_silence_check>,
+                                                                       this},
+      probe_{node.loop(), method<&Peer::on_probe_due>, this}, give_up_{node.loop(), method<&Peer::on_give_up>, this}
 {
     if (local.family != 0)
         set_local(local);
@@ -117,6 +117,23 @@ void Peer::on_local_congestion(uint16_t port, bool is_congested)
         outbox_.require_map();
         wake();
     }
+}
+
+// A peer that has left the link, or restarted, has no reason to call and say that its ports are free.
+void Peer::await_recovery()
+{
+    if (is_up_ && !std::exchange(is_probing_, true))
+        probe_.start(node_.options().timeout_ns);
+}
+
+void Peer::on_probe_due()
+{
+    is_probing_ = false;
+    if (!is_up_ || link_->remote_map().summary() == 0)
+        return;
+    if (!outbox_.expects_answer())
+        outbox_.push_empty(probe_port, RP_RDS_PING_PORT);
+    await_recovery();
 }
 
 void Peer::on_ports_recovered(uint64_t ports)

@@ -69,6 +69,8 @@ public:
     [[nodiscard]] rp_status on_frame(const Header& header, ConstBytes payload);
     void on_frame_sent(bool made_room);
     void on_link_lost(rp_status why);
+    // Something waits for one of the peer's ports.
+    RP_SIDE_PATH void await_recovery();
     RP_SIDE_PATH void on_ports_recovered(uint64_t ports);
     // A datagram got through, one way or the other.
     void on_progress();
@@ -80,6 +82,7 @@ private:
     void forget_link(rp_status why);
     void on_retry_due();
     void on_silence_check();
+    void on_probe_due();
     void on_give_up();
 
     Node& node_;
@@ -97,6 +100,8 @@ private:
     Timer silence_;
     bool is_watching_ = false;
     bool has_heard_ = false; // since the watch began, or was last checked
+    Timer probe_;
+    bool is_probing_ = false;
     Timer give_up_;
     bool is_giving_up_ = false;
 

@@ -75,6 +75,7 @@ rp_status Socket::admit(const rp_rds_message& message, Peer*& peer)
     if (const auto port = static_cast<uint16_t>(message.port); peer->is_congested(port)) {
         awaited_ports_ |= port_bit(port);
         node_.watch_congestion(*this);
+        peer->await_recovery();
         return RP_E_CONGESTED;
     }
     if (sent_bytes_ >= options_.send_bytes) {
