@@ -1,6 +1,8 @@
 # SPDX-License-Identifier: MIT OR GPL-2.0-only
 add_executable(adder adder.c adder_process.c)
 target_link_libraries(adder PRIVATE rdmaport::rdmaport)
+add_executable(deposits deposits.c)
+target_link_libraries(deposits PRIVATE rdmaport::rdmaport)
 add_executable(loopback_example loopback/loopback.c)
 target_link_libraries(loopback_example PRIVATE rdmaport::shared)
 

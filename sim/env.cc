@@ -87,9 +87,12 @@ void Env::wake()
 
 void Env::resume()
 {
-    wake();
-    for (os_worker& worker : workers)
-        schedule(worker);
+    if (std::exchange(has_missed_turn_, false))
+        wake();
+    for (os_worker& worker : workers) {
+        if (worker.is_kicked)
+            schedule(worker);
+    }
 }
 
 // A later deadline leaves the alarm as it is, since an early turn is harmless.
@@ -110,9 +113,11 @@ void Env::turn_by(uint64_t deadline_ns)
 
 void Env::turn()
 {
-    if (loop == nullptr || host.is_under(RP_SIM_FREEZE))
+    if (loop == nullptr)
         return;
-    if (is_awaited_)
+    if (host.is_preempted || host.is_under(RP_SIM_FREEZE))
+        has_missed_turn_ = true;
+    else if (is_awaited_)
         is_due_ = true;
     else
         turn_by(core_loop_turn(loop));

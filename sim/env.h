@@ -18,7 +18,7 @@ struct Env : os_env, Pinned {
 
     rp_status create_loop();
     void wake();
-    // After a freeze, which drops turns and calls.
+    // Makes up for the turns and calls that a freeze or a preemption has dropped.
     void resume();
     void turn_by(uint64_t deadline_ns);
     void wait(uint64_t deadline_ns);
@@ -36,6 +36,7 @@ private:
     bool is_woken_ = false;
     bool is_awaited_ = false; // the application is inside rp_loop_run, and will do the next turn itself
     bool is_due_ = false;
+    bool has_missed_turn_ = false;
     uint64_t alarm_ns_ = RP_FOREVER;
 };
 

@@ -2,7 +2,7 @@
 // When faults strike, and what they do to a host.
 //
 // A fault is drawn at a message or an operation rather than at a time, so it always meets work in progress. It takes
-// effect in an event of its own, never inside a call of the library.
+// effect in an event of its own.
 #include "sim/host.h"
 
 using namespace rp::sim;
@@ -68,7 +68,7 @@ rp_status Host::inject(rp_sim_fault fault, uint64_t nth, uint64_t duration_ns)
     spell.countdown = (fault & at_messages) != 0 ? nth : std::max<uint64_t>(nth, 1);
     spell.duration_ns = duration_ns;
     if (spell.countdown == 0)
-        sim.after(0, [this, fault, duration_ns] { strike(fault, duration_ns, nullptr); });
+        strike_later(0, fault, duration_ns, nullptr);
     return RP_OK;
 }
 
@@ -124,17 +124,24 @@ void Host::count_message(Endpoint& sender, bool is_send)
             duration_ns = sim.random.spread(100 * RP_MICROSECOND, 10 * RP_SECOND);
         }
         Endpoint* only = fault != RP_SIM_CHANGE_ADDRESS ? &sender : nullptr;
-        sim.after(delay_ns, [victim, fault, duration_ns, only, healings = victim->healings_] {
-            if (victim->healings_ == healings)
-                victim->strike(fault, duration_ns, only);
-        });
+        victim->strike_later(delay_ns, fault, duration_ns, only);
     }
+}
+
+void Host::strike_later(uint64_t delay_ns, rp_sim_fault fault, uint64_t duration_ns, Endpoint* only)
+{
+    sim.after(delay_ns, [this, fault, duration_ns, only, healings = healings_] {
+        if (healings_ == healings)
+            strike(fault, duration_ns, only);
+    });
 }
 
 void Host::strike(rp_sim_fault fault, uint64_t duration_ns, Endpoint* only)
 {
     if (is_under(RP_SIM_RESTART) || (fault == RP_SIM_RESTART && options_.power == nullptr))
         return;
+    if (fault == RP_SIM_RESTART && is_preempted)
+        return strike_later(RP_MICROSECOND, fault, duration_ns, only);
     ++sim.info.faults;
     if ((fault & at_endpoints) != 0) {
         if (only != nullptr)
@@ -186,8 +193,11 @@ void Host::begin(rp_sim_fault fault, uint64_t duration_ns)
 
 void Host::end(rp_sim_fault fault)
 {
-    if (!std::exchange(spell_of(fault).is_on, false))
+    if (!is_under(fault))
         return;
+    if (fault == RP_SIM_RESTART && is_preempted)
+        return begin(fault, RP_MICROSECOND);
+    spell_of(fault).is_on = false;
     SIM_TRACE(sim, "%s %s is over", name.c_str(), kind_of(fault).name);
     if (!is_under(RP_SIM_RESTART) && !is_under(RP_SIM_REMOVE_DEVICE))
         add_devices();
@@ -223,6 +233,8 @@ void Host::add_devices()
 
 void Host::resume_loops()
 {
-    for (Env& env : envs)
+    for (Env& env : envs) {
+        env.wake();
         env.resume();
+    }
 }

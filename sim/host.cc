@@ -76,6 +76,17 @@ void Host::linger()
         sim.run(draw_delay(Stage::worker), nullptr, nullptr);
 }
 
+void Host::preempt()
+{
+    if (!sim.random.one_in(16))
+        return;
+    is_preempted = true;
+    sim.run(sim.random.spread(RP_MICROSECOND, 256 * RP_MICROSECOND), nullptr, nullptr);
+    is_preempted = false;
+    for (Env& env : envs)
+        env.resume();
+}
+
 Nic* Host::nic_with(uint64_t device_id)
 {
     const auto found =

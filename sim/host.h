@@ -39,6 +39,8 @@ struct rp_sim_host : rp::Pinned {
     void after(rp::sim::Stage stage, rp::sim::Action action) { sim.after(draw_delay(stage), std::move(action)); }
     // In a slow call: lets the rest of the world, this host's loops included, go on for a while.
     void linger();
+    // In a turn: now and then the CPU is taken away, while the devices, the workers and other hosts go on.
+    void preempt();
 
     rp::sim::Nic* nic_with(uint64_t device_id);
     rp::sim::Endpoint& add_endpoint();
@@ -69,6 +71,7 @@ struct rp_sim_host : rp::Pinned {
     std::list<std::shared_ptr<rp::sim::Mapping>> mappings;
     std::vector<os_device*> open_devices;
     uint16_t last_port = 0;
+    bool is_preempted = false; // in the middle of the library, so nothing else may enter it
 
 private:
     struct Spell {
@@ -80,6 +83,7 @@ private:
 
     Spell& spell_of(rp_sim_fault fault) { return spells_[std::countr_zero<uint32_t>(fault)]; }
     bool is_scripted_now(rp_sim_fault fault);
+    void strike_later(uint64_t delay_ns, rp_sim_fault fault, uint64_t duration_ns, rp::sim::Endpoint* only);
     void strike(rp_sim_fault fault, uint64_t duration_ns, rp::sim::Endpoint* only);
     void strike_endpoint(rp_sim_fault fault, rp::sim::Endpoint& endpoint);
     void begin(rp_sim_fault fault, uint64_t duration_ns);

@@ -83,6 +83,13 @@ void cq_destroy(os_cq* cq)
     state_of<CompletionQueue>(cq)->destroy();
 }
 
+// A completion may slip in just before.
+void cq_arm(os_cq* cq)
+{
+    host_of(cq->device).preempt();
+    state_of<CompletionQueue>(cq)->arm();
+}
+
 rp_status srq_create(os_srq* srq)
 {
     const SlowCall call{srq->device->instance};
@@ -206,6 +213,14 @@ os_region_need wants_region(os_ep* ep, const rp_wr* wr)
     return fits || profile.registers_plainly() || ep->is_datagram ? OS_REGION_NONE : OS_REGION_LOCAL;
 }
 
+// The peer may have answered by the time this returns.
+rp_status post_send(os_ep* ep, rp_wr* batch)
+{
+    const rp_status status = endpoint_of(ep).post_send(batch);
+    host_of(ep->device).preempt();
+    return status;
+}
+
 rp_status address_handle_create(os_address_handle* handle)
 {
     return SlowCall{handle->ep->instance}.create();
@@ -242,7 +257,7 @@ os_provider make_provider()
         .cq_create = cq_create,
         .cq_destroy = cq_destroy,
         .cq_poll = [](os_cq* cq, uint32_t budget) { return state_of<CompletionQueue>(cq)->poll(budget); },
-        .cq_arm = [](os_cq* cq) { state_of<CompletionQueue>(cq)->arm(); },
+        .cq_arm = cq_arm,
         .srq_create = srq_create,
         .srq_destroy = srq_destroy,
         .srq_post = srq_post,
@@ -264,7 +279,7 @@ os_provider make_provider()
         .region_destroy = region_destroy,
         .wants_region = wants_region,
         .post_receive = [](os_ep* ep, rp_wr* batch) { return endpoint_of(ep).post_receive(batch); },
-        .post_send = [](os_ep* ep, rp_wr* batch) { return endpoint_of(ep).post_send(batch); },
+        .post_send = post_send,
         .address_handle_create = address_handle_create,
         .address_handle_destroy = [](os_address_handle*) {},
         .group_join = group_join,

@@ -3,7 +3,8 @@
 //
 // Its loops take the whole API. Every delay, ordering and fault follows from the seed, so a run replays exactly as long
 // as your code draws only on rp_sim_random, rp_random and rp_now_ns. docs/simulator.md describes the model.
-// A simulation and all that is on it belong to one thread. Any callback may use any of its loops, but may not sleep.
+// A simulation and all that is on it belong to one thread. Between runs you may use any of its loops. A callback may
+// use those of its own host, and may not sleep.
 #ifndef RDMAPORT_SIM_H
 #define RDMAPORT_SIM_H
 

@@ -45,7 +45,8 @@ public:
     Link* peer = nullptr;
     bool is_listener = false;
     bool awaits_answer = false;
-    uint32_t transfers = 0; // that were verified or handed back
+    bool is_to_hang_up = false; // so that the closes cross
+    uint32_t transfers = 0;     // that were verified or handed back
 
 private:
     void on_event(const rp_cm_event& event) override;
@@ -63,6 +64,7 @@ private:
     CmWorkload& workload_;
     const uint32_t depth_;
     uint32_t receives_ = 0; // ever posted
+    bool can_be_invalidated_ = false;
     uint32_t announced_ = 0;
     uint32_t granted_ = 0;
     uint32_t sent_ = 0;
@@ -84,6 +86,7 @@ public:
 
     Trial& its_trial() const { return trial; }
     Link& add_link(Machine& machine);
+    void list(Link& link) { open_.push_back(&link); } // until its id has gone
     std::vector<Link*> open_links(const Machine& machine);
 
     const bool hangs_up = trial.one_in(2);
@@ -107,6 +110,7 @@ void Link::listen()
     if (trial.one_in(2))
         local = {.family = local.family, .port = cm_port};
     is_listener = true;
+    workload_.list(*this);
     if (create(false) && require(rp_cm_bind(id, &local)))
         require(rp_cm_listen(id, trial.is_calm() ? 0 : trial.between(1, 4)));
 }
@@ -114,6 +118,7 @@ void Link::listen()
 void Link::dial(uint32_t to)
 {
     const rp_addr remote = trial.address(to, cm_port);
+    workload_.list(*this);
     if (create(false))
         require(rp_cm_resolve_addr(id, &remote, 2 * RP_SECOND));
 }
@@ -165,7 +170,18 @@ Link* Link::identify(const rp_cm_event& event)
 
 void Link::on_request(const rp_cm_event& event)
 {
+    const auto on_handed_over = [](void* self, const rp_cm_event* moved) {
+        Link& link = *static_cast<Link*>(self);
+        if (link.machine.is_on)
+            link.on_request(*moved);
+        else
+            rp_cm_destroy(moved->id);
+    };
+    if (event.listener != nullptr && trial.one_in(4) &&
+        rp_cm_hand_over(event.id, machine.second_loop, on_handed_over, this) == RP_OK)
+        return;
     adopt(event.id);
+    workload_.list(*this);
     peer = identify(event);
     awaits_answer = true;
     if (trial.one_in(2))
@@ -185,6 +201,7 @@ void Link::shake_hands(bool is_passive)
 {
     for (uint32_t count = 0; count < depth_; ++count)
         post_receive();
+    can_be_invalidated_ = (device().capabilities & RP_CAN_BE_INVALIDATED) != 0;
     uint32_t words[14] = {number};
     fill(words + 1, number, sizeof words - 4);
     const rp_cm_params params{.size = sizeof params,
@@ -247,8 +264,7 @@ bool Link::send(Notice notice)
     }
     operation->write(message);
     const uint32_t ours = device().capabilities;
-    const bool may_invalidate = (ours & RP_CAN_SEND_INVALIDATE) != 0 && peer->id != nullptr &&
-                                (peer->device().capabilities & RP_CAN_BE_INVALIDATED) != 0;
+    const bool may_invalidate = (ours & RP_CAN_SEND_INVALIDATE) != 0 && peer->can_be_invalidated_;
     if (notice.kind == Notice::finished) {
         operation->flags = RP_WR_FENCE | (may_invalidate && trial.one_in(2) ? RP_WR_INVALIDATE : 0);
         operation->remote_key = notice.key;
@@ -352,7 +368,7 @@ void Link::take_back(const Notice& notice, const Operation& receive)
 
 Link& CmWorkload::add_link(Machine& machine)
 {
-    return *open_.emplace_back(links.emplace_back(new Link{*this, machine, static_cast<uint32_t>(links.size())}).get());
+    return *links.emplace_back(new Link{*this, machine, static_cast<uint32_t>(links.size())});
 }
 
 std::vector<Link*> CmWorkload::open_links(const Machine& machine)
@@ -372,7 +388,7 @@ void CmWorkload::tend(Machine& machine)
             link->answer();
         link->send_queued();
         // An idle end does not learn that its peer has gone.
-        if (trial.is_healed() && link->is_up() && link->peer->id == nullptr)
+        if (link->is_up() && (link->is_to_hang_up || (trial.is_healed() && link->peer->id == nullptr)))
             link->hang_up();
     }
     if (!listens)
@@ -389,8 +405,8 @@ bool CmWorkload::act(Machine& machine)
     Link& link = *trial.pick(open);
     if (hangs_up && trial.one_in(link.is_listener ? 200 : link.is_up() ? 24 : 8)) {
         link.hang_up();
-        if (link.peer != nullptr && link.peer->id != nullptr && trial.one_in(2))
-            link.peer->hang_up();
+        if (link.peer != nullptr && trial.one_in(2))
+            link.peer->is_to_hang_up = true;
         return true;
     }
     return link.is_up() && (trial.one_in(2) ? link.send_data() : link.expose(trial.one_in(2)));

@@ -40,6 +40,7 @@ private:
         bool is_sink;
         bool is_region;
         void* memory = nullptr;
+        rp_rds_region* region = nullptr;
     };
 
     struct Offer {
@@ -80,8 +81,10 @@ private:
 
     rp_status send(Socket& socket, uint32_t to, uint32_t bytes, rp_rds_message message = {});
     bool offer_region(Socket& socket, uint32_t to);
+    bool release_region(const Machine& machine);
     bool use_offer(Socket& socket);
     Loan* lend(const Loan& terms);
+    static void release(Loan& loan);
     void take_back(Loan& loan);
     void on_done(Loan& loan, rp_status status);
 
@@ -111,7 +114,9 @@ RdsWorkload::RdsWorkload(Trial& owner) : Workload{owner}, nodes_(owner.machines.
 void RdsWorkload::open(Machine& machine)
 {
     rp_rds_node_options options{.size = sizeof options,
-                                .window = RP_RDS_MIN_WINDOW + trial.below(trial.one_in(2) ? 2 : 12),
+                                .window = RP_RDS_MIN_WINDOW + trial.below(trial.one_in(2)   ? 2
+                                                                          : trial.one_in(8) ? 64
+                                                                                            : 12),
                                 .local = trial.address(machine.index, RP_RDS_CM_PORT),
                                 .timeout_ns = trial.between(2, 5) * RP_SECOND,
                                 .handler = method<&RdsWorkload::on_peer>,
@@ -201,7 +206,7 @@ bool RdsWorkload::act(Machine& machine)
     if (socket.native == nullptr || (is_local && !trial.one_in(4)))
         return false;
     const uint32_t lot = disturbs_ ? trial.below(100) : 100;
-    has_disturbed_ |= lot < 6;
+    has_disturbed_ |= lot < 9;
     if (lot < 3) {
         trial.note("host%u resets its RDS connections", machine.index + 1);
         rp_rds_reset(nodes_[machine.index], trial.one_in(2) ? &node : nullptr);
@@ -212,6 +217,8 @@ bool RdsWorkload::act(Machine& machine)
     } else if (lot < 6) {
         trial.note("host%u destroys its RDS node", machine.index + 1);
         halt(machine);
+    } else if (lot < 9) {
+        return release_region(machine);
     } else if (!socket.offers.empty()) {
         return use_offer(socket);
     } else if (uses_rdma_ && !is_local && trial.one_in(4)) {
@@ -262,6 +269,12 @@ RdsWorkload::Loan* RdsWorkload::lend(const Loan& terms)
     return &loan;
 }
 
+void RdsWorkload::release(Loan& loan)
+{
+    loan.is_sink = false; // it may hold anything
+    rp_rds_region_release(std::exchange(loan.region, nullptr));
+}
+
 void RdsWorkload::take_back(Loan& loan)
 {
     rp_free(loan.machine.loop, loan.memory, loan.bytes);
@@ -281,18 +294,27 @@ bool RdsWorkload::offer_region(Socket& socket, uint32_t to)
                                         .bytes = loan->bytes,
                                         .done = method<&Loan::on_done>,
                                         .context = loan};
-    rp_rds_region* region = nullptr;
-    if (rp_rds_region_create(socket.native, &options, &region) != RP_OK) {
+    if (rp_rds_region_create(socket.native, &options, &loan->region) != RP_OK) {
         take_back(*loan);
         return false;
     }
-    if (send(socket, to, trial.below(100), {.region = region}) != RP_OK) {
-        loan->is_sink = false; // nobody writes it
-        rp_rds_region_release(region);
+    if (send(socket, to, trial.below(100), {.region = loan->region}) != RP_OK) {
+        release(*loan);
         return false;
     }
     datagrams_[tag].rdma_bytes = loan->bytes;
     datagrams_[tag].offers_sink = loan->is_sink;
+    return true;
+}
+
+bool RdsWorkload::release_region(const Machine& machine)
+{
+    const auto is_ours = [&](const Loan& loan) { return &loan.machine == &machine && loan.region != nullptr; };
+    const auto found = std::find_if(loans_.rbegin(), loans_.rend(), is_ours);
+    if (found == loans_.rend())
+        return false;
+    trial.note("the region of datagram %u is released", found->tag);
+    release(*found);
     return true;
 }
 

@@ -47,6 +47,7 @@ private:
         RpcShape reply;
         bool is_refused = false;
         bool is_cancelled = false;
+        bool was_abandoned = false;
         rp_status status = RP_E_AGAIN; // until it is done
         uint64_t deadline_ns = 0;
         uint32_t run_by = 0; // the latest life of the server that ran it
@@ -148,7 +149,8 @@ void RpcWorkload::open(Machine& machine)
     rp_status status = RP_OK;
     if (!calls_back_ && !trial.is_healed() && trial.one_in(6)) {
         end.options.on_event = nullptr;
-        status = rp_rpc_cache_create(machine.loop, &end.options, 1, trial.duration(RP_SECOND), &end.cache);
+        status = rp_rpc_cache_create(machine.loop, &end.options, 1, 5 * RP_MILLISECOND + trial.duration(RP_SECOND),
+                                     &end.cache);
     } else {
         status = rp_rpc_connect(machine.loop, &address, &end.options, &end.conn);
     }
@@ -234,7 +236,7 @@ bool RpcWorkload::act(Machine& machine)
     if (end == nullptr)
         return false;
     if (closes_ends_ && trial.one_in(40)) {
-        close(*end);
+        trial.one_in(4) ? halt(machine) : close(*end);
         return true;
     }
     if (abandons_calls_ && !active_.empty() && trial.one_in(8)) {
@@ -315,7 +317,8 @@ bool RpcWorkload::send(Call& call, uint64_t timeout_ns)
         status = end.cache != nullptr ? rp_rpc_cache_send(end.cache, &server, &native) : rp_rpc_send(end.conn, &native);
     }
     if (status != RP_OK) {
-        VERIFY(status != RP_E_INVALID && status != RP_E_TOO_BIG && status != RP_E_BUSY && status != RP_E_STATE,
+        VERIFY(status != RP_E_INVALID && status != RP_E_TOO_BIG && (status != RP_E_BUSY || call.was_abandoned) &&
+                   status != RP_E_STATE,
                "call %u was refused: %s", call.call.xid, rp_status_name(status));
         call.status = RP_E_STATE;
         free_memory(call);
@@ -354,6 +357,12 @@ void RpcWorkload::on_done(Call& call)
         check_failure(call);
     }
     free_memory(call);
+    // As an NFS client does, under the same XID.
+    call.was_abandoned = call.status == RP_E_TIMEOUT || call.status == RP_E_CANCELED;
+    if (call.was_abandoned && !call.end.is_closed && !trial.is_healed() && trial.one_in(4)) {
+        call.is_cancelled = false;
+        send(call, RP_FOREVER);
+    }
     trial.react(call.end.machine);
 }
 

@@ -139,7 +139,8 @@ void Trial::add_machines(const char* profile)
                                           .power = method<&Machine::power>,
                                           .context = &machine};
         if (rp_sim_add_host(sim_, &options, &machine.host) != RP_OK ||
-            rp_sim_add_loop(machine.host, &machine.loop) != RP_OK)
+            rp_sim_add_loop(machine.host, &machine.loop) != RP_OK ||
+            rp_sim_add_loop(machine.host, &machine.second_loop) != RP_OK)
             throw std::bad_alloc{};
         rp_timer_init(&machine.timer, method<&Machine::tick>, &machine);
     }
@@ -162,7 +163,7 @@ Outcome Trial::run()
     actions_left_ = 0;
     await(duration(64 * pace_ns_), [] { return false; });
     // Otherwise everything is closed in the thick of it.
-    if (!one_in(8))
+    if (outcome_.problem.empty() && !one_in(8))
         recover();
     if (outcome_.problem.empty())
         take_down();

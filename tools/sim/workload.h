@@ -28,6 +28,7 @@ struct Machine {
     uint32_t index;
     rp_sim_host* host = nullptr;
     rp_loop* loop = nullptr;
+    rp_loop* second_loop = nullptr;
     bool is_on = true;
     rp_timer timer{};
     uint64_t idle_ns = 0; // the pause grows while there is nothing to do

@@ -1,0 +1,85 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0-only
+// Faults in the shared code that seeds have found, each scripted so that it does not depend on one.
+#include "rdmaport/rds.h"
+#include "tests/sim/pair.h"
+
+using namespace rp::test;
+
+TEST_GROUP(found){};
+
+// Whichever step of the accept fails, the post to the shared queue among them, no Send finds that queue empty.
+TEST(found, ConnectionDoesNotJoinASharedQueueThatRefusedItsReceives)
+{
+    for (uint64_t round = 0; round < 24; ++round) {
+        Pair pair{"qedr-roce", round};
+        pair.request();
+        rp_srq* srq = nullptr;
+        CHECK_OK(rp_srq_create(rp_cm_device(pair.server.id), 4, &srq));
+        CHECK_OK(rp_srq_post(srq, &pair.prepare(RP_OP_RECEIVE, pair.buffer(pair.server, 100))));
+        const rp_cm_params params{.size = sizeof params, .srq = srq};
+        CHECK_OK(rp_cm_accept(pair.server.id, &params));
+        CHECK_OK(rp_sim_inject(pair.server.host, RP_SIM_FAIL_QUEUE, 1 + round % 6, 0));
+        pair.post(pair.client, RP_OP_SEND, 100);
+        pair.run_until([&] { return pair.server.is_over; });
+        rp_srq_destroy(srq);
+        pair.finish();
+        CHECK_STATUS(RP_E_NO_RESOURCES, pair.server.final_status);
+    }
+}
+
+namespace {
+
+// The receiver never reads, and goes down without a word while the sender has nothing on the wire.
+void outlast_a_congested_peer(bool overflows)
+{
+    Pair pair;
+    uint32_t events = 0;
+    const auto note = [](void* all, const rp_rds_event* event) { *static_cast<uint32_t*>(all) |= event->flags; };
+    rp_rds_socket* socket = nullptr;
+    const auto open = [&](const Side& side) {
+        const rp_rds_node_options where{
+            .size = sizeof where, .window = 8, .local = rp_sim_address(side.host, 0, RP_IPV4, 9)};
+        const rp_rds_socket_options port{.size = sizeof port,
+                                         .port = 9,
+                                         .receive_bytes = 1,
+                                         .overflow_bytes = overflows ? 1U : 0U,
+                                         .handler = note,
+                                         .context = &events};
+        rp_rds_node* node = nullptr;
+        CHECK_OK(rp_rds_node_create(side.loop, &where, &node));
+        CHECK_OK(rp_rds_open(node, &port, &socket));
+        return node;
+    };
+    rp_rds_node* receiver = open(pair.server);
+    rp_rds_node* sender = open(pair.client);
+    const rp_rds_message message{
+        .size = sizeof message, .port = 9, .node = rp_sim_address(pair.server.host, 0, RP_IPV4, 9)};
+    for (int count = 0; count < 2; ++count)
+        CHECK_OK(rp_rds_send(socket, &message));
+    pair.run_for(60 * RP_SECOND);
+    if (!overflows)
+        CHECK_STATUS(RP_E_CONGESTED, rp_rds_send(socket, &message));
+
+    CHECK_OK(rp_sim_inject(pair.server.host, RP_SIM_RESTART, 0, RP_SECOND));
+    pair.run_until([&] { return !pair.server.power.empty(); });
+    rp_rds_node_destroy(receiver);
+    pair.run_until([&] { return pair.server.power.back(); });
+    events = 0;
+    receiver = open(pair.server);
+    pair.run_until([&] { return (events & (overflows ? RP_RDS_READABLE : RP_RDS_UNCONGESTED)) != 0; });
+    rp_rds_node_destroy(receiver);
+    rp_rds_node_destroy(sender);
+    pair.finish();
+}
+
+} // namespace
+
+TEST(found, RefusedRdsSenderLearnsThatThePeerRestarted)
+{
+    outlast_a_congested_peer(false);
+}
+
+TEST(found, ParkedRdsDatagramReachesThePeerThatRestarted)
+{
+    outlast_a_congested_peer(true);
+}
