@@ -6,7 +6,7 @@
 
 #include <linux/ktime.h>
 
-enum { TRIPS = 200, DATAGRAM_BYTES = 64, PATIENCE_SECONDS = 120 };
+enum { TRIPS = 100, DATAGRAM_BYTES = 64, PATIENCE_SECONDS = 120 };
 
 struct trips {
     u32 count;
