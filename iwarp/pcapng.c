@@ -9,8 +9,8 @@
 enum { SECTION_BLOCK = 0x0a0d0d0a, INTERFACE_BLOCK = 1, PACKET_BLOCK = 6, BYTE_ORDER_MAGIC = 0x1a2b3c4d };
 enum { LINK_RAW_IP = 101, PACKET_BLOCK_HEAD_BYTES = 28, TCP_HEADER_BYTES = 20, HOP_LIMIT = 64 };
 
-// The largest window scale, or Wireshark would report a full window.
-static const uint8_t syn_options[] = {1, 3, 3, 14};
+// The largest segment size and window scale, or Wireshark would report a full window.
+static const uint8_t syn_options[] = {2, 4, PCAPNG_MAX_PAYLOAD >> 8, PCAPNG_MAX_PAYLOAD & 0xff, 1, 3, 3, 14};
 
 static uint8_t* put(uint8_t* at, int bytes, uint64_t value)
 {

@@ -124,6 +124,7 @@ static void record_bytes(struct iwarp_tap* tap, int sender, const struct iwarp_p
     uint8_t* payload = pcapng_payload(block, tap->flow->key.ends[sender].family);
     size_t filled = 0;
     for (size_t offset = 0; count != 0;) {
+        // NOLINTNEXTLINE(clang-analyzer-core.UndefinedBinaryOperatorResult): the pieces hold at least `count` bytes
         const uint8_t* bytes = (const uint8_t*)piece->addr + offset;
         size_t step = smaller(piece->bytes - offset, count);
         if (tap->seen[sender] < direction->recorded) {

@@ -7,7 +7,7 @@ _rdmaport_options() {
 }
 
 _rdmaport() {
-    local program=${1/#\~\//$HOME/} current=${2#=} help word value='' words=() choices=''
+    local program=${1/#\~\//$HOME/} current=${2#=} help word option value='' words=() choices=''
     help=$("$program" --help 2>/dev/null) || return
 
     # `value` names the value that the word after an option must be.
@@ -17,6 +17,7 @@ _rdmaport() {
         elif [[ -n $value ]]; then
             value=
         elif [[ $word == -* ]]; then
+            option=$word
             value=$(_rdmaport_options "$help" | awk -v name="$word" '$1 == name { print $2 }')
         else
             words+=("$word")
@@ -24,7 +25,9 @@ _rdmaport() {
         fi
     done
 
-    if [[ -n $value ]]; then
+    if [[ $value == NAME ]]; then
+        choices=$(sed -nE "s/^  $option NAME +([^(]*).*/\1/p" <<<"$help" | sed -E 's/, | or /|/g')
+    elif [[ -n $value ]]; then
         choices=$value
     elif [[ $current == -* ]]; then
         choices=$(_rdmaport_options "$help" | awk '/^--/ { printf "%s|", $1 }')
@@ -33,7 +36,6 @@ _rdmaport() {
     else
         choices=$(awk -v at=$((3 + ${#words[@]})) 'NR == 1 { print $at }' <<<"$help" | tr -d '[]')
     fi
-    [[ ${3-} != --provider && ${COMP_WORDS[*]: -3:2} != '--provider =' ]] || choices='auto|iwarp|verbs'
 
     case $choices in
     FILE)

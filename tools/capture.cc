@@ -9,6 +9,7 @@
 #include <atomic>
 #include <csignal>
 #include <cstring>
+#include <tuple>
 
 namespace rp::cli {
 namespace {

@@ -15,6 +15,7 @@
 #include "rdmaport/os.h"
 #include "rdmaport/p9.h"
 #include "rdmaport/rds.h"
+#include "rdmaport/sim.h"
 
 #include <memory>
 #include <string>
@@ -24,6 +25,7 @@ namespace rdmaport {
 
 struct Release {
     void operator()(rp_loop* loop) const { report("rp_loop_destroy", rp_loop_destroy(loop)); }
+    void operator()(rp_sim* sim) const { report("rp_sim_destroy", rp_sim_destroy(sim)); }
     void operator()(rp_workqueue* queue) const { report("rp_workqueue_destroy", rp_workqueue_destroy(queue)); }
     void operator()(rp_mutex* mutex) const { rp_mutex_destroy(mutex); }
     void operator()(rp_cond* cond) const { rp_cond_destroy(cond); }

@@ -62,6 +62,23 @@ TEST(Owned, AResultReplacesTheOldObjectButAFailureDoesNot)
     CHECK(kept != nullptr);
 }
 
+TEST(Owned, ASimulationGoesWithItsOwner)
+{
+    uint32_t misuse = 0;
+    const auto note = [](void* noted, const rp_sim_report* report) { *static_cast<uint32_t*>(noted) = report->misuse; };
+    const rp_sim_options options{.size = sizeof options, .report = note, .context = &misuse};
+    Owned<rp_sim> sim;
+    check(rp_sim_create(&options, out(sim)));
+    rp_sim_host* host = nullptr;
+    rp_loop* loop = nullptr;
+    check(rp_sim_add_host(sim.get(), nullptr, &host));
+    check(rp_sim_add_loop(host, &loop));
+    void* block = rp_alloc(loop, 8);
+    Release{}(sim.get());
+    LONGS_EQUAL(RP_SIM_LEAK, misuse);
+    rp_free(loop, block, 8);
+}
+
 TEST(Owned, AStatusIsAnErrorCode)
 {
     CHECK_FALSE(static_cast<bool>(error_code(RP_OK)));

@@ -3,6 +3,9 @@
 #include <netinet/tcp.h>
 #include <sys/socket.h>
 
+#include <cstdio>
+#include <cstdlib>
+
 #include "tests/iwarp/peer.h"
 
 using namespace script;
@@ -114,6 +117,10 @@ TEST(Transfer, WholeWindowOfSendsIsDeliveredInHalves)
 
 TEST(Transfer, LoopbackIsNotPaced)
 {
+    if (std::getenv("RDMAPORT_EMULATED") != nullptr) {
+        std::puts("skipped: qemu-user takes every TCP option for an integer");
+        return;
+    }
     const Link link{loop, *listener, addr};
     int found = 0;
     for (int fd = 0; fd < 2048; ++fd) {

@@ -9,6 +9,7 @@
 #include <rdmaport/rds.h>
 #include <rdmaport/rpc.h>
 
+#include <arpa/inet.h>
 #include <csignal>
 #include <cstdio>
 #include <cstdlib>
@@ -65,7 +66,7 @@ struct Call : rp_rpc_call {
     {
         const uint32_t bytes = dice(max_bytes);
         head[0] = dice(1 << 30);
-        head[2] = __builtin_bswap32(bytes);
+        head[2] = htonl(bytes);
         memset(item, static_cast<int>(bytes), bytes);
         message = {.head = head, .item = item, .head_bytes = sizeof head, .item_bytes = bytes};
     }
@@ -254,9 +255,8 @@ void Host::act_on_id(End*& end)
 void echo(rp_rpc_request* request)
 {
     const auto* call = static_cast<const uint32_t*>(request->call);
-    const uint32_t head[] = {call[0], __builtin_bswap32(1), call[2]};
-    const rp_rpc_message reply{
-        .head = head, .item = call + 3, .head_bytes = sizeof head, .item_bytes = __builtin_bswap32(call[2])};
+    const uint32_t head[] = {call[0], htonl(1), call[2]};
+    const rp_rpc_message reply{.head = head, .item = call + 3, .head_bytes = sizeof head, .item_bytes = ntohl(call[2])};
     const rp_status status = rp_rpc_reply(request, &reply);
     REQUIRE(status == RP_OK || status == RP_E_CLOSED);
 }

@@ -61,7 +61,7 @@ TEST_GROUP(contract_runner)
     contract_totals totals{};
     std::vector<std::string> lines;
 
-    bool run(const char* prefix)
+    bool run_cases(const char* prefix)
     {
         const auto keep = [](void* kept, const char* line) {
             static_cast<std::vector<std::string>*>(kept)->emplace_back(line);
@@ -73,7 +73,7 @@ TEST_GROUP(contract_runner)
 TEST(contract_runner, NoProviderCasePassesWithoutAnAddress)
 {
     config.local = {};
-    CHECK_FALSE(run("provider/"));
+    CHECK_FALSE(run_cases("provider/"));
     LONGS_EQUAL(0, totals.passed);
     STRCMP_CONTAINS("bad_address, not ok", lines.front().c_str());
 }
@@ -81,7 +81,7 @@ TEST(contract_runner, NoProviderCasePassesWithoutAnAddress)
 TEST(contract_runner, CaseThatOutlastsThePatienceFails)
 {
     config.patience_ns = 50 * RP_MILLISECOND;
-    CHECK_FALSE(run("provider/accept_may_come_late"));
+    CHECK_FALSE(run_cases("provider/accept_may_come_late"));
     STRCMP_EQUAL("contract: 0 passed, 1 failed, 0 skipped", lines.back().c_str());
 }
 
@@ -90,7 +90,7 @@ TEST(contract_runner, AbandonedCasesCleanUp)
 {
     for (const uint64_t patience_us : {1, 100, 400, 1500}) {
         config.patience_ns = patience_us * RP_MICROSECOND;
-        CHECK_FALSE(run("provider/"));
+        CHECK_FALSE(run_cases("provider/"));
     }
     for (const std::string& line : lines)
         CHECK_TEXT(line.find("left behind") == std::string::npos, line.c_str());
@@ -98,5 +98,5 @@ TEST(contract_runner, AbandonedCasesCleanUp)
 
 TEST(contract_runner, PrefixThatMatchesNothingIsNoSuccess)
 {
-    CHECK_FALSE(run("nothing/"));
+    CHECK_FALSE(run_cases("nothing/"));
 }
