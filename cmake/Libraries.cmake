@@ -2,12 +2,11 @@
 # The libraries that users link: rdmaport::shared and rdmaport::static. Both hold one object, which is the archive
 # `rdmaport` with every name but the API's made local. A user's own os_panic or core_free then cannot collide with ours.
 
-# Without its groups, an inline function of ours is never discarded in favour of the user's copy.
 set(sealed ${PROJECT_BINARY_DIR}/rdmaport.o)
 add_custom_command(OUTPUT ${sealed}
-  COMMAND ${CMAKE_LINKER} -r -o ${sealed}.open --whole-archive $<TARGET_FILE:rdmaport>
-  COMMAND ${CMAKE_OBJCOPY} --remove-section=.group --wildcard --keep-global-symbol=rp_* ${sealed}.open ${sealed}
-  DEPENDS rdmaport
+  COMMAND ${CMAKE_COMMAND} -DLINKER=${CMAKE_LINKER} -DNM=${CMAKE_NM} -DOBJCOPY=${CMAKE_OBJCOPY}
+          -DARCHIVE=$<TARGET_FILE:rdmaport> -DOUTPUT=${sealed} -P ${CMAKE_CURRENT_LIST_DIR}/Seal.cmake
+  DEPENDS rdmaport ${CMAKE_CURRENT_LIST_DIR}/Seal.cmake
   COMMENT "Hiding all but the API"
   VERBATIM)
 add_custom_target(rdmaport_sealed DEPENDS ${sealed})

@@ -5,6 +5,8 @@ pkg_check_modules(CppUTest REQUIRED IMPORTED_TARGET cpputest)
 # CppUTest's main, for any back end. Its leak detector is not thread safe, so LeakSanitizer does that job.
 add_library(test_main STATIC support/main.cc)
 target_compile_definitions(test_main PUBLIC CPPUTEST_MEM_LEAK_DETECTION_DISABLED)
+# CHECK_EQUAL compares its first argument with itself, which clang dislikes of a string literal.
+target_compile_options(test_main PUBLIC "$<$<CXX_COMPILER_ID:Clang>:-Wno-string-compare;-Wno-deprecated-array-compare>")
 target_link_libraries(test_main PUBLIC rdmaport_internal PkgConfig::CppUTest Threads::Threads)
 
 # rdmaport_test(NAME SOURCES...): a CppUTest program on the process library.

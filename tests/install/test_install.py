@@ -17,6 +17,19 @@ STRICT = ("-pedantic-errors", "-Wall", "-Wextra", "-Wshadow", "-Wconversion", "-
 SCRATCH = Path(tempfile.mkdtemp(prefix="rdmaport-"))
 PREFIX = SCRATCH / "moved here"
 EXAMPLE = SCRATCH / "loopback"
+NAMESAKE = """
+#include <rdmaport/rdmaport.hpp>
+#include <cstdio>
+extern "C" void os_env_create() { std::puts(std::make_shared<std::string>("mine")->c_str()); }
+int main()
+{
+    rdmaport::Owned<rp_loop> loop;
+    rdmaport::Owned<rp_sim> sim;
+    rdmaport::check(rp_loop_create(nullptr, rdmaport::out(loop)));
+    rdmaport::check(rp_sim_create(nullptr, rdmaport::out(sim)));
+    os_env_create();
+}
+"""
 
 
 def run(*words, stdin="", cwd=SCRATCH, **variables):
@@ -96,6 +109,14 @@ class Consumers(unittest.TestCase):
         lists.write_text(lists.read_text().replace("rdmaport::rdmaport", "rdmaport::static"))
         self.check(build_project(lists.parent, "found-static", f"-DCMAKE_PREFIX_PATH={PREFIX}") / "loopback", False)
 
+    def test_the_static_library_shares_a_program_with_the_same_names_and_templates(self):
+        run(CXX, "-xc++", "-", "-o", "namesake", *self.static_flags(), stdin=NAMESAKE)
+        self.assertEqual(run(SCRATCH / "namesake"), "mine\n")
+
+    def static_flags(self):
+        return [flag.replace("-lrdmaport", "-l:librdmaport.a")
+                for flag in self.pkg_config("--static", "--cflags", "--libs")]
+
     def pkg_config(self, *words):
         return shlex.split(run("pkg-config", *words, "rdmaport", PKG_CONFIG_PATH=installed("rdmaport.pc").parent))
 
@@ -104,14 +125,12 @@ class Consumers(unittest.TestCase):
         self.check(SCRATCH / "by-pc", True, LD_LIBRARY_PATH=self.pkg_config("--variable=libdir")[0])
 
     def test_pkg_config_static(self):
-        flags = [flag.replace("-lrdmaport", "-l:librdmaport.a")
-                 for flag in self.pkg_config("--static", "--cflags", "--libs")]
-        run(CC, EXAMPLE / "loopback.c", *flags, "-o", "by-pc-static")
+        run(CC, EXAMPLE / "loopback.c", *self.static_flags(), "-o", "by-pc-static")
         self.check(SCRATCH / "by-pc-static", False)
 
     def test_fetch_content_brings_the_library_and_nothing_else(self):
         repository = shutil.copytree(ROOT, SCRATCH / "repository", ignore=lambda folder, names: [
-            name for name in names if name == ".git" or Path(folder, name, "CMakeCache.txt").exists()])
+            name for name in names if name in (".git", "build") or Path(folder, name, "CMakeCache.txt").exists()])
         for words in (("init", "--initial-branch=main"), ("add", "."), ("commit", "--message=As it is now")):
             run("git", "-c", "user.name=test", "-c", "user.email=test@example.org", *words, cwd=repository,
                 GIT_CONFIG_GLOBAL=os.devnull)
