@@ -283,6 +283,14 @@ std::vector<Data> iwarp_seeds()
                 frame(last, 7, xdr(0, 2, 1, 0, 0x0100E000, 0x002E4141, 0, 1, 3, 0, zeros(28)))}),
         script(
             {{6, 0, 0}, frame(last, 3, xdr(0, 0, 1, 0)), writable, frame(tagged, 0, xdr(1, 0, 0), 99, 3), {revoke, 0}}),
+        // Each reaches the last byte of its memory.
+        script({{2, 1},
+                {expose, 7, 0, 15},
+                {post_receive, 1, 0, 3},
+                frame(tagged, 0, xdr(1, 0, 12, 7)),
+                frame(last, 1, xdr(0, 1, 1, 0, 0x51, 0, 0, 4, 1, 0, 12)),
+                frame(last, 3, xdr(0, 0, 1, 0, 7)),
+                {drain}}),
         script({{2}, frame(last, 3, xdr(0, 0, 1, 0), 9), {bytes_arrive, 0, 0, 1, 2}}),
     };
 }
