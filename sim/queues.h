@@ -18,6 +18,8 @@ struct Work {
     void scatter(ConstBytes data);
     // The device is done with the request and its memory.
     void let_go();
+    // iWARP's close travels in line with the data.
+    bool is_close() const { return op == 0; }
     bool is_silent() const { return is_unsignalled && status == RP_OK; }
     std::string describe() const;
 
@@ -32,7 +34,7 @@ struct Work {
     uint32_t remote_key = 0;
     uint32_t immediate = 0;
     uint32_t bytes = 0;
-    uint16_t op = 0; // 0: iWARP's close, which travels in line
+    uint16_t op = 0;
     bool is_unsignalled = false;
     bool is_done = false;
     rp_status status = RP_OK;

@@ -19,7 +19,7 @@ void Endpoint::take_in()
         const WorkPtr work = inbound_.front();
         if (is_cut || peer->is_cut || !nic->reaches(*remote))
             return retry_later(*work, true);
-        if (work->arrival_ns < overlooks_until_ns_ && inbound_.back()->arrival_ns < overlooks_until_ns_)
+        if (const Work& last = *inbound_.back(); last.arrival_ns < overlooks_until_ns_ && !last.is_close())
             return;
         overlooks_until_ns_ = 0;
         if (!is_connected())
@@ -63,7 +63,7 @@ void Endpoint::take_in_late(const Work& work)
 // False if it must wait for a receive.
 bool Endpoint::deliver(const WorkPtr& work)
 {
-    if (work->op == 0) {
+    if (work->is_close()) {
         hear_end(RP_E_PEER_CLOSED);
     } else if (work->op == RP_OP_READ) {
         RP_ASSERT(reads_ < max_reads_);

@@ -112,7 +112,7 @@ void Link::listen()
     is_listener = true;
     workload_.list(*this);
     if (create(false) && require(rp_cm_bind(id, &local)))
-        require(rp_cm_listen(id, trial.is_calm() ? 0 : trial.between(1, 4)));
+        require(rp_cm_listen(id, workload_.hangs_up ? trial.between(1, 4) : 0));
 }
 
 void Link::dial(uint32_t to)

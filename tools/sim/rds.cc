@@ -181,9 +181,8 @@ void RdsWorkload::tend(Machine& machine)
 void RdsWorkload::on_peer(const rp_rds_peer_info* peer)
 {
     VERIFY(peer->error != RP_E_PROTOCOL, "an RDS peer broke the protocol");
-    // Crossed connects end in a rejection, or in a connection that one side has already given up.
-    VERIFY(!trial.is_calm() || has_disturbed_ || peer->error != RP_E_TIMEOUT,
-           "an RDS connection stalled for no reason");
+    // A reconnect would hide a deadlock of credits. A reset or a crossed connect is no excuse, since the peer is told.
+    VERIFY(!trial.is_calm() || peer->error != RP_E_TIMEOUT, "an RDS connection stalled for no reason");
 }
 
 void RdsWorkload::on_event(Socket& socket, const rp_rds_event& event)

@@ -94,7 +94,8 @@ public:
     uint64_t now_ns() const;
     rp_addr address(uint32_t machine, uint16_t port) const;
     bool may_suffer(uint32_t faults) const { return (faults_ & faults) != 0; }
-    bool is_calm() const { return faults_ == 0; }
+    // Nothing has gone wrong so far, and so nothing may fail.
+    bool is_calm() const { return !may_suffer(RP_SIM_DELAY) && query().faults == 0; }
     bool is_healed() const { return is_healed_; }
     // From a callback: perhaps acts at once, as applications do.
     void react(Machine& machine);
