@@ -43,10 +43,15 @@ rp_status rp_sim_destroy(rp_sim* sim)
         host->forget_power();
     sim->set_faults(0);
     sim->stuck_at_ns = sim->now_ns() + max_closing_ns;
+    for (const auto& host : sim->hosts) {
+        for (Env& env : host->envs)
+            rp_loop_destroy(env.loop);
+    }
+    // Only now, since one loop may free what another allocated.
     bool has_leak = false;
     for (const auto& host : sim->hosts) {
-        for (Env& env : host->envs) {
-            if (rp_loop_destroy(env.loop) == RP_OK)
+        for (const Env& env : host->envs) {
+            if (env.loop == nullptr && sim->heap.describe_left(env).empty())
                 continue;
             host->report_leak(env);
             has_leak = true;

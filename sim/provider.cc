@@ -208,7 +208,7 @@ os_region_need wants_region(os_ep* ep, const rp_wr* wr)
         return OS_REGION_REMOTE_SINK;
     const rp_segment& last = wr->segments[wr->segment_count - 1];
     const Mapping* mapping = mapping_of(*os_mem_of(&last));
-    const bool is_pooled = mapping != nullptr && mapping->block != nullptr && mapping->block->kind == OS_MEMORY_IO;
+    const bool is_pooled = mapping->block != nullptr && mapping->block->kind == OS_MEMORY_IO;
     const bool fits = is_pooled || last.bytes <= (RP_MAX_SEGMENTS - wr->segment_count) * page_bytes;
     return fits || profile.registers_plainly() || ep->is_datagram ? OS_REGION_NONE : OS_REGION_LOCAL;
 }

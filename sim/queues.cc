@@ -19,21 +19,13 @@ Work::Work(Host& poster, Endpoint* on, rp_wr* request)
     remote_key = wr->remote_key;
     immediate = wr->immediate;
     is_unsignalled = (op == RP_OP_SEND || op == RP_OP_WRITE) && os_wr_of(wr)->is_unsignalled;
-}
-
-bool Work::pin()
-{
     for (uint32_t index = 0; op != RP_OP_REVOKE && index < wr->segment_count; ++index) {
         const rp_segment& segment = wr->segments[index];
         Mapping* mapping = mapping_of(*os_mem_of(&segment));
+        RP_ASSERT(mapping != nullptr);
         bytes += segment.bytes;
-        if (mapping == nullptr) {
-            host.sim.report(RP_SIM_UNMAPPED, host, wr, "memory is not mapped: " + describe());
-            return false;
-        }
         pieces[index] = {mapping->shared_from_this(), mapping->offset_of(segment.addr), segment.bytes};
     }
-    return true;
 }
 
 // A device may fetch the bytes at any time until the completion. We take them now, and let_go sees that they stayed.
@@ -164,8 +156,6 @@ rp_status ReceiveQueue::post(Host& host, Endpoint* endpoint, rp_wr* batch, uint3
         RP_ASSERT(posted.size() < depth);
         const auto work = std::make_shared<Work>(host, endpoint, wr);
         work->number = ++total;
-        if (!work->pin())
-            return RP_E_DEVICE_FAULT;
         posted.push_back(work);
     }
     return RP_OK;

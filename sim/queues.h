@@ -12,8 +12,6 @@ class Endpoint;
 struct Work {
     Work(Host& poster, Endpoint* on, rp_wr* request);
 
-    // Takes hold of the segments. False if one is not mapped.
-    bool pin();
     void gather();
     void scatter(ConstBytes data);
     // The device is done with the request and its memory.

@@ -21,8 +21,6 @@ rp_status Endpoint::post_send(rp_wr* batch)
         RP_ASSERT(sends_.size() < ep->send_depth);
         const auto work = std::make_shared<Work>(host, this, wr);
         work->number = ++sends_posted_;
-        if (!work->pin())
-            return RP_E_DEVICE_FAULT;
         if (wr->op == RP_OP_EXPOSE && host.suffers(RP_SIM_FAIL_REGISTRATION))
             core_complete(wr, RP_E_NO_RESOURCES, number);
         else

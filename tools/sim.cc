@@ -11,6 +11,9 @@
 #include <cstring>
 #include <unistd.h>
 
+// A sanitizer exits without a signal. Null in a build that has none.
+extern "C" [[gnu::weak]] void __sanitizer_set_death_callback(void (*callback)());
+
 namespace rp::cli {
 namespace {
 
@@ -26,16 +29,23 @@ constexpr Option sim_options[] = {
 // The library asserts by aborting, and that seed needs its replay as much as any. Made ready before each seed.
 char crash_note[256];
 
-void on_crash(int signal)
+void print_crash_note()
 {
     const ssize_t written = write(STDERR_FILENO, crash_note, std::strlen(crash_note));
     (void)written;
+}
+
+void on_crash(int signal)
+{
+    print_crash_note();
     raise(signal);
 }
 
 // A sanitizer's own handler says more, and is left alone.
 void explain_crashes()
 {
+    if (__sanitizer_set_death_callback != nullptr)
+        __sanitizer_set_death_callback(print_crash_note);
     for (const int signal : {SIGABRT, SIGSEGV, SIGBUS, SIGFPE}) {
         struct sigaction action {};
         if (sigaction(signal, nullptr, &action) != 0 || action.sa_handler != SIG_DFL)
@@ -150,6 +160,7 @@ void simulate(const Arguments& arguments)
         }
         totals.add(outcome);
     }
+    crash_note[0] = '\0';
     report_totals(arguments, first, count, totals);
 }
 

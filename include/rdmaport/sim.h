@@ -35,7 +35,7 @@ enum rp_sim_misuse {
     RP_SIM_NO_RECEIVE = 1,
     RP_SIM_SHORT_RECEIVE,
     RP_SIM_BAD_KEY,  // stale or unknown, or used out of its bounds or access
-    RP_SIM_UNMAPPED, // memory was freed while mapped, or used after its mapping ended
+    RP_SIM_UNMAPPED, // memory was freed while mapped, or lost its mapping while in use
     RP_SIM_UNSYNCED, // the CPU wrote to exposed memory without rp_mem_sync
     RP_SIM_CHANGED_IN_FLIGHT,
     RP_SIM_BAD_FREE, // rp_free of an unknown block, or with another size

@@ -75,6 +75,8 @@ private:
 
     Socket* sockets_of(const Machine& machine) { return &sockets_[machine.index * sockets_per_node]; }
     void open(Machine& machine);
+    bool open(Socket& socket);
+    void forget(Socket& socket);
     void on_peer(const rp_rds_peer_info* peer);
     void on_event(Socket& socket, const rp_rds_event& event);
     void forgive(const std::function<bool(const Datagram&)>& is_affected);
@@ -94,7 +96,8 @@ private:
     const bool disturbs_ = trial.one_in(2);
     const bool uses_rdma_ = trial.one_in(2);
     const bool is_cramped_ = trial.one_in(2);
-    bool has_disturbed_ = false;
+    const bool gives_up_ = trial.one_in(8);
+    bool has_disturbed_ = gives_up_;
     std::vector<rp_rds_node*> nodes_;
     std::vector<Socket> sockets_;
     std::vector<Datagram> datagrams_; // by tag, which is also their first word
@@ -119,6 +122,7 @@ void RdsWorkload::open(Machine& machine)
                                                                                             : 12),
                                 .local = trial.address(machine.index, RP_RDS_CM_PORT),
                                 .timeout_ns = trial.between(2, 5) * RP_SECOND,
+                                .give_up_ns = gives_up_ ? trial.duration(RP_SECOND) + RP_MILLISECOND : 0,
                                 .handler = method<&RdsWorkload::on_peer>,
                                 .context = this};
     if (trial.one_in(4))
@@ -127,19 +131,33 @@ void RdsWorkload::open(Machine& machine)
     if (rp_rds_node_create(machine.loop, &options, &node) != RP_OK)
         return;
     for (Socket& socket : std::span{sockets_of(machine), sockets_per_node}) {
-        socket.send_bytes = trial.one_in(2) ? 16 << 10 : 256 << 10;
-        const rp_rds_socket_options wanted{.size = sizeof wanted,
-                                           .port = socket.port(),
-                                           .send_bytes = socket.send_bytes,
-                                           .receive_bytes = is_cramped_ ? 512U << trial.below(6) : 0,
-                                           .overflow_bytes = is_cramped_ && trial.one_in(3) ? 4096U : 0,
-                                           .handler = method<&Socket::on_event>,
-                                           .context = &socket};
-        has_disturbed_ |= wanted.overflow_bytes != 0; // an overflow costs the connection
-        socket.is_lazy = trial.one_in(2);
-        if (rp_rds_open(node, &wanted, &socket.native) != RP_OK)
+        if (!open(socket))
             return halt(machine);
     }
+}
+
+bool RdsWorkload::open(Socket& socket)
+{
+    socket.send_bytes = trial.one_in(2) ? 16 << 10 : 256 << 10;
+    socket.is_lazy = trial.one_in(2);
+    const rp_rds_socket_options options{.size = sizeof options,
+                                        .port = socket.port(),
+                                        .send_bytes = socket.send_bytes,
+                                        .receive_bytes = is_cramped_ ? 512U << trial.below(6) : 0,
+                                        .overflow_bytes = is_cramped_ && trial.one_in(3) ? 4096U : 0,
+                                        .handler = method<&Socket::on_event>,
+                                        .context = &socket};
+    has_disturbed_ |= options.overflow_bytes != 0; // an overflow costs the connection
+    return rp_rds_open(nodes_[socket.machine.index], &options, &socket.native) == RP_OK;
+}
+
+void RdsWorkload::forget(Socket& socket)
+{
+    socket.native = nullptr;
+    socket.awaited = 0;
+    socket.is_readable = false;
+    socket.offers.clear();
+    forgive([&](const Datagram& datagram) { return datagram.from == socket.index || datagram.to == socket.index; });
 }
 
 void RdsWorkload::halt(Machine& machine)
@@ -147,11 +165,7 @@ void RdsWorkload::halt(Machine& machine)
     has_disturbed_ = true;
     rp_rds_node_destroy(std::exchange(nodes_[machine.index], nullptr));
     for (Socket& socket : std::span{sockets_of(machine), sockets_per_node}) {
-        socket.native = nullptr;
-        socket.awaited = 0;
-        socket.is_readable = false;
-        socket.offers.clear();
-        forgive([&](const Datagram& datagram) { return datagram.from == socket.index || datagram.to == socket.index; });
+        forget(socket);
         // What the old node read without acknowledging it comes again.
         std::erase_if(expected_, [&](const auto& flow) { return flow.first.first == socket.index; });
     }
@@ -205,7 +219,7 @@ bool RdsWorkload::act(Machine& machine)
     if (socket.native == nullptr || (is_local && !trial.one_in(4)))
         return false;
     const uint32_t lot = disturbs_ ? trial.below(100) : 100;
-    has_disturbed_ |= lot < 9;
+    has_disturbed_ |= lot < 10;
     if (lot < 3) {
         trial.note("host%u resets its RDS connections", machine.index + 1);
         rp_rds_reset(nodes_[machine.index], trial.one_in(2) ? &node : nullptr);
@@ -218,6 +232,15 @@ bool RdsWorkload::act(Machine& machine)
         halt(machine);
     } else if (lot < 9) {
         return release_region(machine);
+    } else if (lot < 10) {
+        trial.note("socket %u is closed and opened again", socket.index);
+        rp_rds_close(socket.native);
+        forget(socket);
+        if (!open(socket))
+            halt(machine);
+    } else if (lot < 13) {
+        const rp_rds_message ping{.size = sizeof ping, .port = RP_RDS_PING_PORT, .node = node};
+        return rp_rds_send(socket.native, &ping) == RP_OK;
     } else if (!socket.offers.empty()) {
         return use_offer(socket);
     } else if (uses_rdma_ && !is_local && trial.one_in(4)) {
@@ -248,10 +271,10 @@ rp_status RdsWorkload::send(Socket& socket, uint32_t to, uint32_t bytes, rp_rds_
         VERIFY(status == RP_E_NO_MEMORY, "a datagram was refused: %s", rp_status_name(status));
     } else {
         trial.note("socket %u sends datagram %u of %u bytes to socket %u", socket.index, tag, bytes, to);
-        // One with RDMA is never sent twice.
-        const bool is_plain = message.region == nullptr && message.transfer == nullptr;
-        datagrams_.push_back({.from = socket.index, .to = to, .bytes = bytes, .is_owed = is_plain});
-        owed_ += is_plain ? 1 : 0;
+        // One with RDMA is never sent twice, and nobody is told which ones a node gives up.
+        const bool is_owed = message.region == nullptr && message.transfer == nullptr && !gives_up_;
+        datagrams_.push_back({.from = socket.index, .to = to, .bytes = bytes, .is_owed = is_owed});
+        owed_ += is_owed ? 1 : 0;
     }
     return status;
 }
@@ -358,7 +381,7 @@ bool RdsWorkload::read(Socket& socket)
     rp_rds_datagram arrived{.size = sizeof arrived};
     socket.is_readable =
         socket.is_readable && rp_rds_receive(socket.native, buffer_.data(), buffer_.size(), 0, &arrived) == RP_OK;
-    if (socket.is_readable)
+    if (socket.is_readable && (arrived.port != RP_RDS_PING_PORT || arrived.full_bytes != 0))
         check_arrival(socket, arrived);
     return socket.is_readable;
 }
