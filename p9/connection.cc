@@ -28,7 +28,7 @@ rp_status rp_p9_conn::connect(const rp_addr& peer)
 {
     announced_ = true;
     RP_TRY(rp_cm_create(loop_, method<&rp_p9_conn::on_cm_event>, this, &id_));
-    return rp_cm_resolve_addr(id_, &peer, options_.timeout_ns);
+    return rp_cm_resolve_addr(id_, &peer, options_.connect_timeout_ns);
 }
 
 rp_status rp_p9_conn::accept(rp_cm_id* id, List<rp_p9_conn>& roster)
@@ -49,7 +49,7 @@ rp_cm_params rp_p9_conn::cm_params() const
             .flags = RP_CM_RNR_RETRY,
             .send_depth = options_.depth,
             .recv_depth = options_.depth,
-            .timeout_ns = options_.timeout_ns};
+            .timeout_ns = options_.connect_timeout_ns};
 }
 
 rp_status rp_p9_conn::open_queues()
@@ -86,7 +86,7 @@ void rp_p9_conn::on_cm_event(const rp_cm_event* event)
         on_ended(event->status);
     } else if (event->type == RP_CM_ADDR_RESOLVED) {
         const rp_status status = open_queues();
-        fail(status == RP_OK ? rp_cm_resolve_route(id_, options_.timeout_ns) : status);
+        fail(status == RP_OK ? rp_cm_resolve_route(id_, options_.connect_timeout_ns) : status);
     } else if (event->type == RP_CM_ROUTE_RESOLVED) {
         const rp_cm_params params = cm_params();
         fail(rp_cm_connect(id_, &params));

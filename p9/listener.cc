@@ -52,14 +52,14 @@ private:
         rp_cm_info info{.size = sizeof info};
         rp_cm_query(id, &info);
         filtering_ = true;
-        const bool allowed = options_.allow == nullptr || options_.allow(context_, &info.peer);
+        const bool is_admitted = options_.admit == nullptr || options_.admit(context_, &info.peer);
         filtering_ = false;
         if (id_ == nullptr) { // the filter closed us
             rp_cm_destroy(id);
             return destroy(loop_, this);
         }
         rp_status status = RP_E_PERMISSION;
-        if (allowed)
+        if (is_admitted)
             status = connections_.size() < options_.max_connections ? admit(id) : RP_E_NO_RESOURCES;
         if (status != RP_OK) {
             count(loop_, Counter::p9_peers_refused);

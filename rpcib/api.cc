@@ -96,7 +96,7 @@ void rp_rpc_cancel(rp_rpc_call* call)
         conn->abort(Call::of(*call), RP_E_CANCELED);
 }
 
-rp_status rp_rpc_send_and_wait(rp_rpc_conn* conn, rp_rpc_call* call, void* reply, size_t capacity)
+rp_status rp_rpc_send_wait(rp_rpc_conn* conn, rp_rpc_call* call, void* reply, size_t capacity)
 {
     BlockingCall blocking{Conn::of(conn), *call, {static_cast<uint8_t*>(reply), capacity}};
     return rp_loop_await(blocking.conn.loop(), BlockingCall::start, &blocking);

@@ -24,7 +24,7 @@ public:
     void run()
     {
         const rp_p9_options options{
-            .size = sizeof options, .msize = RP_P9_MAX_MSIZE, .depth = 2, .timeout_ns = probe_.timeout_ns};
+            .size = sizeof options, .msize = RP_P9_MAX_MSIZE, .depth = 2, .connect_timeout_ns = probe_.timeout_ns};
         deadline_.start(probe_.timeout_ns);
         check(rp_p9_connect(probe_.loop, &probe_.peer, &options, method<&VersionProbe::on_event>, this, &conn_));
         probe_.loop.run_until([&] { return outcome_ || interrupted(); });

@@ -43,7 +43,7 @@ public:
             writer.u32(word);
         rp_rpc_call call{.message = {.head = request.data(), .head_bytes = static_cast<uint32_t>(writer.position())},
                          .timeout_ns = probe_.timeout_ns};
-        check(rp_rpc_send_and_wait(conn_.get(), &call, reply_.data(), reply_.size()));
+        check(rp_rpc_send_wait(conn_.get(), &call, reply_.data(), reply_.size()));
         answered_ = true;
         check(interrupted() ? RP_E_CANCELED : RP_OK);
 

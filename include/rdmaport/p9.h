@@ -50,10 +50,10 @@ struct rp_p9_options {
     // Requests that await a reply at once (32, as Linux's rq); at least 2. The wire does not carry it, so a server's
     // must be no lower than its clients'. A client keeps the last place for a Tflush or Tversion.
     uint32_t depth;
-    uint32_t max_connections; // of a listener (64); further ones are rejected
-    uint64_t timeout_ns;      // for each step of connecting (10 s). Requests have no deadline, since they may block
+    uint32_t max_connections;    // of a listener (64); further ones are rejected
+    uint64_t connect_timeout_ns; // for each step (10 s). Requests have no deadline, since they may block
     // A listener's, given its context. False rejects the peer before anything is allocated for it.
-    bool (*allow)(void* context, const struct rp_addr* peer);
+    bool (*admit)(void* context, const struct rp_addr* peer);
 };
 
 struct rp_p9_info {

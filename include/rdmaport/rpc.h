@@ -147,8 +147,8 @@ RP_API RP_CHECKED rp_status rp_rpc_send(struct rp_rpc_conn* conn, struct rp_rpc_
 RP_API void rp_rpc_cancel(struct rp_rpc_call* call);
 // Sleeps. Sends `call`, whose `done` and `context` it overwrites, and waits. `call->reply` is then flat, in `reply`.
 // RP_E_TOO_BIG if `capacity` does not hold it.
-RP_API RP_CHECKED rp_status rp_rpc_send_and_wait(struct rp_rpc_conn* conn, struct rp_rpc_call* call, void* reply,
-                                                 size_t capacity);
+RP_API RP_CHECKED rp_status rp_rpc_send_wait(struct rp_rpc_conn* conn, struct rp_rpc_call* call, void* reply,
+                                             size_t capacity);
 
 // Port 0 picks one.
 RP_API RP_CHECKED rp_status rp_rpc_listen(struct rp_loop* loop, const struct rp_addr* local,

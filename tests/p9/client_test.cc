@@ -271,7 +271,7 @@ TEST(p9_client, ClosesWithSendsInFlight)
 
 TEST(p9_client, GivesUpOnASilentServer)
 {
-    options.timeout_ns = 50 * RP_MILLISECOND;
+    options.connect_timeout_ns = 50 * RP_MILLISECOND;
     server.accepts = false;
     dial(server.listen());
     CHECK_STATUS(RP_E_AGAIN, client.send(version(Tversion, 8192)));

@@ -41,7 +41,7 @@ TEST_GROUP(p9_server)
             User::on_event(&user, event);
         };
         if (filter)
-            options.allow = [](void* group, const rp_addr* peer) { return static_cast<Group*>(group)->filter(*peer); };
+            options.admit = [](void* group, const rp_addr* peer) { return static_cast<Group*>(group)->filter(*peer); };
         const rp_addr local = address("127.0.0.1");
         if (listener == nullptr)
             CHECK_OK(rp_p9_listen(loop, &local, &options, adopt, this, &listener));

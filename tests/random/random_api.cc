@@ -443,7 +443,7 @@ void call_and_wait(Host& host, Dice& dice)
 {
     Call call{dice};
     uint32_t flat[max_bytes / 4 + 4];
-    if (rp_rpc_send_and_wait(host.shared_client, &call, flat, sizeof flat) == RP_OK)
+    if (rp_rpc_send_wait(host.shared_client, &call, flat, sizeof flat) == RP_OK)
         call.check_echo(flat);
 }
 

@@ -281,9 +281,9 @@ TEST(RpcCalls, a_thread_waits_for_its_reply)
     Client client{loop, server.addr};
     TestCall call{1, random_bytes(10001, 1)};
     Data reply(20000);
-    CHECK_OK(rp_rpc_send_and_wait(client.conn, &call.call, reply.data(), reply.size()));
+    CHECK_OK(rp_rpc_send_wait(client.conn, &call.call, reply.data(), reply.size()));
     CHECK(data_at(call.call.reply.head, call.call.reply.head_bytes) == call.echo());
-    CHECK_STATUS(RP_E_TOO_BIG, rp_rpc_send_and_wait(client.conn, &call.call, reply.data(), 10000));
+    CHECK_STATUS(RP_E_TOO_BIG, rp_rpc_send_wait(client.conn, &call.call, reply.data(), 10000));
 }
 
 TEST(RpcCalls, the_cache_shares_evicts_and_replaces_connections)

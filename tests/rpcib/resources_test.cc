@@ -129,7 +129,7 @@ TEST(RpcResources, splits_a_segment_that_is_larger_than_its_own_device_moves)
 
     TestCall call{1, random_bytes(100001, 1)};
     Data reply(call.echo().size());
-    auto waited = std::async(std::launch::async, rp_rpc_send_and_wait, conn, &call.call, reply.data(), reply.size());
+    auto waited = std::async(std::launch::async, rp_rpc_send_wait, conn, &call.call, reply.data(), reply.size());
     loop.run_until([&] { return waited.wait_for(std::chrono::seconds{0}) == std::future_status::ready; });
     CHECK_OK(waited.get());
     CHECK(reply == call.echo());

@@ -142,8 +142,10 @@ public:
 
     rp_status open()
     {
-        const rp_p9_options options{
-            .size = sizeof options, .msize = max_msize, .depth = job().depth + 1, .timeout_ns = job().timeout_ns};
+        const rp_p9_options options{.size = sizeof options,
+                                    .msize = max_msize,
+                                    .depth = job().depth + 1,
+                                    .connect_timeout_ns = job().timeout_ns};
         return rp_p9_connect(loop(), &job().peer, &options, method<&P9Client::on_event>, this, &conn_);
     }
 

@@ -88,7 +88,7 @@ void P9Workload::open(Machine& machine)
     const rp_p9_options options{.size = sizeof options,
                                 .msize = RP_P9_MIN_MSIZE + trial.below(3) * 4097,
                                 .depth = session.depth,
-                                .timeout_ns = 2 * RP_SECOND};
+                                .connect_timeout_ns = 2 * RP_SECOND};
     const auto handler = method<&Session::on_event, const rp_p9_event*>;
     if (machine.index == 0) {
         if (rp_p9_listen(machine.loop, &address, &options, handler, &session, &listener_) != RP_OK)

@@ -57,7 +57,7 @@ static inline bool exchange(struct nfs_client* nfs)
     rp_status status;
 
     rp_nfs_prepare(&nfs->call, nfs->request, nfs->words * 4);
-    status = rp_rpc_send_and_wait(nfs->conn, &nfs->call, nfs->reply, ROOM);
+    status = rp_rpc_send_wait(nfs->conn, &nfs->call, nfs->reply, ROOM);
     if (status == RP_OK && nfs->reply[2] == 0 && nfs->reply[5] == 0 && nfs->reply[COMPOUND_STATUS] == 0)
         return true;
     pr_err(KBUILD_MODNAME ": %s, NFS status %u\n", rp_status_message(status), be32_to_cpu(nfs->reply[COMPOUND_STATUS]));

@@ -53,7 +53,7 @@ int ours_rpc(struct trips* trips)
     rp_status status;
 
     do
-        status = rp_rpc_send_and_wait(conn, next_call(), reply, sizeof(reply));
+        status = rp_rpc_send_wait(conn, next_call(), reply, sizeof(reply));
     while (status == RP_OK && trips_lap(trips));
     return errno_of(status);
 }
