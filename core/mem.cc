@@ -65,7 +65,7 @@ void Mappings::unmap_native(rp_mem& mem)
 
 void Mappings::recycle(rp_mem& mem)
 {
-    mem.access = 0; // a request that still names it is then refused
+    mem.access = mem.local_access = 0; // a request that still names it is then refused
     if (spare_.size() < max_spare)
         spare_.push_front(mem);
     else
