@@ -39,6 +39,7 @@ public:
     uint32_t credits() const { return credits_; }
     CongestionMap& remote_map() { return remote_map_; }
 
+    bool is_sending() const { return sends_in_flight_ != 0; }
     bool can_send() const { return is_up() && sends_in_flight_ < sends_.size() && !is_out_of_credits(); }
     bool is_out_of_credits() const { return uses_credits() && credits_ <= (ungranted_ != 0 ? 0 : 1); }
     // Half a window is at least two frames, so grants that answer grants die out.

@@ -157,7 +157,7 @@ void Peer::serve()
     } else if (is_up_) {
         outbox_.pump(*link_);
         if (outbox_.expects_answer() && !std::exchange(is_watching_, true)) {
-            has_heard_ = false;
+            has_heard_ = has_sent_ = false;
             silence_.start(node_.options().timeout_ns);
         }
     } else if (outbox_.is_empty()) {
@@ -225,6 +225,7 @@ void Peer::on_frame_sent(bool made_room)
 {
     // A long message may take longer than the timeout, and draws no answer until its end.
     has_heard_ |= outbox_.is_mid_message();
+    has_sent_ = true;
     if (made_room)
         wake();
 }
@@ -280,7 +281,9 @@ void Peer::on_retry_due()
 void Peer::on_silence_check()
 {
     is_watching_ = false;
-    if (outbox_.expects_answer() && !has_heard_)
+    // The frame that asks for an answer may be queued behind those that a slow peer is still taking.
+    const bool is_draining = has_sent_ && link_->is_sending();
+    if (outbox_.expects_answer() && !has_heard_ && !is_draining)
         reset(RP_E_TIMEOUT);
     else
         wake();

@@ -99,7 +99,9 @@ private:
     uint64_t pause_ns_ = 0; // the bound of the next pause; 0 after progress
     Timer silence_;
     bool is_watching_ = false;
-    bool has_heard_ = false; // since the watch began, or was last checked
+    // Since the watch began, or was last checked:
+    bool has_heard_ = false;
+    bool has_sent_ = false;
     Timer probe_;
     bool is_probing_ = false;
     Timer give_up_;

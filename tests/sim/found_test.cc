@@ -83,3 +83,55 @@ TEST(found, ParkedRdsDatagramReachesThePeerThatRestarted)
 {
     outlast_a_congested_peer(true);
 }
+
+// Without credits, the frame that asks for an ack can queue for longer than the timeout behind those that a slow
+// receiver is still taking.
+TEST(found, SlowRdsReceiverIsNotTakenForASilentOne)
+{
+    Pair pair;
+    uint32_t timeouts = 0;
+    const auto count_timeouts = [](void* count, const rp_rds_peer_info* peer) {
+        *static_cast<uint32_t*>(count) += peer->error == RP_E_TIMEOUT ? 1 : 0;
+    };
+    const auto make_node = [&](const Side& side, uint32_t window) {
+        const rp_rds_node_options options{.size = sizeof options,
+                                          .window = window,
+                                          .local = rp_sim_address(side.host, 0, RP_IPV4, 9),
+                                          .timeout_ns = 2 * RP_SECOND,
+                                          .handler = count_timeouts,
+                                          .context = &timeouts};
+        rp_rds_node* node = nullptr;
+        CHECK_OK(rp_rds_node_create(side.loop, &options, &node));
+        return node;
+    };
+    rp_rds_node* receiver = make_node(pair.server, RP_RDS_MIN_WINDOW);
+    rp_rds_node* sender = make_node(pair.client, 16);
+    rp_rds_socket* socket = nullptr;
+    CHECK_OK(rp_rds_open(sender, nullptr, &socket));
+    const rp_rds_message message{
+        .size = sizeof message, .port = 9, .node = rp_sim_address(pair.server.host, 0, RP_IPV4, 9)};
+    const auto send_burst = [&](int count) {
+        while (count-- != 0)
+            CHECK_OK(rp_rds_send(socket, &message));
+    };
+    const auto is_acknowledged = [&] {
+        rp_rds_socket_info info{.size = sizeof info};
+        CHECK_OK(rp_rds_query(socket, &info));
+        return info.send_queued_bytes == 0;
+    };
+    send_burst(1);
+    pair.run_until(is_acknowledged);
+
+    send_burst(100);
+    int freezes = 0;
+    for (; !is_acknowledged() && freezes < 100; ++freezes) {
+        CHECK_OK(rp_sim_inject(pair.server.host, RP_SIM_FREEZE, 0, RP_SECOND));
+        pair.run_for(RP_SECOND + RP_MILLISECOND);
+    }
+    CHECK(is_acknowledged());
+    CHECK(freezes > 4);
+    CHECK_EQUAL(0, timeouts);
+    rp_rds_node_destroy(receiver);
+    rp_rds_node_destroy(sender);
+    pair.finish();
+}
