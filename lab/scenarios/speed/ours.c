@@ -15,12 +15,13 @@ static struct rp_addr local_addr, peer_addr;
 static struct rp_rpc_server* server;
 static struct rp_rpc_conn* conn;
 static struct rp_rds_node* node;
-static struct rp_rds_socket* socket;
+static struct rp_rds_socket *socket, *echo_socket;
 
 static __be32 call_words[10];
 static struct rp_rpc_call call = {.message = {.head = call_words, .head_bytes = sizeof(call_words)}};
 static u8 payload[DATAGRAM_BYTES];
-static struct rp_rds_message ping = {.size = sizeof(ping), .data = payload, .bytes = sizeof(payload)};
+static struct rp_rds_message ping = {
+    .size = sizeof(ping), .port = ECHO_PORT, .data = payload, .bytes = sizeof(payload)};
 
 // While trips run on the loop.
 static struct trips* running;
@@ -38,6 +39,19 @@ static void answer(void* context, struct rp_rpc_request* request)
     const __be32 words[6] = {cpu_to_be32(request->xid), cpu_to_be32(1)};
 
     rp_rpc_reply(request, &(struct rp_rpc_message){.head = words, .head_bytes = sizeof(words)});
+}
+
+static void echo(void* context, const struct rp_rds_event* event)
+{
+    struct rp_rds_datagram got = {.size = sizeof(got)};
+    u8 bytes[DATAGRAM_BYTES];
+
+    while (rp_rds_receive(echo_socket, bytes, sizeof(bytes), 0, &got) == RP_OK) {
+        const struct rp_rds_message back = {
+            .size = sizeof(back), .port = got.port, .node = got.node, .data = bytes, .bytes = got.bytes};
+
+        errno_of(rp_rds_send(echo_socket, &back));
+    }
 }
 
 static struct rp_rpc_call* next_call(void)
@@ -66,7 +80,7 @@ int ours_rds(struct trips* trips)
     do {
         status = rp_rds_send_wait(socket, &ping, PATIENCE_SECONDS * RP_SECOND);
         if (status == RP_OK)
-            status = rp_rds_receive_wait(socket, NULL, 0, 0, &pong, PATIENCE_SECONDS * RP_SECOND);
+            status = rp_rds_receive_wait(socket, payload, sizeof(payload), 0, &pong, PATIENCE_SECONDS * RP_SECOND);
     } while (status == RP_OK && trips_lap(trips));
     return errno_of(status);
 }
@@ -95,7 +109,7 @@ static void on_datagram(void* context, const struct rp_rds_event* event)
 {
     struct rp_rds_datagram pong = {.size = sizeof(pong)};
 
-    if (!running || rp_rds_receive(socket, NULL, 0, 0, &pong) != RP_OK)
+    if (!running || rp_rds_receive(socket, payload, sizeof(payload), 0, &pong) != RP_OK)
         return;
     if (trips_lap(running))
         unless_failed(rp_rds_send(socket, &ping));
@@ -133,13 +147,12 @@ static rp_status open_on_loop(void* context)
     const struct rp_rpc_options serving = {.size = sizeof(serving), .on_request = answer};
     const struct rp_rpc_options dialing = {.size = sizeof(dialing), .flags = RP_RPC_KEEP_DIALING};
     const struct rp_rds_socket_options listening = {.size = sizeof(listening), .handler = on_datagram};
+    const struct rp_rds_socket_options echoing = {.size = sizeof(echoing), .port = ECHO_PORT, .handler = echo};
     struct rp_rds_node_options at = {.size = sizeof(at), .local = local_addr};
 
     ping.node = peer_addr;
     ping.node.port = at.local.port = OUR_RDS_PORT;
-    return rp_rpc_listen(loop, &local_addr, &serving, &server)
-               ?: rp_rpc_connect(loop, &peer_addr, &dialing, &conn)
-                      ?: rp_rds_node_create(loop, &at, &node) ?: rp_rds_open(node, &listening, &socket);
+    return rp_rpc_listen(loop, &local_addr, &serving, &server) ?: rp_rpc_connect(loop, &peer_addr, &dialing, &conn) ?: rp_rds_node_create(loop, &at, &node) ?: rp_rds_open(node, &listening, &socket) ?: rp_rds_open(node, &echoing, &echo_socket);
 }
 
 static rp_status close_on_loop(void* context)

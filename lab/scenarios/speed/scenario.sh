@@ -53,7 +53,7 @@ guest() {
     require "the modules load" load
     require "the servers listen" await serving
     check "NULL calls are answered, by knfsd and by our server" race rpc
-    check "pings are answered, by rds_rdma and by our node" race rds
+    check "datagrams come back, over rds_rdma and over our node" race rds
     signal measured
     check "our modules unload" rmmod round_trips rdmaport
 }

@@ -18,8 +18,8 @@ prepare() { build_modules external EXT="$LAB_HERE"; }
 vm_event() { value_in /proc/vmstat "$1"; }
 reclaimed_pages() { echo $(($(vm_event pgsteal_kswapd) + $(vm_event pgsteal_direct))); }
 
-# One more than a power of two, so that no two pages are alike.
-data() { head -c ${WRITTEN_MIB}M < <(yes "$(seq -s ' ' 30000 | head -c 131072)"); }
+# Its period is odd, so no two pages are alike.
+data() { head -c ${WRITTEN_MIB}M < <(yes "$(seq -s ' ' 20001)."); }
 
 load_disk() {
     modprobe rdma_cm
@@ -40,7 +40,10 @@ use_up_memory() {
     grep -E '^Mem(Free|Available):' /proc/meminfo
 }
 
-write_everything() { data | within 600 dd of=/dev/nfs_disk bs=64k iflag=fullblock conv=fsync; }
+write_everything() {
+    data | within 600 dd of=/dev/nfs_disk bs=64k iflag=fullblock conv=fsync 2> copied
+    grep "^$((WRITTEN_MIB << 20)) bytes" copied
+}
 
 memory_was_short() {
     note "$(($(reclaimed_pages) - $1)) pages were reclaimed, $(vm_event pgsteal_direct) of them directly"
