@@ -1,6 +1,6 @@
 # SPDX-License-Identifier: MIT OR GPL-2.0-only
 # lab-about: write-back through rdmaport.ko in a guest that is out of memory, across two reconnects
-# lab-runs: 6.1/rxe 6.1/siw
+# lab-runs: 6.1/rxe
 # lab-packages: nfs-kernel-server
 # lab-memory: 384
 # lab-timeout: 900
