@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: MIT OR GPL-2.0-only
-set(targets rig.cc iwarp.cc nfs.cc p9.cc private_data.cc rds.cc rpc.cc)
+set(targets rig.cc rig_provider.cc iwarp.cc nfs.cc p9.cc private_data.cc rds.cc rpc.cc)
 if(RDMAPORT_SANITIZE MATCHES fuzzer-no-link)
   add_executable(fuzzer ${targets} libfuzzer.cc)
   # The product's coverage steers the search, not that of the checks.
