@@ -70,6 +70,8 @@ Failure peer_failure(const Loop& loop, const Contact& contact, rp_status status,
     // The loop's explanation names the peer once more.
     if (const size_t again = failure.message.find(": " + peer + ": ", doing.size()); again != std::string::npos)
         failure.message.replace(again, peer.size() + 4, " (").push_back(')');
+    if (status == RP_E_TIMEOUT && problem == nullptr && !contact.connected && contact.provider == "iwarp")
+        problem = "the server is frozen or filtered, or it is a plain TCP service that waits for more input";
     if (status == RP_E_CANCELED && interrupted())
         failure = {"interrupted", doing + ": interrupted"};
     else if (status == RP_E_TIMEOUT)

@@ -103,7 +103,7 @@ class Failures(harness.CommandTest):
     def test_a_silent_peer(self):
         with socket.create_server(("127.0.0.1", 0)) as silent:
             for protocol in PROTOCOLS:
-                self.fails("timeout", "cannot connect .*no answer within 200.0 ms",
+                self.fails("timeout", "cannot connect .*no answer within 200.0 ms; .*frozen.*plain TCP",
                            "ping", protocol, "127.0.0.1:%d" % silent.getsockname()[1], "--timeout", "0.2")
 
     def test_a_peer_that_falls_silent_after_the_handshake(self):
