@@ -14,6 +14,7 @@ import unittest
 
 COMMAND = os.environ.get("RDMAPORT", os.path.join(os.path.dirname(__file__), "..", "..", "build", "rdmaport"))
 SANITIZED = bool(os.environ.get("RDMAPORT_SANITIZE"))
+EMULATED = bool(os.environ.get("RDMAPORT_EMULATED"))
 PATIENCE = 60  # seconds; only a failing test waits this long
 PROTOCOLS = ("cm", "rpc", "rds")
 IWARP = ("--provider", "iwarp")

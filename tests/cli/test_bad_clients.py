@@ -139,6 +139,7 @@ class BadClients(harness.CommandTest):
             self.eventually(lambda: harness.run("ping", protocol, server.address).returncode == 0)
 
     @unittest.skipIf(harness.SANITIZED, "a sanitizer needs more address space than the limit leaves")
+    @unittest.skipIf(harness.EMULATED, "the limit would hit the emulator, which aborts")
     def test_running_out_of_memory(self):
         server = self.serve("rpc")
         bystander = self.dial(server)

@@ -84,6 +84,7 @@ class Demo(harness.CommandTest):
         self.assertRegex(shown, rb"\r +\r\Z")
         self.assertNotIn(b"\r", process.stdout.read())
 
+    @unittest.skipIf(harness.EMULATED, "the command is a wrapper, whose program another user may not reach")
     def test_an_ordinary_user_who_may_lock_little_memory(self):
         os.chmod(self.folder, 0o755)
         command, limits = [shutil.copy(harness.COMMAND, self.folder)], (64 << 10, 64 << 10)

@@ -9,22 +9,30 @@ namespace {
 
 constexpr uint64_t min_closing_ns = 20 * RP_SECOND;
 
+// Lies right before a coroutine's frame, which the compiler takes to be better aligned than rp_alloc promises.
 struct FrameHeader {
     rp_loop* loop;
+    void* block;
 };
+constexpr size_t frame_alignment = __STDCPP_DEFAULT_NEW_ALIGNMENT__;
+constexpr size_t frame_overhead = sizeof(FrameHeader) + frame_alignment;
 
 } // namespace
 
 void* Script::promise_type::operator new(size_t bytes, Rig& rig, Unused, Unused, Unused, Unused, Unused) noexcept
 {
-    auto* header = create_with_tail<FrameHeader>(rig.loop, bytes, FrameHeader{rig.loop});
-    return header != nullptr ? header + 1 : nullptr;
+    auto* block = static_cast<uint8_t*>(rp_alloc(rig.loop, frame_overhead + bytes));
+    if (block == nullptr)
+        return nullptr;
+    uint8_t* frame = block + frame_overhead - reinterpret_cast<uintptr_t>(block + frame_overhead) % frame_alignment;
+    new (frame - sizeof(FrameHeader)) FrameHeader{rig.loop, block};
+    return frame;
 }
 
 void Script::promise_type::operator delete(void* frame, size_t bytes)
 {
-    auto* header = static_cast<FrameHeader*>(frame) - 1;
-    destroy_with_tail(header->loop, header, bytes);
+    const FrameHeader header = static_cast<FrameHeader*>(frame)[-1];
+    rp_free(header.loop, header.block, frame_overhead + bytes);
 }
 
 void Script::await_suspend(Handle caller) const
