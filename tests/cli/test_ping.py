@@ -188,6 +188,7 @@ class InANamespace(harness.CommandTest):
         except (OSError, subprocess.CalledProcessError) as error:
             self.skipTest(f"cannot make a network namespace: {getattr(error, 'stderr', error)}")
 
+    @unittest.skipIf(harness.EMULATED, "qemu-user garbles the zone that getsockname gives a big-endian program")
     def test_a_zone_by_name(self):
         self.succeeds("demo", "/proc/version", "--address", "fe80::1%lo", *IWARP, command=self.isolated)
 
