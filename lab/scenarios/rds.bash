@@ -13,15 +13,19 @@ agent_round() {
     require "$1: the agent ends with no leak" finish_agent
 }
 
-# The link loses everything, for longer than the devices go on retrying. Taking the interface down instead would end
-# rxe's management queue pair for good, at its first packet that finds no route.
+# rxe's management queue pair ends for good at its first packet that the interface refuses, as it does while it is down
+# or gets another qdisc. So the qdisc is added before any traffic, and later only changed.
+# set_loss add|change PERCENT
+set_loss() { tc qdisc "$1" dev "$LAB_NETDEV" root netem limit 100000 loss "$2%"; }
+
+# The link loses everything, for longer than the devices go on retrying.
 cut_link() {
-    tc qdisc add dev "$LAB_NETDEV" root netem loss 100%
+    set_loss change 100
     signal "$LAB_SIDE-cut"
     await guest-cut
     await peer-cut
     nap 4
-    tc qdisc del dev "$LAB_NETDEV" root
+    set_loss change 0
 }
 
 # The interface comes up first: while it is down, sent packets stay in its ring, and each pins its queue pair.
@@ -42,6 +46,7 @@ make_outages() {
 }
 
 run_agent() {
+    require "the link can be cut" set_loss add 0
     require "Linux is ready" await linux-ready
     agent_round "we connect" "$LAB_ADDR" "$LAB_PEER_ADDR"
     agent_round "Linux connects" "$LAB_ADDR" "" check "our link goes down and up" make_outages
@@ -75,6 +80,7 @@ end_round() {
 }
 
 drive_from_linux() {
+    require "the link can be cut" set_loss add 0
     require "rds_rdma loads" modprobe rds_rdma
     signal linux-ready
     ENDS=("$LAB_ADDR" "$LAB_PEER_ADDR")
