@@ -258,6 +258,8 @@ bool QueuePair::flush_sends()
 // within half the queue, so that the other half keeps the device busy.
 void QueuePair::thin_signals(rp_wr* batch)
 {
+    if (device().keeps_unsignalled_memory)
+        return;
     const auto moves_data_out = [](const rp_wr& wr) { return wr.op == RP_OP_SEND || wr.op == RP_OP_WRITE; };
     const uint32_t interval = std::min(max_signal_interval, ep_.send_depth / 2);
     uint32_t run = 1;

@@ -36,6 +36,9 @@ struct os_device {
     // Out. As responder it can overlook the first message until more arrives, as Linux's siw does. The core then posts
     // a Read with no segment to make the peer send something.
     bool overlooks_first_message;
+    // Out. It may still read an unsignalled request's memory after later ones have completed: siw lends those pages to
+    // TCP. The core then has every request signalled.
+    bool keeps_unsignalled_memory;
     void* state;
 };
 

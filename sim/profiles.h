@@ -27,6 +27,7 @@ struct Profile {
     uint32_t read_depth;
     uint32_t mtu_bytes;
     bool overlooks_first_message;
+    bool keeps_unsignalled_memory;
 };
 
 std::span<const Profile> profiles();

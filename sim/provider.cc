@@ -59,6 +59,7 @@ rp_status device_open(os_device* device)
     device->info = describe(*nic);
     device->max_cq_entries = call.host.profile.cq_entries;
     device->overlooks_first_message = call.host.profile.overlooks_first_message;
+    device->keeps_unsignalled_memory = call.host.profile.keeps_unsignalled_memory;
     call.host.open_devices.push_back(device);
     return RP_OK;
 }

@@ -50,6 +50,9 @@ void Endpoint::start(const WorkPtr& work)
         return finish_later(work);
     if (work->op != RP_OP_READ)
         work->gather();
+    // TCP would fetch these bytes after their owner has had them back.
+    if (work->is_unsignalled && host.profile.keeps_unsignalled_memory && work->bytes >= page_bytes)
+        work->payload.back() ^= 1;
     host.count_message(*this, work->op == RP_OP_SEND);
     if (is_datagram_)
         send_datagram(work);

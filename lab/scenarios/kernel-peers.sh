@@ -26,6 +26,7 @@ exchange() {
     check "rpc: kernel to kernel over IPv6" expect 0 "^3 echoes" tell ping rpc "[$LAB_PEER_ADDR6]:7000" 5001 3 1
     signal "$LAB_SIDE-called"
     require "the other guest has finished" await "$1-called"
+    check "no RDS frame was damaged" equal 0 "$(counter rds_bad_frames)"
     close_session
     check "the modules unload" unload_modules
 }

@@ -296,6 +296,7 @@ static rp_status device_open(struct os_device *base)
 	describe_datagrams(adapter, &base->info);
 	base->max_cq_entries = adapter->ib->attrs.max_cqe;
 	base->overlooks_first_message = adapter->ib->ops.driver_id == RDMA_DRIVER_SIW;
+	base->keeps_unsignalled_memory = adapter->ib->ops.driver_id == RDMA_DRIVER_SIW;
 	return RP_OK;
 
 free_sg:

@@ -165,7 +165,7 @@ static rp_status open_by_id(struct os_device* owner)
         device->context = device->pd->context;
         device->max_srq_segments = verbs_min(limits.max_srq_sge, RP_MAX_SEGMENTS);
         owner->max_cq_entries = limits.max_cqe;
-        owner->overlooks_first_message = limits.vendor_id == SIW_VENDOR;
+        owner->overlooks_first_message = owner->keeps_unsignalled_memory = limits.vendor_id == SIW_VENDOR;
         status = RP_OK;
     } else if (*each != NULL) {
         status = verbs_fail(owner->instance->loop, ibv_get_device_name(*each), errno);

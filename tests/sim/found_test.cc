@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
-// Faults in the shared code that seeds have found, each scripted so that it does not depend on one.
+// Faults in the shared code that seeds or the lab have found, each scripted so that it depends on neither.
 #include "rdmaport/rds.h"
 #include "tests/sim/pair.h"
 
@@ -134,4 +134,24 @@ TEST(found, SlowRdsReceiverIsNotTakenForASilentOne)
     rp_rds_node_destroy(receiver);
     rp_rds_node_destroy(sender);
     pair.finish();
+}
+
+// A host's provider signals selectively under some seeds only.
+TEST(found, BurstOnSiwArrivesIntact)
+{
+    constexpr uint32_t bytes = 4096;
+    for (uint64_t seed = 1; seed <= 8; ++seed) {
+        Pair pair{"siw", seed};
+        pair.connect();
+        const Posted& first = pair.post(pair.server, RP_OP_RECEIVE, bytes);
+        const Posted& second = pair.post(pair.server, RP_OP_RECEIVE, bytes);
+        pair.run_for(RP_MILLISECOND);
+        const rp_segment source = pair.buffer(pair.client, bytes);
+        std::memset(source.addr, 7, bytes);
+        for (int count = 0; count < 2; ++count)
+            pair.post(pair.client, pair.prepare(RP_OP_SEND, source));
+        pair.run_until([&] { return second.is_done; });
+        MEMCMP_EQUAL(source.addr, first.segments[0].addr, bytes);
+        pair.finish();
+    }
 }
