@@ -15,6 +15,9 @@ namespace {
 
 constexpr uint32_t default_depth = 64;
 constexpr uint64_t first_nudge_ns = 100 * RP_MILLISECOND;
+// A siw initiator fails an empty Read that comes while it is sending. So that waits until a slow initiator has spoken,
+// and falls between an initiator's own nudges.
+constexpr uint64_t responder_nudge_ns = 1100 * RP_MILLISECOND;
 constexpr uint8_t max_nudges = 6;
 constexpr uint32_t max_signal_interval = 16;
 
@@ -77,7 +80,7 @@ void QueuePair::start(uint32_t read_depth, bool is_passive)
     read_depth_ = read_depth;
     holding_ = is_passive && !may_speak_first && !heard_;
     if (is_passive ? holding_ && device().overlooks_first_message : info.transport == RP_TRANSPORT_IWARP)
-        nudge_timer_.start(first_nudge_ns);
+        nudge_timer_.start(is_passive ? responder_nudge_ns : first_nudge_ns);
     schedule_flush();
     loop_->defer(deliver_);
 }
