@@ -86,10 +86,11 @@ class Demo(harness.CommandTest):
 
     @unittest.skipIf(harness.EMULATED, "the command is a wrapper, whose program another user may not reach")
     def test_an_ordinary_user_who_may_lock_little_memory(self):
-        os.chmod(self.folder, 0o755)
+        os.chmod(self.folder, 0o777)
         command, limits = [shutil.copy(harness.COMMAND, self.folder)], (64 << 10, 64 << 10)
         user = {"user": 65534, "group": 65534, "extra_groups": []} if os.geteuid() == 0 else {}
         user.update(command=command, cwd="/", preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_MEMLOCK, limits))
+        user.update(env=os.environ | {"GCOV_PREFIX": str(self.folder)})  # a coverage build must write its counts
         path = self.make_file(2000001)
         os.chmod(path, 0o644)
         self.check(self.result("demo", path, **user), 2000001)
