@@ -54,6 +54,7 @@ add_dependencies(threaded_tests illumos_test)
 
 if(ILLUMOS_GATE AND NOT RDMAPORT_SANITIZE)
   add_library(illumos_unloadable OBJECT unloadable.c)
+  add_dependencies(illumos_test illumos_unloadable)
   add_test(NAME illumos_check_refuses
            COMMAND ${PROJECT_SOURCE_DIR}/illumos/check-module ${ILLUMOS_GATE} $<TARGET_OBJECTS:illumos_unloadable>)
   set_tests_properties(illumos_check_refuses PROPERTIES FAIL_REGULAR_EXPRESSION "kmem_free" PASS_REGULAR_EXPRESSION
