@@ -74,10 +74,12 @@ rp_status rp_cm_id::create_endpoint(const rp_addr& addr, bool is_local, Endpoint
     Instance& instance = *choose_provider(addr, is_local);
     if (is_datagram_ && instance.provider->address_handle_create == nullptr)
         return RP_E_UNSUPPORTED;
-    if (instance.capture != nullptr && (instance.provider->flags & OS_PROVIDER_CAPTURES) == 0)
-        return core_loop_note(loop_, RP_E_UNSUPPORTED,
-                              "an RDMA device serves the address, and its traffic cannot be captured here; choose the "
-                              "iwarp provider, or run tcpdump on the device or its interface");
+    if (instance.capture != nullptr && (instance.provider->flags & OS_PROVIDER_CAPTURES) == 0) {
+        core_loop_note(loop_, RP_E_UNSUPPORTED,
+                       "an RDMA device serves the address, and its traffic cannot be captured here; choose the "
+                       "iwarp provider, or run tcpdump on the device or its interface");
+        return RP_E_UNSUPPORTED;
+    }
     endpoint = Endpoint::create(instance, *this);
     return endpoint != nullptr ? RP_OK : RP_E_NO_MEMORY;
 }

@@ -18,12 +18,13 @@ using ConstBytes = std::span<const uint8_t>;
 // Unlike memcpy and memset, these take a null pointer with a count of 0.
 inline void copy_bytes(void* to, const void* from, size_t count)
 {
+    if (count == 0)
+        return;
     // Where g++ knows a bound on the count it emits a string instruction, which takes several times as long as the
     // call.
     if (!__builtin_constant_p(count))
         asm("" : "+r"(count));
-    if (count != 0)
-        __builtin_memcpy(to, from, count);
+    __builtin_memcpy(to, from, count);
 }
 
 inline void zero_bytes(void* to, size_t count)

@@ -179,6 +179,7 @@ TEST(Loop, EachOfManySleepersGetsItsOwnResult)
     // The second time round, they sleep where the first ones did.
     for (int round = 0; round < 2; ++round) {
         std::vector<std::jthread> threads;
+        threads.reserve(8);
         for (int index = 0; index < 8; ++index) {
             threads.emplace_back([&, index] {
                 Sleeper sleeper{crowd, static_cast<rp_status>(index + round)};

@@ -65,7 +65,8 @@ class Docs(unittest.TestCase):
     def test_the_reference_gives_each_call_one_context(self):
         headers = "".join(header.read_text() for header in ROOT.glob("include/rdmaport/*.h"))
         rows = re.findall(r"^\| (.*) \| (?:loop|thread|anywhere|sleeps) \|", (ROOT / "docs/api.md").read_text(), re.M)
-        self.assertCountEqual(re.findall(r"^RP_API [^(;]*?(rp_\w+)\(", headers, re.M), re.findall(r"\w+", " ".join(rows)))
+        declared = re.findall(r"^RP_API [^(;]*?(rp_\w+)\(", headers, re.M)
+        self.assertCountEqual(declared, re.findall(r"\w+", " ".join(rows)))
 
     def test_each_fault_is_found(self):
         for text in ("```c\nint x = y;\n```", "```cpp\nint x = nullptr;\n```", "<!-- from run -->\n```c\nint x;\n```"):

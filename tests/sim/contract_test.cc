@@ -38,10 +38,11 @@ std::set<std::string> run_contract(const char* profile, rp_family family)
         CHECK_OK(rp_sim_destroy(sim));
 
         const bool misbehaves = name.starts_with("provider/fault_") || name == "provider/send_invalidates_a_key";
+        const bool was_reported = !misuses.empty();
         if (result.verdict == CONTRACT_SKIPPED)
             skipped.insert(result.reason);
         else
-            CHECK_TEXT(misuses.empty() != misbehaves, (name + ": " + misuses).c_str());
+            CHECK_TEXT(was_reported == misbehaves, misuses.insert(0, name + ": ").c_str());
     }
     return skipped;
 }
