@@ -52,7 +52,6 @@ bool rp_cm_id::take(Input event)
 
 void rp_cm_id::set_handler(rp_cm_handler* handler, void* context)
 {
-    RP_ASSERT(handler != nullptr);
     handler_ = handler;
     context_ = context;
 }

@@ -33,9 +33,9 @@ struct rp_cm_id : rp::Pinned {
     rp_status join(const rp_addr* group);
     rp_status leave(const rp_addr* group);
     rp_status reject(const void* private_data, uint32_t bytes);
-    rp_status check_process() const { return loop_->check_process(); }
     rp_status hand_over(rp_loop* loop, rp_cm_handler* handler, void* context);
     rp_status post(rp_wr& wr) { return device_ != nullptr ? endpoint_->queue_pair.post(wr) : refuse_post(); }
+    rp_loop* loop() const { return loop_; }
     rp_device* device() const { return device_; }
     rp_cm_info query() const;
     rp_status query_path(uint32_t index, rp_cm_path& path) const;

@@ -63,8 +63,8 @@ rp_status rp_loop_await(rp_loop* loop, void (*start)(rp_waiter* waiter, void* co
     rp_loop_post(loop, &waiter.task);
 
     // A refusal means that the system or another thread turns the loop.
-    if (loop->driving_thread.load() == os_thread_id()) {
-        while (!waiter.is_finished() && loop->run(RP_FOREVER) == RP_OK) {
+    if (loop->is_on_thread()) {
+        while (!waiter.is_finished() && loop->run(RP_FOREVER, false) == RP_OK) {
         }
     }
     waiter.sleep();

@@ -2,7 +2,9 @@
 #include "core/buffer_pool.h"
 
 #include "core/assert.h"
+#include "core/context.h"
 #include "core/device.h"
+#include "core/report.h"
 
 #include <algorithm>
 #include <bit>
@@ -68,7 +70,6 @@ rp_status BufferPool::get(size_t bytes, const rp_buffer*& lent)
 
 void BufferPool::put(PooledBuffer& buffer)
 {
-    RP_ASSERT(!buffer.is_linked());
     Slab& slab = *buffer.slab;
     free_[slab.size_class].push_front(buffer);
     if (--slab.lent != 0)
@@ -127,7 +128,7 @@ void BufferPool::free_slab(Slab& slab)
     for (PooledBuffer& buffer : buffers_of(slab))
         erase(free_[slab.size_class], buffer);
     destroy_with_tail(loop, &slab, buffers_of(slab).size_bytes());
-    rp_mem_unmap(mem); // may free this pool
+    release(mem); // may free this pool
     loop->env->ops->free(loop->env, memory, bytes, OS_MEMORY_IO);
 }
 
@@ -135,7 +136,10 @@ void BufferPool::free_slab(Slab& slab)
 
 rp_status rp_buffer_get(rp_device* device, size_t bytes, const rp_buffer** buffer)
 {
-    return device != nullptr ? device->buffers.get(bytes, *buffer) : RP_E_INVALID;
+    if (device == nullptr || buffer == nullptr)
+        return RP_E_INVALID;
+    RP_TRY(rp::check_context(device->loop));
+    return device->buffers.get(bytes, *buffer);
 }
 
 RP_SIDE_PATH void rp_buffer_put(const rp_buffer* buffer)
@@ -143,5 +147,10 @@ RP_SIDE_PATH void rp_buffer_put(const rp_buffer* buffer)
     if (buffer == nullptr)
         return;
     auto& pooled = *static_cast<rp::PooledBuffer*>(const_cast<rp_buffer*>(buffer));
-    pooled.slab->device->buffers.put(pooled);
+    rp_device& device = *pooled.slab->device;
+    if (rp::check_context(device.loop) != RP_OK)
+        return;
+    if (pooled.is_linked())
+        return core_report(device.loop, "refused rp_buffer_put of a buffer that is already back in its pool", nullptr);
+    device.buffers.put(pooled);
 }

@@ -2,6 +2,7 @@
 #include "core/device.h"
 
 #include "core/assert.h"
+#include "core/context.h"
 #include "core/sized.h"
 #include "core/trace.h"
 
@@ -143,11 +144,12 @@ void core_device_removed(os_device* device)
 
 const rp_device_info* rp_device_query(const rp_device* device)
 {
-    return &device->info;
+    return device != nullptr && check_context(device->loop) == RP_OK ? &device->info : nullptr;
 }
 
 rp_status rp_device_list(rp_loop* loop, uint32_t index, rp_device_info* info)
 {
+    RP_TRY(check_context(loop));
     for (Instance& instance : loop->instances) {
         for (uint32_t position = 0;; ++position) {
             rp_device_info found{};

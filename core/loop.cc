@@ -2,6 +2,7 @@
 #include "core/loop.h"
 
 #include "core/assert.h"
+#include "core/context.h"
 #include "core/device.h"
 #include "core/opaque.h"
 
@@ -56,8 +57,6 @@ void rp_loop::collect_inbox()
 
 void rp_loop::cancel(TaskState& task)
 {
-    if (!task.waiting.load())
-        return;
     collect_inbox();
     if (task.is_linked()) {
         erase(tasks_, task);
@@ -165,21 +164,27 @@ void rp_loop::turn()
 
 uint64_t rp_loop::turn_in_background()
 {
-    turning_thread_.store(os_thread_id(), std::memory_order_relaxed);
+    const uintptr_t self = os_thread_id();
+    turning_thread_.store(self, std::memory_order_relaxed);
+    thread.store(self, std::memory_order_relaxed);
     turn();
     const uint64_t due_ns = next_due();
+    // A kernel's thread goes on to others' work. A process's stays, and runs the providers' I/O handlers.
+    if (env->ops->wait == nullptr)
+        thread.store(0, std::memory_order_relaxed);
     turning_thread_.store(0, std::memory_order_relaxed);
     return due_ns;
 }
 
-rp_status rp_loop::run(uint64_t timeout_ns)
+rp_status rp_loop::run(uint64_t timeout_ns, bool claims)
 {
     RP_TRY(check_process());
     const uintptr_t self = os_thread_id();
     uintptr_t nobody = 0;
     if (is_background() || !turning_thread_.compare_exchange_strong(nobody, self))
         return RP_E_CONTEXT;
-    driving_thread.store(self, std::memory_order_relaxed);
+    if (thread.load(std::memory_order_relaxed) != self || (claims && !is_claimed.load(std::memory_order_relaxed)))
+        move_here(claims);
     const bool has_descriptor = std::exchange(sleeps_on_descriptor_, false);
     is_spinning_ = timeout_ns == 0 && !has_descriptor;
 
@@ -199,8 +204,6 @@ rp_status rp_loop::run(uint64_t timeout_ns)
 
 int rp_loop::descriptor()
 {
-    if (is_background() || env->is_inherited)
-        return -1;
     sleeps_on_descriptor_ = true;
     return env->ops->descriptor(env, next_due());
 }
@@ -212,17 +215,21 @@ RP_HOT_PATH uint64_t core_loop_turn(rp_loop* loop)
 
 RP_HOT_PATH rp_status rp_loop_run(rp_loop* loop, uint64_t timeout_ns)
 {
-    return loop->run(timeout_ns);
+    return loop != nullptr ? loop->run(timeout_ns, true) : RP_E_INVALID;
 }
 
 int rp_loop_descriptor(rp_loop* loop)
 {
+    if (loop == nullptr || loop->is_background() || check_context(loop) != RP_OK)
+        return -1;
+    loop->move_here(true);
     return loop->descriptor();
 }
 
 void rp_loop_wake(rp_loop* loop)
 {
-    loop->env->ops->wake(loop->env);
+    if (loop != nullptr)
+        loop->env->ops->wake(loop->env);
 }
 
 void rp_task_init(rp_task* task, rp_callback* run, void* context)
@@ -232,12 +239,17 @@ void rp_task_init(rp_task* task, rp_callback* run, void* context)
 
 void rp_loop_post(rp_loop* loop, rp_task* task)
 {
-    loop->post(opaque_of<TaskState>(task));
+    TaskState& state = opaque_of<TaskState>(task);
+    if (state.run == nullptr)
+        return core_report(loop, "refused a task that rp_task_init has not given a callback", nullptr);
+    loop->post(state);
 }
 
 void rp_task_cancel(rp_loop* loop, rp_task* task)
 {
-    loop->cancel(opaque_of<TaskState>(task));
+    TaskState& state = opaque_of<TaskState>(task);
+    if (state.waiting.load() && check_context(loop) == RP_OK)
+        loop->cancel(state);
 }
 
 void rp_timer_init(rp_timer* timer, rp_callback* fire, void* context)
@@ -247,10 +259,17 @@ void rp_timer_init(rp_timer* timer, rp_callback* fire, void* context)
 
 void rp_timer_start(rp_loop* loop, rp_timer* timer, uint64_t delay_ns)
 {
-    loop->start(opaque_of<TimerState>(timer), delay_ns);
+    if (check_context(loop) != RP_OK)
+        return;
+    TimerState& state = opaque_of<TimerState>(timer);
+    if (state.fire == nullptr)
+        return core_report(loop, "refused a timer that rp_timer_init has not given a callback", nullptr);
+    loop->start(state, delay_ns);
 }
 
 void rp_timer_stop(rp_loop* loop, rp_timer* timer)
 {
-    loop->stop(opaque_of<TimerState>(timer));
+    TimerState& state = opaque_of<TimerState>(timer);
+    if (state.is_linked() && check_context(loop) == RP_OK)
+        loop->stop(state);
 }

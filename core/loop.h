@@ -52,6 +52,12 @@ struct Berth : ListHook<> {
     rp_cond* cond;
 };
 
+// When a text of core_report may be logged again.
+struct ReportSlot {
+    std::atomic<const char*> text;
+    std::atomic<uint64_t> quiet_until_ns;
+};
+
 struct DeviceLink : ListHook<DeviceLink> {};
 
 constexpr uint64_t deadline_after(uint64_t now_ns, uint64_t delay_ns)
@@ -74,7 +80,7 @@ struct rp_loop : rp::Counters, rp::Pinned {
     void stop(rp::TimerState& timer);
 
     uint64_t turn_in_background();
-    rp_status run(uint64_t timeout_ns);
+    rp_status run(uint64_t timeout_ns, bool claims);
     int descriptor();
 
     rp_status check_process() const { return env->is_inherited ? RP_E_FORKED : RP_OK; }
@@ -82,6 +88,12 @@ struct rp_loop : rp::Counters, rp::Pinned {
     // In a turn: the application polls, so another turn will follow without a wake.
     bool is_spinning() const { return is_spinning_; }
     bool is_turning_here() const { return turning_thread_.load() == os_thread_id(); }
+    // See context.cc.
+    bool is_on_thread() const { return thread.load(std::memory_order_relaxed) == os_thread_id(); }
+    bool is_turning() const { return turning_thread_.load() != 0; }
+    bool is_unattended() const { return !is_background() && !is_claimed.load() && !is_turning(); }
+    RP_SIDE_PATH void move_here(bool claims);
+    RP_SIDE_PATH rp_status adopt(const char* call);
     // Sleeps until no other thread is still inside rp_loop_post.
     void wait_for_posters();
 
@@ -91,9 +103,10 @@ struct rp_loop : rp::Counters, rp::Pinned {
     rp::List<rp::DeviceLink, rp::DeviceLink> devices;
     rp::SlowLane lane{this};
 
-    std::atomic<uintptr_t> driving_thread{0}; // the application's thread that turns it
-    std::atomic<size_t> blocks{0};            // from rp_alloc
-    uint32_t closing = 0;                     // see LoopHold
+    std::atomic<uintptr_t> thread{0}; // the one that is on the loop
+    std::atomic<bool> is_claimed{false};
+    std::atomic<size_t> blocks{0}; // from rp_alloc
+    uint32_t closing = 0;          // see LoopHold
     rp_waiter* destroyer = nullptr;
 
     rp::Monitor monitor; // waiters, and the note
@@ -101,6 +114,7 @@ struct rp_loop : rp::Counters, rp::Pinned {
     rp::List<rp::Berth> spare_berths;
     rp_status noted_status = RP_OK;
     char note[RP_EXPLANATION_BYTES]{};
+    rp::ReportSlot reports[16]{};
 
 private:
     void enqueue(rp::Steps& queue, rp::Step& step)

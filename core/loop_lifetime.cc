@@ -60,6 +60,7 @@ rp_status open_providers(rp_loop* loop, const os_provider* const* providers, con
 // The loop is not turning.
 void dismantle(rp_loop* loop)
 {
+    loop->thread = os_thread_id();
     while (Instance* instance = take_front(loop->instances)) {
         const os_provider& provider = *instance->provider;
         if (provider.close != nullptr)
@@ -101,9 +102,11 @@ rp_status core_loop_create(os_env* env, const os_provider* const* providers, con
     const char* provider = std::exchange(options.provider, nullptr);
     auto* loop = new (block) rp_loop{env, options};
     RP_ASSERT(static_cast<Counters*>(loop) == block);
-    loop->driving_thread = os_thread_id();
 
+    loop->thread = os_thread_id();
     status = loop->monitor.valid() ? open_providers(loop, providers, provider) : RP_E_NO_MEMORY;
+    if (loop->is_background())
+        loop->thread = 0;
     if (status == RP_OK)
         status = env->ops->start(env, loop, loop->is_background());
     if (status != RP_OK) {
@@ -117,6 +120,8 @@ rp_status core_loop_create(os_env* env, const os_provider* const* providers, con
 
 rp_status rp_loop_create(const rp_loop_options* options, rp_loop** loop)
 {
+    if (loop == nullptr)
+        return RP_E_INVALID;
     os_env* env = nullptr;
     RP_TRY(os_env_create(&env));
     return core_loop_create(env, os_providers(), options, loop);
@@ -126,9 +131,11 @@ rp_status rp_loop_destroy(rp_loop* loop)
 {
     if (loop == nullptr)
         return RP_OK;
-    if (loop->is_turning_here())
+    RP_TRY(loop->check_process());
+    if (loop->is_background() ? loop->is_turning_here() : loop->is_turning())
         return RP_E_CONTEXT;
-    loop->driving_thread = os_thread_id();
+    if (!loop->is_background() && !loop->is_on_thread())
+        loop->move_here(false);
     const auto wait_for_quiet = [](rp_waiter* waiter, void* self) { static_cast<rp_loop*>(self)->destroyer = waiter; };
     RP_TRY(rp_loop_await(loop, wait_for_quiet, loop));
     // Whoever may still wake the loop goes first.

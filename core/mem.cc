@@ -2,13 +2,20 @@
 #include "core/mem.h"
 
 #include "core/assert.h"
+#include "core/context.h"
 #include "core/device.h"
+#include "core/report.h"
 
 namespace rp {
 
 namespace {
 
 constexpr size_t max_spare = 1024;
+
+rp_loop* loop_of(const rp_mem& mem)
+{
+    return mem.device->instance->loop;
+}
 
 } // namespace
 
@@ -72,29 +79,45 @@ void Mappings::recycle(rp_mem& mem)
         destroy_with_tail(device_.loop, &mem, device_.provider.mem_bytes);
 }
 
+void release_last(rp_mem& mem)
+{
+    mem.references = 0;
+    static_cast<rp_device*>(mem.device)->mappings.unmap(mem);
+}
+
 } // namespace rp
+
+using namespace rp;
 
 rp_status rp_mem_map(rp_device* device, void* addr, size_t bytes, uint32_t access, rp_mem** mem)
 {
-    const bool wraps = bytes > UINTPTR_MAX - reinterpret_cast<uintptr_t>(addr);
-    const uint32_t directions = access & ~uint32_t{RP_MEM_EXPOSE_ONLY};
-    const bool known_access = directions != 0 && (directions & ~uint32_t{RP_MEM_SOURCE | RP_MEM_SINK}) == 0;
-    if (device == nullptr || addr == nullptr || bytes == 0 || wraps || !known_access)
+    if (device == nullptr || mem == nullptr)
         return RP_E_INVALID;
-    return device->mappings.map(addr, bytes, access, *mem);
+    RP_TRY(check_context(device->loop));
+    if (addr == nullptr || bytes == 0 || bytes > UINTPTR_MAX - reinterpret_cast<uintptr_t>(addr))
+        return fail(device->loop, RP_E_INVALID, "the memory to map is null or empty, or wraps round");
+    const uint32_t directions = access & ~uint32_t{RP_MEM_EXPOSE_ONLY};
+    if (directions == 0 || (directions & ~uint32_t{RP_MEM_SOURCE | RP_MEM_SINK}) != 0)
+        return fail(device->loop, RP_E_INVALID, "a mapping needs RP_MEM_SOURCE, RP_MEM_SINK or both");
+    RP_TRY(device->mappings.map(addr, bytes, access, *mem));
+    (*mem)->is_owned = true;
+    return RP_OK;
 }
 
-RP_SIDE_PATH void rp_mem_unmap(rp_mem* mem)
+void rp_mem_unmap(rp_mem* mem)
 {
-    if (mem == nullptr)
+    if (mem == nullptr || check_context(loop_of(*mem)) != RP_OK)
         return;
-    RP_ASSERT(mem->references != 0);
-    if (--mem->references == 0)
-        static_cast<rp_device*>(mem->device)->mappings.unmap(*mem);
+    if (!std::exchange(mem->is_owned, false))
+        return core_report(loop_of(*mem), "refused rp_mem_unmap of an ended mapping, or of a buffer's", nullptr);
+    release(mem);
 }
 
 void rp_mem_sync(rp_mem* mem, void* addr, size_t bytes, rp_sync direction)
 {
-    RP_ASSERT(mem->contains(addr, bytes));
+    if (mem == nullptr || check_context(loop_of(*mem)) != RP_OK)
+        return;
+    if (!mem->contains(addr, bytes))
+        return core_report(loop_of(*mem), "refused rp_mem_sync of bytes outside the mapping", nullptr);
     mem->sync(addr, bytes, direction);
 }

@@ -2,6 +2,7 @@
 // Mappings of local memory. The owner, each request and each exposure hold a reference; the last one unmaps.
 #pragma once
 
+#include "core/assert.h"
 #include "core/containers.h"
 #include "core/memory.h"
 #include "os/provider.h"
@@ -22,6 +23,7 @@ struct rp_mem : os_mem, rp::ListHook<> {
 
     uint32_t references;
     uint32_t local_access; // `access`, or none if it is only for exposing
+    bool is_owned;         // from rp_mem_map until rp_mem_unmap
     // Null where memory is coherent, and once the device has gone.
     decltype(os_provider::mem_sync) sync_native;
 };
@@ -48,12 +50,14 @@ private:
     List<rp_mem> spare_;
 };
 
+RP_SIDE_PATH void release_last(rp_mem& mem);
+
 inline void release(rp_mem* mem)
 {
     if (mem->references > 1)
         --mem->references;
     else
-        rp_mem_unmap(mem);
+        release_last(*mem);
 }
 
 } // namespace rp

@@ -14,6 +14,7 @@ namespace rp {
 namespace {
 
 constexpr uint32_t default_depth = 64;
+constexpr uint64_t default_dead_peer_ns = 60 * RP_SECOND;
 constexpr uint64_t first_nudge_ns = 100 * RP_MILLISECOND;
 // A siw initiator fails an empty Read that comes while it is sending. So that waits until a slow initiator has spoken,
 // and falls between an initiator's own nudges.
@@ -48,6 +49,7 @@ rp_status QueuePair::configure(const rp_cm_params& params)
     ep_.send_depth = send_room_ = send_depth;
     ep_.recv_depth = receive_limit_ = entries - send_depth;
     ep_.flags = params.flags;
+    ep_.dead_peer_ns = or_default(params.dead_peer_ns, default_dead_peer_ns);
     if (srq != nullptr)
         srq->add_user();
     return RP_OK;

@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
 // What a loop passes on from its environment: memory, the clock and random bytes.
+#include "core/context.h"
 #include "core/loop.h"
 
 os_env* core_loop_env(rp_loop* loop)
@@ -20,7 +21,7 @@ void core_free(rp_loop* loop, void* block, size_t bytes)
 
 void* rp_alloc(rp_loop* loop, size_t bytes)
 {
-    void* block = core_alloc(loop, bytes);
+    void* block = loop != nullptr ? core_alloc(loop, bytes) : nullptr;
     if (block != nullptr)
         ++loop->blocks;
     return block;
@@ -40,5 +41,6 @@ uint64_t rp_now_ns(rp_loop* loop)
 
 void rp_random(rp_loop* loop, void* bytes, size_t count)
 {
-    loop->env->ops->random(loop->env, bytes, count);
+    if (rp::check_context(loop) == RP_OK)
+        loop->env->ops->random(loop->env, bytes, count);
 }

@@ -2,6 +2,8 @@
 #include "core/srq.h"
 
 #include "core/assert.h"
+#include "core/context.h"
+#include "core/report.h"
 
 using namespace rp;
 
@@ -32,7 +34,7 @@ rp_status rp_srq::post(rp_wr& wr)
     if (phase_ > Phase::open || (status_ != RP_OK && !abandoned_))
         return RP_E_CLOSED;
     if (wr.op != RP_OP_RECEIVE)
-        return RP_E_INVALID;
+        return fail(device_.loop, RP_E_INVALID, "a shared receive queue takes only RP_OP_RECEIVE");
     if (posted_count_ == depth)
         return RP_E_AGAIN;
     RP_TRY(admit(wr, RP_OP_RECEIVE, device_));
@@ -141,24 +143,30 @@ void rp_srq::free()
 
 rp_status rp_srq_create(rp_device* device, uint32_t depth, rp_srq** srq)
 {
-    if (device == nullptr || depth == 0)
+    if (device == nullptr || srq == nullptr)
         return RP_E_INVALID;
+    RP_TRY(check_context(device->loop));
+    if (depth == 0)
+        return fail(device->loop, RP_E_INVALID, "a shared receive queue needs a depth");
     RP_TRY(device->status());
     if ((device->info.capabilities & RP_CAN_SHARE_RECEIVES) == 0)
-        return RP_E_UNSUPPORTED;
+        return fail(device->loop, RP_E_UNSUPPORTED, "it has no shared receive queues");
     if (depth > device->info.max_queue_depth)
-        return RP_E_TOO_BIG;
+        return fail(device->loop, RP_E_TOO_BIG, "the device's queues hold ", device->info.max_queue_depth, " requests");
     *srq = create_with_tail<rp_srq>(device->loop, device->provider.srq_bytes, *device, depth);
     return *srq != nullptr ? RP_OK : RP_E_NO_MEMORY;
 }
 
 rp_status rp_srq_post(rp_srq* srq, rp_wr* wr)
 {
+    if (srq == nullptr || wr == nullptr)
+        return RP_E_INVALID;
+    RP_TRY(check_context(srq->device->instance->loop));
     return srq->post(*wr);
 }
 
 void rp_srq_destroy(rp_srq* srq)
 {
-    if (srq != nullptr)
+    if (srq != nullptr && check_context(srq->device->instance->loop) == RP_OK)
         srq->abandon();
 }

@@ -13,7 +13,7 @@
 
 // Any context. For our own mistakes only, never for what a peer sent.
 OS_API __attribute__((noreturn)) void os_panic(const char* what, const char* file, int line);
-// Any thread. Never 0, and different for any two live threads.
+// Any context. Never 0, and different for any two live threads. An interrupt handler does not have its thread's.
 OS_API uintptr_t os_thread_id(void);
 
 enum os_memory {
@@ -59,6 +59,11 @@ struct os_env_ops {
     void (*wait)(struct os_env* env, uint64_t deadline_ns);
     // Makes the descriptor readable by the deadline, and returns it.
     int (*descriptor)(struct os_env* env, uint64_t deadline_ns);
+    // Optional. The calling thread now turns the loop: call core_loop_thread_ends if it should end.
+    void (*claimed)(struct os_env* env);
+
+    // Optional; any context. Takes the loop's log lines in place of rp_log.
+    void (*log)(struct os_env* env, const char* line);
 };
 
 // Sleeps.
@@ -75,11 +80,16 @@ OS_API uint64_t core_loop_turn(struct rp_loop* loop);
 // Sleeps. rp_loop_create on a given environment and providers. Owns `env` from here on, on failure too.
 OS_API RP_CHECKED rp_status core_loop_create(struct os_env* env, const struct os_provider* const* providers,
                                              const struct rp_loop_options* options, struct rp_loop** loop);
+// In a thread that is ending, between `start` and `stop`. If it turned the loop, another thread may now use that.
+OS_API void core_loop_thread_ends(struct rp_loop* loop);
 OS_API struct os_env* core_loop_env(struct rp_loop* loop);
 // Any thread. As rp_alloc and rp_free, for providers: the block does not keep the loop busy, and any loop may free it.
 OS_API RP_CHECKED void* core_alloc(struct rp_loop* loop, size_t bytes);
 OS_API void core_free(struct rp_loop* loop, void* block, size_t bytes);
 // Any thread. Keeps a copy of `detail` for rp_loop_explain, and returns `status`.
 OS_API rp_status core_loop_note(struct rp_loop* loop, rp_status status, const char* detail);
+// Any context. Logs "`text`: `detail`", once in ten seconds for each loop and `text`, which is a literal.
+// `detail` may be null or empty.
+OS_API void core_report(struct rp_loop* loop, const char* text, const char* detail);
 
 #endif

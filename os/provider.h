@@ -93,9 +93,10 @@ struct os_ep {
     struct os_srq* srq; // or null
     uint32_t send_depth;
     uint32_t recv_depth;
-    uint32_t flags;     // enum rp_cm_flag
-    uint32_t qp_number; // out of qp_create; unique on the device
-    uint32_t qkey;      // out of qp_create, for datagrams
+    uint32_t flags;        // enum rp_cm_flag
+    uint32_t qp_number;    // out of qp_create; unique on the device
+    uint32_t qkey;         // out of qp_create, for datagrams
+    uint64_t dead_peer_ns; // never 0; see OS_PROVIDER_WATCHES_PEER
     void* state;
 };
 
@@ -169,6 +170,9 @@ enum os_provider_flag {
     OS_PROVIDER_CAPTURES = 1 << 2,
     // It obeys os_wr.is_unsignalled. A connection's Sends and Writes then complete in order, failed ones too.
     OS_PROVIDER_SIGNALS_SELECTIVELY = 1 << 3,
+    // It ends a connection with RP_E_TIMEOUT once the peer's host has not answered for os_ep.dead_peer_ns. Otherwise
+    // the core probes a silent peer with empty Writes, and counts on the device to fail them.
+    OS_PROVIDER_WATCHES_PEER = 1 << 4,
 };
 
 enum os_region_need {
@@ -266,6 +270,7 @@ struct os_provider {
 
 // On the loop, at most once for each request. For a successful receive the provider first sets `bytes`, `flags`, and
 // `remote_key` or `immediate` where the flags say so. `qp_number` is read only for shared receives.
+// `bytes` is what lies in the receive's segments, so it is 0 for a Write with immediate data.
 // A datagram's `bytes` counts its header; also set qp_number, lid, service_level and is_global in wr->destination.
 OS_API void core_complete(struct rp_wr* wr, rp_status status, uint32_t qp_number);
 

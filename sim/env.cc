@@ -48,6 +48,7 @@ constexpr os_env_ops env_ops{
             self(env).turn_by(deadline_ns);
             return -1;
         },
+    .log = [](os_env* env, const char* line) { self(env).host.sim.trace(self(env).host.name + " logs: " + line); },
 };
 
 } // namespace

@@ -66,6 +66,9 @@ struct rp_cm_params {
     uint32_t reserved;
     uint64_t timeout_ns; // until ESTABLISHED (10 s)
     struct rp_srq* srq;  // take receives from here; rp_post then refuses them
+    // The connection ends with RP_E_TIMEOUT once the peer's host has stopped answering for about this long, be it idle
+    // or not (60 s). A peer whose application is slow is not dropped. May be RP_FOREVER.
+    uint64_t dead_peer_ns;
 };
 
 struct rp_cm_info {

@@ -36,11 +36,12 @@ struct posix_env {
     LIST_ENTRY(posix_env) link;
 };
 
-// Every environment of the process, so that fork can mark the child's copies.
+// Every environment of the process, for a fork and for the end of a thread.
 static LIST_HEAD(, posix_env) envs = LIST_HEAD_INITIALIZER(envs);
 static pthread_mutex_t envs_mutex = PTHREAD_MUTEX_INITIALIZER;
-static pthread_once_t fork_once = PTHREAD_ONCE_INIT;
-static int fork_error;
+static pthread_once_t hooks_once = PTHREAD_ONCE_INIT;
+static int hooks_error;
+static pthread_key_t turner; // set in each thread that has turned a loop
 
 static void lock_envs(void)
 {
@@ -59,9 +60,29 @@ static void disown_envs(void)
     unlock_envs();
 }
 
-static void watch_for_fork(void)
+static void leave_loops(void* unused)
 {
-    fork_error = pthread_atfork(lock_envs, unlock_envs, disown_envs);
+    (void)unused;
+    lock_envs();
+    for (struct posix_env* env = LIST_FIRST(&envs); env != NULL; env = LIST_NEXT(env, link)) {
+        if (env->loop != NULL)
+            core_loop_thread_ends(env->loop);
+    }
+    unlock_envs();
+}
+
+static void install_hooks(void)
+{
+    hooks_error = pthread_key_create(&turner, leave_loops);
+    if (hooks_error == 0)
+        hooks_error = pthread_atfork(lock_envs, unlock_envs, disown_envs);
+}
+
+static void set_loop(struct posix_env* env, struct rp_loop* loop)
+{
+    lock_envs();
+    env->loop = loop;
+    unlock_envs();
 }
 
 static struct posix_env* posix_of(struct os_env* env)
@@ -167,23 +188,27 @@ static int env_descriptor(struct os_env* base, uint64_t deadline_ns)
     return env->poller.epoll;
 }
 
+static void env_claimed(struct os_env* env)
+{
+    pthread_setspecific(turner, env);
+}
+
 static void* drive(void* self)
 {
     struct posix_env* env = self;
-    uint64_t due_ns = 0;
-    while (!atomic_load(&env->stopping)) {
-        env_wait(&env->base, due_ns);
-        due_ns = core_loop_turn(env->loop);
-    }
+    while (!atomic_load(&env->stopping))
+        env_wait(&env->base, core_loop_turn(env->loop));
     return NULL;
 }
 
 static rp_status env_start(struct os_env* base, struct rp_loop* loop, bool background)
 {
     struct posix_env* env = posix_of(base);
-    env->loop = loop;
-    if (background && posix_thread_start(&env->thread, drive, env) != 0)
+    set_loop(env, loop);
+    if (background && posix_thread_start(&env->thread, drive, env) != 0) {
+        set_loop(env, NULL);
         return RP_E_NO_RESOURCES;
+    }
     env->has_thread = background;
     return RP_OK;
 }
@@ -191,11 +216,12 @@ static rp_status env_start(struct os_env* base, struct rp_loop* loop, bool backg
 static void env_stop(struct os_env* base)
 {
     struct posix_env* env = posix_of(base);
-    if (!env->has_thread)
-        return;
-    atomic_store(&env->stopping, true);
-    env_wake(base);
-    pthread_join(env->thread, NULL);
+    if (env->has_thread) {
+        atomic_store(&env->stopping, true);
+        env_wake(base);
+        pthread_join(env->thread, NULL);
+    }
+    set_loop(env, NULL);
 }
 
 static void env_destroy(struct os_env* base)
@@ -226,12 +252,13 @@ static const struct os_env_ops env_ops = {
     .destroy = env_destroy,
     .wait = env_wait,
     .descriptor = env_descriptor,
+    .claimed = env_claimed,
 };
 
 rp_status os_env_create(struct os_env** created)
 {
-    pthread_once(&fork_once, watch_for_fork);
-    struct posix_env* env = fork_error == 0 ? calloc(1, sizeof *env) : NULL;
+    pthread_once(&hooks_once, install_hooks);
+    struct posix_env* env = hooks_error == 0 ? calloc(1, sizeof *env) : NULL;
     if (env == NULL)
         return RP_E_NO_MEMORY;
     lock_envs();
