@@ -27,7 +27,8 @@ load_disk() {
     insmod "$KERNEL_BUILD/write-back/nfs_disk.ko" server="$LAB_PEER_ADDR"
 }
 
-# Without swap, nothing can evict a tmpfs. Dirty pages may then take nearly all that is left.
+# Without swap, nothing can evict a tmpfs. Dirty pages may then take half of what is left. If they took nearly all,
+# the writer's own page faults would bring out the OOM killer whenever the server is away, as with any stalled disk.
 use_up_memory() {
     local available_kib
     mkdir hog
@@ -35,8 +36,8 @@ use_up_memory() {
     forget_cached_data
     available_kib=$(awk '/^MemAvailable:/ { print $2 }' /proc/meminfo)
     fallocate -l $((available_kib - SPARE_MIB * 1024))K hog/all
-    echo 90 > /proc/sys/vm/dirty_ratio
-    echo 70 > /proc/sys/vm/dirty_background_ratio
+    echo 50 > /proc/sys/vm/dirty_ratio
+    echo 30 > /proc/sys/vm/dirty_background_ratio
     grep -E '^Mem(Free|Available):' /proc/meminfo
 }
 
