@@ -1,6 +1,6 @@
 # SPDX-License-Identifier: MIT OR GPL-2.0-only
 # shellcheck shell=bash source-path=SCRIPTDIR
-# lab-about: rdmaport.ko behind bounce buffers: the suites, the example, a process as peer, and device removal
+# lab-about: rdmaport.ko behind bounce buffers: the suites, cards' habits, a process as peer, and device removal
 # lab-runs: 6.1/rxe+siw 6.1/siw+rxe 6.12/rxe+siw 6.12/siw+rxe
 # lab-quick: 6.1/siw+rxe 6.12/rxe+siw
 source "$LAB_HERE/kernel.bash"
@@ -77,6 +77,44 @@ loopback_stays_private() {
     expect 1 "error (rejected|refused)" tell ping cm "$LAB_ADDR:7002" 40 1 1
 }
 
+# The IPv6 wildcard holds the port for IPv4 too.
+both_families() {
+    open_session
+    tell serve cm "[::]:7004"
+    tell ping cm "$1:7004" 40 1 1
+    tell ping cm "[$2]:7004" 40 1 1
+    expect 1 "error address_in_use" tell serve cm 0.0.0.0:7004
+    expect 1 "error address_in_use" tell serve cm "$1:7004"
+}
+
+address_of() { if [[ $LAB_DEVICE == "$1"+* ]]; then echo "$LAB_ADDR"; else echo "$LAB_SECOND_ADDR"; fi; }
+
+iwarp_card() {
+    local name
+    selftest linux read_depths "$1"
+    for name in reject_carries port_without client_disconnect; do selftest contract "provider/$name" "$1"; done
+    both_families "$1" "$2"
+}
+
+# mimicking CARD COMMAND...: the modules go whatever happens, so that the next check can load them.
+mimicking() {
+    trap 'rmmod --force rdmaport_selftest rdmaport 2> /dev/null || true' EXIT
+    load_modules ledger mimic="$1"
+    ("${@:2}")
+    unload_modules
+}
+
+cards() {
+    local card rxe siw siw6=$LAB_ADDR6
+    rxe=$(address_of rxe) siw=$(address_of siw)
+    if [[ $siw != "$LAB_ADDR" ]]; then siw6=fd00:1::1; fi
+    check "swiotlb: memory beyond 256 KiB is mapped" mimicking swiotlb selftest linux large "$LAB_ADDR"
+    check "mlx5: the stated queue depth can be had" mimicking mlx5 selftest linux deepest "$rxe"
+    for card in cxgb4 irdma qedr erdma; do
+        check "$card: Read depths, refusals, flushes and both families" mimicking $card iwarp_card "$siw" "$siw6"
+    done
+}
+
 echo_for_ever() {
     open_session
     tell serve "$1" "$LAB_ADDR:$2"
@@ -114,12 +152,20 @@ device_comes_back() {
 
 guest() {
     local name
+    cards
     require "the modules load" load_modules ledger
     for name in os provider traffic; do check "the $name suite passes in the kernel" suite $name; done
     check "only allocated memory can be mapped" selftest linux mapping "$LAB_ADDR"
     check "callbacks and work items cannot start I/O" selftest linux no_io "$LAB_ADDR"
     check "vmalloc memory is sent, written, read and exposed" selftest linux scattered "$LAB_ADDR"
     check "a key is useless on another connection" selftest linux foreign_key "$LAB_ADDR"
+    check "also where they share receives, on siw" selftest linux foreign_key_shared "$(address_of siw)"
+    check "a late Write misses when its key has come round" selftest linux late_write "$LAB_ADDR"
+    check "the stated queue depth can be had" selftest linux deepest "$LAB_ADDR"
+    check "each direction has its own Read depth" selftest linux read_depths "$LAB_ADDR"
+    check "a silent host holds up no other connection" selftest linux silent_host "$(address_of siw)"
+    check "an interrupt is not on the loop" selftest linux interrupt "$LAB_ADDR"
+    check "the IPv6 wildcard serves both families" both_families "$LAB_ADDR" "$LAB_ADDR6"
     check "a listener on 127.0.0.1 refuses the fabric" loopback_stays_private
     check "the example runs as a module" example
     for name in "${KERNEL_PROTOCOLS[@]}"; do

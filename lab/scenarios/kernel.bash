@@ -18,10 +18,10 @@ build_modules() {
     fi
 }
 
-# load_modules [ledger]
+# load_modules [ledger [PARAMETER...]]
 load_modules() {
     [[ -d /sys/module/rdma_cm ]] || modprobe rdma_cm
-    insmod "$KERNEL_BUILD/${1:-.}/rdmaport.ko"
+    insmod "$KERNEL_BUILD/${1:-.}/rdmaport.ko" "${@:2}"
     insmod "$KERNEL_BUILD/selftest/rdmaport_selftest.ko" patience=$((60 * LAB_PATIENCE))
 }
 

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
 /*
- * Endpoints on rdma_cm, in the initial network namespace: addresses, the handshake and its events.
+ * Endpoints on rdma_cm, in the initial network namespace: addresses, listeners and events.
  *
  * The event handler never destroys an id, except by refusing a new request.
  */
@@ -8,9 +8,6 @@
 #include <rdma/ib_cm.h>
 
 #include "provider.h"
-
-#define INFINITE_RNR_RETRIES 7
-#define MAX_RETRIES 7
 
 struct sockaddr *rpk_sockaddr(const struct rp_addr *addr, struct sockaddr_storage *storage)
 {
@@ -77,6 +74,9 @@ static void read_hello(const struct rdma_cm_id *id, const struct rdma_cm_event *
 		       struct os_hello *hello)
 {
 	const struct rdma_conn_param *param = &event->param.conn;
+	struct rpk_quirks quirks = rpk_quirks_of(id->device);
+	bool is_request = event->event == RDMA_CM_EVENT_CONNECT_REQUEST;
+	enum rpk_depths depths = is_request ? quirks.request_depths : quirks.reply_depths;
 
 	if (is_datagram(id)) {
 		read_private_data(event->param.ud.private_data, event->param.ud.private_data_len,
@@ -87,6 +87,15 @@ static void read_hello(const struct rdma_cm_id *id, const struct rdma_cm_event *
 	/* rdma_cm gives the depths from our side; a hello has the speaker's. */
 	hello->responder_resources = param->initiator_depth;
 	hello->initiator_depth = param->responder_resources;
+	/* Some drivers also run RoCE, where ib_cm makes the event. */
+	if (!rdma_cap_iw_cm(id->device, id->port_num))
+		return;
+	if (depths == RPK_DEPTHS_SWAPPED) {
+		swap(hello->responder_resources, hello->initiator_depth);
+	} else if (depths == RPK_DEPTHS_ABSENT) {
+		hello->responder_resources = id->device->attrs.max_qp_init_rd_atom;
+		hello->initiator_depth = id->device->attrs.max_qp_rd_atom;
+	}
 }
 
 static void read_paths(const struct rdma_cm_id *id, struct os_paths *paths)
@@ -111,11 +120,15 @@ static void read_paths(const struct rdma_cm_id *id, struct os_paths *paths)
 	}
 }
 
+static bool is_wildcard(const struct rp_addr *addr)
+{
+	return !memchr_inv(addr->ip, 0, sizeof(addr->ip));
+}
+
 /* rdma_cm treats a loopback address as the wildcard, and would let the whole fabric in. */
 static bool listens_on(const struct rp_addr *bound, const struct rp_addr *local)
 {
-	return !memchr_inv(bound->ip, 0, sizeof(bound->ip)) ||
-	       !memcmp(bound->ip, local->ip, sizeof(bound->ip));
+	return is_wildcard(bound) || !memcmp(bound->ip, local->ip, sizeof(bound->ip));
 }
 
 /* `id` is new, and still has its listener's context. An error makes rdma_cm reject and free it. */
@@ -150,29 +163,41 @@ static int on_request(struct rdma_cm_id *id, const struct rdma_cm_event *event)
 	return -ECONNREFUSED;
 }
 
-static rp_status rejection_status(const struct rpk_conn *conn, int reason)
+static rp_status iwarp_rejection_status(const struct rdma_cm_id *id,
+					const struct rdma_cm_event *event)
+{
+	enum rpk_reset reset = rpk_quirks_of(id->device).reset;
+
+	if (reset == RPK_RESET_CLOSED_PORT)
+		return event->status == -ECONNREFUSED ? RP_E_REJECTED : RP_E_REFUSED;
+	/* The peer accepted, but wants markers or a CRC that the driver does not make. */
+	if (event->status == -ECONNREFUSED)
+		return RP_E_PROTOCOL;
+	if (reset == RPK_RESET_EITHER && !event->param.conn.private_data_len)
+		return RP_E_REFUSED;
+	return RP_E_REJECTED;
+}
+
+static rp_status rejection_status(const struct rpk_conn *conn, const struct rdma_cm_event *event)
 {
 	const struct rdma_cm_id *id = conn->id;
 
 	if (conn->passive)
 		return RP_E_PEER_CLOSED;
 	if (is_datagram(id))
-		return reason == IB_SIDR_REJECT ? RP_E_REJECTED : RP_E_REFUSED;
-	if (!rdma_cap_iw_cm(id->device, id->port_num))
-		return reason == IB_CM_REJ_CONSUMER_DEFINED ? RP_E_REJECTED : RP_E_REFUSED;
-	/* A card reports a closed port as a reset. On siw, rdma_connect() itself fails. */
-	if (reason == -ECONNREFUSED || rpk_quirks_of(id->device).siw_events)
-		return RP_E_REJECTED;
-	return RP_E_REFUSED;
+		return event->status == IB_SIDR_REJECT ? RP_E_REJECTED : RP_E_REFUSED;
+	if (rdma_cap_iw_cm(id->device, id->port_num))
+		return iwarp_rejection_status(id, event);
+	return event->status == IB_CM_REJ_CONSUMER_DEFINED ? RP_E_REJECTED : RP_E_REFUSED;
 }
 
 /*
  * The on_*() functions from here on are called with conn->lock held.
- * An active side has no request, so it uses that space for the peer's reply.
+ * An active side has no request, so it uses that space for its own hello and the peer's reply.
  */
 static void on_rejected(struct rpk_conn *conn, const struct rdma_cm_event *event)
 {
-	rp_status status = rejection_status(conn, event->status);
+	rp_status status = rejection_status(conn, event);
 
 	if (status != RP_E_REJECTED || !conn->ep) {
 		rpk_conn_end(conn, status);
@@ -190,8 +215,6 @@ static void on_established(struct rpk_conn *conn, const struct rdma_cm_event *ev
 		return;
 	if (reply) {
 		read_hello(conn->id, event, reply);
-		if (rpk_quirks_of(conn->id->device).siw_events)
-			swap(reply->responder_resources, reply->initiator_depth);
 		if (is_datagram(conn->id))
 			rpk_read_destination(&event->param.ud, &conn->ep->destination);
 	}
@@ -225,6 +248,9 @@ static rp_status failure_status(const struct rdma_cm_event *event)
 		/* iWARP's word for a reply that it cannot use. */
 		if (event->status == -EINVAL)
 			return RP_E_PROTOCOL;
+		/* qedr's for a TCP handshake that timed out. */
+		if (event->status == -EBUSY)
+			return RP_E_TIMEOUT;
 		fallthrough;
 	default:
 		return event->status < 0 ? rpk_status(event->status) : RP_E_UNREACHABLE;
@@ -255,6 +281,11 @@ static int cm_event(struct rdma_cm_id *id, struct rdma_cm_event *event)
 		return on_request(id, event);
 	if (event->event == RDMA_CM_EVENT_ADDR_RESOLVED)
 		device_id = rpk_adapter_id(id->device);
+	if (event->event == RDMA_CM_EVENT_CONNECT_RESPONSE) {
+		event->status = rpk_confirm_reply(conn);
+		event->event =
+			event->status ? RDMA_CM_EVENT_CONNECT_ERROR : RDMA_CM_EVENT_ESTABLISHED;
+	}
 
 	spin_lock_irq(&conn->lock);
 	switch (event->event) {
@@ -280,6 +311,17 @@ static int cm_event(struct rdma_cm_id *id, struct rdma_cm_event *event)
 	return 0;
 }
 
+static struct rdma_cm_id *create_id(const struct os_ep *ep, struct rpk_conn *conn)
+{
+	struct rdma_cm_id *id = rdma_create_id(&init_net, cm_event, conn,
+					       ep->is_datagram ? RDMA_PS_UDP : RDMA_PS_TCP,
+					       ep->is_datagram ? IB_QPT_UD : IB_QPT_RC);
+
+	if (!IS_ERR(id) && ep->type_of_service)
+		rdma_set_service_type(id, ep->type_of_service);
+	return id;
+}
+
 static int ensure_id(struct os_ep *ep)
 {
 	struct rpk_conn *conn;
@@ -290,23 +332,32 @@ static int ensure_id(struct os_ep *ep)
 	conn = rpk_conn_alloc();
 	if (!conn)
 		return -ENOMEM;
-	id = rdma_create_id(&init_net, cm_event, conn, ep->is_datagram ? RDMA_PS_UDP : RDMA_PS_TCP,
-			    ep->is_datagram ? IB_QPT_UD : IB_QPT_RC);
+	id = create_id(ep, conn);
 	if (IS_ERR(id)) {
 		rpk_conn_put(conn);
 		return PTR_ERR(id);
 	}
-	if (ep->type_of_service)
-		rdma_set_service_type(id, ep->type_of_service);
 	conn->id = id;
 	conn->ep = ep;
 	*(struct rpk_conn **)ep->state = conn;
 	return 0;
 }
 
+static int bind_id(struct rdma_cm_id *id, const struct rp_addr *local)
+{
+	struct rdma_dev_addr owner = { .net = &init_net };
+	struct sockaddr_storage storage;
+	struct sockaddr *addr = rpk_sockaddr(local, &storage);
+	int err = rdma_bind_addr(id, addr);
+
+	/* rdma_cm also says this of a port that is taken, if either address is the wildcard. */
+	if (err == -EADDRNOTAVAIL && (is_wildcard(local) || !rdma_translate_ip(addr, &owner)))
+		return -EADDRINUSE;
+	return err;
+}
+
 rp_status rpk_ep_bind(struct os_ep *ep)
 {
-	struct sockaddr_storage local;
 	struct rdma_cm_id *id;
 	int err;
 
@@ -314,19 +365,44 @@ rp_status rpk_ep_bind(struct os_ep *ep)
 	if (err)
 		return rpk_status(err);
 	id = to_conn(ep)->id;
-	/* The IPv6 wildcard serves IPv4 too, whatever the bindv6only sysctl says. */
+	/* The IPv6 wildcard takes the port for IPv4 too, whatever the bindv6only sysctl says. */
 	if (ep->local.family == RP_IPV6)
 		err = rdma_set_afonly(id, 0);
 	if (!err)
-		err = rdma_bind_addr(id, rpk_sockaddr(&ep->local, &local));
+		err = bind_id(id, &ep->local);
 	if (!err)
 		ep->local.port = local_of(id).port;
 	return rpk_status(err);
 }
 
+/* An iWARP card listens on one family, whatever afonly says, so IPv4 gets an id of its own. */
+static int listen_on_ipv4_too(struct os_ep *ep, int backlog)
+{
+	struct rp_addr any = { .family = RP_IPV4, .port = ep->local.port };
+	struct rpk_conn *conn = to_conn(ep);
+	struct rdma_cm_id *id = create_id(ep, conn);
+
+	if (IS_ERR(id))
+		return PTR_ERR(id);
+	conn->ipv4_id = id;
+	return rdma_set_afonly(conn->id, 1) ?: bind_id(id, &any) ?: rdma_listen(id, backlog);
+}
+
 rp_status rpk_ep_listen(struct os_ep *ep, uint32_t backlog)
 {
-	return rpk_status(rdma_listen(to_conn(ep)->id, min_t(u32, backlog, INT_MAX)));
+	struct rpk_conn *conn = to_conn(ep);
+	int err = 0;
+
+	backlog = min_t(u32, backlog, INT_MAX);
+	if (ep->local.family == RP_IPV6 && is_wildcard(&ep->local))
+		err = listen_on_ipv4_too(ep, backlog);
+	if (!err)
+		err = rdma_listen(conn->id, backlog);
+	if (err && conn->ipv4_id) {
+		rdma_destroy_id(conn->ipv4_id);
+		conn->ipv4_id = NULL;
+	}
+	return rpk_status(err);
 }
 
 static unsigned long to_ms(u64 ns)
@@ -373,48 +449,4 @@ void rpk_request_reject(struct os_instance *instance, struct os_request *request
 		    hello ? hello->private_data_bytes : 0, IB_CM_REJ_CONSUMER_DEFINED);
 	rdma_destroy_id(conn->id);
 	rpk_conn_put(conn);
-}
-
-static rp_status shake_hands(struct os_ep *ep, const struct os_hello *hello,
-			     int (*call)(struct rdma_cm_id *, struct rdma_conn_param *))
-{
-	struct rpk_conn *conn = to_conn(ep);
-	struct rdma_conn_param param = {
-		.private_data = hello->private_data,
-		.private_data_len = hello->private_data_bytes,
-		.responder_resources = hello->responder_resources,
-		.initiator_depth = hello->initiator_depth,
-		.retry_count = MAX_RETRIES,
-		.rnr_retry_count = ep->flags & RP_CM_RNR_RETRY ? INFINITE_RNR_RETRIES : 0,
-	};
-	int err;
-
-	/* The default makes a sender wait 655 ms for each receive that was late. */
-	if (!ep->is_datagram)
-		rdma_set_min_rnr_timer(conn->id, IB_RNR_TIMER_001_28);
-	rdma_lock_handler(conn->id);
-	err = call(conn->id, &param);
-	/* Its outcome cannot be reported until we unlock. */
-	WRITE_ONCE(conn->handshaking, !err);
-	rdma_unlock_handler(conn->id);
-	/* The core checked the arguments, so the id has left the state for this call. */
-	return err == -EINVAL ? RP_E_CONNECTION_LOST : rpk_status(err);
-}
-
-rp_status rpk_ep_connect(struct os_ep *ep, const struct os_hello *hello)
-{
-	return shake_hands(ep, hello, rdma_connect_locked);
-}
-
-rp_status rpk_ep_accept(struct os_ep *ep, const struct os_hello *hello)
-{
-	rp_status status;
-
-	/* A failed rdma_accept() rejects. */
-	to_conn(ep)->accepted = true;
-	status = shake_hands(ep, hello, rdma_accept);
-	/* Nothing answers a SIDR reply. */
-	if (!status && ep->is_datagram)
-		core_ep_established(ep, NULL);
-	return status;
 }

@@ -3,7 +3,11 @@
  * A connection's queue pair, and its end.
  *
  * Each connection has a protection domain of its own, so that its keys mean nothing to another
- * peer. Those that share a receive queue must share its domain too.
+ * peer. A shared receive is checked against its queue's domain, and so needs no common one, except
+ * on rxe.
+ *
+ * The core polls the flushed requests between ep_stop and ep_close, because some drivers read the
+ * QP when they poll its completions.
  *
  * iw_cm cannot abandon a handshake: rdma_disconnect() and rdma_destroy_id() wait for the peer's
  * answer or the driver's timeout. A connection that is closed in that state becomes an orphan. Its
@@ -82,6 +86,23 @@ static void qp_event(struct ib_event *event, void *context)
 	spin_unlock_irqrestore(&conn->lock, flags);
 }
 
+static int create_qp(struct rpk_conn *conn, struct ib_qp_init_attr *init)
+{
+	struct ib_qp *qp;
+	int err;
+
+	if (!rpk_moves_own_qp(conn)) {
+		err = rdma_create_qp(conn->id, conn->pd, init);
+		conn->qp = conn->id->qp;
+		return err;
+	}
+	qp = ib_create_qp(conn->pd, init);
+	if (IS_ERR(qp))
+		return PTR_ERR(qp);
+	conn->qp = qp;
+	return rpk_init_qp(conn);
+}
+
 /* ep_close() undoes whatever part of this succeeded. */
 rp_status rpk_qp_create(struct os_ep *ep)
 {
@@ -101,20 +122,22 @@ rp_status rpk_qp_create(struct os_ep *ep)
 		.cap.max_inline_data = info->max_inline_bytes,
 		.sq_sig_type = IB_SIGNAL_REQ_WR,
 		.qp_type = conn->id->qp_type,
+		.port_num = conn->id->port_num,
 	};
+	bool shares_pd = ep->srq && device->adapter->quirks.srq_needs_qp_pd;
 	int err;
 
 	conn->device = device;
-	conn->pd = ep->srq ? device->pd : ib_alloc_pd(device->adapter->ib, 0);
+	conn->rnr_retry = ep->flags & RP_CM_RNR_RETRY;
+	conn->pd = shares_pd ? device->pd : ib_alloc_pd(device->adapter->ib, 0);
 	if (IS_ERR(conn->pd))
 		return rpk_status(PTR_ERR(conn->pd));
-	if (!ep->srq)
+	if (!shares_pd)
 		conn->own_pd = conn->pd;
 
-	err = rdma_create_qp(conn->id, conn->pd, &init);
+	err = create_qp(conn, &init);
 	if (err)
 		return rpk_status(err);
-	conn->qp = conn->id->qp;
 	ep->qp_number = conn->qp->qp_num;
 	ep->qkey = RDMA_UDP_QKEY;
 	if (ep->srq)
@@ -128,23 +151,39 @@ static bool is_stuck_in_handshake(struct rpk_conn *conn)
 	return READ_ONCE(conn->handshaking) && rdma_cap_iw_cm(conn->id->device, conn->id->port_num);
 }
 
+static void tell_peer(struct rpk_conn *conn)
+{
+	if (conn->passive && !conn->accepted)
+		rdma_reject(conn->id, NULL, 0, IB_CM_REJ_CONSUMER_DEFINED);
+	else if (conn->qp && conn->id->qp_type == IB_QPT_RC && !is_stuck_in_handshake(conn))
+		rdma_disconnect(conn->id);
+}
+
 void rpk_ep_stop(struct os_ep *ep)
 {
 	struct ib_qp_attr attr = { .qp_state = IB_QPS_ERR };
 	struct rpk_conn *conn = to_conn(ep);
+	int err;
 
 	if (!conn)
 		return;
-	if (conn->passive && !conn->accepted)
-		rdma_reject(conn->id, NULL, 0, IB_CM_REJ_CONSUMER_DEFINED);
-	else if (conn->qp && !ep->is_datagram && !is_stuck_in_handshake(conn))
-		rdma_disconnect(conn->id);
-	if (!conn->qp)
+	rpk_cancel_connect(conn);
+	if (!conn->qp) {
+		tell_peer(conn);
 		return;
+	}
+	/* iWARP's orderly close needs a working QP. InfiniBand's promises that it has stopped. */
+	if (rpk_moves_own_qp(conn)) {
+		rdma_lock_handler(conn->id);
+		err = ib_modify_qp(conn->qp, &attr, IB_QP_STATE);
+		rdma_unlock_handler(conn->id);
+		tell_peer(conn);
+	} else {
+		tell_peer(conn);
+		err = ib_modify_qp(conn->qp, &attr, IB_QP_STATE);
+	}
 	/* Failure means that the QP or its device has stopped already. */
-	if (ib_modify_qp(conn->qp, &attr, IB_QP_STATE))
-		return;
-	if (ep->srq && !conn->device->adapter->quirks.no_last_wqe_event)
+	if (!err && ep->srq && !conn->device->adapter->quirks.no_last_wqe_event)
 		wait_for_completion_timeout(&conn->last_wqe, LAST_WQE_TIMEOUT);
 }
 
@@ -212,6 +251,8 @@ void rpk_ep_close(struct os_ep *ep)
 		make_orphan(conn);
 		return;
 	}
+	if (conn->ipv4_id)
+		rdma_destroy_id(conn->ipv4_id);
 	/* The id first: iw_cm holds a reference to the QP, which some drivers wait for. */
 	rdma_destroy_id(conn->id);
 	if (conn->qp)

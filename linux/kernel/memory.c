@@ -3,7 +3,8 @@
  * DMA mappings, and fast-registration regions over them.
  *
  * A mapping lasts for many requests, and the core syncs the range that each one uses. Mappings are
- * therefore single ones, never scatterlists, which the DMA API can only sync whole.
+ * therefore single ones, never scatterlists, which the DMA API can only sync whole. Memory that is
+ * scattered, or more than the device can map at once, is mapped in chunks.
  */
 #include <linux/magic.h>
 #include <linux/sched/signal.h>
@@ -52,22 +53,40 @@ static rp_status map_range(struct os_mem *mem, struct page *page, size_t offset,
 }
 
 /* Whole pages, so that a bounce buffer cannot shift the first one and leave a gap in a region. */
-static rp_status map_pages(struct os_mem *mem)
+static size_t chunk_bytes(const struct os_mem *mem, unsigned long index)
 {
-	unsigned long count = PFN_UP(offset_in_page(mem->addr) + mem->bytes);
+	const struct rpk_mem *state = mem->state;
+	size_t span = PAGE_ALIGN(offset_in_page(mem->addr) + mem->bytes);
+
+	return min_t(size_t, span - (index << state->chunk_shift), BIT(state->chunk_shift));
+}
+
+static struct page *page_at(const struct os_mem *mem, size_t offset)
+{
+	const void *addr = mem->addr + offset;
+
+	if (!is_vmalloc_addr(mem->addr))
+		return virt_to_page(addr);
+	return is_vmalloc_addr(addr) ? vmalloc_to_page(addr) : NULL;
+}
+
+static rp_status map_chunks(struct os_mem *mem, unsigned int shift)
+{
+	unsigned long count = DIV_ROUND_UP(offset_in_page(mem->addr) + mem->bytes, BIT(shift));
 	struct rpk_mem *state = mem->state;
 	rp_status status = RP_OK;
 
-	state->pages = rpk_alloc(array_size(count, sizeof(*state->pages)));
-	if (!state->pages)
+	state->chunk_shift = shift;
+	state->chunks = rpk_alloc(array_size(count, sizeof(*state->chunks)));
+	if (!state->chunks)
 		return RP_E_NO_MEMORY;
-	for (; state->page_count < count; state->page_count++) {
-		const void *addr = mem->addr + state->page_count * PAGE_SIZE;
-		struct page *page = is_vmalloc_addr(addr) ? vmalloc_to_page(addr) : NULL;
+	for (; state->chunk_count < count; state->chunk_count++) {
+		unsigned long index = state->chunk_count;
+		struct page *page = page_at(mem, index << shift);
 
 		if (page)
-			status = map_range(mem, page, 0, PAGE_SIZE,
-					   &state->pages[state->page_count]);
+			status = map_range(mem, page, 0, chunk_bytes(mem, index),
+					   &state->chunks[index]);
 		else
 			status = refuse(mem, RP_E_INVALID, "the range runs past its vmalloc area");
 		if (status) {
@@ -80,6 +99,7 @@ static rp_status map_pages(struct os_mem *mem)
 
 rp_status rpk_mem_map(struct os_mem *mem)
 {
+	size_t max_bytes = rpk_dma_max_mapping_size(ib_of(mem));
 	struct rpk_mem *state = mem->state;
 
 	/*
@@ -92,9 +112,11 @@ rp_status rpk_mem_map(struct os_mem *mem)
 	if (is_on_a_stack(mem->addr))
 		return refuse(mem, RP_E_INVALID, "a stack cannot be mapped for DMA");
 	if (is_vmalloc_addr(mem->addr))
-		return map_pages(mem);
+		return map_chunks(mem, PAGE_SHIFT);
 	if (!virt_addr_valid(mem->addr) || !virt_addr_valid(mem->addr + mem->bytes - 1))
 		return refuse(mem, RP_E_INVALID, "only allocated memory can be mapped for DMA");
+	if (mem->bytes > max_bytes)
+		return map_chunks(mem, max_t(int, ilog2(max_bytes), PAGE_SHIFT));
 	return map_range(mem, virt_to_page(mem->addr), offset_in_page(mem->addr), mem->bytes,
 			 &state->dma);
 }
@@ -104,27 +126,30 @@ void rpk_mem_unmap(struct os_mem *mem)
 	struct rpk_mem *state = mem->state;
 	unsigned long i;
 
-	if (!state->pages) {
+	if (!state->chunks) {
 		rpk_dma_unmap_nosync(ib_of(mem), state->dma, mem->bytes, state->direction);
 		return;
 	}
-	for (i = 0; i < state->page_count; i++)
-		rpk_dma_unmap_nosync(ib_of(mem), state->pages[i], PAGE_SIZE, state->direction);
-	rpk_free(state->pages);
+	for (i = 0; i < state->chunk_count; i++)
+		rpk_dma_unmap_nosync(ib_of(mem), state->chunks[i], chunk_bytes(mem, i),
+				     state->direction);
+	rpk_free(state->chunks);
 }
 
 /* Finds `addr` for the device, and returns how many of `bytes` follow it in the same mapping. */
 size_t rpk_mem_piece(const struct os_mem *mem, const void *addr, size_t bytes, u64 *dma)
 {
 	const struct rpk_mem *state = mem->state;
-	size_t offset = addr - mem->addr;
+	size_t offset = addr - mem->addr, in_chunk;
 
-	if (!state->pages) {
+	if (!state->chunks) {
 		*dma = state->dma + offset;
 		return bytes;
 	}
-	*dma = state->pages[PFN_DOWN(offset_in_page(mem->addr) + offset)] + offset_in_page(addr);
-	return min_t(size_t, bytes, PAGE_SIZE - offset_in_page(addr));
+	offset += offset_in_page(mem->addr);
+	in_chunk = offset & (BIT(state->chunk_shift) - 1);
+	*dma = state->chunks[offset >> state->chunk_shift] + in_chunk;
+	return min_t(size_t, bytes, BIT(state->chunk_shift) - in_chunk);
 }
 
 void rpk_mem_sync(struct os_mem *mem, void *addr, size_t bytes, enum rp_sync direction)
@@ -197,6 +222,25 @@ static int region_access(const struct os_region *region)
 	return access;
 }
 
+/*
+ * The address under which a region is used, given the DMA address of its first byte.
+ *
+ * A peer never sees that, since on rxe and siw it is a kernel pointer. It gets a serial number
+ * above the offset in the page: only 8 bits of a key are ours to change, so a late access may find
+ * its key valid again, but not for its address.
+ */
+static u64 region_iova(const struct os_region *region, u64 dma)
+{
+	const struct rpk_region *state = region->state;
+
+	/* rdmavt checks a local key against the address that ib_map_mr_sg() chose. */
+	if (!region->flags)
+		return dma;
+	if (region->flags & RP_WR_ZERO_BASED)
+		return offset_in_page(dma);
+	return (u64)++state->conn->exposures << 32 | offset_in_page(dma);
+}
+
 /* Points the region at its segment under a fresh key, and fills in the request that says so. */
 int rpk_region_prepare(struct os_region *region, struct ib_reg_wr *reg)
 {
@@ -211,8 +255,7 @@ int rpk_region_prepare(struct os_region *region, struct ib_reg_wr *reg)
 	do {
 		ib_update_fast_reg_key(mr, ib_inc_rkey(mr->rkey));
 	} while (!mr->rkey);
-	/* Always zero-based: on rxe and siw a DMA address would show the peer a kernel pointer. */
-	mr->iova = offset_in_page(mr->iova);
+	mr->iova = region_iova(region, mr->iova);
 
 	region->key = mr->rkey;
 	region->addr = mr->iova;

@@ -5,9 +5,6 @@
  */
 #include "provider.h"
 
-/* In the id of a receive from a shared queue. */
-#define WR_ID_SHARED 1UL
-
 static u32 wr_bytes(const struct rp_wr *wr)
 {
 	u32 bytes = 0;
@@ -215,7 +212,7 @@ static int post_receives(struct os_device *base, struct ib_qp *qp, struct ib_srq
 			struct ib_recv_wr *recv = &device->wrs[count].recv;
 
 			*recv = (struct ib_recv_wr){
-				.wr_id = (uintptr_t)wr | (srq ? WR_ID_SHARED : 0),
+				.wr_id = (uintptr_t)wr | (srq ? RPK_WR_ID_SHARED : 0),
 				.sg_list = device->sges[count],
 				.num_sge = scatter(wr, lkey, device->sges[count],
 						   base->info.max_segments),
@@ -299,11 +296,11 @@ static void note_receive(struct rp_wr *wr, const struct ib_wc *wc)
 
 static void deliver(struct rpk_device *device, const struct ib_wc *wc)
 {
-	struct rp_wr *wr = (struct rp_wr *)(uintptr_t)(wc->wr_id & ~WR_ID_SHARED);
+	struct rp_wr *wr = (struct rp_wr *)(uintptr_t)(wc->wr_id & ~RPK_WR_ID_SHARED);
 	rp_status status = completion_status(wc->status);
 	u32 qp_number = 0;
 
-	if (wc->wr_id & WR_ID_SHARED) {
+	if (wc->wr_id & RPK_WR_ID_SHARED) {
 		void *entry = xa_load(&device->sharing_qps, rpk_qp_index(wc->qp));
 
 		if (entry)
@@ -319,8 +316,7 @@ static void deliver(struct rpk_device *device, const struct ib_wc *wc)
 uint32_t rpk_cq_poll(struct os_cq *cq, uint32_t budget)
 {
 	struct rpk_device *device = to_device(cq->device);
-	/* The core has already failed an orphan's requests, and their owners may have freed them.
-	 */
+	/* The core has already failed an orphan's requests, which may have been freed since. */
 	bool filter = !list_empty_careful(&device->orphans);
 	int wanted, count, i;
 	u32 taken = 0;
@@ -333,7 +329,8 @@ uint32_t rpk_cq_poll(struct os_cq *cq, uint32_t budget)
 		for (i = 0; i < count; i++) {
 			const struct ib_wc *wc = &device->wcs[i];
 
-			if (!filter || wc->wr_id & WR_ID_SHARED || !rpk_is_orphan(device, wc->qp))
+			if (!filter || wc->wr_id & RPK_WR_ID_SHARED ||
+			    !rpk_is_orphan(device, wc->qp))
 				deliver(device, wc);
 		}
 		taken += count;

@@ -79,26 +79,6 @@ rp_status rpk_status(int err)
 	}
 }
 
-struct rpk_quirks rpk_quirks_of(const struct ib_device *ib)
-{
-	switch (ib->ops.driver_id) {
-	case RDMA_DRIVER_MLX5:
-		return (struct rpk_quirks){ .inline_bytes = 128 };
-	case RDMA_DRIVER_QEDR:
-		return (struct rpk_quirks){ .inline_bytes = 128,
-					    .no_last_wqe_event = true,
-					    .no_datagrams = true };
-	case RDMA_DRIVER_RXE:
-		return (struct rpk_quirks){ .inline_bytes = 128, .no_last_wqe_event = true };
-	case RDMA_DRIVER_SIW:
-		return (struct rpk_quirks){ .inline_bytes = 64,
-					    .no_last_wqe_event = true,
-					    .siw_events = true };
-	default:
-		return (struct rpk_quirks){};
-	}
-}
-
 static void describe_transport(const struct ib_device *ib, struct rp_device_info *info)
 {
 	u32 port = rdma_start_port(ib);
@@ -142,10 +122,15 @@ static void describe(struct rpk_adapter *adapter)
 
 	adapter->region_pages = min_t(u32, attrs->max_fast_reg_page_list_len, MAX_REGION_PAGES);
 	info->capabilities = RP_CAN_SEND_INVALIDATE | RP_CAN_BE_INVALIDATED | RP_CAN_ZERO_BASE;
-	info->max_queue_depth = attrs->max_qp_wr;
 	info->max_segments = min3(attrs->max_send_sge, attrs->max_recv_sge, (int)RP_MAX_SEGMENTS);
-	if (attrs->max_srq && attrs->max_srq_sge >= info->max_segments)
+	/* One completion queue serves both of a connection's queues. */
+	info->max_queue_depth = min_not_zero((u32)min(attrs->max_qp_wr, attrs->max_cqe / 2),
+					     adapter->quirks.max_queue_depth);
+	if (attrs->max_srq && attrs->max_srq_sge >= info->max_segments &&
+	    !adapter->quirks.no_shared_receives) {
 		info->capabilities |= RP_CAN_SHARE_RECEIVES;
+		info->max_queue_depth = min_t(u32, info->max_queue_depth, attrs->max_srq_wr);
+	}
 	info->max_inline_bytes = adapter->quirks.inline_bytes;
 	/* A segment that starts inside a page takes one more. */
 	info->max_rdma_bytes = (adapter->region_pages - 1) * PAGE_SIZE;
@@ -295,8 +280,8 @@ static rp_status device_open(struct os_device *base)
 	copy_info(adapter, &base->info);
 	describe_datagrams(adapter, &base->info);
 	base->max_cq_entries = adapter->ib->attrs.max_cqe;
-	base->overlooks_first_message = adapter->ib->ops.driver_id == RDMA_DRIVER_SIW;
-	base->keeps_unsignalled_memory = adapter->ib->ops.driver_id == RDMA_DRIVER_SIW;
+	base->overlooks_first_message = adapter->quirks.overlooks_first_message;
+	base->keeps_unsignalled_memory = adapter->quirks.keeps_unsignalled_memory;
 	return RP_OK;
 
 free_sg:

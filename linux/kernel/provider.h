@@ -9,18 +9,13 @@
 
 #include "alloc.h"
 #include "module.h"
+#include "quirks.h"
 
 /* Work requests handed to the driver, and completions taken from it, in one call. */
 #define RPK_BATCH 16
 
-/* What ib_core has no attribute for. Zeros describe a card that follows the specifications. */
-struct rpk_quirks {
-	u32 inline_bytes; /* it takes a kernel client's inline data from CPU addresses */
-	bool no_last_wqe_event;
-	bool no_datagrams;
-	/* It gives a reply's Read depths from the peer's side, and a rejection as -ECONNRESET. */
-	bool siw_events;
-};
+/* In the work request id of a receive from a shared queue. */
+#define RPK_WR_ID_SHARED 1UL
 
 /* An ib_device, from our client's add() to its remove(). */
 struct rpk_adapter {
@@ -46,7 +41,7 @@ struct rpk_device {
 	struct list_head node;
 	struct os_device *base;
 	struct rpk_adapter *adapter;
-	struct ib_pd *pd; /* of shared receive queues and their connections */
+	struct ib_pd *pd; /* of shared receive queues */
 	/* Numbers of the QPs that share receives, by address: ib_wc.qp may have been freed. */
 	struct xarray sharing_qps;
 	struct mutex orphan_lock;
@@ -60,11 +55,12 @@ struct rpk_device {
 	struct ib_wc wcs[RPK_BATCH];
 };
 
-/* os_mem.state: one mapping of contiguous memory, or one for each whole page of vmalloc memory. */
+/* os_mem.state: one mapping, or one for each chunk. Chunks start at the memory's first page. */
 struct rpk_mem {
 	u64 dma;
-	u64 *pages;
-	unsigned long page_count;
+	u64 *chunks;
+	unsigned long chunk_count;
+	unsigned int chunk_shift;
 	enum dma_data_direction direction;
 };
 
@@ -94,11 +90,15 @@ struct rpk_membership {
 struct rpk_conn {
 	struct kref ref;
 	struct rdma_cm_id *id;
+	struct rdma_cm_id *ipv4_id; /* of a listener on the IPv6 wildcard */
 	struct rpk_device *device;
 	struct ib_qp *qp;
 	struct ib_pd *pd;
 	struct ib_pd *own_pd; /* `pd`, unless that is the device's */
 	struct completion last_wqe;
+	struct task_struct *connector; /* calls rdma_connect(), where that blocks */
+	u32 exposures; /* so far; for the loop alone */
+	bool rnr_retry;
 	bool passive;
 	bool accepted;
 
@@ -132,9 +132,22 @@ static inline struct ib_srq *to_srq(const struct os_srq *srq)
 	return *(struct ib_srq **)srq->state;
 }
 
+/* Rather than rdma_cm: see handshake.c. */
+static inline bool rpk_moves_own_qp(const struct rpk_conn *conn)
+{
+	return conn->id->qp_type == IB_QPT_RC &&
+	       rdma_cap_ib_cm(conn->id->device, conn->id->port_num);
+}
+
 static inline unsigned long rpk_qp_index(const struct ib_qp *qp)
 {
 	return (unsigned long)qp / __alignof__(*qp);
+}
+
+/* swiotlb maps no more than 256 KiB at once. */
+static inline size_t rpk_dma_max_mapping_size(struct ib_device *ib)
+{
+	return ib_uses_virt_dma(ib) ? SIZE_MAX : dma_max_mapping_size(ib->dma_device);
 }
 
 /* ib_dma_unmap_page() would copy a bounce buffer over whatever the CPU has written since. */
@@ -148,7 +161,6 @@ static inline void rpk_dma_unmap_nosync(struct ib_device *ib, u64 dma, size_t by
 /* provider.c */
 extern struct workqueue_struct *rpk_reap_wq;
 rp_status rpk_status(int err);
-struct rpk_quirks rpk_quirks_of(const struct ib_device *ib);
 u64 rpk_adapter_id(const struct ib_device *ib);
 
 /* memory.c */
@@ -193,6 +205,11 @@ rp_status rpk_ep_resolve_route(struct os_ep *ep, uint64_t timeout_ns);
 rp_status rpk_ep_adopt(struct os_ep *ep, struct os_request *request);
 void rpk_request_reject(struct os_instance *instance, struct os_request *request,
 			const struct os_hello *hello);
+
+/* handshake.c */
+int rpk_init_qp(struct rpk_conn *conn);
+int rpk_confirm_reply(struct rpk_conn *conn);
+void rpk_cancel_connect(struct rpk_conn *conn);
 rp_status rpk_ep_connect(struct os_ep *ep, const struct os_hello *hello);
 rp_status rpk_ep_accept(struct os_ep *ep, const struct os_hello *hello);
 

@@ -35,9 +35,10 @@ void rpk_log_assertion(const char *what, const char *file, int line)
 	pr_crit("assertion failed at %s:%d: %s\n", file, line, what);
 }
 
+/* An interrupt borrows `current`, and must not pass for the loop that it interrupted. */
 uintptr_t os_thread_id(void)
 {
-	return (uintptr_t)current;
+	return in_task() ? (uintptr_t)current : 1;
 }
 
 void rp_log(enum rp_log_level level, const char *line)

@@ -7,7 +7,7 @@
  * mapping, region and violation pins the module, so rmmod fails unless the books balance.
  *
  * In /sys/module/rdmaport/parameters, `ledger` shows the books, and `plant` takes one fault.
- * Context: any thread.
+ * mimic.c adds the habits of particular cards. Context: any thread.
  */
 #define pr_fmt(fmt) KBUILD_MODNAME ": ledger: " fmt
 
@@ -57,6 +57,7 @@ struct mapping {
 struct region {
 	struct list_head node;
 	struct ib_mr *mr;
+	u64 base; /* as ib_map_mr_sg() chose it */
 };
 
 static DEFINE_SPINLOCK(lock); /* for `mappings` and `regions` */
@@ -77,7 +78,7 @@ static void strike(enum account account)
 	module_put(THIS_MODULE);
 }
 
-static int violation(const char *what)
+int ledger_violation(const char *what)
 {
 	pr_err_ratelimited("%s\n", what);
 	enter(VIOLATIONS);
@@ -167,7 +168,8 @@ u64 ledger_map(struct ib_device *ib, struct page *page, size_t offset, size_t by
 	struct mapping *mapping;
 
 	/* A card would take the bounce buffer's address for a bus address. */
-	if (!ib_uses_virt_dma(ib) || springs(PLANT_MAP_ERROR))
+	if (!ib_uses_virt_dma(ib) || bytes > ledger_max_mapping_size(ib) ||
+	    springs(PLANT_MAP_ERROR))
 		return DMA_MAPPING_ERROR;
 	if (springs(PLANT_MAP))
 		return (uintptr_t)cpu;
@@ -200,7 +202,7 @@ void ledger_unmap(struct ib_device *ib, u64 dma, size_t bytes, enum dma_data_dir
 	struct mapping *mapping = find_mapping(ib, dma, bytes);
 
 	if (!mapping || mapping->bytes != bytes || mapping->direction != direction) {
-		violation("an unmap matches no mapping");
+		ledger_violation("an unmap matches no mapping");
 		return;
 	}
 	if (springs(PLANT_UNMAP))
@@ -221,7 +223,7 @@ static void *sync_target(struct ib_device *ib, u64 dma, size_t bytes,
 	struct mapping *mapping = find_mapping(ib, dma, bytes);
 
 	if (!mapping || mapping->direction != direction) {
-		violation("a sync matches no mapping");
+		ledger_violation("a sync matches no mapping");
 		return NULL;
 	}
 	atomic_long_inc(&accounts[SYNCS]);
@@ -251,20 +253,42 @@ static int check_access(struct ib_device *ib, u64 dma, size_t bytes, bool device
 	struct mapping *mapping = find_mapping(ib, dma, bytes);
 
 	if (!mapping)
-		return violation("the device was given memory that is not mapped");
+		return ledger_violation("the device was given memory that is not mapped");
 	if (mapping->direction == (device_writes ? DMA_TO_DEVICE : DMA_FROM_DEVICE))
-		return violation("the device was given memory that is mapped the other way");
+		return ledger_violation("the device was given memory that is mapped the other way");
 	return 0;
 }
 
-/* Entries under a region's key were checked when the region was filled. */
+/*
+ * A region's pages were checked when it was filled. rdmavt takes a local address relative to the
+ * base from then, whatever the iova is now. iWARP's Read sinks are addressed by the peer.
+ */
+static int check_local_base(struct ib_pd *pd, const struct ib_sge *sge)
+{
+	struct region *region;
+	bool fits = true;
+
+	if (!sge->length || rdma_protocol_iwarp(pd->device, rdma_start_port(pd->device)))
+		return 0;
+	spin_lock(&lock);
+	list_for_each_entry(region, &regions, node)
+		if (region->mr->pd == pd && region->mr->lkey == sge->lkey)
+			fits = sge->addr - region->base < region->mr->length;
+	spin_unlock(&lock);
+	return fits ? 0
+		    : ledger_violation("a local key is used at another base than it was mapped at");
+}
+
 static int check_sges(struct ib_pd *pd, const struct ib_sge *sges, int count, bool device_writes)
 {
 	int i, err = 0;
 
-	for (i = 0; i < count && !err; i++)
+	for (i = 0; i < count && !err; i++) {
 		if (sges[i].lkey == pd->local_dma_lkey)
 			err = check_access(pd->device, sges[i].addr, sges[i].length, device_writes);
+		else
+			err = check_local_base(pd, &sges[i]);
+	}
 	return err;
 }
 
@@ -304,8 +328,14 @@ int ledger_post_srq_recv(struct ib_srq *srq, const struct ib_recv_wr *wr,
 int ledger_map_mr_sg(struct ib_mr *mr, struct scatterlist *sg, int count, unsigned int *offset,
 		     unsigned int page_size)
 {
+	struct region *region;
 	int i, err = 0;
 
+	spin_lock(&lock);
+	list_for_each_entry(region, &regions, node)
+		if (region->mr == mr)
+			region->base = sg_dma_address(sg);
+	spin_unlock(&lock);
 	for (i = 0; i < count && !err; i++)
 		err = check_access(mr->device, sg_dma_address(&sg[i]), sg_dma_len(&sg[i]), false);
 	return err ?: ib_map_mr_sg(mr, sg, count, offset, page_size);
@@ -353,7 +383,7 @@ int ledger_dereg_mr(struct ib_mr *mr)
 	if (springs(PLANT_DEREG))
 		return 0;
 	if (!take_region(mr, NULL))
-		return violation("a region was deregistered twice");
+		return ledger_violation("a region was deregistered twice");
 	strike(REGIONS);
 	return ib_dereg_mr(mr);
 }
@@ -362,10 +392,9 @@ void ledger_dealloc_pd(struct ib_pd *pd)
 {
 	struct ib_mr *mr;
 
-	/* It stays on the books. The driver is spared, since rxe would wait for it and then warn.
-	 */
+	/* It stays on the books. The driver is spared, since rxe would wait for it and warn. */
 	while ((mr = take_region(NULL, pd))) {
-		violation("a region outlived its protection domain");
+		ledger_violation("a region outlived its protection domain");
 		ib_dereg_mr(mr);
 	}
 	ib_dealloc_pd(pd);

@@ -5,6 +5,10 @@
 
 #include "provider.h"
 
+/* Logs it, and keeps the module from unloading. Returns -EFAULT. */
+int ledger_violation(const char *what);
+
+/* ledger.c */
 void *ledger_alloc(size_t bytes);
 void ledger_free(void *block);
 void *ledger_alloc_io(size_t bytes);
@@ -28,5 +32,17 @@ int ledger_post_send(struct ib_qp *qp, const struct ib_send_wr *wr, const struct
 int ledger_post_recv(struct ib_qp *qp, const struct ib_recv_wr *wr, const struct ib_recv_wr **bad);
 int ledger_post_srq_recv(struct ib_srq *srq, const struct ib_recv_wr *wr,
 			 const struct ib_recv_wr **bad);
+
+/* mimic.c */
+struct rpk_quirks ledger_quirks_of(const struct ib_device *ib);
+size_t ledger_max_mapping_size(struct ib_device *ib);
+struct rdma_cm_id *ledger_create_id(struct net *net, rdma_cm_event_handler handler, void *context,
+				    enum rdma_ucm_port_space space, enum ib_qp_type type);
+int ledger_connect_locked(struct rdma_cm_id *id, struct rdma_conn_param *param);
+int ledger_listen(struct rdma_cm_id *id, int backlog);
+struct ib_qp *ledger_create_qp(struct ib_pd *pd, struct ib_qp_init_attr *init);
+int ledger_create_cm_qp(struct rdma_cm_id *id, struct ib_pd *pd, struct ib_qp_init_attr *init);
+int ledger_destroy_qp(struct ib_qp *qp);
+int ledger_poll_cq(struct ib_cq *cq, int wanted, struct ib_wc *wcs);
 
 #endif

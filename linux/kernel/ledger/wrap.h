@@ -24,3 +24,14 @@
 #define ib_post_send ledger_post_send
 #define ib_post_recv ledger_post_recv
 #define ib_post_srq_recv ledger_post_srq_recv
+
+#define rpk_quirks_of ledger_quirks_of
+#define rpk_dma_max_mapping_size ledger_max_mapping_size
+#undef rdma_create_id
+#define rdma_create_id ledger_create_id
+#define rdma_connect_locked ledger_connect_locked
+#define rdma_listen ledger_listen
+#define ib_create_qp ledger_create_qp
+#define rdma_create_qp ledger_create_cm_qp
+#define ib_destroy_qp ledger_destroy_qp
+#define ib_poll_cq ledger_poll_cq

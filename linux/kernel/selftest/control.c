@@ -5,7 +5,7 @@
  * is over, with EIO if it failed.
  *
  *   contract PREFIX|all ADDR [SECOND_ADDR]       the portable suites
- *   linux CASE ADDR                              a case of cases.c
+ *   linux CASE ADDR                              a case that concerns Linux alone
  *   serve SERVICE ADDR[:PORT]                    an echo server, until the file is closed
  *   ping SERVICE ADDR[:PORT] BYTES COUNT DEPTH   verified echoes
  *
@@ -19,7 +19,7 @@
 #include <linux/slab.h>
 #include <linux/uaccess.h>
 
-#include "cases.h"
+#include "bench.h"
 #include "tests/contract/contract.h"
 #include "tools/echo/echo.h"
 

@@ -23,16 +23,19 @@ static void on_event(void *context, const struct rp_cm_event *event)
 		status = rp_cm_resolve_route(event->id, params.timeout_ns);
 		break;
 	case RP_CM_ROUTE_RESOLVED:
-		status = rp_cm_connect(event->id, &params);
+		status = rp_cm_connect(event->id, &rig->connect);
+		WRITE_ONCE(end->connecting, true);
 		break;
 	case RP_CM_CONNECT_REQUEST:
 		rp_cm_set_handler(event->id, on_event, &newest->passive);
 		WRITE_ONCE(newest->passive.id, event->id);
 		if (newest->answer)
-			status = rp_cm_accept(event->id, &params);
+			status = rp_cm_accept(event->id, &rig->accept);
 		break;
 	case RP_CM_ESTABLISHED:
-		WRITE_ONCE(end->established, true);
+		end->responder_resources = event->responder_resources;
+		end->initiator_depth = event->initiator_depth;
+		smp_store_release(&end->established, true); /* after the depths */
 		break;
 	default:
 		end->status = event->status;
@@ -62,6 +65,8 @@ static rp_status listen_on_loop(void *context)
 rp_status rig_open(struct rig *rig, const struct rp_addr *local, u64 patience_ns)
 {
 	rig->addr = *local;
+	rig->connect = params;
+	rig->accept = params;
 	rig->patience = nsecs_to_jiffies(patience_ns);
 	init_waitqueue_head(&rig->changed);
 	return rp_loop_create(NULL, &rig->loop) ?: rp_loop_call(rig->loop, listen_on_loop, rig);
@@ -81,6 +86,7 @@ static rp_status close_on_loop(void *context)
 		rp_cm_destroy(rig->pairs[i].passive.id);
 	}
 	rp_cm_destroy(rig->listener.id);
+	rp_srq_destroy(rig->accept.srq);
 	return RP_OK;
 }
 
@@ -93,30 +99,39 @@ rp_status rig_close(struct rig *rig)
 
 static rp_status connect_on_loop(void *context)
 {
-	struct rig_end *end = context;
+	struct rig_pair *pair = context;
+	struct rig_end *end = &pair->active;
 	struct rig *rig = end->rig;
 
 	rig->pair_count++;
 	return rp_cm_create(rig->loop, on_event, end, &end->id)
-		       ?: rp_cm_resolve_addr(end->id, &rig->addr, params.timeout_ns);
+		       ?: rp_cm_resolve_addr(end->id, &pair->peer, params.timeout_ns);
 }
 
 static bool is_ready(const struct rig_pair *pair)
 {
 	if (!pair->answer)
 		return READ_ONCE(pair->passive.id);
-	return READ_ONCE(pair->active.established) && READ_ONCE(pair->passive.established);
+	return smp_load_acquire(&pair->active.established) &&
+	       smp_load_acquire(&pair->passive.established);
 }
 
-struct rig_pair *rig_connect(struct rig *rig, bool answer)
+struct rig_pair *rig_dial(struct rig *rig, const struct rp_addr *peer, bool answer)
 {
 	struct rig_pair *pair = &rig->pairs[rig->pair_count];
 
 	if (WARN_ON(rig->pair_count == ARRAY_SIZE(rig->pairs)))
 		return NULL;
 	*pair = (struct rig_pair){ .active.rig = rig, .passive.rig = rig, .answer = answer };
-	if (rp_loop_call(rig->loop, connect_on_loop, &pair->active) ||
-	    !rig_await(rig, is_ready(pair) || READ_ONCE(pair->active.over)))
+	pair->peer = *peer;
+	return rp_loop_call(rig->loop, connect_on_loop, pair) ? NULL : pair;
+}
+
+struct rig_pair *rig_connect(struct rig *rig, bool answer)
+{
+	struct rig_pair *pair = rig_dial(rig, &rig->addr, answer);
+
+	if (!pair || !rig_await(rig, is_ready(pair) || READ_ONCE(pair->active.over)))
 		return NULL;
 	return is_ready(pair) ? pair : NULL;
 }
@@ -153,8 +168,13 @@ rp_status rig_map(struct rig_end *end, void *addr, size_t bytes, struct rp_mem *
 static rp_status post_on_loop(void *context)
 {
 	struct rig_op *op = context;
-	rp_status status = rp_post(op->end->id, &op->wr);
+	struct rp_srq *srq = op->end->rig->accept.srq;
+	rp_status status;
 
+	if (srq && op->wr.op == RP_OP_RECEIVE)
+		status = rp_srq_post(srq, &op->wr);
+	else
+		status = rp_post(op->end->id, &op->wr);
 	op->end->rig->posted += !status;
 	return status;
 }

@@ -15,6 +15,8 @@ struct rig;
 struct rig_end {
 	struct rig *rig;
 	struct rp_cm_id *id;
+	u32 responder_resources, initiator_depth; /* as agreed */
+	bool connecting;
 	bool established;
 	bool over;
 	rp_status status; /* of the final event */
@@ -22,6 +24,7 @@ struct rig_end {
 
 struct rig_pair {
 	struct rig_end active, passive;
+	struct rp_addr peer;
 	bool answer; /* or leave the request pending */
 };
 
@@ -36,6 +39,7 @@ struct rig_op {
 struct rig {
 	struct rp_loop *loop;
 	struct rp_addr addr;
+	struct rp_cm_params connect, accept; /* for the next pair */
 	unsigned long patience; /* jiffies */
 	wait_queue_head_t changed;
 	struct rig_end listener;
@@ -53,10 +57,12 @@ struct rig {
 
 rp_status rig_open(struct rig *rig, const struct rp_addr *local, u64 patience_ns);
 rp_status rig_close(struct rig *rig);
+/* Only starts to connect. NULL on failure. */
+struct rig_pair *rig_dial(struct rig *rig, const struct rp_addr *peer, bool answer);
 /* NULL on failure. Without `answer` it returns once the request has arrived. */
 struct rig_pair *rig_connect(struct rig *rig, bool answer);
 rp_status rig_map(struct rig_end *end, void *addr, size_t bytes, struct rp_mem **mem);
-/* Both post op->wr. rig_run() also waits for its completion. */
+/* Both post op->wr, a receive to accept.srq if there is one. rig_run() waits for its completion. */
 rp_status rig_post(struct rig_end *end, struct rig_op *op);
 rp_status rig_run(struct rig_end *end, struct rig_op *op);
 

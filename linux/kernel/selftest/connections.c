@@ -1,0 +1,132 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0-only
+/* Cases on making and losing connections. */
+#include <linux/delay.h>
+#include <linux/module.h>
+
+#include "bench.h"
+
+static bool device_deleted;
+module_param(device_deleted, bool, 0644);
+MODULE_PARM_DESC(device_deleted, "Tells the removal case that the deletion has returned");
+
+static rp_status ask_for_deepest_queues(void *context)
+{
+	struct bench *bench = context;
+	u32 depth = rp_device_query(rp_cm_device(bench->pair->active.id))->max_queue_depth;
+
+	bench->rig.connect.send_depth = depth;
+	bench->rig.connect.recv_depth = depth;
+	return RP_OK;
+}
+
+static const char *deepest(struct bench *bench)
+{
+	struct rig_pair *pair;
+
+	EXPECT(!rp_loop_call(bench->rig.loop, ask_for_deepest_queues, bench));
+	pair = rig_connect(&bench->rig, true);
+	EXPECT(pair);
+	return greet(bench, pair);
+}
+
+/* The two directions differ, so swapped or missing depths show. */
+static const char *read_depths(struct bench *bench)
+{
+	struct rig *rig = &bench->rig;
+	struct rig_op *exposure, *op;
+	struct rig_pair *pair;
+
+	rig->connect.responder_resources = 1;
+	rig->accept.initiator_depth = 1;
+	pair = rig_connect(rig, true);
+	EXPECT(pair && !greet(bench, pair));
+	EXPECT(pair->active.initiator_depth == 4 && pair->active.responder_resources == 1);
+	EXPECT(pair->passive.initiator_depth == 1 && pair->passive.responder_resources == 4);
+	exposure = expose(bench, &pair->passive, 0, 100);
+	EXPECT(exposure);
+	op = make_op(bench, 1, RP_OP_READ, NEAR, 0, 100);
+	aim(op, exposure);
+	EXPECT(!rig_run(&pair->active, op));
+	return NULL;
+}
+
+static rp_status disconnect(void *context)
+{
+	struct rig_end *end = context;
+
+	rp_cm_disconnect(end->id);
+	return RP_OK;
+}
+
+/* Needs IPv4 on a link that drops packets for the host whose address follows ours. */
+static const char *silent_host(struct bench *bench)
+{
+	struct rp_addr nobody = bench->rig.addr;
+	struct rig *rig = &bench->rig;
+	struct rig_pair *stuck;
+
+	nobody.ip[3]++;
+	stuck = rig_dial(rig, &nobody, true);
+	EXPECT(stuck && rig_await(rig, READ_ONCE(stuck->active.connecting)));
+	/* The second starts only when the stuck one has long been in rdma_connect(). */
+	EXPECT(rig_connect(rig, true) && rig_connect(rig, true));
+	EXPECT(!READ_ONCE(stuck->active.over));
+	EXPECT(!rp_loop_call(rig->loop, disconnect, &stuck->active));
+	EXPECT(rig_await(rig, smp_load_acquire(&stuck->active.over)) && !stuck->active.status);
+	return NULL;
+}
+
+/* Reads and Writes that repeat, and receives that wait, in every slot but the exposure's. */
+static const char *start_load(struct bench *bench)
+{
+	static const enum rp_op kinds[] = { RP_OP_WRITE, RP_OP_READ, RP_OP_RECEIVE };
+	struct rig_op *exposure = expose(bench, &bench->pair->passive, 0, SZ_32K);
+	int slot;
+
+	EXPECT(exposure);
+	for (slot = 1; slot < ARRAY_SIZE(bench->rig.ops); slot++) {
+		enum rp_op kind = kinds[slot % ARRAY_SIZE(kinds)];
+		bool is_receive = kind == RP_OP_RECEIVE;
+		struct rig_op *op =
+			make_op(bench, slot, kind, is_receive ? LINEAR : NEAR, 0, SZ_32K);
+
+		aim(op, exposure);
+		op->repeat = true;
+		EXPECT(!rig_post(is_receive ? &bench->pair->passive : &bench->pair->active, op));
+	}
+	return NULL;
+}
+
+/* Closes nothing until the deletion has returned, which must not need our help. */
+static const char *removal(struct bench *bench)
+{
+	struct rig *rig = &bench->rig;
+	unsigned long deadline = jiffies + rig->patience;
+	struct rig_pair *unanswered;
+	int slot;
+
+	WRITE_ONCE(device_deleted, false);
+	EXPECT(!greet(bench, bench->pair));
+	unanswered = rig_connect(rig, false);
+	EXPECT(unanswered && !start_load(bench));
+	while (!READ_ONCE(device_deleted) && time_before(jiffies, deadline))
+		msleep(20);
+	EXPECT(READ_ONCE(device_deleted));
+
+	EXPECT(ends_in_error(&bench->pair->active) && ends_in_error(&bench->pair->passive));
+	EXPECT(ends_in_error(&unanswered->active) && ends_in_error(&unanswered->passive));
+	EXPECT(ends_in_error(&rig->listener) && rig->listener.status == RP_E_DEVICE_REMOVED);
+	EXPECT(bench->pair->active.status == RP_E_DEVICE_REMOVED);
+	for (slot = 1; slot < ARRAY_SIZE(rig->ops); slot++)
+		EXPECT(rig->ops[slot].done && rig->ops[slot].status != RP_OK);
+	EXPECT(rig->completed == rig->posted);
+	return NULL;
+}
+
+const struct bench_case connection_cases[] = {
+	{ "deepest", deepest },
+	{ "read_depths", read_depths },
+	{ "silent_host", silent_host },
+	{ "removal", removal },
+	{},
+};

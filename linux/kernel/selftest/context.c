@@ -1,0 +1,73 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0-only
+/* Cases on the contexts that the library runs in, and is called from. */
+#include <linux/irq_work.h>
+#include <linux/sched/mm.h>
+
+#include "bench.h"
+#include "rdmaport/os.h"
+
+static rp_status check_noio(void *context)
+{
+	return current_gfp_context(GFP_KERNEL) & __GFP_IO ? RP_E_CONTEXT : RP_OK;
+}
+
+static void note_noio(void *context)
+{
+	*(rp_status *)context = check_noio(NULL);
+}
+
+static const char *no_io(struct bench *bench)
+{
+	rp_status in_work = RP_E_AGAIN;
+	struct rp_workqueue *queue;
+	struct rp_work work;
+
+	EXPECT(check_noio(NULL) == RP_E_CONTEXT);
+	EXPECT(!rp_loop_call(bench->rig.loop, check_noio, NULL));
+	EXPECT(!rp_workqueue_create(bench->rig.loop, &queue));
+	rp_work_init(&work, note_noio, &in_work);
+	rp_work_queue(queue, &work, 0);
+	EXPECT(!rp_workqueue_destroy(queue));
+	EXPECT(in_work == RP_OK);
+	return NULL;
+}
+
+struct interruption {
+	struct irq_work work;
+	struct bench *bench;
+	rp_status status;
+};
+
+static void post_in_interrupt(struct irq_work *work)
+{
+	struct interruption *interruption = container_of(work, struct interruption, work);
+	struct bench *bench = interruption->bench;
+
+	interruption->status = rp_post(bench->pair->active.id, &bench->rig.ops[0].wr);
+}
+
+static rp_status interrupt_the_loop(void *context)
+{
+	struct interruption interruption = { .bench = context };
+
+	interruption.work = IRQ_WORK_INIT_HARD(post_in_interrupt);
+	preempt_disable();
+	irq_work_queue(&interruption.work);
+	while (irq_work_is_busy(&interruption.work))
+		cpu_relax();
+	preempt_enable();
+	return interruption.status;
+}
+
+/* `current` is then the loop's own thread. The request is empty, and so invalid anywhere. */
+static const char *interrupt(struct bench *bench)
+{
+	EXPECT(rp_loop_call(bench->rig.loop, interrupt_the_loop, bench) == RP_E_CONTEXT);
+	return NULL;
+}
+
+const struct bench_case context_cases[] = {
+	{ "no_io", no_io },
+	{ "interrupt", interrupt },
+	{},
+};
