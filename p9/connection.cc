@@ -4,37 +4,53 @@
 // Invariants: `depth` receives of the largest msize are posted before the handshake. Each is posted again in the turn
 //   that delivers it, and so before any answer leaves. A server delivers a request only with a place for its reply.
 //   The object is freed from a task of its own, after its last completion, so any callback may close it.
+// Closing: what the user has sent leaves before we disconnect, and what has arrived is delivered before RP_P9_CLOSED.
+//   Half-close is our own addition: an empty Send into a spare receive, if both ends gave `half_close_mark`.
 // Bad input: 9P cannot answer a message that it cannot match, so such a message ends the connection.
 #include "p9/connection.h"
 
 #include "core/assert.h"
 #include "core/counters.h"
-#include "core/loop.h"
+#include "core/report.h"
 #include "core/sized.h"
 #include "core/trace.h"
 
 using namespace rp;
 using namespace rp::p9;
 
+namespace {
+
+constexpr uint8_t half_close_mark[] = {'r', 'p', '9', '1'};
+
+bool offers_half_close(const rp_cm_event& event)
+{
+    return event.private_data_bytes >= sizeof half_close_mark &&
+           __builtin_memcmp(event.private_data, half_close_mark, sizeof half_close_mark) == 0;
+}
+
+} // namespace
+
 rp_p9_conn::rp_p9_conn(rp_loop* loop, const rp_p9_options& options, rp_p9_handler* handler, void* context)
-    : loop_{loop}, options_{options}, handler_{handler}, context_{context}, hold_{loop}, reap_{
-                                                                                             loop,
-                                                                                             method<&rp_p9_conn::reap>,
-                                                                                             this}
+    : loop_{loop}, options_{options}, handler_{handler}, context_{context}, hold_{loop},
+      reap_{loop, method<&rp_p9_conn::reap>, this}, linger_{loop, method<&rp_p9_conn::abandon_sends>, this}
 {
 }
 
 rp_status rp_p9_conn::connect(const rp_addr& peer)
 {
     announced_ = true;
+    if ((options_.flags & RP_P9_HALF_CLOSE) != 0)
+        half_close_ = HalfClose::agreed; // unless the reply says otherwise
     RP_TRY(rp_cm_create(loop_, method<&rp_p9_conn::on_cm_event>, this, &id_));
     return rp_cm_resolve_addr(id_, &peer, options_.connect_timeout_ns);
 }
 
-rp_status rp_p9_conn::accept(rp_cm_id* id, List<rp_p9_conn>& roster)
+rp_status rp_p9_conn::accept(const rp_cm_event& request, List<rp_p9_conn>& roster)
 {
     is_server_ = true;
-    id_ = id;
+    if (offers_half_close(request))
+        half_close_ = HalfClose::agreed;
+    id_ = request.id;
     rp_cm_set_handler(id_, method<&rp_p9_conn::on_cm_event>, this);
     roster_ = &roster;
     roster.push_back(*this);
@@ -45,21 +61,26 @@ rp_status rp_p9_conn::accept(rp_cm_id* id, List<rp_p9_conn>& roster)
 
 rp_cm_params rp_p9_conn::cm_params() const
 {
+    const bool is_marked = half_close_ == HalfClose::agreed;
     return {.size = sizeof(rp_cm_params),
             .flags = RP_CM_RNR_RETRY,
+            .private_data = is_marked ? half_close_mark : nullptr,
+            .private_data_bytes = is_marked ? uint32_t{sizeof half_close_mark} : 0,
             .send_depth = options_.depth,
-            .recv_depth = options_.depth,
-            .timeout_ns = options_.connect_timeout_ns};
+            .recv_depth = static_cast<uint32_t>(receives_.size()),
+            .timeout_ns = options_.connect_timeout_ns,
+            .dead_peer_ns = options_.dead_peer_ns};
 }
 
 rp_status rp_p9_conn::open_queues()
 {
     rp_device* device = rp_cm_device(id_);
     const uint32_t msize = std::min(options_.msize, rp_device_query(device)->max_rdma_bytes);
-    if (options_.depth > rp_device_query(device)->max_queue_depth)
-        return RP_E_NO_RESOURCES;
+    const uint32_t receives = options_.depth + (is_server_ && half_close_ == HalfClose::agreed ? 1 : 0);
+    if (receives > rp_device_query(device)->max_queue_depth)
+        return rp::fail(loop_, RP_E_NO_RESOURCES, "the device's queues are too short for rp_p9_options.depth");
     RP_TRY(session_.open(loop_, options_.depth, msize));
-    RP_TRY(receives_.allocate(loop_, options_.depth));
+    RP_TRY(receives_.allocate(loop_, receives));
     for (Receive& receive : receives_) {
         RP_TRY(rp_buffer_get(device, msize, &receive.buffer));
         static_cast<rp_wr&>(receive) = {.done = wr_method<&rp_p9_conn::on_received>,
@@ -77,6 +98,7 @@ rp_status rp_p9_conn::post(rp_wr& wr)
     wr.flags = 0;
     RP_TRY(rp_post(id_, &wr));
     ++posted_;
+    sending_ += wr.op == RP_OP_SEND ? 1 : 0;
     return RP_OK;
 }
 
@@ -92,6 +114,8 @@ void rp_p9_conn::on_cm_event(const rp_cm_event* event)
         fail(rp_cm_connect(id_, &params));
     } else if (event->type == RP_CM_ESTABLISHED && state_ == State::connecting) {
         state_ = State::up;
+        if (!is_server_ && !offers_half_close(*event))
+            half_close_ = HalfClose::unsupported;
         announced_ = true;
         emit({.type = RP_P9_CONNECTED});
     }
@@ -100,7 +124,11 @@ void rp_p9_conn::on_cm_event(const rp_cm_event* event)
 void rp_p9_conn::on_ended(rp_status status)
 {
     if (!announced_)
-        return close();
+        return disconnect();
+    if (failure_ == RP_OK && status == RP_E_PEER_CLOSED && !arrived_.empty()) {
+        failure_ = RP_E_PROTOCOL;
+        problem_ = "the client went away with more requests than the server's depth";
+    }
     state_ = State::ended;
     leave_roster();
     release_buffers();
@@ -112,39 +140,75 @@ void rp_p9_conn::on_received(rp_wr& wr)
     --posted_;
     if (state_ == State::closed)
         return reap_.post();
-    if (wr.status == RP_OK)
-        arrived_.push_back(static_cast<Receive&>(wr));
+    if (wr.status != RP_OK)
+        return;
+    has_spoken_ = true;
+    arrived_.push_back(static_cast<Receive&>(wr));
     deliver_arrivals();
     offer_room();
 }
 
 void rp_p9_conn::on_sent(rp_wr& wr)
 {
-    --posted_;
     session_.note_sent(static_cast<Exchange&>(wr));
-    if (state_ == State::closed)
-        return reap_.post();
-    if (wr.status == RP_OK) {
-        deliver_arrivals();
-        offer_room();
-    }
+    after_send(wr.status);
 }
 
-// A server's request waits here while all places are taken, which a client that keeps to the depth can cause only
-// until the Sends of replies that it has already seen complete.
+void rp_p9_conn::on_shutdown_sent(rp_wr& wr)
+{
+    after_send(wr.status);
+}
+
+void rp_p9_conn::after_send(rp_status status)
+{
+    if (state_ == State::lingering && status != RP_OK)
+        abandon_sends();
+    --posted_;
+    --sending_;
+    if (state_ == State::closed)
+        return reap_.post();
+    if (state_ == State::lingering)
+        return linger();
+    if (status != RP_OK)
+        fail(RP_E_CLOSED);
+    deliver_arrivals();
+    offer_room();
+}
+
+bool rp_p9_conn::is_shutdown(const Receive& receive) const
+{
+    return receive.bytes == 0 && is_server_ && half_close_ == HalfClose::agreed;
+}
+
+// A server's request waits while all places are taken, which a client that keeps to the depth can cause only until the
+// Sends of replies that it has already seen complete.
+bool rp_p9_conn::can_deliver() const
+{
+    if (arrived_.empty() || (state_ != State::up && (state_ != State::ending || failure_ != RP_OK)))
+        return false;
+    return !is_server_ || session_.room() != 0 || is_shutdown(arrived_.front());
+}
+
 void rp_p9_conn::deliver_arrivals()
 {
-    while (state_ == State::up && !arrived_.empty() && (!is_server_ || session_.room() != 0)) {
+    while (can_deliver()) {
         Receive& receive = *take_front(arrived_);
-        if (const char* problem = find_problem(receive)) {
+        if (is_shutdown(receive)) {
+            half_close_ = HalfClose::done;
+            emit({.type = RP_P9_SHUTDOWN});
+        } else if (const char* problem = find_problem(receive)) {
             count(loop_, Counter::p9_bad_messages);
             trace(loop_, "9p: ", problem);
             return fail(RP_E_PROTOCOL, problem);
+        } else {
+            deliver(receive);
         }
-        deliver(receive);
-        if (state_ == State::up)
+        if (state_ == State::up || state_ == State::lingering)
             fail(post(receive));
     }
+    // Nobody wants these, but a Send that found no receive could cost the messages that are still leaving.
+    while (state_ == State::lingering && !arrived_.empty())
+        fail(post(*take_front(arrived_)));
 }
 
 // A session that agreed on a useless msize can still be started again.
@@ -156,6 +220,8 @@ uint32_t rp_p9_conn::size_limit(Message message) const
 const char* rp_p9_conn::find_problem(const Receive& receive)
 {
     const Message message{static_cast<uint8_t*>(receive.buffer->addr)};
+    if (is_server_ && half_close_ == HalfClose::done)
+        return "the client sent a message after it had shut down";
     if (receive.bytes < RP_P9_HEADER_BYTES)
         return "the peer sent a message shorter than a 9P header";
     if (message.size() != receive.bytes)
@@ -202,17 +268,24 @@ void rp_p9_conn::offer_room()
 
 rp_status rp_p9_conn::check_outgoing(Message message, size_t bytes)
 {
-    if (message.size() != bytes || message.is_request() == is_server_ || !message.has_its_fields())
-        return RP_E_INVALID;
+    if (message.size() != bytes)
+        return rp::fail(loop_, RP_E_INVALID, "the 9P message's size field is ", message.size(), ", and its length ",
+                        bytes);
+    if (message.is_request() == is_server_)
+        return rp::fail(loop_, RP_E_INVALID, "a 9P client sends only requests, and a server only replies");
+    if (!message.has_its_fields())
+        return rp::fail(loop_, RP_E_INVALID, "the 9P version or flush message is cut short");
+    if (!is_server_ && half_close_ == HalfClose::done)
+        return rp::fail(loop_, RP_E_STATE, "no request may follow rp_p9_shutdown");
     if (state_ != State::up)
         return state_ == State::connecting ? RP_E_AGAIN : RP_E_CLOSED;
     if (message.size() > size_limit(message))
-        return RP_E_TOO_BIG;
+        return rp::fail(loop_, RP_E_TOO_BIG, "the 9P session's msize is ", size_limit(message));
     const bool awaited = session_.find(message.tag()) != nullptr;
     if (is_server_)
         return awaited ? RP_OK : RP_E_CANCELED;
     if (awaited)
-        return RP_E_BUSY;
+        return rp::fail(loop_, RP_E_BUSY, "9P tag ", message.tag(), " awaits a reply");
 
     // Otherwise a flush could wait for ever behind the requests that it is to cancel.
     const uint32_t needed = message.type() == t_flush || message.type() == t_version ? 1 : 2;
@@ -224,9 +297,6 @@ rp_status rp_p9_conn::check_outgoing(Message message, size_t bytes)
 
 rp_status rp_p9_conn::send(ConstBytes head, ConstBytes data)
 {
-    RP_TRY(loop_->check_process());
-    if (head.size() < RP_P9_HEADER_BYTES)
-        return RP_E_INVALID;
     uint8_t header[RP_P9_HEADER_BYTES];
     copy_bytes(header, head.data(), sizeof header);
     RP_TRY(check_outgoing(Message{header}, head.size() + data.size()));
@@ -257,6 +327,21 @@ rp_status rp_p9_conn::send(ConstBytes head, ConstBytes data)
     return RP_OK;
 }
 
+rp_status rp_p9_conn::shutdown()
+{
+    if (is_server_)
+        return rp::fail(loop_, RP_E_INVALID, "only a 9P client can shut down");
+    if (state_ != State::up)
+        return state_ == State::connecting ? RP_E_AGAIN : RP_E_CLOSED;
+    if (half_close_ == HalfClose::unsupported)
+        return rp::fail(loop_, RP_E_UNSUPPORTED, "half-close needs RP_P9_HALF_CLOSE, and a server that is rdmaport");
+    if (std::exchange(half_close_, HalfClose::done) == HalfClose::done)
+        return RP_OK;
+    shutdown_ = {.done = wr_method<&rp_p9_conn::on_shutdown_sent>, .context = this, .op = RP_OP_SEND};
+    fail(post(shutdown_));
+    return state_ == State::up ? RP_OK : RP_E_CLOSED;
+}
+
 void rp_p9_conn::set_handler(rp_p9_handler* handler, void* context)
 {
     handler_ = handler;
@@ -265,7 +350,7 @@ void rp_p9_conn::set_handler(rp_p9_handler* handler, void* context)
 
 rp_status rp_p9_conn::query(rp_p9_info* info) const
 {
-    return report(id_, {.msize = session_.msize(), .awaited = session_.awaited()}, info);
+    return report(loop_, id_, {.msize = session_.msize(), .awaited = session_.awaited()}, info);
 }
 
 void rp_p9_conn::emit(rp_p9_event event)
@@ -277,7 +362,7 @@ void rp_p9_conn::emit(rp_p9_event event)
 // Takes RP_OK. With RP_E_CLOSED the id is already ending, and its final event knows the cause.
 void rp_p9_conn::fail(rp_status status, const char* problem)
 {
-    if (status == RP_OK || state_ > State::up)
+    if (status == RP_OK || state_ > State::ending || failure_ != RP_OK)
         return;
     state_ = State::ending;
     if (status == RP_E_CLOSED)
@@ -297,12 +382,48 @@ void rp_p9_conn::orphan()
 {
     leave_roster();
     if (!announced_)
-        close();
+        disconnect();
+}
+
+void rp_p9_conn::evict()
+{
+    leave_roster();
+    fail(RP_E_NO_RESOURCES, "the client had made no request, and another needed its place");
 }
 
 void rp_p9_conn::close()
 {
+    if (state_ != State::up && state_ != State::ending)
+        return disconnect();
+    state_ = State::lingering;
+    hold_.closing();
+    deliver_arrivals();
+    linger();
+}
+
+// It keeps its place in the roster meanwhile, since it keeps its memory.
+void rp_p9_conn::linger()
+{
+    if (sending_ == 0)
+        disconnect();
+    else
+        linger_.start(options_.connect_timeout_ns);
+}
+
+void rp_p9_conn::abandon_sends()
+{
+    count(loop_, Counter::p9_lost_at_close, sending_);
+    report_limit(loop_,
+                 "9p: a closed connection's last messages may not have arrived, as the peer went away or took none "
+                 "within connect_timeout_ns",
+                 sending_, " of them");
+    disconnect();
+}
+
+void rp_p9_conn::disconnect()
+{
     state_ = State::closed;
+    linger_.stop();
     leave_roster();
     rp_cm_destroy(std::exchange(id_, nullptr));
     hold_.closing();

@@ -9,9 +9,9 @@
 namespace rp::p9 {
 
 // Checks the caller's options and fills in the defaults.
-[[nodiscard]] rp_status load_options(const rp_p9_options* given, rp_p9_options& options);
+[[nodiscard]] rp_status load_options(rp_loop* loop, const rp_p9_options* given, rp_p9_options& options);
 // Fills in the provider and the addresses, and hands `info` to the caller.
-rp_status report(const rp_cm_id* id, rp_p9_info info, rp_p9_info* wanted);
+rp_status report(rp_loop* loop, const rp_cm_id* id, rp_p9_info info, rp_p9_info* wanted);
 
 } // namespace rp::p9
 
@@ -21,18 +21,32 @@ public:
 
     // One of these comes first. After a failure, close.
     [[nodiscard]] rp_status connect(const rp_addr& peer);
-    // Owns `id` from here on, and stays in `roster` until it ends.
-    [[nodiscard]] rp_status accept(rp_cm_id* id, rp::List<rp_p9_conn>& roster);
+    // Owns the request's id from here on, and stays in `roster` until it ends.
+    [[nodiscard]] rp_status accept(const rp_cm_event& request, rp::List<rp_p9_conn>& roster);
 
+    rp_loop* loop() const { return loop_; }
+    bool has_spoken() const { return has_spoken_; }
     void set_handler(rp_p9_handler* handler, void* context);
     rp_status query(rp_p9_info* info) const;
     [[nodiscard]] rp_status send(rp::ConstBytes head, rp::ConstBytes data);
+    [[nodiscard]] rp_status shutdown();
     void close();
+    // Gives up its place in the roster at once.
+    void evict();
     // The listener is going. A connection that nobody has heard of goes with it.
     void orphan();
 
 private:
-    enum class State : uint8_t { connecting, up, ending, ended, closed };
+    enum class State : uint8_t {
+        connecting,
+        up,
+        ending,    // nothing can be sent, and the id's final event is on its way
+        ended,     // the user has heard RP_P9_CLOSED
+        lingering, // the user has closed it, and its last messages are leaving
+        closed,    // the id has been destroyed, and its requests are draining
+    };
+
+    enum class HalfClose : uint8_t { unsupported, agreed, done };
 
     struct Receive : rp_wr, rp::ListHook<> {
         const rp_buffer* buffer = nullptr;
@@ -42,10 +56,14 @@ private:
     void on_ended(rp_status status);
     void on_received(rp_wr& wr);
     void on_sent(rp_wr& wr);
+    void on_shutdown_sent(rp_wr& wr);
+    void after_send(rp_status status);
 
     rp_status open_queues();
     rp_cm_params cm_params() const;
     rp_status post(rp_wr& wr);
+    bool can_deliver() const;
+    bool is_shutdown(const Receive& receive) const;
     void deliver_arrivals();
     void deliver(const Receive& receive);
     const char* find_problem(const Receive& receive);
@@ -56,6 +74,9 @@ private:
     void emit(rp_p9_event event);
     void fail(rp_status status, const char* problem = nullptr);
     void leave_roster();
+    void linger();
+    void abandon_sends();
+    void disconnect();
     void release_buffers();
     void reap();
 
@@ -65,18 +86,23 @@ private:
     void* context_;
     rp::LoopHold hold_;
     rp::Task reap_;
+    rp::Timer linger_;
     rp_cm_id* id_ = nullptr;
     rp::List<rp_p9_conn>* roster_ = nullptr;
 
     State state_ = State::connecting;
+    HalfClose half_close_ = HalfClose::unsupported;
     bool is_server_ = false;
+    bool has_spoken_ = false;  // the peer
     bool announced_ = false;   // the user knows of this connection
     uint32_t room_wanted_ = 0; // by the least demanding message that got RP_E_AGAIN; 0 if none did
     uint32_t posted_ = 0;
+    uint32_t sending_ = 0; // of those posted
     rp_status failure_ = RP_OK;
     const char* problem_ = nullptr;
 
     rp::p9::Session session_;
+    rp_wr shutdown_{};
     rp::Array<Receive> receives_;
     rp::List<Receive> arrived_; // completed, and not yet delivered
 };

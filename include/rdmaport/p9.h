@@ -3,7 +3,7 @@
 //
 // This is a transport for any dialect. You encode the messages and choose the tags. It keeps track of the tags that
 // await a reply, follows Tflush and Tversion, and lowers msize in Tversion and Rversion to what its receives hold.
-// Every call runs on the loop, and may be made from any callback.
+// Every call runs on the loop, and may be made from any callback. Elsewhere it is logged and refused: RP_E_CONTEXT.
 #ifndef RDMAPORT_P9_H
 #define RDMAPORT_P9_H
 
@@ -25,7 +25,8 @@ enum rp_p9_event_type {
     RP_P9_CONNECTED = 1, // on a server `conn` is new and yours, with the listener's handler and context
     RP_P9_MESSAGE,       // a request on a server, the reply to an awaited tag on a client
     RP_P9_WRITABLE,      // on a client, after RP_E_AGAIN: try again
-    RP_P9_CLOSED, // the last event, even if CONNECTED never came; now close `conn`, or the listener if it is null
+    RP_P9_CLOSED,   // the last event, even if CONNECTED never came; now close `conn`, or the listener if it is null
+    RP_P9_SHUTDOWN, // on a server, after the client's last request: see rp_p9_shutdown
 };
 
 struct rp_p9_event {
@@ -36,12 +37,16 @@ struct rp_p9_event {
     uint32_t bytes;
     uint16_t tag;
     uint8_t message_type;
-    // CLOSED.
+    // CLOSED, which follows every message that arrived.
     rp_status status;
     const char* problem; // null, or static words on what the peer did wrong
 };
 
 typedef void rp_p9_handler(void* context, const struct rp_p9_event* event);
+
+enum rp_p9_flag {
+    RP_P9_HALF_CLOSE = 1 << 0, // a client offers rp_p9_shutdown, in the handshake's private data
+};
 
 // A connection holds depth x msize bytes of receives, and as much again while its largest messages are being sent.
 struct rp_p9_options {
@@ -50,10 +55,15 @@ struct rp_p9_options {
     // Requests that await a reply at once (32, as Linux's rq); at least 2. The wire does not carry it, so a server's
     // must be no lower than its clients'. A client keeps the last place for a Tflush or Tversion.
     uint32_t depth;
-    uint32_t max_connections;    // of a listener (64); further ones are rejected
-    uint64_t connect_timeout_ns; // for each step (10 s). Requests have no deadline, since they may block
+    // Of a listener (64). A further client takes the place of one that has yet to make a request, or is rejected.
+    uint32_t max_connections;
+    // For each step of connecting or closing (10 s). Requests have no deadline, since they may block.
+    uint64_t connect_timeout_ns;
     // A listener's, given its context. False rejects the peer before anything is allocated for it.
     bool (*admit)(void* context, const struct rp_addr* peer);
+    uint64_t dead_peer_ns; // as in rp_cm_params (60 s)
+    uint32_t flags;        // enum rp_p9_flag
+    uint32_t reserved;
 };
 
 struct rp_p9_info {
@@ -89,11 +99,17 @@ RP_API rp_status rp_p9_query(const struct rp_p9_conn* conn, struct rp_p9_info* i
 //   RP_E_CANCELED  server: the tag awaits none, perhaps because it was flushed; drop the reply
 //   RP_E_TOO_BIG   above msize
 //   RP_E_INVALID   a wrong size field, a short Tflush or version message, or a type that the other end should send
-//   RP_E_CLOSED    CLOSED has come, or is about to
+//   RP_E_STATE     client: after rp_p9_shutdown
+//   RP_E_CLOSED    CLOSED has come, or follows the messages that have yet to be delivered
 RP_API RP_CHECKED rp_status rp_p9_send(struct rp_p9_conn* conn, const void* head, uint32_t head_bytes, const void* data,
                                        uint32_t data_bytes);
 
-// Disconnects at once, and frees the connection when it has drained. No event follows. Takes null.
+// Tells the server that no request follows, as TCP's half-close does. Replies still come. RP_E_AGAIN before CONNECTED.
+// RP_E_UNSUPPORTED without RP_P9_HALF_CLOSE, or if the server is not rdmaport.
+RP_API RP_CHECKED rp_status rp_p9_shutdown(struct rp_p9_conn* conn);
+
+// Sends what rp_p9_send has taken, then disconnects and frees the connection. If the peer goes first, or takes nothing
+// for connect_timeout_ns, the loss is logged. No event follows. Takes null.
 RP_API void rp_p9_close(struct rp_p9_conn* conn);
 
 #endif

@@ -33,8 +33,10 @@ private:
             conn_ = event.conn;
         REQUIRE(event.conn == conn_);
         if (event.type == RP_P9_CLOSED) {
-            REQUIRE(event.problem == nullptr || event.status == RP_E_PROTOCOL);
+            REQUIRE(event.problem == nullptr || event.status == RP_E_PROTOCOL || event.status == RP_E_NO_RESOURCES);
             rp_p9_close(std::exchange(conn_, nullptr));
+        } else if (event.type == RP_P9_SHUTDOWN) {
+            REQUIRE(is_server_ && taken_ < arrived_.size() && arrived_[taken_++].empty());
         } else if (event.type == RP_P9_MESSAGE) {
             on_message(event);
         }
@@ -172,7 +174,16 @@ std::vector<Data> p9_seeds()
                     ours(r_read, 1),
                     {peer_dials},
                     {app_takes},
-                    {app_ends}})};
+                    {app_ends}}),
+            script({{0, 1, 0},
+                    {peer_dials},
+                    {peer_answers},
+                    {peer_dials, 4, 'r', 'p', '9', '1'},
+                    {peer_answers},
+                    sent(message(t_read, 1)),
+                    sent({}),
+                    ours(r_read, 1),
+                    sent(message(t_read, 2))})};
 }
 
 } // namespace

@@ -13,6 +13,7 @@
 #include <string>
 #include <utility>
 
+#include "tests/support/captured_log.h"
 #include "tests/support/test_loop.h"
 
 namespace rp::test {
@@ -236,6 +237,8 @@ public:
             user.up = true;
         } else if (event->type == RP_P9_WRITABLE) {
             ++user.writable;
+        } else if (event->type == RP_P9_SHUTDOWN) {
+            user.messages_before_shutdown = user.messages.size();
         } else if (event->type == RP_P9_CLOSED) {
             user.ended = event->status;
             user.problem = event->problem != nullptr ? event->problem : "";
@@ -252,6 +255,7 @@ public:
     rp_p9_conn* conn = nullptr;
     std::function<void(const rp_p9_event&)> hook;
     std::string problem;
+    std::optional<size_t> messages_before_shutdown;
     uint32_t events = 0, writable = 0;
 };
 

@@ -148,6 +148,21 @@ TEST(p9_server, DropsAClientThatOverrunsItsReceives)
     CHECK(server.messages.size() <= 4);
 }
 
+TEST(p9_server, SaysSoIfRequestsBeyondItsDepthGoWithTheClient)
+{
+    options.depth = 2;
+    auto [client, server] = mount();
+    for (uint16_t tag = 0; tag < 2; ++tag) {
+        client.request(frame(Tread, tag));
+        server.next();
+    }
+    const uint64_t receives = loop.counter("wr_receives");
+    client.request(frame(Tread, 2));
+    loop.run_until([&] { return loop.counter("wr_receives") != receives; });
+    client.close();
+    server.expect_protocol_error("more requests than");
+}
+
 TEST(p9_server, SendsNothingForATagAfterItsRflush)
 {
     auto [client, server] = mount();
@@ -282,11 +297,33 @@ TEST(p9_server, RefusesClientsPastItsLimitUntilOneLeaves)
     options.max_connections = 2;
     auto [first, first_server] = mount();
     mount();
+    const CapturedLog log;
     CHECK_STATUS(RP_E_REJECTED, dial().await_end());
+    CHECK_STATUS(RP_E_REJECTED, dial().await_end());
+    LONGS_EQUAL(1, log.count("raise max_connections"));
     first.close();
     CHECK_STATUS(RP_E_PEER_CLOSED, first_server.await_end());
     LONGS_EQUAL(1, listener_info().connections);
     mount();
+}
+
+TEST(p9_server, SilentClientsLoseTheirPlacesAndAnIdleMountKeepsItsOwn)
+{
+    options.max_connections = 3;
+    auto [idle, idle_server] = mount();
+    auto [older, older_server] = connect();
+    auto [newer, newer_server] = connect();
+    const CapturedLog log;
+    mount();
+    CHECK_STATUS(RP_E_NO_RESOURCES, older_server.await_end());
+    STRCMP_CONTAINS("made no request", older_server.problem.c_str());
+    CHECK(older.await_end() != RP_OK && !newer.ended);
+    mount();
+    CHECK(newer.await_end() != RP_OK);
+    LONGS_EQUAL(1, log.count("loses its place"));
+    CHECK_STATUS(RP_E_REJECTED, dial().await_end());
+    idle.request(frame(Tread, 1));
+    CHECK(idle_server.next() == frame(Tread, 1));
 }
 
 TEST(p9_server, ConnectionOutlivesTheListener)

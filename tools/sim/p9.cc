@@ -210,7 +210,8 @@ void P9Workload::on_event(Session& session, const rp_p9_event& event)
     if (!VERIFY(event.conn == session.conn, "a 9P event came after its connection was closed"))
         return;
     if (event.type == RP_P9_CLOSED) {
-        VERIFY(event.problem == nullptr, "%s", event.problem);
+        // A listener that is short of memory evicts a client that has yet to speak.
+        VERIFY(event.problem == nullptr || event.status == RP_E_NO_RESOURCES, "%s", event.problem);
         VERIFY(!trial.is_calm() || has_closed_, "a 9P connection ended for no reason: %s",
                rp_status_name(event.status));
         close(session);
