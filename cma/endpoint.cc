@@ -187,10 +187,17 @@ void Endpoint::on_released()
     queue_pair.finish();
     if (device != nullptr)
         own_device()->unclaim(claim_);
-    if (id_ != nullptr)
-        id_->on_drained();
-    else
+    released_ = true;
+    if (id_ == nullptr)
         destroy();
+    else if (!awaits_delivery || knows_delivery_)
+        conclude();
+}
+
+void Endpoint::conclude()
+{
+    id_->on_delivery(delivery_);
+    id_->on_drained();
 }
 
 void Endpoint::publish(Report report)
@@ -239,6 +246,12 @@ void Endpoint::report_ended(rp_status status, const os_hello* hello)
     publish(ended);
 }
 
+void Endpoint::report_delivered(rp_status status)
+{
+    delivery_ = status;
+    publish(delivered);
+}
+
 // In the order of a connection's life, however they raced.
 void Endpoint::take_reports()
 {
@@ -255,6 +268,11 @@ void Endpoint::take_reports()
         id_->notify({.type = RP_CM_ADDR_CHANGE});
     if ((reports & ended) != 0)
         id_->stop(end_status_, ended_with_hello_);
+    if ((reports & delivered) != 0) {
+        knows_delivery_ = true;
+        if (released_)
+            conclude();
+    }
 }
 
 } // namespace rp::cma
@@ -284,4 +302,9 @@ void core_ep_address_changed(os_ep* ep)
 void core_ep_ended(os_ep* ep, rp_status status, const os_hello* hello)
 {
     static_cast<Endpoint*>(ep)->report_ended(status, hello);
+}
+
+void core_ep_delivered(os_ep* ep, rp_status status)
+{
+    static_cast<Endpoint*>(ep)->report_delivered(status);
 }

@@ -49,6 +49,7 @@ public:
     void report_established(const os_hello* hello);
     void report_address_changed() { publish(address_changed); }
     void report_ended(rp_status status, const os_hello* hello);
+    void report_delivered(rp_status status);
 
     QueuePair queue_pair;
     Memberships memberships{*this};
@@ -62,7 +63,8 @@ private:
         established = 4,
         ended = 8,
         address_changed = 16,
-        hello_kept = 32
+        hello_kept = 32,
+        delivered = 64
     };
 
     bool claim(Report report) { return (claimed_.fetch_or(report) & report) == 0; }
@@ -87,6 +89,7 @@ private:
     void on_stopped();
     void release();
     void on_released();
+    void conclude();
 
     rp_cm_id* id_;
     rp_loop* const loop_;
@@ -96,6 +99,7 @@ private:
     bool alone_ = false;
     bool busy_ = false;
     bool close_due_ = false;
+    bool released_ = false;
     rp_status result_ = RP_OK; // of the slow call
     Job job_{};
     DeviceClaim claim_{method<&Endpoint::evict>, this};
@@ -104,6 +108,8 @@ private:
     std::atomic<uint32_t> published_{0};
     uint64_t device_id_ = 0;
     rp_status end_status_ = RP_OK;
+    rp_status delivery_ = RP_OK;
+    bool knows_delivery_ = false; // the loop has taken that report
     bool ended_with_hello_ = false;
     Task reported_{loop_, method<&Endpoint::take_reports>, this};
 };

@@ -4,6 +4,7 @@
 
 #include "core/address.h"
 #include "core/assert.h"
+#include "core/report.h"
 #include "core/sized.h"
 #include "core/trace.h"
 
@@ -295,6 +296,17 @@ uint32_t rp_cm_id::final_event_type() const
     if (cause_ == RP_E_REJECTED || cause_ == RP_E_REFUSED)
         return RP_CM_REJECTED;
     return cause_ == RP_E_TIMEOUT || cause_ == RP_E_UNREACHABLE ? RP_CM_UNREACHABLE : RP_CM_CONNECT_ERROR;
+}
+
+// A destroyed id has no final event to say it with.
+void rp_cm_id::on_delivery(rp_status status)
+{
+    if (cause_ == RP_OK)
+        cause_ = status;
+    if (cause_ != RP_E_UNDELIVERED || handler_ != nullptr)
+        return;
+    loop_->parting_status = cause_;
+    report_limit(loop_, "a connection was closed, and messages that it had sent may not have arrived", peer_);
 }
 
 void rp_cm_id::on_drained()

@@ -53,6 +53,7 @@ struct rp_cm_id : rp::Pinned {
     void on_routed();
     void on_connected();
     void on_fault(rp_status fault, bool symptom);
+    void on_delivery(rp_status status); // just before on_drained
     void on_drained();
 
 private:

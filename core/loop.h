@@ -108,6 +108,7 @@ struct rp_loop : rp::Counters, rp::Pinned {
     std::atomic<size_t> blocks{0}; // from rp_alloc
     uint32_t closing = 0;          // see LoopHold
     rp_waiter* destroyer = nullptr;
+    rp_status parting_status = RP_OK; // what a successful rp_loop_destroy returns
 
     rp::Monitor monitor; // waiters, and the note
     uint32_t sleepers = 0;

@@ -142,8 +142,9 @@ rp_status rp_loop_destroy(rp_loop* loop)
     loop->lane.stop();
     loop->wait_for_posters();
     loop->env->ops->stop(loop->env);
+    const rp_status status = loop->parting_status;
     dismantle(loop);
-    return RP_OK;
+    return status;
 }
 
 const char* rp_provider_name(uint32_t index)

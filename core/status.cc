@@ -53,6 +53,7 @@ Words words_for(rp_status status)
     case RP_E_CHUNK:             return {"chunk", "an RPC-over-RDMA header or chunk could not be used"};
     case RP_E_CONGESTED:         return {"congested", "the destination port is congested"};
     case RP_E_FORKED:            return {"forked", "the loop belongs to the parent process; create loops after fork"};
+    case RP_E_UNDELIVERED:       return {"undelivered", "messages that were sent may not have arrived"};
     }
     // clang-format on
     return {"unknown", "unknown status"};

@@ -3,6 +3,7 @@
 #ifndef RDMAPORT_IWARP_DRIVER_H
 #define RDMAPORT_IWARP_DRIVER_H
 
+#include "iwarp/descriptors.h"
 #include "iwarp/engine.h"
 #include "iwarp/shared.h"
 #include "iwarp/tap.h"
@@ -23,6 +24,12 @@ struct iwarp_instance {
 struct iwarp_frame {
     size_t count;
     uint8_t bytes[IWARP_MAX_HELLO_BYTES];
+};
+
+// An initiator's handshake.
+struct iwarp_dial {
+    struct os_hello ours;
+    struct iwarp_frame reply;
 };
 
 // An accepted socket, until ep_adopt or request_reject. It is on the heap, since it can outlive its loop.
@@ -58,14 +65,19 @@ struct iwarp_endpoint {
     struct posix_watch watch;
     struct os_ep* ep;
     bool has_socket;
+    bool is_bound;   // by its owner
     bool owes_reply; // adopted, and neither accepted nor rejected
     struct iwarp_mpa request;
-    uint32_t responder_resources;
     int write_error; // once set, we only read what the peer had sent
     struct iwarp_receives receives;
+    // With a stream.
+    struct rp_timer liveness;
+    bool is_suspect; // at the last look the peer was silent, and owed an answer
+    struct rp_timer first_fpdu;
+    bool limits_hold; // the initiator has promised no first FPDU, and `first_fpdu` has yet to be started
     // Each is null outside its phase.
     struct iwarp_listener* listener;
-    struct iwarp_frame* handshake;
+    struct iwarp_dial* dial;
     struct iwarp_stream* stream;
     struct iwarp_held* held;
     struct iwarp_tap* tap;
@@ -96,6 +108,8 @@ static inline struct rp_loop* iwarp_loop_of(const struct iwarp_endpoint* endpoin
 rp_status iwarp_bind(struct os_ep* ep);
 rp_status iwarp_resolve(struct os_ep* ep, uint64_t timeout_ns);
 rp_status iwarp_open_socket(struct iwarp_endpoint* endpoint, uint16_t family);
+// Forgets the socket, and returns its tap.
+struct iwarp_tap* iwarp_take_socket(struct iwarp_endpoint* endpoint);
 void iwarp_local_address(int fd, struct rp_addr* addr);
 bool iwarp_is_transient(int error);
 // Stops the endpoint and tells the core. `detail`, if any, follows the peer's address in rp_loop_explain.
@@ -119,16 +133,21 @@ void iwarp_stop_listening(struct iwarp_endpoint* endpoint);
 
 // transfer.c
 rp_status iwarp_start_stream(struct iwarp_endpoint* endpoint, const struct iwarp_terms* terms);
-// Returns how many last bytes for the peer are in the instance's staging area.
-size_t iwarp_stop_stream(struct iwarp_endpoint* endpoint);
+struct iwarp_parting iwarp_stop_stream(struct iwarp_endpoint* endpoint);
+// Ends an endpoint whose stream has failed.
+void iwarp_end_with_fault(struct iwarp_endpoint* endpoint);
 rp_status iwarp_post_send(struct os_ep* ep, struct rp_wr* batch);
 
+// liveness.c
+// Until `endpoint->liveness` is stopped.
+void iwarp_watch_peer(struct iwarp_endpoint* endpoint);
+
 // linger.c
-// Takes over a connected socket, sends a copy of `last_bytes`, and closes it without a reset if the peer allows.
-void iwarp_linger(struct os_instance* instance, int fd, struct iwarp_tap* tap, const uint8_t* last_bytes, size_t count);
-// Frees a descriptor; false if no socket lingers.
+// Takes over the socket of a stream that ended with `cause`, RP_OK for a disconnect. Sends its last bytes, closes it,
+// and tells the core what became of the completed Sends.
+void iwarp_linger(struct os_ep* ep, int fd, struct iwarp_tap* tap, const struct iwarp_parting* parting,
+                  rp_status cause);
+// Frees the descriptor of a socket that nobody waits for; false if there is none.
 bool iwarp_drop_lingerer(struct iwarp_instance* instance);
-// Sleeps briefly.
-void iwarp_finish_lingering(struct iwarp_instance* instance);
 
 #endif

@@ -6,7 +6,6 @@
 #include <netinet/in.h>
 #include <stdio.h>
 #include <sys/socket.h>
-#include <unistd.h>
 
 bool iwarp_is_transient(int error)
 {
@@ -18,7 +17,7 @@ static int new_socket(struct iwarp_instance* instance, uint16_t family, int type
 {
     int fd;
     do {
-        fd = socket(family == RP_IPV6 ? AF_INET6 : AF_INET, type | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+        fd = iwarp_descriptor_open(family == RP_IPV6 ? AF_INET6 : AF_INET, type);
     } while (fd < 0 && (errno == EMFILE || errno == ENFILE) && iwarp_drop_lingerer(instance));
     return fd;
 }
@@ -35,7 +34,24 @@ rp_status iwarp_open_socket(struct iwarp_endpoint* endpoint, uint16_t family)
 {
     endpoint->watch.fd = new_socket(iwarp_instance_of(endpoint), family, SOCK_STREAM);
     endpoint->has_socket = endpoint->watch.fd >= 0;
-    return endpoint->has_socket ? RP_OK : socket_failure(iwarp_loop_of(endpoint), errno);
+    if (!endpoint->has_socket)
+        return socket_failure(iwarp_loop_of(endpoint), errno);
+    // Accepted sockets inherit it. An IPv6 socket needs both options, since it serves both families.
+    const int service = endpoint->ep->type_of_service;
+    if (service != 0)
+        (void)setsockopt(endpoint->watch.fd, IPPROTO_IP, IP_TOS, &service, sizeof service);
+    if (service != 0 && family == RP_IPV6)
+        (void)setsockopt(endpoint->watch.fd, IPPROTO_IPV6, IPV6_TCLASS, &service, sizeof service);
+    return RP_OK;
+}
+
+struct iwarp_tap* iwarp_take_socket(struct iwarp_endpoint* endpoint)
+{
+    struct iwarp_tap* tap = endpoint->tap;
+    endpoint->tap = NULL;
+    endpoint->has_socket = false;
+    posix_watch_set(iwarp_loop_of(endpoint), &endpoint->watch, 0);
+    return tap;
 }
 
 void iwarp_local_address(int fd, struct rp_addr* addr)
@@ -62,6 +78,7 @@ rp_status iwarp_bind(struct os_ep* ep)
         bind(fd, (struct sockaddr*)&native, length) != 0)
         return posix_status(errno);
     iwarp_local_address(fd, &ep->local);
+    endpoint->is_bound = true;
     return RP_OK;
 }
 
@@ -78,7 +95,7 @@ static rp_status find_source(struct iwarp_endpoint* endpoint, struct rp_addr* so
     const bool routed = connect(fd, (struct sockaddr*)&native, length) == 0;
     if (routed)
         iwarp_local_address(fd, source);
-    close(fd);
+    iwarp_descriptor_close(fd);
     return routed ? RP_OK : RP_E_UNREACHABLE;
 }
 
@@ -101,6 +118,27 @@ rp_status iwarp_resolve(struct os_ep* ep, uint64_t timeout_ns)
     return RP_OK;
 }
 
+static void stop(struct iwarp_endpoint* endpoint, rp_status cause)
+{
+    if (endpoint->dial != NULL)
+        core_free(iwarp_loop_of(endpoint), endpoint->dial, sizeof *endpoint->dial);
+    endpoint->dial = NULL;
+    if (!endpoint->has_socket)
+        return;
+    const int fd = endpoint->watch.fd;
+    struct iwarp_tap* tap = iwarp_take_socket(endpoint);
+    if (endpoint->stream != NULL) {
+        const struct iwarp_parting parting = iwarp_stop_stream(endpoint);
+        iwarp_linger(endpoint->ep, fd, tap, &parting, cause);
+        return;
+    }
+    if (endpoint->listener != NULL)
+        iwarp_stop_listening(endpoint);
+    if (endpoint->owes_reply)
+        iwarp_send_rejection(fd, tap, &endpoint->request, NULL);
+    iwarp_close(fd, tap);
+}
+
 void iwarp_end(struct iwarp_endpoint* endpoint, rp_status status, const char* detail)
 {
     if (detail != NULL) {
@@ -109,32 +147,10 @@ void iwarp_end(struct iwarp_endpoint* endpoint, rp_status status, const char* de
         core_loop_note(iwarp_loop_of(endpoint), status, line);
     }
     core_ep_ended(endpoint->ep, status, NULL);
-    iwarp_stop(endpoint->ep);
+    stop(endpoint, status);
 }
 
 void iwarp_stop(struct os_ep* ep)
 {
-    struct iwarp_endpoint* endpoint = iwarp_endpoint_of(ep);
-    if (!endpoint->has_socket)
-        return;
-    endpoint->has_socket = false;
-    struct rp_loop* loop = ep->instance->loop;
-    const int fd = endpoint->watch.fd;
-    struct iwarp_tap* tap = endpoint->tap;
-    endpoint->tap = NULL;
-    posix_watch_set(loop, &endpoint->watch, 0);
-
-    if (endpoint->stream != NULL) {
-        const size_t count = iwarp_stop_stream(endpoint);
-        iwarp_linger(ep->instance, fd, tap, iwarp_instance_of(endpoint)->io->staging, count);
-        return;
-    }
-    if (endpoint->listener != NULL)
-        iwarp_stop_listening(endpoint);
-    if (endpoint->handshake != NULL)
-        core_free(loop, endpoint->handshake, sizeof *endpoint->handshake);
-    endpoint->handshake = NULL;
-    if (endpoint->owes_reply)
-        iwarp_send_rejection(fd, tap, &endpoint->request, NULL);
-    iwarp_close(fd, tap);
+    stop(iwarp_endpoint_of(ep), RP_OK);
 }

@@ -24,10 +24,11 @@ struct iwarp_fault {
 // The empty first message that lets the responder send: "ready to receive".
 enum iwarp_rtr { IWARP_RTR_SEND = 1 << 0, IWARP_RTR_WRITE = 1 << 1, IWARP_RTR_READ = 1 << 2 };
 
-// What an MPA request or reply says besides its os_hello.
+// What an MPA request or reply says besides its private data.
 struct iwarp_mpa {
+    uint16_t ird, ord; // the speaker's Read depths, as on the wire
     uint8_t revision;
-    uint8_t rtr; // enum iwarp_rtr: a request's offers, or a reply's choice
+    uint8_t rtr; // enum iwarp_rtr: those that a request offers, or a reply takes
     bool is_reply;
     bool enhanced; // carries Read depths and `rtr`
     bool peer_to_peer;
@@ -35,26 +36,31 @@ struct iwarp_mpa {
     bool rejected;
 };
 
+// What an initiator cannot do of what the reply demands.
+enum iwarp_mismatch { IWARP_MATCHED, IWARP_TOO_MANY_READS, IWARP_NO_RTR };
+
 // What a handshake settled.
 struct iwarp_terms {
     uint32_t inbound_reads;
-    uint8_t rtr; // one of enum iwarp_rtr, or 0
+    uint8_t rtr;      // one of enum iwarp_rtr, or 0
+    uint8_t mismatch; // enum iwarp_mismatch: the stream starts out failed, with a Terminate to send
     bool is_responder;
     bool crc;
 };
 
-// Returns the frame's length.
+// Takes only the private data from `hello`. Returns the frame's length.
 OS_API size_t iwarp_mpa_encode(const struct iwarp_mpa* mpa, const struct os_hello* hello,
                                uint8_t frame[IWARP_MAX_HELLO_BYTES]);
 // Looks at the first `count` bytes from the peer. RP_E_AGAIN: the frame takes at least `*wanted` bytes in all.
 // RP_E_VERSION and RP_E_UNSUPPORTED leave `mpa` fit for iwarp_mpa_answer, so that a responder can reject.
 OS_API struct iwarp_fault iwarp_mpa_decode(const uint8_t* frame, size_t count, bool is_reply, size_t* wanted,
                                            struct iwarp_mpa* mpa, struct os_hello* hello);
-OS_API struct iwarp_mpa iwarp_mpa_offer(const struct os_hello* ours, bool crc, bool passive_first);
-OS_API struct iwarp_mpa iwarp_mpa_answer(const struct iwarp_mpa* request, bool crc, bool rejected);
-// For the initiator: whether an accepting reply fits the request.
-OS_API struct iwarp_fault iwarp_mpa_check(const struct iwarp_mpa* request, const struct iwarp_mpa* reply);
-OS_API struct iwarp_terms iwarp_mpa_terms(const struct iwarp_mpa* reply, bool is_responder, uint32_t inbound_reads);
+OS_API struct iwarp_mpa iwarp_mpa_offer(const struct os_hello* ours, bool crc, uint8_t revision);
+OS_API struct iwarp_mpa iwarp_mpa_answer(const struct iwarp_mpa* request, const struct os_hello* ours, bool crc,
+                                         bool rejected);
+// For an accepting reply.
+OS_API struct iwarp_terms iwarp_mpa_terms(const struct iwarp_mpa* request, const struct iwarp_mpa* reply,
+                                          bool is_responder);
 
 // Posted receives, linked through os_wr.next. Streams may share one.
 struct iwarp_receives {
@@ -64,11 +70,10 @@ struct iwarp_receives {
 
 OS_API void iwarp_receives_add(struct iwarp_receives* receives, struct rp_wr* batch);
 
-// What a stream needs of its surroundings. Neither function may call back into the stream.
+// What a stream needs of its surroundings. `complete` may not call back into the stream.
 struct iwarp_host {
     void (*complete)(struct rp_wr* wr, rp_status status, uint32_t qp_number);
-    uint32_t (*random)(void* context);
-    void* context;
+    uint64_t secret; // random: it decides the stream's keys
     struct iwarp_receives* receives;
     uint32_t qp_number;
     uint32_t receive_depth; // 0 if unknown
@@ -101,14 +106,26 @@ OS_API size_t iwarp_stream_bytes(const struct iwarp_terms* terms);
 // `block` has iwarp_stream_bytes, and is aligned to 8.
 OS_API struct iwarp_stream* iwarp_stream_open(void* block, const struct iwarp_terms* terms,
                                               const struct iwarp_host* host);
+
+// What a stream leaves for the socket to finish.
+struct iwarp_parting {
+    // Last bytes for the peer, in the staging area: the rest of an FPDU that was partly sent, and the Terminate if the
+    // peer earned one.
+    size_t count;
+    bool is_terminated;   // by either end
+    bool has_sent;        // a Send or Write has completed
+    uint64_t spare_bytes; // the output since the last one did
+};
+
 // Ends the stream, which touches no user memory afterwards. A receive that it had begun to fill completes; other
-// requests are forgotten. Leaves the last bytes for the peer in `io->staging`, and returns how many: the rest of an
-// FPDU that was partly sent, and the Terminate if the peer earned one.
-OS_API size_t iwarp_stream_close(struct iwarp_stream* stream, struct iwarp_io* io);
+// requests are forgotten.
+OS_API struct iwarp_parting iwarp_stream_close(struct iwarp_stream* stream, struct iwarp_io* io);
 OS_API struct iwarp_fault iwarp_stream_fault(const struct iwarp_stream* stream);
 
 // Takes a batch as os_provider.post_send does. Revoking memory that the peer is using fails the stream.
 OS_API enum iwarp_flow iwarp_stream_post(struct iwarp_stream* stream, struct rp_wr* batch);
+// Whether output waits because we are the responder, and no FPDU has come yet.
+OS_API bool iwarp_stream_is_held(const struct iwarp_stream* stream);
 // New FPDUs will fit a TCP segment of this size.
 OS_API void iwarp_stream_set_mss(struct iwarp_stream* stream, uint32_t mss);
 // Describes the next output in `io`; false if there is none. It changes nothing until iwarp_stream_sent, which must be

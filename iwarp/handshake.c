@@ -15,19 +15,14 @@ static bool wants_crc(const struct os_ep* ep)
 }
 
 // It is the first thing sent, so the socket has room for all of it.
-static rp_status send_frame(int fd, struct iwarp_tap* tap, const struct iwarp_frame* frame)
+static rp_status send_hello(int fd, struct iwarp_tap* tap, const struct iwarp_mpa* mpa, const struct os_hello* hello)
 {
-    const ssize_t count = iwarp_send(fd, tap, frame->bytes, frame->count);
+    uint8_t frame[IWARP_MAX_HELLO_BYTES];
+    const size_t length = iwarp_mpa_encode(mpa, hello, frame);
+    const ssize_t count = iwarp_send(fd, tap, frame, length);
     if (count < 0)
         return posix_status(errno);
-    return (size_t)count == frame->count ? RP_OK : RP_E_NO_RESOURCES;
-}
-
-static rp_status send_reply(int fd, struct iwarp_tap* tap, const struct iwarp_mpa* reply, const struct os_hello* hello)
-{
-    struct iwarp_frame frame;
-    frame.count = iwarp_mpa_encode(reply, hello, frame.bytes);
-    return send_frame(fd, tap, &frame);
+    return (size_t)count == length ? RP_OK : RP_E_NO_RESOURCES;
 }
 
 struct iwarp_fault iwarp_read_hello(int fd, struct iwarp_tap* tap, struct iwarp_frame* frame, bool is_reply,
@@ -53,35 +48,55 @@ struct iwarp_fault iwarp_read_hello(int fd, struct iwarp_tap* tap, struct iwarp_
     }
 }
 
+static rp_status dial(struct iwarp_endpoint* endpoint, uint8_t revision);
+
+// A responder that knows only revision 1 closes on any other (RFC 5044, 7.1). The reset frees our port at once.
+static void redial(struct iwarp_endpoint* endpoint)
+{
+    iwarp_reset(endpoint->watch.fd, iwarp_take_socket(endpoint));
+    rp_status status = endpoint->is_bound ? iwarp_bind(endpoint->ep) : RP_OK;
+    if (status == RP_OK)
+        status = dial(endpoint, 1);
+    if (status != RP_OK)
+        iwarp_end(endpoint, status, NULL);
+}
+
+static void establish(struct iwarp_endpoint* endpoint, const struct iwarp_mpa* reply, const struct os_hello* hello)
+{
+    core_free(iwarp_loop_of(endpoint), endpoint->dial, sizeof *endpoint->dial);
+    endpoint->dial = NULL;
+    const struct iwarp_terms terms = iwarp_mpa_terms(&endpoint->request, reply, false);
+    const rp_status status = iwarp_start_stream(endpoint, &terms);
+    if (status != RP_OK)
+        iwarp_end(endpoint, status, NULL);
+    else if (terms.mismatch != IWARP_MATCHED)
+        iwarp_end_with_fault(endpoint);
+    else
+        core_ep_established(endpoint->ep, hello);
+}
+
 static void on_reply(struct posix_watch* watch, unsigned io)
 {
     (void)io;
     struct iwarp_endpoint* endpoint = iwarp_watcher(watch);
+    struct iwarp_frame* frame = &endpoint->dial->reply;
     struct iwarp_mpa reply;
     struct os_hello hello;
-    struct iwarp_fault fault = iwarp_read_hello(watch->fd, endpoint->tap, endpoint->handshake, true, &reply, &hello);
+    const struct iwarp_fault fault = iwarp_read_hello(watch->fd, endpoint->tap, frame, true, &reply, &hello);
     if (fault.status == RP_E_AGAIN)
         return;
-    if (fault.status == RP_OK && reply.rejected) {
+    if (fault.status == RP_E_NOT_IWARP && frame->count == 0 && endpoint->request.revision == 2) {
+        redial(endpoint);
+    } else if (fault.status != RP_OK) {
+        iwarp_end(endpoint, fault.status, fault.detail);
+    } else if (reply.rejected) {
         iwarp_stop(endpoint->ep);
         core_ep_ended(endpoint->ep, RP_E_REJECTED, &hello);
-        return;
+    } else if (reply.revision > endpoint->request.revision) {
+        iwarp_end(endpoint, RP_E_VERSION, "it closed on MPA revision 2, and then answered revision 1 with revision 2");
+    } else {
+        establish(endpoint, &reply, &hello);
     }
-    if (fault.status == RP_OK)
-        fault = iwarp_mpa_check(&endpoint->request, &reply);
-    if (fault.status != RP_OK) {
-        iwarp_end(endpoint, fault.status, fault.detail);
-        return;
-    }
-
-    core_free(iwarp_loop_of(endpoint), endpoint->handshake, sizeof *endpoint->handshake);
-    endpoint->handshake = NULL;
-    const struct iwarp_terms terms = iwarp_mpa_terms(&reply, false, endpoint->responder_resources);
-    const rp_status status = iwarp_start_stream(endpoint, &terms);
-    if (status != RP_OK)
-        iwarp_end(endpoint, status, NULL);
-    else
-        core_ep_established(endpoint->ep, &hello);
 }
 
 static void fail_to_connect(struct iwarp_endpoint* endpoint, int error)
@@ -107,8 +122,7 @@ static void on_connected(struct posix_watch* watch, unsigned io)
     }
     iwarp_local_address(watch->fd, &endpoint->ep->local);
     endpoint->tap = iwarp_tap_open(endpoint->ep->instance, &endpoint->ep->local, &endpoint->ep->peer, true);
-    rp_status status = send_frame(watch->fd, endpoint->tap, endpoint->handshake);
-    endpoint->handshake->count = 0;
+    rp_status status = send_hello(watch->fd, endpoint->tap, &endpoint->request, &endpoint->dial->ours);
     watch->ready = on_reply;
     if (status == RP_OK)
         status = posix_watch_set(iwarp_loop_of(endpoint), watch, POSIX_READABLE);
@@ -128,18 +142,13 @@ static socklen_t peer_for_socket(int fd, const struct rp_addr* peer, struct sock
     return posix_to_sockaddr(&mapped, native);
 }
 
-rp_status iwarp_connect(struct os_ep* ep, const struct os_hello* hello)
+static rp_status dial(struct iwarp_endpoint* endpoint, uint8_t revision)
 {
-    struct iwarp_endpoint* endpoint = iwarp_endpoint_of(ep);
+    struct os_ep* ep = endpoint->ep;
     const rp_status status = endpoint->has_socket ? RP_OK : iwarp_open_socket(endpoint, ep->peer.family);
     if (status != RP_OK)
         return status;
-    endpoint->handshake = core_alloc(ep->instance->loop, sizeof *endpoint->handshake);
-    if (endpoint->handshake == NULL)
-        return RP_E_NO_MEMORY;
-    endpoint->request = iwarp_mpa_offer(hello, wants_crc(ep), (ep->flags & RP_CM_PASSIVE_FIRST) != 0);
-    endpoint->responder_resources = hello->responder_resources;
-    endpoint->handshake->count = iwarp_mpa_encode(&endpoint->request, hello, endpoint->handshake->bytes);
+    endpoint->request = iwarp_mpa_offer(&endpoint->dial->ours, wants_crc(ep), revision);
 
     struct sockaddr_storage native;
     const socklen_t length = peer_for_socket(endpoint->watch.fd, &ep->peer, &native);
@@ -149,6 +158,16 @@ rp_status iwarp_connect(struct os_ep* ep, const struct os_hello* hello)
     }
     endpoint->watch.ready = on_connected;
     return posix_watch_set(ep->instance->loop, &endpoint->watch, POSIX_WRITABLE);
+}
+
+rp_status iwarp_connect(struct os_ep* ep, const struct os_hello* hello)
+{
+    struct iwarp_endpoint* endpoint = iwarp_endpoint_of(ep);
+    endpoint->dial = core_alloc(ep->instance->loop, sizeof *endpoint->dial);
+    if (endpoint->dial == NULL)
+        return RP_E_NO_MEMORY;
+    endpoint->dial->ours = *hello;
+    return dial(endpoint, 2);
 }
 
 // The initiator should be silent until it has our reply. What it does send is left for the stream.
@@ -187,10 +206,10 @@ rp_status iwarp_accept(struct os_ep* ep, const struct os_hello* hello)
     struct iwarp_endpoint* endpoint = iwarp_endpoint_of(ep);
     if (!endpoint->has_socket)
         return RP_OK; // the core has been told of the end
-    const struct iwarp_mpa reply = iwarp_mpa_answer(&endpoint->request, wants_crc(ep), false);
-    const struct iwarp_terms terms = iwarp_mpa_terms(&reply, true, hello->responder_resources);
+    const struct iwarp_mpa reply = iwarp_mpa_answer(&endpoint->request, hello, wants_crc(ep), false);
+    const struct iwarp_terms terms = iwarp_mpa_terms(&endpoint->request, &reply, true);
     endpoint->owes_reply = false;
-    rp_status status = send_reply(endpoint->watch.fd, endpoint->tap, &reply, hello);
+    rp_status status = send_hello(endpoint->watch.fd, endpoint->tap, &reply, hello);
     if (status == RP_OK)
         status = iwarp_start_stream(endpoint, &terms);
     if (status == RP_OK)
@@ -201,8 +220,8 @@ rp_status iwarp_accept(struct os_ep* ep, const struct os_hello* hello)
 void iwarp_send_rejection(int fd, struct iwarp_tap* tap, const struct iwarp_mpa* request, const struct os_hello* hello)
 {
     static const struct os_hello nothing;
-    const struct iwarp_mpa reply = iwarp_mpa_answer(request, false, true);
-    send_reply(fd, tap, &reply, hello != NULL ? hello : &nothing); // the close that follows says no as well
+    const struct iwarp_mpa reply = iwarp_mpa_answer(request, &nothing, false, true);
+    send_hello(fd, tap, &reply, hello != NULL ? hello : &nothing); // the close that follows says no as well
 }
 
 void iwarp_reject(struct os_instance* instance, struct os_request* request, const struct os_hello* hello)

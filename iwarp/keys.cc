@@ -5,21 +5,35 @@ namespace rp::iwarp {
 
 static_assert(sizeof(Exposure) <= IWARP_EXPOSURE_BYTES);
 
-uint32_t KeyTable::fresh_key() const
+namespace {
+
+// A Feistel network, which is one-to-one whatever its rounds compute.
+uint32_t permute(uint32_t number, uint64_t secret)
+{
+    constexpr uint64_t golden_ratio = 0x9e3779b97f4a7c15;
+    uint32_t left = number >> 16, right = number & 0xffff;
+    for (uint64_t round = 0; round < 4; ++round) {
+        uint64_t mixed = (secret ^ (round << 16 | right)) * golden_ratio;
+        mixed = (mixed ^ mixed >> 32) * golden_ratio;
+        left = std::exchange(right, left ^ static_cast<uint32_t>(mixed >> 48));
+    }
+    return left << 16 | right;
+}
+
+} // namespace
+
+uint32_t KeyTable::fresh_key()
 {
     uint32_t key = 0;
     while (key == 0 || find(exposures_, key) != nullptr)
-        key = host_.random(host_.context);
+        key = permute(issued_++, secret_);
     return key;
 }
 
 void KeyTable::expose(os_region& region)
 {
-    const uint32_t last_key = static_cast<const Exposure*>(region.state)->key;
     auto& exposure = *new (region.state) Exposure{};
-    do {
-        exposure.key = fresh_key();
-    } while (exposure.key == last_key);
+    exposure.key = fresh_key();
     exposure.access = region.flags;
     exposure.bytes = region.segment.bytes;
     exposure.valid = true;

@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
 // One stream's exposed memory. A key means nothing on any other stream.
+// Keys are a counter under a secret permutation, so one comes round again only after all 2^32 have been used.
 #pragma once
 
 #include "core/assert.h"
@@ -29,17 +30,18 @@ struct Grant {
 
 class KeyTable : Pinned {
 public:
-    explicit KeyTable(const iwarp_host& host) : host_{host} {}
+    explicit KeyTable(uint64_t secret) : secret_{secret} {}
 
     // Not 0, and not in the table.
-    RP_SIDE_PATH uint32_t fresh_key() const;
+    RP_SIDE_PATH uint32_t fresh_key();
     RP_SIDE_PATH void expose(os_region& region);
     RP_SIDE_PATH const Exposure& revoke(os_region& region);
     [[nodiscard]] bool invalidate(uint32_t key);
     Grant check(uint32_t key, uint64_t addr, uint32_t bytes, rp_wr_flag access) const;
 
 private:
-    const iwarp_host& host_;
+    uint64_t secret_;
+    uint32_t issued_ = 0;
     Tree<Exposure, &Exposure::key> exposures_;
 };
 

@@ -17,6 +17,8 @@ constexpr uint8_t flag_markers = 0x80, flag_crc = 0x40, flag_rejected = 0x20, fl
 // The top bits of the IRD word, then of the ORD word.
 constexpr uint16_t ird_peer_to_peer = 0x8000, ird_send = 0x4000, ord_write = 0x8000, ord_read = 0x4000;
 constexpr uint16_t depth_mask = 0x3fff;
+// As a depth: the applications agree on it by other means.
+constexpr uint16_t not_negotiated = 0x3fff;
 
 const char* key_of(bool is_reply)
 {
@@ -28,24 +30,24 @@ constexpr uint16_t bit_if(bool condition, uint16_t bit)
     return condition ? bit : 0;
 }
 
-uint32_t limit_depth(uint32_t depth)
+uint16_t limit_depth(uint32_t depth)
 {
     return std::min<uint32_t>(depth, IWARP_MAX_READ_DEPTH);
 }
 
-void encode_enhanced(const iwarp_mpa& mpa, const os_hello& hello, uint8_t* at)
+void encode_enhanced(const iwarp_mpa& mpa, uint8_t* at)
 {
-    store_big_u16(at, limit_depth(hello.responder_resources) | bit_if(mpa.peer_to_peer, ird_peer_to_peer) |
-                          bit_if(mpa.rtr & IWARP_RTR_SEND, ird_send));
-    store_big_u16(at + 2, limit_depth(hello.initiator_depth) | bit_if(mpa.rtr & IWARP_RTR_WRITE, ord_write) |
-                              bit_if(mpa.rtr & IWARP_RTR_READ, ord_read));
+    store_big_u16(at,
+                  mpa.ird | bit_if(mpa.peer_to_peer, ird_peer_to_peer) | bit_if(mpa.rtr & IWARP_RTR_SEND, ird_send));
+    store_big_u16(at + 2,
+                  mpa.ord | bit_if(mpa.rtr & IWARP_RTR_WRITE, ord_write) | bit_if(mpa.rtr & IWARP_RTR_READ, ord_read));
 }
 
-void decode_enhanced(const uint8_t* at, iwarp_mpa& mpa, os_hello& hello)
+void decode_enhanced(const uint8_t* at, iwarp_mpa& mpa)
 {
     const uint16_t ird = load_big_u16(at), ord = load_big_u16(at + 2);
-    hello.responder_resources = limit_depth(ird & depth_mask);
-    hello.initiator_depth = limit_depth(ord & depth_mask);
+    mpa.ird = ird & depth_mask;
+    mpa.ord = ord & depth_mask;
     mpa.peer_to_peer = (ird & ird_peer_to_peer) != 0;
     if (mpa.peer_to_peer) {
         mpa.rtr = bit_if(ird & ird_send, IWARP_RTR_SEND) | bit_if(ord & ord_write, IWARP_RTR_WRITE) |
@@ -53,14 +55,20 @@ void decode_enhanced(const uint8_t* at, iwarp_mpa& mpa, os_hello& hello)
     }
 }
 
-// A Write disturbs least: it takes neither a Read slot nor a message number.
-uint8_t best_rtr(uint8_t offers)
+// A Write disturbs least: it takes neither a Read slot nor a message number. 0 if there is no choice.
+uint8_t best_rtr(uint8_t choices)
 {
     for (const uint8_t rtr : {IWARP_RTR_WRITE, IWARP_RTR_READ, IWARP_RTR_SEND}) {
-        if ((offers & rtr) != 0)
+        if ((choices & rtr) != 0)
             return rtr;
     }
-    return IWARP_RTR_WRITE;
+    return 0;
+}
+
+// Linux's siw rounds its depth up to a power of two, and uses all of it.
+uint32_t slots_for(uint32_t depth)
+{
+    return depth != 0 ? std::bit_ceil<uint32_t>(limit_depth(depth)) : 0;
 }
 
 } // namespace
@@ -75,7 +83,7 @@ size_t iwarp_mpa_encode(const iwarp_mpa* mpa, const os_hello* hello, uint8_t fra
     frame[17] = mpa->revision;
     store_big_u16(frame + 18, prefix + data_bytes);
     if (mpa->enhanced)
-        encode_enhanced(*mpa, *hello, frame + header_bytes);
+        encode_enhanced(*mpa, frame + header_bytes);
     rp::copy_bytes(frame + header_bytes + prefix, hello->private_data, data_bytes);
     return header_bytes + prefix + data_bytes;
 }
@@ -96,19 +104,24 @@ iwarp_fault iwarp_mpa_decode(const uint8_t* frame, size_t count, bool is_reply, 
         return {RP_E_AGAIN};
 
     const uint8_t flags = frame[16], revision = frame[17];
-    *mpa = {.revision = std::clamp<uint8_t>(revision, 1, 2),
+    *mpa = {.ird = not_negotiated,
+            .ord = not_negotiated,
+            .revision = std::clamp<uint8_t>(revision, 1, 2),
             .is_reply = is_reply,
             .enhanced = revision == 2 && (flags & flag_enhanced) != 0,
             .crc = (flags & flag_crc) != 0,
             .rejected = is_reply && (flags & flag_rejected) != 0};
     if (revision != mpa->revision)
         return {RP_E_VERSION, "its MPA revision is neither 1 nor 2"};
+    if (mpa->rejected && length < enhanced_bytes)
+        mpa->enhanced = false;
     const size_t prefix = mpa->enhanced ? enhanced_bytes : 0;
     if (length < prefix)
         return {RP_E_PROTOCOL, "its enhanced MPA frame has no Read depths"};
-    hello->responder_resources = hello->initiator_depth = IWARP_MAX_READ_DEPTH;
     if (mpa->enhanced)
-        decode_enhanced(frame + header_bytes, *mpa, *hello);
+        decode_enhanced(frame + header_bytes, *mpa);
+    hello->responder_resources = limit_depth(mpa->ird);
+    hello->initiator_depth = limit_depth(mpa->ord);
     hello->private_data_bytes = length - prefix;
     rp::copy_bytes(hello->private_data, frame + header_bytes + prefix, length - prefix);
     if ((flags & flag_markers) != 0 && !mpa->rejected)
@@ -116,20 +129,29 @@ iwarp_fault iwarp_mpa_decode(const uint8_t* frame, size_t count, bool is_reply, 
     return {RP_OK};
 }
 
-iwarp_mpa iwarp_mpa_offer(const os_hello* ours, bool crc, bool passive_first)
+// irdma refuses revision 2 without peer-to-peer. It also picks a Read if one is offered, which its application may not
+// serve: Linux's NFS server serves none.
+iwarp_mpa iwarp_mpa_offer(const os_hello* ours, bool crc, uint8_t revision)
 {
-    const uint8_t offers = IWARP_RTR_WRITE | bit_if(ours->initiator_depth != 0, IWARP_RTR_READ);
-    return {.revision = 2,
-            .rtr = passive_first ? offers : uint8_t{0},
-            .enhanced = true,
-            .peer_to_peer = passive_first,
+    const bool enhanced = revision == 2;
+    return {.ird = limit_depth(ours->responder_resources),
+            .ord = limit_depth(ours->initiator_depth),
+            .revision = revision,
+            .rtr = static_cast<uint8_t>(bit_if(enhanced, IWARP_RTR_WRITE)),
+            .enhanced = enhanced,
+            .peer_to_peer = enhanced,
             .crc = crc};
 }
 
-iwarp_mpa iwarp_mpa_answer(const iwarp_mpa* request, bool crc, bool rejected)
+iwarp_mpa iwarp_mpa_answer(const iwarp_mpa* request, const os_hello* ours, bool crc, bool rejected)
 {
-    return {.revision = request->revision,
-            .rtr = request->peer_to_peer ? best_rtr(request->rtr) : uint8_t{0},
+    const uint8_t rtr =
+        request->peer_to_peer ? best_rtr(request->rtr != 0 ? request->rtr : uint8_t{IWARP_RTR_WRITE}) : 0;
+    const uint16_t ird = limit_depth(std::max<uint32_t>(ours->responder_resources, rtr == IWARP_RTR_READ ? 1 : 0));
+    return {.ird = request->ord == not_negotiated ? not_negotiated : ird,
+            .ord = request->ird == not_negotiated ? not_negotiated : limit_depth(ours->initiator_depth),
+            .revision = request->revision,
+            .rtr = rtr,
             .is_reply = true,
             .enhanced = request->enhanced,
             .peer_to_peer = request->peer_to_peer,
@@ -137,22 +159,20 @@ iwarp_mpa iwarp_mpa_answer(const iwarp_mpa* request, bool crc, bool rejected)
             .rejected = rejected};
 }
 
-iwarp_fault iwarp_mpa_check(const iwarp_mpa* request, const iwarp_mpa* reply)
+// Each end states only its own wish for a CRC. A depth that was not negotiated is served as far as we can.
+iwarp_terms iwarp_mpa_terms(const iwarp_mpa* request, const iwarp_mpa* reply, bool is_responder)
 {
-    if (request->crc && !reply->crc)
-        return {RP_E_PROTOCOL, "its MPA reply turns down the CRC that we require"};
-    if (reply->peer_to_peer && (!std::has_single_bit(reply->rtr) || (reply->rtr & request->rtr) == 0))
-        return {RP_E_PROTOCOL, "its MPA reply names a ready-to-receive message that we did not offer"};
-    return {RP_OK};
-}
+    const bool crc = request->crc || reply->crc;
+    if (is_responder)
+        return {.inbound_reads = slots_for(reply->ird), .rtr = reply->rtr, .is_responder = true, .crc = crc};
 
-iwarp_terms iwarp_mpa_terms(const iwarp_mpa* reply, bool is_responder, uint32_t inbound_reads)
-{
-    if (is_responder && reply->rtr == IWARP_RTR_READ)
-        inbound_reads = std::max(inbound_reads, 1U);
-    // Linux's siw rounds its depth up to a power of two, and uses all of it.
-    return {.inbound_reads = inbound_reads != 0 ? std::bit_ceil(limit_depth(inbound_reads)) : 0,
-            .rtr = reply->rtr,
-            .is_responder = is_responder,
-            .crc = reply->crc};
+    // Any that the reply names will do, offered or not: cxgb4 always names a Read. Without peer-to-peer an empty Write
+    // still lets the responder send.
+    const uint8_t usable = reply->ird != 0 ? reply->rtr : reply->rtr & ~IWARP_RTR_READ;
+    const uint8_t rtr = reply->peer_to_peer ? best_rtr(usable) : uint8_t{IWARP_RTR_WRITE};
+    if (reply->ord > IWARP_MAX_READ_DEPTH && reply->ord != not_negotiated)
+        return {.mismatch = IWARP_TOO_MANY_READS, .crc = crc};
+    if (rtr == 0)
+        return {.mismatch = IWARP_NO_RTR, .crc = crc};
+    return {.inbound_reads = slots_for(std::max(request->ird, reply->ord)), .rtr = rtr, .crc = crc};
 }

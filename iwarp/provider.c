@@ -4,7 +4,7 @@
 // amount. Invariants: an endpoint that has ended holds no descriptor, timer or user memory, whoever ended it.
 //   Requests complete from the I/O handlers, so there is no completion queue.
 // Bad input: costs the one connection. A listener ends only when its owner says so.
-// Portability: only calls that both Linux and illumos have.
+// Portability: only calls that both Linux and illumos have, but for tcp.c.
 #include "iwarp/driver.h"
 
 #include <stdlib.h>
@@ -21,7 +21,8 @@ static rp_status open_instance(struct os_instance* instance)
 static void close_instance(struct os_instance* instance)
 {
     struct iwarp_instance* state = instance->state;
-    iwarp_finish_lingering(state);
+    while (iwarp_drop_lingerer(state))
+        continue;
     free(state->io);
 }
 
@@ -97,7 +98,7 @@ static rp_status post_receive(struct os_ep* ep, struct rp_wr* batch)
 
 const struct os_provider iwarp_provider = {
     .name = "iwarp",
-    .flags = OS_PROVIDER_NEVER_SLEEPS | OS_PROVIDER_HOLDS_PASSIVE | OS_PROVIDER_CAPTURES,
+    .flags = OS_PROVIDER_NEVER_SLEEPS | OS_PROVIDER_HOLDS_PASSIVE | OS_PROVIDER_CAPTURES | OS_PROVIDER_WATCHES_PEER,
     .instance_bytes = sizeof(struct iwarp_instance),
     .srq_bytes = sizeof(struct iwarp_receives),
     .ep_bytes = sizeof(struct iwarp_endpoint),

@@ -11,12 +11,12 @@ using namespace rp::iwarp;
 // The ring of Read Responses follows it in the same block.
 struct iwarp_stream {
     iwarp_stream(const iwarp_terms& terms, const iwarp_host& given_host)
-        : host{given_host}, keys{host}, transmitter{host,
-                                                    terms,
-                                                    keys,
-                                                    {static_cast<Response*>(rp::tail_of(this)), terms.inbound_reads}},
+        : host{given_host}, keys{host.secret},
+          transmitter{host, terms, keys, {static_cast<Response*>(rp::tail_of(this)), terms.inbound_reads}},
           receiver{host, terms, keys, transmitter}
     {
+        if (terms.mismatch != IWARP_MATCHED)
+            receiver.fail(terms.mismatch == IWARP_NO_RTR ? Fault::no_matching_rtr : Fault::insufficient_ird);
     }
 
     void revoke(os_region& region)
@@ -51,12 +51,13 @@ iwarp_stream* iwarp_stream_open(void* block, const iwarp_terms* terms, const iwa
     return new (block) iwarp_stream{*terms, *host};
 }
 
-size_t iwarp_stream_close(iwarp_stream* stream, iwarp_io* io)
+iwarp_parting iwarp_stream_close(iwarp_stream* stream, iwarp_io* io)
 {
-    const size_t count = stream->transmitter.last_words(*io, stream->receiver.terminate());
+    iwarp_parting parting = stream->transmitter.part(*io, stream->receiver.terminate());
+    parting.is_terminated = stream->receiver.flow() == IWARP_FAILED;
     stream->receiver.abandon_receive(RP_E_FLUSHED);
     stream->~iwarp_stream();
-    return count;
+    return parting;
 }
 
 iwarp_fault iwarp_stream_fault(const iwarp_stream* stream)
@@ -79,6 +80,11 @@ RP_HOT_PATH iwarp_flow iwarp_stream_post(iwarp_stream* stream, rp_wr* batch)
         stream->host.complete(&wr, RP_OK, stream->host.qp_number);
     }
     return stream->receiver.flow();
+}
+
+bool iwarp_stream_is_held(const iwarp_stream* stream)
+{
+    return stream->transmitter.is_held();
 }
 
 void iwarp_stream_set_mss(iwarp_stream* stream, uint32_t mss)

@@ -1,11 +1,12 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
-// Rebuilds each TCP connection from what its socket sent and received. A packet ends with its MPA frame, so Wireshark
-// shows one message in each.
+// Rebuilds each TCP connection from what its socket sent and received. A packet is one MPA frame, however many system
+// calls carried it: Wireshark loses the framing at a packet that holds only the first few bytes of one.
 // Both ends of a connection may be in this process, on any loops. If they capture to the same place they share a flow,
 // and whichever end sees a byte first records it.
 // Locks: `lock` guards everything here, and is held across the capture callback. Loops that do not capture never take
 // it.
 #include "iwarp/tap.h"
+#include "iwarp/descriptors.h"
 #include "iwarp/pcapng.h"
 
 #include <errno.h>
@@ -14,7 +15,6 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/socket.h>
-#include <unistd.h>
 
 enum { INITIATOR, RESPONDER };
 enum { HELLO_HEADER_BYTES = 20, FPDU_HEADER_BYTES = 2, FPDU_CRC_BYTES = 4 };
@@ -28,6 +28,8 @@ struct direction {
     uint32_t frame_offset;
     uint32_t frame_bytes;  // 0 until the frame's header is whole
     uint16_t length_field; // the latest two bytes of that header
+    size_t pending_bytes;  // recorded, and in no packet yet
+    uint8_t pending[PCAPNG_MAX_PAYLOAD];
 };
 
 struct flow_key {
@@ -79,10 +81,23 @@ static void emit(struct flow* flow, int sender, uint8_t flags, size_t payload_by
     flow->from[sender].next_sequence += payload_bytes + ((flags & (PCAPNG_SYN | PCAPNG_FIN)) != 0);
 }
 
+static void emit_pending(struct flow* flow, int sender)
+{
+    struct direction* direction = &flow->from[sender];
+    if (direction->pending_bytes == 0)
+        return;
+    memcpy(pcapng_payload(block, flow->key.ends[sender].family), direction->pending, direction->pending_bytes);
+    emit(flow, sender, PCAPNG_ACK, direction->pending_bytes);
+    direction->pending_bytes = 0;
+}
+
 static void emit_end(struct flow* flow, int sender, uint8_t flag)
 {
     if (flow->from[sender].has_ended && (flag == PCAPNG_FIN || flow->from[!sender].has_ended))
         return;
+    emit_pending(flow, sender);
+    if (flag == PCAPNG_RST)
+        emit_pending(flow, !sender);
     emit(flow, sender, flag | PCAPNG_ACK, 0);
     flow->from[sender].has_ended = true;
     flow->from[!sender].has_ended |= flag == PCAPNG_RST;
@@ -121,8 +136,6 @@ static size_t smaller(uint64_t left, uint64_t right)
 static void record_bytes(struct iwarp_tap* tap, int sender, const struct iwarp_piece* piece, size_t count)
 {
     struct direction* direction = &tap->flow->from[sender];
-    uint8_t* payload = pcapng_payload(block, tap->flow->key.ends[sender].family);
-    size_t filled = 0;
     for (size_t offset = 0; count != 0;) {
         // NOLINTNEXTLINE(clang-analyzer-core.UndefinedBinaryOperatorResult): the pieces hold at least `count` bytes
         const uint8_t* bytes = (const uint8_t*)piece->addr + offset;
@@ -130,14 +143,12 @@ static void record_bytes(struct iwarp_tap* tap, int sender, const struct iwarp_p
         if (tap->seen[sender] < direction->recorded) {
             step = smaller(step, direction->recorded - tap->seen[sender]);
         } else if (step != 0) {
-            step = follow_frame(direction, bytes, smaller(step, PCAPNG_MAX_PAYLOAD - filled));
-            memcpy(payload + filled, bytes, step);
-            filled += step;
+            step = follow_frame(direction, bytes, smaller(step, PCAPNG_MAX_PAYLOAD - direction->pending_bytes));
+            memcpy(direction->pending + direction->pending_bytes, bytes, step);
+            direction->pending_bytes += step;
             direction->recorded += step;
-            if (direction->frame_offset == 0 || filled == PCAPNG_MAX_PAYLOAD || step == count) {
-                emit(tap->flow, sender, PCAPNG_ACK, filled);
-                filled = 0;
-            }
+            if (direction->frame_offset == 0 || direction->pending_bytes == PCAPNG_MAX_PAYLOAD)
+                emit_pending(tap->flow, sender);
         }
         tap->seen[sender] += step;
         count -= step;
@@ -251,18 +262,33 @@ ssize_t iwarp_recv(int fd, struct iwarp_tap* tap, void* bytes, size_t count)
     return result;
 }
 
-void iwarp_half_close(int fd, struct iwarp_tap* tap)
+bool iwarp_half_close(int fd, struct iwarp_tap* tap)
 {
     if (tap != NULL)
         iwarp_tap_record(tap, IWARP_OUT, NULL, 0);
-    (void)shutdown(fd, SHUT_WR);
+    return shutdown(fd, SHUT_WR) == 0;
+}
+
+static void close_with(int fd, struct iwarp_tap* tap, uint8_t flag)
+{
+    if (tap != NULL) {
+        pthread_mutex_lock(&lock);
+        emit_pending(tap->flow, !tap->end);
+        emit_end(tap->flow, tap->end, flag);
+        pthread_mutex_unlock(&lock);
+        release_tap(tap);
+    }
+    iwarp_descriptor_close(fd);
 }
 
 void iwarp_close(int fd, struct iwarp_tap* tap)
 {
-    if (tap != NULL) {
-        iwarp_tap_record(tap, IWARP_OUT, NULL, 0);
-        release_tap(tap);
-    }
-    close(fd);
+    close_with(fd, tap, PCAPNG_FIN);
+}
+
+void iwarp_reset(int fd, struct iwarp_tap* tap)
+{
+    const struct linger at_once = {.l_onoff = 1};
+    (void)setsockopt(fd, SOL_SOCKET, SO_LINGER, &at_once, sizeof at_once);
+    close_with(fd, tap, PCAPNG_RST);
 }

@@ -24,7 +24,9 @@ void iwarp_tap_record(struct iwarp_tap* tap, enum iwarp_way way, const struct iw
 // The system's calls, recorded.
 ssize_t iwarp_send(int fd, struct iwarp_tap* tap, const void* bytes, size_t count);
 ssize_t iwarp_recv(int fd, struct iwarp_tap* tap, void* bytes, size_t count);
-void iwarp_half_close(int fd, struct iwarp_tap* tap);
-void iwarp_close(int fd, struct iwarp_tap* tap); // frees the tap
+bool iwarp_half_close(int fd, struct iwarp_tap* tap);
+// These two free the tap.
+void iwarp_close(int fd, struct iwarp_tap* tap);
+void iwarp_reset(int fd, struct iwarp_tap* tap);
 
 #endif

@@ -34,6 +34,10 @@ constexpr Meaning meanings[] = {
     {Fault::untagged_version, RP_E_VERSION, RP_E_REMOTE_FAULT, "a DDP version other than 1"},
     {Fault::crc, RP_E_CRC, RP_E_CRC, "an FPDU with a bad CRC"},
     {Fault::length, RP_E_PROTOCOL, RP_E_REMOTE_FAULT, "an FPDU shorter than its header"},
+    {Fault::insufficient_ird, RP_E_PROTOCOL, RP_E_REMOTE_FAULT,
+     "an MPA reply that wants more Reads in flight than the initiator can serve"},
+    {Fault::no_matching_rtr, RP_E_PROTOCOL, RP_E_REMOTE_FAULT,
+     "an MPA reply with no ready-to-receive message that the initiator can send"},
 };
 
 const Meaning* meaning_of(uint16_t code)

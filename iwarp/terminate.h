@@ -30,6 +30,8 @@ enum class Fault : uint16_t {
     untagged_version = 0x1206,
     crc = 0x2002,
     length = 0x2003,
+    insufficient_ird = 0x2006,
+    no_matching_rtr = 0x2007,
 };
 
 // What follows the code: the offending segment's length, its DDP header, its Read Request.

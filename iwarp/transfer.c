@@ -19,14 +19,10 @@ _Static_assert(sizeof(struct iwarp_piece) == sizeof(struct iovec) &&
 // in the socket and leave the cache.
 enum { WRITE_BYTES_PER_CALL = 1100 << 10, READ_BYTES_PER_CALL = 4 << 20, READS_PER_CALL = 64 };
 
-static uint32_t next_random(void* loop)
-{
-    uint32_t value;
-    rp_random(loop, &value, sizeof value);
-    return value;
-}
+// How long a responder's output waits for an initiator that has not promised a ready-to-receive message.
+#define FIRST_FPDU_NS (10 * RP_SECOND)
 
-static void end_with_fault(struct iwarp_endpoint* endpoint)
+void iwarp_end_with_fault(struct iwarp_endpoint* endpoint)
 {
     const struct iwarp_fault fault = iwarp_stream_fault(endpoint->stream);
     char detail[160];
@@ -143,7 +139,7 @@ static void on_held_timer(void* context)
     const enum iwarp_flow flow = iwarp_stream_parse(endpoint->stream, held->bytes, held->count, false, &taken);
     release_held(endpoint);
     if (flow == IWARP_FAILED)
-        end_with_fault(endpoint);
+        iwarp_end_with_fault(endpoint);
     else
         try_flush(endpoint);
 }
@@ -170,7 +166,10 @@ static void end_of_input(struct iwarp_endpoint* endpoint, int error)
     // A write may have taken the socket's error. EPIPE only says that the peer closed first.
     if (error == 0)
         error = endpoint->write_error;
-    if (error != 0 && error != EPIPE)
+    // When TCP gives up on a peer, it reports the last ICMP error if there was one.
+    if (error == ETIMEDOUT || error == EHOSTUNREACH || error == ENETUNREACH || error == EHOSTDOWN)
+        iwarp_end(endpoint, RP_E_TIMEOUT, strerror(error));
+    else if (error != 0 && error != EPIPE)
         iwarp_end(endpoint, RP_E_CONNECTION_LOST, strerror(error));
     else if (!iwarp_stream_at_boundary(endpoint->stream))
         iwarp_end(endpoint, RP_E_CONNECTION_LOST, "the peer closed in the middle of an FPDU");
@@ -201,7 +200,7 @@ static size_t read_once(struct iwarp_endpoint* endpoint)
     size_t taken;
     const enum iwarp_flow flow = iwarp_stream_parse(endpoint->stream, io->staging, staged, true, &taken);
     if (flow == IWARP_FAILED)
-        end_with_fault(endpoint);
+        iwarp_end_with_fault(endpoint);
     else if (flow == IWARP_STARVED)
         hold_input(endpoint, io->staging + taken, staged - taken);
     return flow == IWARP_FLOWING && (size_t)count == io->bytes && !is_rationed ? io->bytes : 0;
@@ -231,25 +230,38 @@ static void on_ready(struct posix_watch* watch, unsigned io)
         try_flush(endpoint);
 }
 
+static void on_no_first_fpdu(void* context)
+{
+    struct iwarp_endpoint* endpoint = context;
+    if (!iwarp_stream_is_held(endpoint->stream))
+        return;
+    const char* cause = "it connected without MPA's ready-to-receive, so it must send first, and it has not for 10 s";
+    char peer[RP_ADDR_TEXT_BYTES];
+    core_report(iwarp_loop_of(endpoint), "dropped an iWARP peer that must send first, and has kept us waiting for 10 s",
+                rp_addr_format(&endpoint->ep->peer, peer));
+    iwarp_end(endpoint, RP_E_TIMEOUT, cause);
+}
+
 rp_status iwarp_start_stream(struct iwarp_endpoint* endpoint, const struct iwarp_terms* terms)
 {
     struct os_ep* ep = endpoint->ep;
     const int on = 1;
-    if (setsockopt(endpoint->watch.fd, IPPROTO_TCP, TCP_NODELAY, &on, sizeof on) != 0 ||
-        setsockopt(endpoint->watch.fd, SOL_SOCKET, SO_KEEPALIVE, &on, sizeof on) != 0)
+    if (setsockopt(endpoint->watch.fd, IPPROTO_TCP, TCP_NODELAY, &on, sizeof on) != 0)
         return posix_status(errno);
     choose_congestion_control(endpoint);
     endpoint->stream_bytes = iwarp_stream_bytes(terms);
     void* block = core_alloc(ep->instance->loop, endpoint->stream_bytes);
     if (block == NULL)
         return RP_E_NO_MEMORY;
-    const struct iwarp_host host = {.complete = core_complete,
-                                    .random = next_random,
-                                    .context = ep->instance->loop,
-                                    .receives = ep->srq != NULL ? ep->srq->state : &endpoint->receives,
-                                    .qp_number = ep->qp_number,
-                                    .receive_depth = ep->recv_depth};
+    struct iwarp_host host = {.complete = core_complete,
+                              .receives = ep->srq != NULL ? ep->srq->state : &endpoint->receives,
+                              .qp_number = ep->qp_number,
+                              .receive_depth = ep->recv_depth};
+    rp_random(ep->instance->loop, &host.secret, sizeof host.secret);
     endpoint->stream = iwarp_stream_open(block, terms, &host);
+    endpoint->limits_hold = terms->is_responder && terms->rtr == 0;
+    rp_timer_init(&endpoint->first_fpdu, on_no_first_fpdu, endpoint);
+    iwarp_watch_peer(endpoint);
     follow_mss(endpoint);
     endpoint->watch.ready = on_ready;
     endpoint->watch.can_be_favourite = true;
@@ -257,13 +269,15 @@ rp_status iwarp_start_stream(struct iwarp_endpoint* endpoint, const struct iwarp
     return posix_watch_set(ep->instance->loop, &endpoint->watch, interest);
 }
 
-size_t iwarp_stop_stream(struct iwarp_endpoint* endpoint)
+struct iwarp_parting iwarp_stop_stream(struct iwarp_endpoint* endpoint)
 {
+    rp_timer_stop(iwarp_loop_of(endpoint), &endpoint->liveness);
+    rp_timer_stop(iwarp_loop_of(endpoint), &endpoint->first_fpdu);
     release_held(endpoint);
-    const size_t count = iwarp_stream_close(endpoint->stream, iwarp_instance_of(endpoint)->io);
+    const struct iwarp_parting parting = iwarp_stream_close(endpoint->stream, iwarp_instance_of(endpoint)->io);
     core_free(iwarp_loop_of(endpoint), endpoint->stream, endpoint->stream_bytes);
     endpoint->stream = NULL;
-    return count;
+    return parting;
 }
 
 rp_status iwarp_post_send(struct os_ep* ep, struct rp_wr* batch)
@@ -271,9 +285,13 @@ rp_status iwarp_post_send(struct os_ep* ep, struct rp_wr* batch)
     struct iwarp_endpoint* endpoint = iwarp_endpoint_of(ep);
     if (endpoint->stream == NULL)
         return RP_OK; // the core has been told of the end, and will fail the batch
-    if (iwarp_stream_post(endpoint->stream, batch) == IWARP_FAILED)
-        end_with_fault(endpoint);
-    else
+    if (iwarp_stream_post(endpoint->stream, batch) == IWARP_FAILED) {
+        iwarp_end_with_fault(endpoint);
+    } else if (endpoint->limits_hold && iwarp_stream_is_held(endpoint->stream)) {
+        endpoint->limits_hold = false;
+        rp_timer_start(ep->instance->loop, &endpoint->first_fpdu, FIRST_FPDU_NS);
+    } else {
         try_flush(endpoint);
+    }
     return RP_OK;
 }

@@ -211,7 +211,7 @@ private:
     bool ends_in_staging_ = false;
 };
 
-Transmitter::Transmitter(const iwarp_host& host, const iwarp_terms& terms, const KeyTable& keys,
+Transmitter::Transmitter(const iwarp_host& host, const iwarp_terms& terms, KeyTable& keys,
                          std::span<Response> responses)
     : host_{host}, keys_{keys}, responses_{responses}, crc_{terms.crc}, awaits_peer_{terms.is_responder}
 {
@@ -222,6 +222,9 @@ Transmitter::Transmitter(const iwarp_host& host, const iwarp_terms& terms, const
     if (terms.rtr == IWARP_RTR_READ) {
         rtr_.opcode = Opcode::read_request;
         rtr_.msn = next_read_msn_++;
+    } else if (terms.rtr == IWARP_RTR_SEND) {
+        rtr_.opcode = Opcode::send;
+        rtr_.msn = next_send_msn_++;
     }
     queue_.push(rtr_);
 }
@@ -312,7 +315,7 @@ void Transmitter::emit(Output& output, const Message& message, uint32_t offset, 
 bool Transmitter::is_small_send(const Message& message) const
 {
     return (message.opcode == Opcode::send || message.opcode == Opcode::send_solicited) &&
-           message.bytes <= small_send_bytes_;
+           message.bytes <= small_send_bytes_ && !message.is_rtr;
 }
 
 // As emit does, for a run of small Sends. Returns the last that there was room for.
@@ -377,12 +380,13 @@ RP_HOT_PATH bool Transmitter::gather(iwarp_io& io) const
 
 RP_HOT_PATH void Transmitter::sent(size_t count)
 {
+    spare_bytes_ += count;
     while (count != 0) {
         const Message& message = *queue_.front();
         if (const uint32_t whole = frame_bytes(Opcode::send, message.bytes);
             is_small_send(message) && partial_sent_ == 0 && offset_ == 0 && count >= whole) {
             count -= whole;
-            finish_front();
+            finish_front(count);
             continue;
         }
         const uint32_t payload = next_payload();
@@ -393,7 +397,7 @@ RP_HOT_PATH void Transmitter::sent(size_t count)
         partial_sent_ = partial_crc_ = 0;
         offset_ += payload;
         if (offset_ == payload_of(message))
-            finish_front();
+            finish_front(count);
     }
 }
 
@@ -409,20 +413,25 @@ void Transmitter::stop_within_frame(uint32_t payload, uint32_t position)
     partial_payload_ = payload;
 }
 
-void Transmitter::finish_front()
+void Transmitter::finish_front(size_t later_bytes)
 {
     Message& message = *queue_.front();
     queue_.pop();
     offset_ = 0;
-    if (message.opcode == Opcode::read_request)
+    if (message.opcode == Opcode::read_request) {
         reads_.push(message);
-    else if (message.opcode == Opcode::read_response)
+    } else if (message.opcode == Opcode::read_response) {
         ++responses_done_;
-    else if (!message.is_rtr)
+    } else if (!message.is_rtr) {
+        if (message.bytes != 0 || message.opcode != Opcode::write) { // an empty Write delivers nothing
+            has_sent_ = true;
+            spare_bytes_ = later_bytes;
+        }
         host_.complete(&request_of(message), RP_OK, host_.qp_number);
+    }
 }
 
-size_t Transmitter::last_words(iwarp_io& io, ConstBytes terminate) const
+iwarp_parting Transmitter::part(iwarp_io& io, ConstBytes terminate) const
 {
     Output output{io, 0};
     if (partial_sent_ != 0)
@@ -435,7 +444,7 @@ size_t Transmitter::last_words(iwarp_io& io, ConstBytes terminate) const
         copy_bytes(frame + untagged_header_bytes, terminate.data(), payload);
         output.stage(seal(frame, untagged_header_bytes + payload, crc_));
     }
-    return io.bytes;
+    return {.count = io.bytes, .has_sent = has_sent_, .spare_bytes = spare_bytes_};
 }
 
 } // namespace rp::iwarp

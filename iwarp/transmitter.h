@@ -55,11 +55,12 @@ class Output;
 
 class Transmitter : Pinned {
 public:
-    Transmitter(const iwarp_host& host, const iwarp_terms& terms, const KeyTable& keys, std::span<Response> responses);
+    Transmitter(const iwarp_host& host, const iwarp_terms& terms, KeyTable& keys, std::span<Response> responses);
 
     void set_mss(uint32_t mss);
     // A responder sends nothing until the first FPDU has come.
     void heard_from_peer() { awaits_peer_ = false; }
+    bool is_held() const { return awaits_peer_ && !is_idle(); }
 
     void queue(rp_wr& wr);
     // False if the peer has too many Reads in flight.
@@ -75,7 +76,7 @@ public:
     void sent(size_t count);
     bool is_idle() const { return queue_.front() == nullptr; }
     // Into `io.staging`: the rest of a partly sent FPDU, then a Terminate with this body unless it is empty.
-    size_t last_words(iwarp_io& io, ConstBytes terminate) const;
+    iwarp_parting part(iwarp_io& io, ConstBytes terminate) const;
 
 private:
     uint32_t payload_at(const Message& message, uint32_t offset) const;
@@ -85,10 +86,11 @@ private:
     RP_SIDE_PATH void emit(Output& output, const Message& message, uint32_t offset, uint32_t payload) const;
     RP_SIDE_PATH void emit_rest(Output& output) const;
     RP_SIDE_PATH void stop_within_frame(uint32_t payload, uint32_t position);
-    void finish_front();
+    // `later_bytes` went out behind the message, in the same write.
+    void finish_front(size_t later_bytes);
 
     const iwarp_host& host_;
-    const KeyTable& keys_;
+    KeyTable& keys_;
     MessageQueue queue_;
     MessageQueue reads_; // sent, and awaiting their responses
     Message rtr_{};
@@ -108,6 +110,8 @@ private:
     uint32_t partial_payload_ = 0;
     uint32_t partial_crc_ = 0;
 
+    uint64_t spare_bytes_ = 0; // see iwarp_parting
+    bool has_sent_ = false;
     bool crc_;
     bool awaits_peer_;
 };

@@ -97,6 +97,8 @@ struct os_ep {
     uint32_t qp_number;    // out of qp_create; unique on the device
     uint32_t qkey;         // out of qp_create, for datagrams
     uint64_t dead_peer_ns; // never 0; see OS_PROVIDER_WATCHES_PEER
+    // Out, by the end of ep_stop. Sends have completed before the peer had them, as on iWARP: core_ep_delivered comes.
+    bool awaits_delivery;
     void* state;
 };
 
@@ -239,7 +241,7 @@ struct os_provider {
     // Slow. Tells the peer and stops the queue pair. With a shared receive queue, returns only when every receive that
     // it took has reached the completion queue. Nothing is posted to the endpoint from here on.
     void (*ep_stop)(struct os_ep* ep);
-    // Slow. Frees everything. Afterwards the device touches none of its memory, and no upcall names it.
+    // Slow. Frees everything. Afterwards the device touches none of its memory, and only core_ep_delivered names it.
     void (*ep_close)(struct os_ep* ep);
 
     // Both optional and slow. Destroy comes after ep_close, and ends an exposure that is still valid.
@@ -291,5 +293,8 @@ OS_API void core_ep_established(struct os_ep* ep, const struct os_hello* hello);
 // no (`hello` has its data; otherwise null); RP_E_REFUSED, nothing listens; RP_E_TIMEOUT; RP_E_UNREACHABLE, no route;
 // RP_E_NO_DEVICE, no device serves the address; RP_E_PEER_CLOSED, an orderly close; RP_E_DEVICE_REMOVED; or the fault.
 OS_API void core_ep_ended(struct os_ep* ep, rp_status status, const struct os_hello* hello);
+// Exactly once if os_ep.awaits_delivery, within seconds of ep_stop; the final event waits for it. RP_OK: the peer has
+// every Send and Write that completed. Otherwise RP_E_UNDELIVERED, or how the connection had already ended.
+OS_API void core_ep_delivered(struct os_ep* ep, rp_status status);
 
 #endif

@@ -102,7 +102,7 @@ Loop::~Loop()
 {
     if (!background_)
         foreground = nullptr;
-    if (rp_loop_destroy(loop_) != RP_OK)
+    if (rp_loop_destroy(loop_) == RP_E_BUSY) // it logs RP_E_UNDELIVERED itself
         print_diagnostic("rdmaport: internal error: something was left open on a loop");
 }
 

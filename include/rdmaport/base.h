@@ -83,6 +83,7 @@ typedef enum rp_status {
     RP_E_CHUNK,
     RP_E_CONGESTED,
     RP_E_FORKED,
+    RP_E_UNDELIVERED,
 } rp_status;
 
 // Any context. A stable word for programs ("timeout"), and a phrase for people.

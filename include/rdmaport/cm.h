@@ -128,7 +128,8 @@ RP_API RP_CHECKED rp_status rp_cm_accept(struct rp_cm_id* id, const struct rp_cm
 RP_API rp_status rp_cm_reject(struct rp_cm_id* id, const void* private_data, uint32_t bytes);
 
 // Ends the id in any state: stops a listener, abandons a connect, rejects a request. Unfinished requests are flushed.
-// The final event follows, unless it has been delivered already.
+// The final event follows, unless it has been delivered already. On software iWARP it waits, for at most 5 s, until the
+// peer's TCP has every Send and Write that completed; its status is RP_E_UNDELIVERED if it may not have.
 RP_API void rp_cm_disconnect(struct rp_cm_id* id);
 
 // Null before ADDR_RESOLVED or CONNECT_REQUEST, and for a listener.

@@ -41,6 +41,7 @@ RP_API const char* rp_provider_name(uint32_t index);
 RP_API RP_CHECKED rp_status rp_loop_create(const struct rp_loop_options* options, struct rp_loop** loop);
 // Sleeps until everything that was closed has gone, running its last callbacks.
 // Returns RP_E_BUSY, and leaves the loop working, if an object is still open or a block still allocated.
+// RP_E_UNDELIVERED: the loop has gone, but an id was destroyed whose final event would have had that status.
 RP_API rp_status rp_loop_destroy(struct rp_loop* loop);
 
 // Waits at most `timeout_ns` for work (0 polls), then runs one turn. It may return early with nothing done.

@@ -82,20 +82,22 @@ class CommandTest(unittest.TestCase):
         self.addCleanup(lambda: server.process.returncode is None and self.assertEqual(server.stop(), (0, "", "")))
         return server
 
-    def script_server(self, behave):
-        """Runs behave(socket) for one connection. Returns the address, and a future for what it returns."""
+    def script_server(self, behave, connections=1):
+        """Runs behave(socket) for each connection. Returns the address, and a future for what it last returns."""
         listener = socket.create_server(("127.0.0.1", 0))
         listener.settimeout(PATIENCE)
         self.addCleanup(listener.close)
 
-        def serve_one():
-            with listener.accept()[0] as connection:
-                connection.settimeout(PATIENCE)
-                return behave(connection)
+        def serve():
+            for _ in range(connections):
+                with listener.accept()[0] as connection:
+                    connection.settimeout(PATIENCE)
+                    outcome = behave(connection)
+            return outcome
 
         pool = concurrent.futures.ThreadPoolExecutor(1)
         self.addCleanup(pool.shutdown)
-        return "127.0.0.1:%d" % listener.getsockname()[1], pool.submit(serve_one)
+        return "127.0.0.1:%d" % listener.getsockname()[1], pool.submit(serve)
 
     def succeeds(self, *words, **options):
         done = run(*words, **options)

@@ -183,6 +183,8 @@ class Endpoint:
             raise Terminated(payload[:4].hex())
         if opcode == READ_REQUEST:
             sink, sink_offset, length, source, source_offset = struct.unpack(">IQIIQ", payload)
+            if length == 0:
+                return self.put_tagged(READ_RESPONSE, sink, sink_offset, b"")
             region = self.regions[source]
             assert region.access == READ_REQUEST, "no such access was granted"
             return self.put_tagged(READ_RESPONSE, sink, sink_offset, region.data[region.span(source_offset, length)])

@@ -137,6 +137,9 @@ class BadClients(harness.CommandTest):
             for connection in crowd:
                 connection.close()
             self.eventually(lambda: harness.run("ping", protocol, server.address).returncode == 0)
+            status, _, log = server.stop()
+            self.assertEqual(status, 0)
+            self.assertRegex(log, r"\A(rdmaport: .*out of descriptors.*ulimit -n.*\n)+\Z")
 
     @unittest.skipIf(harness.SANITIZED, "a sanitizer needs more address space than the limit leaves")
     @unittest.skipIf(harness.EMULATED, "the limit would hit the emulator, which aborts")

@@ -2,15 +2,18 @@
 """Wireshark's dissectors read what --pcap writes."""
 import collections
 import os
+import re
 import resource
 import shutil
 import signal
 import socket
 import struct
 import tempfile
+import time
 import unittest
 
 import harness
+import rfc_iwarp as iwarp
 
 PINGS = 3
 FIELDS = """ip.src ipv6.src tcp.srcport tcp.stream tcp.flags.fin tcp.flags.reset tcp.payload tcp.analysis.flags
@@ -59,7 +62,7 @@ class Capture(harness.CommandTest):
     def test_inline(self):
         self.ping(self.serve("rpc"), "--pcap", self.path)
         fields = self.decode()
-        self.check_pings(fields, set())
+        self.check_pings(fields, {0})  # the ready-to-receive Write
         self.assertEqual(set(fields["ip.src"]), {"127.0.0.1"})
         self.assertEqual(set(fields["rpc.program"]), {str(0x20049000)})
         self.assertEqual(fields["rpc.msgtyp"], ["0", "1"] * PINGS)
@@ -107,11 +110,30 @@ class Capture(harness.CommandTest):
             connection.recv(100)
             connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
 
-        address, _ = self.script_server(reset)
+        address, _ = self.script_server(reset, connections=2)
         self.fails("not_iwarp", "closed", "ping", "cm", address, *harness.IWARP, "--pcap", self.path)
         fields = self.decode()
-        self.assertEqual(len(fields["iwarp_mpa.req"]), 1)
+        self.assertEqual(len(fields["iwarp_mpa.req"]), 2)
         self.assertIn(fields["tcp.flags.reset"][-1], ("1", "True"))
+
+    def test_frames_that_arrive_in_pieces(self):
+        server = self.serve("rpc", "127.0.0.1:0", "--pcap", self.path)
+        with socket.create_connection(("127.0.0.1", server.port), harness.PATIENCE) as connection:
+            peer = iwarp.Endpoint(connection)
+            peer.crc = True
+            request = iwarp.startup_frame(iwarp.REQUEST_KEY, iwarp.CRC, 1)
+            write = peer.frame(iwarp.tagged(iwarp.WRITE, 1, 0, b""))
+            for frame, cut in (request, 6), (write, 1), (write, 6), (write, 19):
+                connection.sendall(frame[:cut])
+                time.sleep(0.05)  # so that the server most likely reads the piece alone
+                connection.sendall(frame[cut:])
+                if frame is request:
+                    peer.take_startup(iwarp.REPLY_KEY)
+            connection.shutdown(socket.SHUT_WR)
+            self.assertEqual(connection.recv(1), b"")
+        self.assertEqual(server.stop(), (0, "", ""))
+        self.assertEqual(len(self.decode()["iwarp_mpa.req"]), 1)
+        self.assertEqual(re.findall(r"(\w+) CRC32", self.tshark(self.path, "-Oiwarp_mpa")), ["Good"] * 3)
 
     def test_a_file_that_cannot_grow_stops_the_command_and_stays_valid(self):
         self.fails("pcap", "out.pcapng': File too large", "ping", "rpc", self.serve("rpc").address, *harness.IWARP,

@@ -48,7 +48,7 @@ class Counters(harness.CommandTest):
             self.assertGreater(result["counters"]["bytes_sent"], 0, result["protocol"])
         bench = self.result("bench", "rpc", "--seconds", 0.01, *harness.IWARP)
         self.assertGreaterEqual(bench["counters"]["rpc_calls_sent"], bench["ops"])
-        address, _ = self.script_server(lambda connection: connection.recv(100))
+        address, _ = self.script_server(lambda connection: connection.recv(100), connections=2)
         failure = self.fails("not_iwarp", "closed", "ping", "cm", address, *PATIENT)
         self.assertEqual(failure["counters"]["cm_failures"], 1)
 

@@ -127,7 +127,7 @@ class Failures(harness.CommandTest):
         for protocol in PROTOCOLS:
             for words in (b"HTTP/1.1 400 Bad Request\r\n\r\n", b"no\n", b""):
                 with self.subTest(protocol=protocol, words=words):
-                    address, _ = self.script_server(answering(words))
+                    address, _ = self.script_server(answering(words), connections=1 if words else 2)
                     self.fails("not_iwarp", "iWARP", "ping", protocol, address, *PATIENT)
 
     def test_a_peer_that_rejects(self):

@@ -3,7 +3,7 @@
 // pieces that are placed directly. Both runs must complete the same requests with the same bytes, and say the same.
 // Each buffer is an allocation of its own, freed when its request or exposure ends, so ASan sees any stray access.
 #include "iwarp/crc32c.h"
-#include "iwarp/engine.h"
+#include "iwarp/keys.h"
 #include "tests/fuzz/input.h"
 
 #include <algorithm>
@@ -25,6 +25,7 @@ enum StreamStep : uint8_t {
 };
 
 constexpr uint8_t untouched = 0xA5;
+constexpr uint64_t secret = 1;
 
 Data fpdu_of(const Data& ulpdu, bool has_crc)
 {
@@ -38,16 +39,12 @@ public:
     StreamEnd(Input stage, bool cuts_input) : cuts_input_{cuts_input}
     {
         const uint8_t traits = stage.u8();
-        const iwarp_mpa reply{.rtr = static_cast<uint8_t>(1 << (traits >> 2 & 3) >> 1), .crc = (traits & 1) != 0};
-        const bool is_responder = (traits & 2) != 0;
-        terms_ = iwarp_mpa_terms(&reply, is_responder, stage.u8() % 4);
-        if (!is_responder && terms_.rtr == IWARP_RTR_SEND) // we never offer it
-            terms_.rtr = 0;
+        terms_ = {.inbound_reads = 1U << stage.u8() % 4 >> 1,
+                  .rtr = static_cast<uint8_t>(1 << (traits >> 2 & 3) >> 1),
+                  .is_responder = (traits & 2) != 0,
+                  .crc = (traits & 1) != 0};
         piece_bytes_ = stage.u8();
-        const iwarp_host host{.complete = on_complete,
-                              .random = [](void* self) { return ++static_cast<StreamEnd*>(self)->last_key_; },
-                              .context = this,
-                              .receives = &receives_};
+        const iwarp_host host{.complete = on_complete, .secret = secret, .receives = &receives_};
         block_.resize(iwarp_stream_bytes(&terms_));
         stream_ = iwarp_stream_open(block_.data(), &terms_, &host);
     }
@@ -62,7 +59,7 @@ public:
             REQUIRE(fault.status != RP_OK && fault.detail != nullptr);
             append(log_, fault.status);
         }
-        append(output_, data_at(io().staging, iwarp_stream_close(stream_, &io())));
+        append(output_, data_at(io().staging, iwarp_stream_close(stream_, &io()).count));
         while (!works_.empty())
             finish(works_.back());
         check_output();
@@ -230,7 +227,6 @@ private:
     uint8_t piece_bytes_;
     iwarp_terms terms_;
     iwarp_receives receives_{};
-    uint32_t last_key_ = 0;
     Data block_;
     iwarp_stream* stream_;
     iwarp_flow flow_ = IWARP_FLOWING;
@@ -250,19 +246,21 @@ std::vector<Data> iwarp_seeds()
         const auto high = static_cast<uint8_t>(filler >> 8), low = static_cast<uint8_t>(filler);
         return record({frame_arrives, how, high, low, ddp, static_cast<uint8_t>(0x40 | opcode)}, rest);
     };
+    iwarp::KeyTable keys{secret};
+    const uint32_t first = keys.fresh_key(), second = keys.fresh_key();
     constexpr uint8_t more = 0x01, last = 0x41, tagged = 0xC1;
     const Data writable{expose, 6, 0x50, 0}, readable{expose, 5, 0x50, 0}, receive{post_receive, 2, 0, 9, 0x50, 0};
-    const Data read_request = frame(last, 1, xdr(0, 1, 1, 0, 0x51, 0, 0, 9000, 2, 0, 7));
+    const Data read_request = frame(last, 1, xdr(0, 1, 1, 0, 0x51, 0, 0, 9000, second, 0, 7));
     return {
         script({{3, 2, 4},
                 writable,
                 readable,
                 receive,
                 receive,
-                frame(tagged, 0, xdr(1, 0, 5), 20000),
+                frame(tagged, 0, xdr(first, 0, 5), 20000),
                 read_request,
                 frame(more, 3, xdr(0, 0, 1, 0), 5),
-                frame(last, 4, xdr(1, 0, 1, 5), 17000),
+                frame(last, 4, xdr(first, 0, 1, 5), 17000),
                 {drain, 9},
                 {revoke, 0},
                 {drain},
@@ -276,19 +274,22 @@ std::vector<Data> iwarp_seeds()
                 {post_request, 72, 0, 5, 0x30, 0},
                 {post_request, 7, 1, 0},
                 {drain},
-                frame(0x81, 2, xdr(1, 0, 0), 60),
-                frame(tagged, 2, xdr(1, 0, 60), 40),
+                frame(0x81, 2, xdr(first, 0, 0), 60),
+                frame(tagged, 2, xdr(first, 0, 60), 40),
                 {post_request, 6, 0, 9},
                 {drain},
                 frame(last, 7, xdr(0, 2, 1, 0, 0x0100E000, 0x002E4141, 0, 1, 3, 0, zeros(28)))}),
-        script(
-            {{6, 0, 0}, frame(last, 3, xdr(0, 0, 1, 0)), writable, frame(tagged, 0, xdr(1, 0, 0), 99, 3), {revoke, 0}}),
+        script({{6, 0, 0},
+                frame(last, 3, xdr(0, 0, 1, 0)),
+                writable,
+                frame(tagged, 0, xdr(first, 0, 0), 99, 3),
+                {revoke, 0}}),
         // Each reaches the last byte of its memory.
         script({{2, 1},
                 {expose, 7, 0, 15},
                 {post_receive, 1, 0, 3},
-                frame(tagged, 0, xdr(1, 0, 12, 7)),
-                frame(last, 1, xdr(0, 1, 1, 0, 0x51, 0, 0, 4, 1, 0, 12)),
+                frame(tagged, 0, xdr(first, 0, 12, 7)),
+                frame(last, 1, xdr(0, 1, 1, 0, 0x51, 0, 0, 4, first, 0, 12)),
                 frame(last, 3, xdr(0, 0, 1, 0, 7)),
                 {drain}}),
         script({{2}, frame(last, 3, xdr(0, 0, 1, 0), 9), {bytes_arrive, 0, 0, 1, 2}}),

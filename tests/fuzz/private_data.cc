@@ -30,7 +30,7 @@ struct MpaFrame {
 
     Data meaning() const
     {
-        return xdr(mpa.revision, mpa.rtr, mpa.enhanced, mpa.peer_to_peer, mpa.crc, mpa.rejected,
+        return xdr(mpa.ird, mpa.ord, mpa.revision, mpa.rtr, mpa.enhanced, mpa.peer_to_peer, mpa.crc, mpa.rejected,
                    hello.responder_resources, hello.initiator_depth,
                    data_at(hello.private_data, hello.private_data_bytes));
     }
@@ -48,7 +48,7 @@ void check_mpa(const Data& bytes, bool is_reply)
     if (frame.fault.status == RP_E_AGAIN)
         return REQUIRE(frame.wanted > bytes.size());
     if (frame.fault.status == RP_E_VERSION || frame.fault.status == RP_E_UNSUPPORTED)
-        REQUIRE(frame.written_and_read(iwarp_mpa_answer(&frame.mpa, false, true)).mpa.rejected);
+        REQUIRE(frame.written_and_read(iwarp_mpa_answer(&frame.mpa, &frame.hello, false, true)).mpa.rejected);
     if (frame.fault.status != RP_OK)
         return REQUIRE(frame.fault.detail != nullptr);
 
@@ -59,14 +59,17 @@ void check_mpa(const Data& bytes, bool is_reply)
     REQUIRE(frame.hello.initiator_depth <= IWARP_MAX_READ_DEPTH);
 
     const os_hello ours{.initiator_depth = 1};
-    const iwarp_mpa request = is_reply ? iwarp_mpa_offer(&ours, false, true) : frame.mpa;
-    const iwarp_mpa reply = is_reply ? frame.mpa : iwarp_mpa_answer(&request, false, false);
-    if (iwarp_mpa_check(&request, &reply).status != RP_OK)
-        return REQUIRE(is_reply || request.rtr == 0);
-    const iwarp_terms terms = iwarp_mpa_terms(&reply, !is_reply, frame.hello.initiator_depth);
-    REQUIRE(std::popcount(terms.rtr) == reply.peer_to_peer && (terms.rtr & ~request.rtr) == 0);
+    const os_hello allowed{.responder_resources = frame.hello.initiator_depth};
+    const iwarp_mpa request = is_reply ? iwarp_mpa_offer(&ours, false, 2) : frame.mpa;
+    const iwarp_mpa reply = is_reply ? frame.mpa : iwarp_mpa_answer(&request, &allowed, false, false);
+    const iwarp_terms terms = iwarp_mpa_terms(&request, &reply, !is_reply);
+    REQUIRE(terms.crc == frame.mpa.crc);
+    if (terms.mismatch != IWARP_MATCHED)
+        return REQUIRE(is_reply && reply.enhanced && terms.rtr == 0);
+    REQUIRE(std::popcount(terms.rtr) == (is_reply || reply.peer_to_peer));
+    REQUIRE(!reply.peer_to_peer || (terms.rtr & reply.rtr) != 0);
+    REQUIRE(is_reply || request.rtr == 0 || (terms.rtr & request.rtr) != 0);
     REQUIRE(terms.inbound_reads >= frame.hello.initiator_depth && terms.inbound_reads <= IWARP_MAX_READ_DEPTH);
-    REQUIRE(terms.crc || !request.crc);
 }
 
 void check_rpc_data(const Data& bytes)

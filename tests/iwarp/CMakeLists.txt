@@ -6,5 +6,6 @@ target_link_libraries(iwarp_script PUBLIC test_main)
 rdmaport_test(iwarp_engine_test crc_test.cc stream_test.cc)
 target_link_libraries(iwarp_engine_test PRIVATE iwarp_script)
 
-rdmaport_test(iwarp_socket_test peer.cc handshake_test.cc listener_test.cc polling_test.cc transfer_test.cc)
+rdmaport_test(iwarp_socket_test peer.cc closing_test.cc handshake_test.cc listener_test.cc liveness_test.cc
+  polling_test.cc transfer_test.cc)
 target_link_libraries(iwarp_socket_test PRIVATE iwarp_script)

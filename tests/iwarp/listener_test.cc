@@ -4,9 +4,9 @@
 #include <netinet/in.h>
 #include <sys/resource.h>
 #include <sys/socket.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
-#include "os/os.h"
 #include "tests/iwarp/peer.h"
 
 using namespace script;
@@ -26,19 +26,6 @@ void check_serves(Link& link)
 {
     link.socket.write(send_of(1, text("alive")).fpdu());
     CHECK_OK(link.end->finish(*link.receive));
-}
-
-// Sets the loop's clock ahead for the rest of its life.
-void skip_five_seconds(rp_loop* loop)
-{
-    static constexpr uint64_t skipped_ns = 5 * RP_SECOND;
-    static const os_env_ops* real;
-    static os_env_ops shifted;
-    real = core_loop_env(loop)->ops;
-    shifted = *real;
-    shifted.now_ns = [](os_env* env) { return real->now_ns(env) + skipped_ns; };
-    shifted.wait = [](os_env* env, uint64_t until_ns) { real->wait(env, until_ns - std::min(until_ns, skipped_ns)); };
-    core_loop_env(loop)->ops = &shifted;
 }
 
 // While it lives, the process can open no descriptor.
@@ -89,6 +76,34 @@ TEST(Listener, OutlastsMoreSilentCallersThanItHasPlaces)
     check_serves(link);
     CHECK(loop.counter("iwarp_handshakes_dropped") >= 300 - 256);
     CHECK(silent.front().read_to_end().empty());
+    CHECK(lines_logged("oldest of 256 callers") >= 1 && lines_logged("oldest of 256 callers") < 10);
+}
+
+TEST(Listener, CountsASilentCallersTimeInTheBacklog)
+{
+    if (is_emulated())
+        return;
+    std::vector<Socket> silent;
+    silent.reserve(400);
+    while (silent.size() < 400)
+        silent.push_back(Socket::connect(loop, addr));
+    usleep(600000);
+    Link link{loop, *listener, addr};
+    CHECK_EQUAL(0, loop.counter("iwarp_accept_pauses"));
+}
+
+TEST(Listener, NamesAFullBacklog)
+{
+    if (is_emulated())
+        return;
+    for (int fd = 0; fd < 256; ++fd) {
+        int listens = 0;
+        socklen_t length = sizeof listens;
+        if (getsockopt(fd, SOL_SOCKET, SO_ACCEPTCONN, &listens, &length) == 0 && listens != 0)
+            CHECK_EQUAL(0, listen(fd, 1));
+    }
+    const Socket first = Socket::connect(loop, addr), second = Socket::connect(loop, addr);
+    loop.run_until([] { return lines_logged("net.core.somaxconn") == 1; });
 }
 
 TEST(Listener, KeepsEveryCallerOfAnHonestBurst)
@@ -109,9 +124,10 @@ TEST(Listener, TimesOutAnUnfinishedRequest)
     Socket socket = Socket::connect(loop, addr);
     socket.write(text("MPA ID Req"));
     loop.run_until([&] { return open_descriptors() == before + 2; });
-    skip_five_seconds(loop);
+    skip_time(loop, 5 * RP_SECOND);
     CHECK(socket.read_to_end().empty());
     CHECK_EQUAL(1, loop.counter("iwarp_handshakes_dropped"));
+    CHECK_EQUAL(1, lines_logged("no MPA request within"));
 }
 
 TEST(Listener, WaitsWithoutSpinningForADescriptor)
@@ -124,6 +140,7 @@ TEST(Listener, WaitsWithoutSpinningForADescriptor)
         loop.run_until([&] { return loop.counter("iwarp_accept_pauses") >= 3; });
         CHECK(rp_now_ns(loop) - start_ns >= 100 * RP_MILLISECOND);
         CHECK(loop.counter("loop_turns") < 100 && listener->requests.empty());
+        CHECK_EQUAL(1, lines_logged("ulimit -n"));
     }
     listener->take_request()->accept();
     CHECK(socket.read_mpa() == mpa_reply(0, 1, {}));
@@ -171,6 +188,45 @@ TEST(Listener, DescriptorsAreClosedOnExec)
     client.connect(second.listen("127.0.0.1"));
     const auto end = second.take_request();
     CHECK_EQUAL(before, inheritable());
+}
+
+TEST(Listener, ForkedChildKeepsNoSocket)
+{
+    const size_t before = open_descriptors();
+    Link link{loop, *listener, addr};
+    int pipe_ends[2];
+    CHECK_EQUAL(0, pipe(pipe_ends));
+    const pid_t child = fork();
+    if (child == 0) {
+        close(pipe_ends[1]);
+        char byte;
+        // It has the script's socket and the pipe, in place of the listener.
+        _exit(read(pipe_ends[0], &byte, 1) == 0 && open_descriptors() == before + 1 ? 0 : 1);
+    }
+    rp_cm_disconnect(listener->id);
+    listener->await_end();
+    End successor{loop};
+    const rp_status status = rp_cm_bind(successor.id, &addr);
+    check_serves(link);
+
+    close(pipe_ends[0]);
+    close(pipe_ends[1]);
+    int outcome = -1;
+    CHECK_EQUAL(child, waitpid(child, &outcome, 0));
+    CHECK_EQUAL(0, outcome);
+    CHECK_OK(status);
+    CHECK_OK(rp_cm_listen(successor.id, 0));
+}
+
+TEST(Listener, HandsItsTypeOfServiceOn)
+{
+    End marked{loop};
+    CHECK_OK(rp_cm_set_type_of_service(marked.id, 0x28));
+    const Link link{loop, marked, marked.listen("127.0.0.1")};
+    int service = 0;
+    socklen_t length = sizeof service;
+    CHECK_EQUAL(0, getsockopt(descriptor_facing(link.socket.address()), IPPROTO_IP, IP_TOS, &service, &length));
+    CHECK_EQUAL(0x28, service);
 }
 
 TEST(Listener, Ipv6WildcardServesBothFamilies)

@@ -1,5 +1,8 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
+#include <algorithm>
 #include <cerrno>
+#include <cstdio>
+#include <cstring>
 #include <fcntl.h>
 #include <netinet/in.h>
 #include <netinet/tcp.h>
@@ -20,6 +23,10 @@ int new_socket(const rp_addr& addr)
     CHECK(fd >= 0 && setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &on, sizeof on) == 0);
     return fd;
 }
+
+const os_env_ops* real_ops;
+uint64_t clock_lead_ns;
+char log_text[8192]; // not on the heap, where it would count as the test's leak
 
 } // namespace
 
@@ -171,9 +178,14 @@ rp_addr End::listen(const char* local)
     const rp_addr addr = rp::test::address(local);
     CHECK_OK(rp_cm_bind(id, &addr));
     CHECK_OK(rp_cm_listen(id, 1000));
+    return info().local;
+}
+
+rp_cm_info End::info() const
+{
     rp_cm_info info{.size = sizeof info};
     CHECK_OK(rp_cm_query(id, &info));
-    return info.local;
+    return info;
 }
 
 std::unique_ptr<End> End::take_request()
@@ -266,6 +278,8 @@ Link::Link(TestLoop& loop, End& listener, const rp_addr& addr, uint32_t receive_
 
 Link::~Link()
 {
+    if (end == nullptr)
+        return;
     rp_cm_disconnect(end->id);
     end->await_end();
 }
@@ -281,6 +295,59 @@ size_t open_descriptors()
     size_t count = 0;
     for (int fd = 0; fd < 2048; ++fd)
         count += fcntl(fd, F_GETFD) >= 0;
+    return count;
+}
+
+int descriptor_facing(const rp_addr& peer)
+{
+    for (int fd = 0; fd < 2048; ++fd) {
+        sockaddr_in native{};
+        socklen_t length = sizeof native;
+        if (getpeername(fd, reinterpret_cast<sockaddr*>(&native), &length) == 0 && native.sin_family == AF_INET &&
+            ntohs(native.sin_port) == peer.port)
+            return fd;
+    }
+    FAIL("no socket is connected to that address");
+    return -1;
+}
+
+bool is_emulated()
+{
+    const bool emulated = std::getenv("RDMAPORT_EMULATED") != nullptr;
+    if (emulated)
+        std::puts("skipped: qemu-user takes every TCP option for an integer");
+    return emulated;
+}
+
+void instrument(rp_loop* loop)
+{
+    static os_env_ops ops;
+    real_ops = core_loop_env(loop)->ops;
+    clock_lead_ns = 0;
+    log_text[0] = '\0';
+    ops = *real_ops;
+    ops.now_ns = [](os_env* env) { return real_ops->now_ns(env) + clock_lead_ns; };
+    ops.wait = [](os_env* env, uint64_t until_ns) {
+        real_ops->wait(env, until_ns - std::min(until_ns, clock_lead_ns));
+    };
+    ops.log = [](os_env*, const char* line) {
+        const size_t used = std::strlen(log_text);
+        std::snprintf(log_text + used, sizeof log_text - used, "%s\n", line);
+    };
+    core_loop_env(loop)->ops = &ops;
+}
+
+void skip_time(rp_loop* loop, uint64_t skipped_ns)
+{
+    rp_loop_run(loop, 0); // so that the timers of what has just been asked for start before
+    clock_lead_ns += skipped_ns;
+}
+
+int lines_logged(const std::string& part)
+{
+    int count = 0;
+    for (const char* at = log_text; (at = std::strstr(at, part.c_str())) != nullptr; at += std::strcspn(at, "\n"))
+        ++count;
     return count;
 }
 

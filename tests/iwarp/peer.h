@@ -28,6 +28,7 @@ public:
     static Socket listen(TestLoop& loop, const char* local);
     Socket accept();
     rp_addr address() const;
+    int descriptor() const { return fd_; }
 
     void write(const Data& data);
     Data read(size_t count);
@@ -67,6 +68,7 @@ public:
     void accept(rp_cm_params params = {});
     void await(rp_cm_event_type type);
     rp_status await_end();
+    rp_cm_info info() const;
 
     Work& prepare(rp_op op, const Data& memory, uint32_t flags = 0, Window target = {});
     Work& post(rp_op op, const Data& memory, uint32_t flags = 0, Window target = {});
@@ -100,9 +102,21 @@ struct Link {
 
 std::string explain(rp_loop* loop, rp_status status);
 size_t open_descriptors();
+// The library's end of a connection, found by the scripted end's address.
+int descriptor_facing(const rp_addr& peer);
+
+// Says that the test is skipped, if so.
+bool is_emulated();
+
+// Takes over the loop's clock and log, for the rest of its life. One loop at a time.
+void instrument(rp_loop* loop);
+void skip_time(rp_loop* loop, uint64_t skipped_ns);
+int lines_logged(const std::string& part);
 
 // A loop with a listener. The test fails if it leaves memory or a descriptor behind.
 struct Served : Utest {
+    void setup() override { instrument(loop); }
+
     void teardown() override
     {
         listener.reset();

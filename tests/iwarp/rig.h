@@ -40,10 +40,10 @@ struct Region {
 
 class Rig {
 public:
-    explicit Rig(const iwarp_terms& terms = {.inbound_reads = 2, .crc = true})
+    explicit Rig(const iwarp_terms& terms = {.inbound_reads = 2, .crc = true}, uint64_t secret = 1)
         : block_(iwarp_stream_bytes(&terms) / 8 + 1)
     {
-        const iwarp_host host{.complete = complete, .random = random, .context = this, .receives = &receives_};
+        const iwarp_host host{.complete = complete, .secret = secret, .receives = &receives_};
         stream = iwarp_stream_open(block_.data(), &terms, &host);
     }
 
@@ -125,14 +125,13 @@ public:
 
     Data close()
     {
-        const size_t count = iwarp_stream_close(stream, &io);
+        const size_t count = iwarp_stream_close(stream, &io).count;
         return {io.staging, io.staging + count};
     }
 
     static inline iwarp_io io;
     iwarp_stream* stream;
     iwarp_flow flow = IWARP_FLOWING;
-    std::deque<uint32_t> next_randoms;
 
 private:
     static void complete(rp_wr* wr, rp_status status, uint32_t)
@@ -140,16 +139,6 @@ private:
         wr->status = status;
         const int completions = ++static_cast<Request*>(wr->context)->completions;
         CHECK_EQUAL(1, completions);
-    }
-
-    static uint32_t random(void* context)
-    {
-        Rig& rig = *static_cast<Rig*>(context);
-        if (rig.next_randoms.empty())
-            return rig.random_();
-        const uint32_t value = rig.next_randoms.front();
-        rig.next_randoms.pop_front();
-        return value;
     }
 
     template <class Visit>
@@ -178,7 +167,6 @@ private:
     iwarp_receives receives_{};
     std::deque<Request> requests_;
     std::deque<Region> regions_;
-    std::minstd_rand random_;
 };
 
 } // namespace script

@@ -232,19 +232,19 @@ TEST_GROUP(Output){};
 
 TEST(Output, MatchesTheScriptAtEveryShortWrite)
 {
-    const Data expected =
-        send_of(1, text("abcde")).fpdu() + write_of(5, 6, text("xy")).fpdu() + write_of(1, 0, {}).fpdu() +
-        Segment{.opcode = send_solicited, .msn = 2}.fpdu() +
-        Segment{.opcode = send_invalidate, .key = 9, .msn = 3, .payload = text("i")}.fpdu() +
-        Segment{.opcode = send_both, .key = 9, .msn = 4, .payload = text("ijk")}.fpdu() +
-        Segment{.opcode = read_request,
-                .queue = 1,
-                .msn = 1,
-                .payload = big_endian(77, 4) + Data(8) + big_endian(3, 4) + big_endian(10, 4) + big_endian(11, 8)}
-            .fpdu();
+    const uint32_t first_key = Rig{}.expose(Data(1), RP_WR_REMOTE_READ).region.key;
+    const Data expected = send_of(1, text("abcde")).fpdu() + write_of(5, 6, text("xy")).fpdu() +
+                          write_of(1, 0, {}).fpdu() + Segment{.opcode = send_solicited, .msn = 2}.fpdu() +
+                          Segment{.opcode = send_invalidate, .key = 9, .msn = 3, .payload = text("i")}.fpdu() +
+                          Segment{.opcode = send_both, .key = 9, .msn = 4, .payload = text("ijk")}.fpdu() +
+                          Segment{.opcode = read_request,
+                                  .queue = 1,
+                                  .msn = 1,
+                                  .payload = big_endian(first_key, 4) + Data(8) + big_endian(3, 4) + big_endian(10, 4) +
+                                             big_endian(11, 8)}
+                              .fpdu();
     for (size_t chunk = 1; chunk <= expected.size(); ++chunk) {
         Rig rig;
-        rig.next_randoms = {77};
         Request& first = rig.post(RP_OP_SEND, {text("a"), text("bc"), text("de")}, {3, 4});
         rig.post(RP_OP_WRITE, {text("xy")}, {5, 6});
         rig.post(RP_OP_WRITE, {}, {1, 0});
@@ -329,16 +329,31 @@ TEST(Output, CrcHoldsWhenExposedMemoryChangesInMidFrame)
 
 TEST_GROUP(Keys){};
 
-TEST(Keys, AreNeverZeroInUseOrTheSlotsLast)
+// Random keys would repeat some ten times among these.
+TEST(Keys, AreNeverZeroAndDoNotComeBack)
 {
     Rig rig;
-    rig.next_randoms = {0, 5, 5, 6, 6, 5, 0, 7};
-    CHECK_EQUAL(5, rig.expose(Data(1), both_ways).region.key);
-    Region& second = rig.expose(Data(1), both_ways);
-    CHECK_EQUAL(6, second.region.key);
-    rig.change(second, RP_OP_REVOKE);
-    rig.change(second, RP_OP_EXPOSE);
-    CHECK_EQUAL(7, second.region.key);
+    Region& region = rig.expose(Data(1), both_ways);
+    rp_wr revoke{.op = RP_OP_REVOKE}, expose{.op = RP_OP_EXPOSE};
+    std::vector<uint32_t> keys{0};
+    for (int round = 0; round < 300000; ++round) {
+        keys.push_back(region.region.key);
+        for (rp_wr* wr : {&revoke, &expose}) {
+            static Request request;
+            request.completions = 0;
+            wr->context = &request;
+            os_wr_of(wr)->region = &region.region;
+            iwarp_stream_post(rig.stream, wr);
+        }
+    }
+    std::ranges::sort(keys);
+    CHECK(std::ranges::adjacent_find(keys) == keys.end());
+}
+
+TEST(Keys, DifferBetweenStreams)
+{
+    Rig first{{}, 1}, second{{}, 2};
+    CHECK(first.expose(Data(1), both_ways).region.key != second.expose(Data(1), both_ways).region.key);
 }
 
 TEST(Keys, AddressesHideTheProcessLayout)

@@ -3,9 +3,6 @@
 #include <netinet/tcp.h>
 #include <sys/socket.h>
 
-#include <cstdio>
-#include <cstdlib>
-
 #include "tests/iwarp/peer.h"
 
 using namespace script;
@@ -16,8 +13,6 @@ namespace {
 // More than TCP buffers between a sender and a small receive window.
 constexpr uint32_t flood_bytes = 12 << 20;
 constexpr int small_window = 64 << 10;
-
-const Data release = write_of(1, 0, {}).fpdu();
 
 } // namespace
 
@@ -117,25 +112,20 @@ TEST(Transfer, WholeWindowOfSendsIsDeliveredInHalves)
 
 TEST(Transfer, LoopbackIsNotPaced)
 {
-    if (std::getenv("RDMAPORT_EMULATED") != nullptr) {
-        std::puts("skipped: qemu-user takes every TCP option for an integer");
+    if (is_emulated())
         return;
-    }
     const Link link{loop, *listener, addr};
-    int found = 0;
-    for (int fd = 0; fd < 2048; ++fd) {
-        sockaddr_in peer{};
-        socklen_t length = sizeof peer;
-        if (getpeername(fd, reinterpret_cast<sockaddr*>(&peer), &length) != 0 || peer.sin_family != AF_INET ||
-            ntohs(peer.sin_port) != link.socket.address().port)
-            continue;
-        char name[17]{};
-        length = sizeof name - 1;
-        CHECK_EQUAL(0, getsockopt(fd, IPPROTO_TCP, TCP_CONGESTION, name, &length));
-        STRCMP_EQUAL("reno", name);
-        ++found;
-    }
-    CHECK_EQUAL(1, found);
+    char name[17]{};
+    socklen_t length = sizeof name - 1;
+    CHECK_EQUAL(0, getsockopt(descriptor_facing(link.socket.address()), IPPROTO_TCP, TCP_CONGESTION, name, &length));
+    STRCMP_EQUAL("reno", name);
+}
+
+TEST(Transfer, EmptyReadIsAnsweredWhateverItsKey)
+{
+    Link link{loop, *listener, addr};
+    link.socket.write(read_of(1, 0, 0, 0).fpdu());
+    CHECK(link.socket.read_segment() == response_of(sink_key, sink_addr, {}));
 }
 
 TEST(Transfer, ReceivePostedBetweenTurnsIsInTime)
@@ -168,19 +158,6 @@ TEST(Transfer, CloseInMidFrameIsALoss)
     link.socket.close();
     CHECK_STATUS(RP_E_CONNECTION_LOST, link.end->await_end());
     CHECK_STATUS(RP_E_FLUSHED, link.receive->wr.status);
-}
-
-TEST(Transfer, CompletedSendSurvivesDisconnectThoughThePeerKeepsTalking)
-{
-    Link link{loop, *listener, addr, target_bytes, 4096};
-    link.socket.write(release);
-    const Data data = random_bytes(12000, 2); // beyond the peer's window, within our send buffer
-    CHECK_OK(link.end->finish(link.end->post(RP_OP_SEND, data)));
-    link.socket.write(release);
-    rp_cm_disconnect(link.end->id);
-    CHECK_OK(link.end->await_end());
-    link.socket.write(release);
-    CHECK(payload_of(parse(link.socket.read_to_end())) == data);
 }
 
 TEST(Transfer, RevokeInMidResponseTerminatesBehindAFullSocket)
@@ -226,19 +203,4 @@ TEST(Transfer, SharedReceivesServeWhoeverSendsFirst)
     rp_cm_disconnect(second_end->id);
     CHECK_STATUS(RP_E_FLUSHED, first_end->finish(one));
     rp_srq_destroy(srq);
-}
-
-TEST_GROUP(Closing){};
-
-TEST(Closing, NothingLingersPastTheLoop)
-{
-    const size_t before = open_descriptors();
-    TestLoop loop;
-    auto listener = std::make_unique<End>(loop);
-    auto link = std::make_unique<Link>(loop, *listener, listener->listen("127.0.0.1"));
-    const Socket never_closes = std::move(link->socket);
-    link.reset();
-    listener.reset();
-    loop.finish();
-    CHECK_EQUAL(before + 1, open_descriptors());
 }
