@@ -9,22 +9,39 @@ rp_status ibtf_srq_create(struct os_srq* srq)
 {
     struct os_device* device = srq->device;
     struct ibtf_srq* state = srq->state;
+    const rp_status opened = ibtf_domain_open(&state->domain, device);
+    if (opened != RP_OK)
+        return opened;
     ibt_srq_sizes_t wanted = {.srq_wr_sz = srq->depth, .srq_sgl_sz = device->info.max_segments}, real;
-    const ibt_status_t status = ibt_alloc_srq(ibtf_handle_of(device), IBT_SRQ_NO_FLAGS, ibtf_device_of(device)->pd,
-                                              &wanted, &state->handle, &real);
+    const ibt_status_t status =
+        ibt_alloc_srq(ibtf_handle_of(device), IBT_SRQ_NO_FLAGS, state->domain.pd, &wanted, &state->handle, &real);
     if (status == IBT_SUCCESS)
         ibt_set_srq_private(state->handle, device);
+    else
+        ibtf_domain_close(&state->domain);
     return ibtf_status(device->instance, "ibt_alloc_srq", status);
 }
 
 void ibtf_srq_destroy(struct os_srq* srq)
 {
-    const struct ibtf_srq* state = srq->state;
+    struct ibtf_srq* state = srq->state;
     mutex_enter(&ibtf_lock);
     ibt_set_srq_private(state->handle, NULL);
     mutex_exit(&ibtf_lock);
     ibt_status_t status;
     IBTF_INSIST(status, ibt_free_srq(state->handle));
+    ibtf_domain_close(&state->domain);
+}
+
+// A connection gets either a domain of its own, or its shared queue's and an inbox.
+static rp_status prepare(struct os_ep* ep)
+{
+    struct ibtf_ep* state = ep->state;
+    struct ibtf_srq* srq = ep->srq != NULL ? ep->srq->state : NULL;
+    list_create(&state->exposures, sizeof(struct ibtf_region), offsetof(struct ibtf_region, link));
+    state->domain = srq != NULL ? &srq->domain : &state->own_domain;
+    return srq != NULL ? ibtf_inbox_create(&state->inbox, ep->cq, ep->srq->depth)
+                       : ibtf_domain_open(state->domain, ep->device);
 }
 
 static rp_status allocate(struct os_ep* ep)
@@ -39,7 +56,7 @@ static rp_status allocate(struct os_ep* ep)
         .rc_sizes = {.cs_sq = ep->send_depth, .cs_rq = ep->recv_depth, .cs_sq_sgl = segments, .cs_rq_sgl = segments},
         .rc_scq = cq->handle,
         .rc_rcq = ep->srq != NULL ? state->inbox.handle : cq->handle,
-        .rc_pd = ibtf_device_of(ep->device)->pd,
+        .rc_pd = state->domain->pd,
         .rc_srq = ep->srq != NULL ? ((struct ibtf_srq*)ep->srq->state)->handle : NULL,
     };
     const ibt_chan_alloc_flags_t flags = ep->srq != NULL ? IBT_ACHAN_USES_SRQ : IBT_ACHAN_NO_FLAGS;
@@ -99,7 +116,7 @@ static rp_status learn_datagram_number(struct os_ep* ep)
 rp_status ibtf_channel_create(struct os_ep* ep)
 {
     struct ibtf_ep* state = ep->state;
-    rp_status status = ep->srq != NULL ? ibtf_inbox_create(&state->inbox, ep->cq, ep->srq->depth) : RP_OK;
+    rp_status status = ep->is_datagram ? RP_OK : prepare(ep);
     if (status == RP_OK)
         status = ep->is_datagram ? allocate_datagram(ep) : allocate(ep);
     if (status == RP_OK)
@@ -152,6 +169,12 @@ void ibtf_channel_free(struct os_ep* ep)
         state->channel = NULL;
     }
     ibtf_inbox_destroy(&state->inbox);
+    if (state->domain != NULL) {
+        ibtf_revoke_all(ep);
+        list_destroy(&state->exposures);
+        ibtf_domain_close(&state->own_domain);
+        state->domain = NULL;
+    }
 }
 
 static rp_status fault_status(ibt_async_code_t code)

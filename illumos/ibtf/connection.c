@@ -15,11 +15,6 @@ void ibtf_set_link(struct ibtf_ep* state, enum ibtf_link link)
     mutex_exit(&ibtf_lock);
 }
 
-ibt_rnr_retry_cnt_t ibtf_rnr_retries(const struct os_ep* ep)
-{
-    return (ep->flags & RP_CM_RNR_RETRY) ? IBT_RNR_INFINITE_RETRY : IBT_RNR_NO_RETRY;
-}
-
 void ibtf_keep_data(struct os_hello* hello, const void* data, uint32_t bytes)
 {
     hello->private_data_bytes = data != NULL ? bytes : 0;
@@ -106,7 +101,7 @@ rp_status ibtf_connect(struct os_ep* ep, const struct os_hello* hello)
     ibt_chan_open_args_t args = {
         .oc_path = &state->path,
         .oc_cm_handler = ibtf_cm_handler,
-        .oc_path_rnr_retry_cnt = ibtf_rnr_retries(ep),
+        .oc_path_rnr_retry_cnt = IBTF_PEER_RNR_RETRIES,
         .oc_path_retry_cnt = TRANSPORT_RETRIES,
         .oc_rdma_ra_in = (uint8_t)hello->responder_resources,
         .oc_rdma_ra_out = (uint8_t)hello->initiator_depth,

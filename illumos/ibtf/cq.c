@@ -58,7 +58,8 @@ static void complete(const ibt_wc_t* completion, uint32_t qp_number)
 {
     struct rp_wr* wr = (struct rp_wr*)(uintptr_t)completion->wc_id;
     if (completion->wc_status == IBT_WC_SUCCESS && wr->op == RP_OP_RECEIVE) {
-        wr->bytes = completion->wc_bytes_xfer;
+        // A Write with immediate data gives its own length here, though none of it is in the receive.
+        wr->bytes = completion->wc_type == IBT_WRC_RECV_RDMAWI ? 0 : completion->wc_bytes_xfer;
         wr->flags = 0;
         if (completion->wc_flags & IBT_WC_IMMED_DATA_PRESENT) {
             wr->flags = RP_WR_IMMEDIATE;

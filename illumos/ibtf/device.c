@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
-// One loop's view of an HCA: its limits and a protection domain.
+// One loop's view of an HCA: its limits, and the protection domain of its mappings.
 #include "illumos/ibtf/ibtf.h"
 
 #define MAX_MESSAGE_BYTES (1U << 30)
@@ -9,10 +9,10 @@ static uint32_t least(uint64_t a, uint64_t b)
     return (uint32_t)(a < b ? a : b);
 }
 
-// Exposures are plain registrations. A peer cannot invalidate those, and neither driver makes them zero-based.
+// Exposures are plain registrations. A peer cannot invalidate those.
 static uint32_t capabilities(const ibt_hca_attr_t* attr)
 {
-    uint32_t result = RP_CAN_IMMEDIATE | RP_CAN_PASSIVE_FIRST | RP_CAN_DATAGRAM;
+    uint32_t result = RP_CAN_IMMEDIATE | RP_CAN_ZERO_BASE | RP_CAN_PASSIVE_FIRST | RP_CAN_DATAGRAM;
     if (attr->hca_flags & IBT_HCA_UD_MULTICAST)
         result |= RP_CAN_MULTICAST;
     if (attr->hca_flags & IBT_HCA_RNR_NAK)
@@ -98,8 +98,8 @@ rp_status ibtf_device_open(struct os_device* device)
         return ibtf_status(device->instance, "ibt_alloc_pd", status);
     }
     device->max_cq_entries = state->hca->attr.hca_max_cq_sz;
-    mutex_init(&state->sync_lock, NULL, MUTEX_DRIVER, NULL);
-    list_create(&state->unsynced_regions, sizeof(struct ibtf_region), offsetof(struct ibtf_region, link));
+    mutex_init(&state->memory_lock, NULL, MUTEX_DRIVER, NULL);
+    list_create(&state->unsynced_regions, sizeof(struct ibtf_region), offsetof(struct ibtf_region, unsynced_link));
     enlist(state);
     return RP_OK;
 }
@@ -114,6 +114,6 @@ void ibtf_device_close(struct os_device* device)
     ibt_status_t status;
     IBTF_INSIST(status, ibt_free_pd(state->hca->handle, state->pd));
     list_destroy(&state->unsynced_regions);
-    mutex_destroy(&state->sync_lock);
+    mutex_destroy(&state->memory_lock);
     release_hca(state->hca);
 }

@@ -5,8 +5,8 @@
 //   and multicast joins share a task queue. IBTF's CM, CQ and channel handlers only record and wake; its hot-plug and
 //   port handlers may sleep.
 // Lock order: hot-plug lock (hca.c), service lock (service.c), ibtf_lock, then the core's own. A CQ's lock and a
-//   device's sync_lock are leaves. Handlers take only ibtf_lock and leaves, so no call that waits for a handler is made
-//   under those.
+//   device's memory_lock are leaves. Handlers take only ibtf_lock and leaves, so no call that waits for a handler is
+//   made under those.
 // Late events. IBTF may call a handler for a channel or queue that is being freed. A handler therefore finds its object
 //   through the handle's private pointer, under ibtf_lock, and the owner clears that pointer first.
 #ifndef RDMAPORT_ILLUMOS_IBTF_IBTF_H
@@ -19,9 +19,15 @@
 
 #include "os/provider.h"
 
+// The count in a handshake governs the peer's Sends, and is all that does: the CM gives it to the channel, and hermon
+// cannot change it afterwards. We cannot know whether the peer asked for RP_CM_RNR_RETRY, so we always allow it.
+#define IBTF_PEER_RNR_RETRIES IBT_RNR_INFINITE_RETRY
+
 enum {
     IBTF_MAX_PORTS = 4, // hermon and tavor have at most two
     IBTF_BATCH = 16,    // requests in one post, and completions in one poll
+    IBTF_ALIAS_BUCKETS = 128,
+    IBTF_REVOKED_KEYS = 128, // half of what one table index yields on hermon
     IBTF_MAX_CONNECT_DATA = IBT_REQ_PRIV_DATA_SZ - IBT_IP_HDR_PRIV_DATA_SZ,
     IBTF_QKEY = 0x01234567, // of the UDP port space, on illumos and Linux alike
 };
@@ -55,9 +61,9 @@ struct ibtf_device {
     list_node_t link;
     struct os_device* owner;
     struct ibtf_hca* hca;
-    ibt_pd_hdl_t pd;
-    kmutex_t sync_lock;
-    list_t unsynced_regions; // under sync_lock: exposures for which the driver wants ibt_sync_mr
+    ibt_pd_hdl_t pd; // of mappings and datagrams; nothing in it has remote access
+    kmutex_t memory_lock;
+    list_t unsynced_regions; // under memory_lock: exposures for which the driver wants ibt_sync_mr
     // The loop's scratch space, too large for a kernel stack.
     ibt_send_wr_t sends[IBTF_BATCH];
     ibt_recv_wr_t receives[IBTF_BATCH];
@@ -81,8 +87,20 @@ struct ibtf_inbox {
     bool retired; // under the parent's lock
 };
 
+// The protection domain of one connection, or of a shared receive queue and its connections.
+struct ibtf_domain {
+    struct os_device* device; // null unless open
+    ibt_pd_hdl_t pd;
+    struct ibtf_alias* aliases[IBTF_ALIAS_BUCKETS]; // changed under the device's memory_lock
+    // The loop's, for exposures.
+    uint64_t addresses_used;
+    uint32_t revocations;
+    uint32_t revoked_keys[IBTF_REVOKED_KEYS];
+};
+
 struct ibtf_srq {
     ibt_srq_hdl_t handle;
+    struct ibtf_domain domain;
 };
 
 struct ibtf_mr {
@@ -90,11 +108,16 @@ struct ibtf_mr {
     ibt_mr_desc_t desc;
 };
 
+struct ibtf_mem {
+    struct ibtf_mr mr;
+    list_t aliases; // under the device's memory_lock
+};
+
 struct ibtf_region {
-    list_node_t link;
-    struct ibtf_mr mr; // its handle is null between exposures
-    uint32_t last_key;
-    uintptr_t start, end;
+    list_node_t link; // in its endpoint, while it is registered
+    list_node_t unsynced_link;
+    struct ibtf_mr mr;
+    struct buf buf; // the exposed bytes
 };
 
 // A connection request that we have deferred. It must be answered exactly once.
@@ -131,6 +154,9 @@ struct ibtf_ep {
     struct ibtf_request request;
     bool passive;
     ibt_channel_hdl_t channel;
+    struct ibtf_domain* domain; // its own or its shared queue's; null for datagrams
+    struct ibtf_domain own_domain;
+    list_t exposures; // while it has a domain; the loop's until ep_close
     struct ibtf_inbox inbox;
     enum ibtf_link link_state; // (L)
     bool drained;              // (L) the channel will take no more shared receives
@@ -205,13 +231,29 @@ rp_status ibtf_inbox_create(struct ibtf_inbox* inbox, struct os_cq* parent, uint
 void ibtf_inbox_mark(struct ibtf_inbox* inbox);
 void ibtf_inbox_destroy(struct ibtf_inbox* inbox);
 
+// domain.c. Open and close are slow; close takes a domain that was never opened.
+rp_status ibtf_domain_open(struct ibtf_domain* domain, struct os_device* device);
+void ibtf_domain_close(struct ibtf_domain* domain);
+// On the loop. A null `domain` is the device's own.
+rp_status ibtf_local_key(struct ibtf_domain* domain, const struct os_mem* mapping, uint32_t* key);
+void ibtf_aliases_init(struct ibtf_mem* mem);
+void ibtf_aliases_fini(struct ibtf_device* device, struct ibtf_mem* mem);
+
 // memory.c
+rp_status ibtf_deregister(struct os_device* device, struct ibtf_mr* mr);
+void ibtf_sync(struct os_device* device, const struct ibtf_mr* mr, size_t offset, size_t bytes, enum rp_sync direction);
+uint32_t ibtf_local_access(const struct os_mem* mem);
 rp_status ibtf_mem_map(struct os_mem* mem);
 void ibtf_mem_unmap(struct os_mem* mem);
 void ibtf_mem_sync(struct os_mem* mem, void* addr, size_t bytes, enum rp_sync direction);
+
+// exposure.c
 rp_status ibtf_expose(struct os_region* region);
 rp_status ibtf_revoke(struct os_region* region);
-void ibtf_region_destroy(struct os_region* region);
+// Slow, once the channel is gone.
+void ibtf_revoke_all(struct os_ep* ep);
+// The peer reaches exposed bytes through registrations of their own.
+void ibtf_sync_exposures(struct os_device* device, uintptr_t start, uintptr_t end, enum rp_sync direction);
 
 // post.c
 rp_status ibtf_post_receive(struct os_ep* ep, struct rp_wr* batch);
@@ -266,7 +308,6 @@ ibt_cm_status_t ibtf_cm_handler(void* service, ibt_cm_event_t* event, ibt_cm_ret
                                 ibt_priv_data_len_t reply_room);
 rp_status ibtf_connect(struct os_ep* ep, const struct os_hello* hello);
 void ibtf_set_link(struct ibtf_ep* state, enum ibtf_link link);
-ibt_rnr_retry_cnt_t ibtf_rnr_retries(const struct os_ep* ep);
 void ibtf_disconnect(struct os_ep* ep);
 // Writes the IP CM header and then the private data.
 rp_status ibtf_format_request(const struct os_ep* ep, const struct os_hello* hello, uint8_t* data);

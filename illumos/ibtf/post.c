@@ -2,58 +2,70 @@
 // Work requests. The drivers copy a request as they take it, so one scratch array on the device serves the loop.
 #include "illumos/ibtf/ibtf.h"
 
-static ibt_wr_ds_t translate(const struct rp_segment* segment)
+static rp_status translate(struct ibtf_domain* domain, const struct rp_segment* segment, ibt_wr_ds_t* native)
 {
-    const struct ibtf_mr* mr = os_mem_of(segment)->state;
-    return (ibt_wr_ds_t){.ds_va = (uintptr_t)segment->addr, .ds_key = mr->desc.md_lkey, .ds_len = segment->bytes};
+    native->ds_va = (uintptr_t)segment->addr;
+    native->ds_len = segment->bytes;
+    return ibtf_local_key(domain, os_mem_of(segment), &native->ds_key);
 }
 
-static uint32_t gather(struct rp_wr* wr, ibt_wr_ds_t* segments)
+static rp_status gather(struct ibtf_domain* domain, struct rp_wr* wr, ibt_wr_ds_t* segments, uint32_t* count)
 {
-    uint32_t count = 0;
+    rp_status status = RP_OK;
     const struct rp_buffer* header = os_wr_of(wr)->header;
-    if (header != NULL)
-        segments[count++] = translate(&(struct rp_segment){header->mem, header->addr, OS_DATAGRAM_HEADER_BYTES});
-    for (uint32_t index = 0; index < wr->segment_count; ++index)
-        segments[count++] = translate(&wr->segments[index]);
-    return count;
+    *count = 0;
+    if (header != NULL) {
+        const struct rp_segment first = {header->mem, header->addr, OS_DATAGRAM_HEADER_BYTES};
+        status = translate(domain, &first, &segments[(*count)++]);
+    }
+    for (uint32_t index = 0; index < wr->segment_count && status == RP_OK; ++index)
+        status = translate(domain, &wr->segments[index], &segments[(*count)++]);
+    return status;
 }
 
 // Translates the first IBTF_BATCH receives, and moves `batch` past them.
-static uint_t stage_receives(struct ibtf_device* device, struct rp_wr** batch)
+static rp_status stage_receives(struct ibtf_device* device, struct ibtf_domain* domain, struct rp_wr** batch,
+                                uint_t* count)
 {
-    uint_t count = 0;
-    for (; *batch != NULL && count < IBTF_BATCH; *batch = os_wr_of(*batch)->next, ++count) {
-        ibt_recv_wr_t* native = &device->receives[count];
+    rp_status status = RP_OK;
+    for (*count = 0; *batch != NULL && *count < IBTF_BATCH && status == RP_OK; ++*count) {
+        ibt_recv_wr_t* native = &device->receives[*count];
         native->wr_id = (uintptr_t)*batch;
-        native->wr_sgl = device->segments[count];
-        native->wr_nds = gather(*batch, native->wr_sgl);
+        native->wr_sgl = device->segments[*count];
+        status = gather(domain, *batch, native->wr_sgl, &native->wr_nds);
+        *batch = os_wr_of(*batch)->next;
     }
-    return count;
+    return status;
 }
 
 rp_status ibtf_post_receive(struct os_ep* ep, struct rp_wr* batch)
 {
     struct ibtf_device* device = ibtf_device_of(ep->device);
     const struct ibtf_ep* state = ep->state;
-    ibt_status_t status = IBT_SUCCESS;
-    while (batch != NULL && status == IBT_SUCCESS) {
-        const uint_t count = stage_receives(device, &batch);
-        status = ibt_post_recv(state->channel, device->receives, count, NULL);
+    rp_status status = RP_OK;
+    uint_t count;
+    while (batch != NULL && status == RP_OK) {
+        status = stage_receives(device, state->domain, &batch, &count);
+        if (status == RP_OK)
+            status = ibtf_status(ep->instance, "ibt_post_recv",
+                                 ibt_post_recv(state->channel, device->receives, count, NULL));
     }
-    return ibtf_status(ep->instance, "ibt_post_recv", status);
+    return status;
 }
 
 rp_status ibtf_srq_post(struct os_srq* srq, struct rp_wr* batch)
 {
     struct ibtf_device* device = ibtf_device_of(srq->device);
-    const struct ibtf_srq* state = srq->state;
-    ibt_status_t status = IBT_SUCCESS;
-    while (batch != NULL && status == IBT_SUCCESS) {
-        const uint_t count = stage_receives(device, &batch);
-        status = ibt_post_srq(state->handle, device->receives, count, NULL);
+    struct ibtf_srq* state = srq->state;
+    rp_status status = RP_OK;
+    uint_t count;
+    while (batch != NULL && status == RP_OK) {
+        status = stage_receives(device, &state->domain, &batch, &count);
+        if (status == RP_OK)
+            status = ibtf_status(srq->device->instance, "ibt_post_srq",
+                                 ibt_post_srq(state->handle, device->receives, count, NULL));
     }
-    return ibtf_status(srq->device->instance, "ibt_post_srq", status);
+    return status;
 }
 
 static ibt_wr_flags_t send_flags(uint32_t flags)
@@ -64,14 +76,13 @@ static ibt_wr_flags_t send_flags(uint32_t flags)
 }
 
 // The drivers put immediate data into network order themselves.
-static void stage_send(struct rp_wr* wr, ibt_send_wr_t* native, ibt_wr_ds_t* segments)
+static rp_status stage_send(const struct ibtf_ep* ep, struct rp_wr* wr, ibt_send_wr_t* native, ibt_wr_ds_t* segments)
 {
     bzero(native, sizeof *native);
     native->wr_id = (uintptr_t)wr;
     native->wr_trans = IBT_RC_SRV;
     native->wr_flags = send_flags(wr->flags) | (os_wr_of(wr)->is_unsignalled ? 0 : IBT_WR_SEND_SIGNAL);
     native->wr_sgl = segments;
-    native->wr_nds = gather(wr, segments);
     if (wr->op != RP_OP_SEND) {
         native->wr_opcode = wr->op == RP_OP_WRITE ? IBT_WRC_RDMAW : IBT_WRC_RDMAR;
         native->wr.rc.rcwr.rdma.rdma_raddr = wr->remote_addr;
@@ -84,6 +95,7 @@ static void stage_send(struct rp_wr* wr, ibt_send_wr_t* native, ibt_wr_ds_t* seg
         native->wr_opcode = IBT_WRC_SEND;
         native->wr.rc.rcwr.send_immed = wr->immediate;
     }
+    return gather(ep->domain, wr, segments, &native->wr_nds);
 }
 
 static rp_status flush_sends(struct os_ep* ep, uint_t* count)
@@ -108,12 +120,12 @@ static rp_status send_datagram(struct os_ep* ep, struct rp_wr* wr)
     if (status != IBT_SUCCESS)
         return ibtf_status(ep->instance, "ibt_modify_ud_dest", status);
     ibt_send_wr_t* native = &device->sends[0];
-    stage_send(wr, native, device->segments[0]);
+    const rp_status staged = stage_send(ep->state, wr, native, device->segments[0]);
     native->wr_trans = IBT_UD_SRV;
     native->wr.ud.udwr_immed = wr->immediate;
     native->wr.ud.udwr_dest = route->handle;
     uint_t count = 1;
-    return flush_sends(ep, &count);
+    return staged == RP_OK ? flush_sends(ep, &count) : staged;
 }
 
 // A key that cannot be revoked ends the connection, which takes the peer's access away.
@@ -140,8 +152,8 @@ rp_status ibtf_post_send(struct os_ep* ep, struct rp_wr* batch)
         } else if (wr->op == RP_OP_REVOKE) {
             status = revoke_now(wr);
         } else {
-            stage_send(wr, &device->sends[count], device->segments[count]);
-            if (++count == IBTF_BATCH)
+            status = stage_send(ep->state, wr, &device->sends[count], device->segments[count]);
+            if (status == RP_OK && ++count == IBTF_BATCH)
                 status = flush_sends(ep, &count);
         }
     }

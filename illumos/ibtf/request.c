@@ -156,7 +156,7 @@ rp_status ibtf_accept(struct os_ep* ep, const struct os_hello* hello)
     reply.rep.cm_channel = state->channel;
     reply.rep.cm_rdma_ra_in = (uint8_t)hello->responder_resources;
     reply.rep.cm_rdma_ra_out = (uint8_t)hello->initiator_depth;
-    reply.rep.cm_rnr_retry_cnt = ibtf_rnr_retries(ep);
+    reply.rep.cm_rnr_retry_cnt = IBTF_PEER_RNR_RETRIES;
 
     if (ep->is_datagram) {
         const rp_status answered =

@@ -23,7 +23,7 @@ static bool parse(const char* text, struct rp_addr* addr)
 
 int _init(void)
 {
-    struct contract_config config = {.provider = "ibtf"};
+    struct contract_config config = {.provider = "ibtf", .always_retries = true};
     if (!parse(rdmaport_selftest_address, &config.local) || !parse(rdmaport_selftest_second_address, &config.second))
         return EINVAL;
     if (config.local.family == 0)

@@ -6,6 +6,7 @@
 #include <sys/types.h>
 
 #include <sys/atomic.h>
+#include <sys/buf.h>
 #include <sys/cmn_err.h>
 #include <sys/ddi.h>
 #include <sys/errno.h>

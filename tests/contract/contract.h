@@ -16,6 +16,7 @@ struct contract_config {
     struct rp_addr local;  // both ends of each connection live here; the port is ignored
     struct rp_addr second; // an address on a second device, or family 0 for none
     uint64_t patience_ns;  // a case that takes longer has hung, and fails (0: 60 s)
+    bool always_retries;   // as if every connection had RP_CM_RNR_RETRY
 };
 
 enum contract_verdict { CONTRACT_PASSED, CONTRACT_FAILED, CONTRACT_SKIPPED };

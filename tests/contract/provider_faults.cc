@@ -18,6 +18,7 @@ Script fault_ends_the_connection(Rig& t, Link& link)
 
 Script send_without_a_receive(Rig& t)
 {
+    SKIP_UNLESS(!t.config.always_retries, "the provider cannot turn RNR retries off");
     Link link;
     co_await open(t, link);
     send(t, *link.client, t.buffer(*link.client, 100));
@@ -32,6 +33,8 @@ Script fault_within_a_burst(Rig& t)
     const rp_segment source = t.buffer(*link.client, 100);
     for (int left = 3; left != 0; --left)
         receive(t, *link.server, t.buffer(*link.server, 100));
+    if (t.config.always_retries)
+        receive(t, *link.server, t.buffer(*link.server, 10));
     co_await t.pause();
     for (int left = 8; left != 0; --left)
         send(t, *link.client, source);

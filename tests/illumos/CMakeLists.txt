@@ -9,7 +9,7 @@ if(ILLUMOS_GATE)
   target_compile_options(illumos_model_headers INTERFACE ${ILLUMOS_KERNEL_HEADER_FLAGS})
 else()
   set(stand_ins ${CMAKE_CURRENT_BINARY_DIR}/include)
-  foreach(header atomic cmn_err ddi errno kmem kstat ksynch list modctl netstack null random stdbool stddef sunddi
+  foreach(header atomic buf cmn_err ddi errno kmem kstat ksynch list modctl netstack null random stdbool stddef sunddi
                  types ../inet/ip)
     file(CONFIGURE OUTPUT ${stand_ins}/sys/${header}.h CONTENT "#include \"tests/illumos/declarations/ddi.h\"\n")
   endforeach()
@@ -39,13 +39,13 @@ add_library(illumos_model OBJECT ${model_sources} misuse.c native_client.c
                                  ${PROJECT_SOURCE_DIR}/examples/adder_ibtf.c)
 target_link_libraries(illumos_model PRIVATE illumos_model_headers)
 
-add_executable(illumos_test model/host.cc rig.cc rule_test.cc module_test.cc connection_test.cc datagram_test.cc
-                            fault_test.cc)
+add_executable(illumos_test model/host.cc rig.cc rule_test.cc module_test.cc connection_test.cc key_test.cc
+                            datagram_test.cc fault_test.cc)
 target_compile_options(illumos_test PRIVATE -O0)
 rdmaport_unify(illumos_test)
 target_link_libraries(illumos_test PRIVATE test_main rdmaport_shared_code contract_suites illumos_model
                                            illumos_model_rdmaport illumos_model_selftest illumos_model_adder)
-foreach(group Rules Module Suites Connections Datagrams HotPlug Faults)
+foreach(group Rules Module Suites Connections Keys Datagrams HotPlug Faults)
   string(TOLOWER ${group} name)
   add_test(NAME illumos_${name} COMMAND illumos_test -sg ${group})
   set_tests_properties(illumos_${name} PROPERTIES TIMEOUT 600 LABELS threaded)

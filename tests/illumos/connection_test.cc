@@ -24,10 +24,8 @@ TEST(Connections, ARequestCarriesTheIpHeaderAndTheTcpServiceId)
     std::array<uint8_t, 92> expected{0, 0x40, static_cast<uint8_t>(port >> 8), static_cast<uint8_t>(port)};
     std::ranges::copy(std::array{192, 0, 2, 2}, &expected[16]);
     std::ranges::copy(std::array{192, 0, 2, 2, int{'h'}, int{'i'}}, &expected[32]);
-    model_wire wire{};
-    model_read_wire(&wire);
-    UNSIGNED_LONGS_EQUAL(0x01064e51, wire.service_id);
-    MEMCMP_EQUAL(expected.data(), wire.private_data, expected.size());
+    UNSIGNED_LONGS_EQUAL(0x01064e51, wire().service_id);
+    MEMCMP_EQUAL(expected.data(), wire().private_data, expected.size());
 }
 
 TEST(Connections, ListenersOnOnePortAreToldApartByAddress)
@@ -155,13 +153,12 @@ TEST(Connections, OneCompletionServesUpToSixteenSends)
     for (size_t left = sends.size(); left != 0; --left)
         rig->post(server, {.op = RP_OP_RECEIVE});
     LONGS_EQUAL(40, std::ranges::count(send_together(*rig, client, sends), RP_OK));
-    model_wire wire{};
-    model_read_wire(&wire);
-    LONGS_EQUAL(15 + 15 + 7, wire.unsignalled_sends);
+    LONGS_EQUAL(15 + 15 + 7, wire().unsignalled_sends);
 }
 
 TEST(Connections, UnsignalledSendsBeforeAFaultSucceed)
 {
+    model_forbid_rnr_retries(true);
     auto [client, server] = connect();
     for (int left = 3; left != 0; --left)
         rig->post(server, {.op = RP_OP_RECEIVE});
@@ -175,14 +172,18 @@ TEST(Connections, MemoryThatIsOnlyExposedIsRegisteredOnce)
     auto [client, server] = connect();
     std::vector<uint8_t> memory(5000);
     rp_mem* mem = nullptr;
-    const uint32_t before = model_calls(CALL_ibt_register_mr);
+    const auto registrations = [] {
+        return model_calls(CALL_ibt_register_mr) + model_calls(CALL_ibt_register_buf) +
+               model_calls(CALL_ibt_register_shared_mr);
+    };
+    const uint32_t before = registrations();
     std::vector<rp_wr> exposure{{.op = RP_OP_EXPOSE, .segment_count = 1, .flags = RP_WR_REMOTE_READ}};
     CHECK_OK(rig->call([&, &id = client.id] {
         return rp_mem_map(rp_cm_device(id), memory.data(), memory.size(), RP_MEM_SOURCE | RP_MEM_EXPOSE_ONLY, &mem);
     }));
     exposure[0].segments[0] = {mem, memory.data(), 5000};
     CHECK_OK(send_together(*rig, client, exposure)[0]);
-    LONGS_EQUAL(before + 1, model_calls(CALL_ibt_register_mr));
+    LONGS_EQUAL(before + 1, registrations());
     CHECK_OK(rig->finish(rig->post(client, {.op = RP_OP_REVOKE, .remote_key = exposure[0].remote_key})));
     rig->call([&] { return rp_mem_unmap(mem), RP_OK; });
 }
@@ -209,37 +210,39 @@ TEST(Connections, ASharedReceiveNamesItsConnection)
     }
 }
 
-TEST(Connections, AKeyIsNotReusedWhenTheCounterComesRound)
+TEST(Connections, AWriteWithImmediateDataLeavesItsReceiveEmpty)
 {
-    End& client = connect().first;
-    const auto expose_and_revoke = [&] {
-        Rig::Request& exposure = rig->post(client, {.op = RP_OP_EXPOSE, .flags = RP_WR_REMOTE_READ});
-        CHECK_OK(rig->finish(exposure));
-        CHECK_OK(rig->finish(rig->post(client, {.op = RP_OP_REVOKE, .remote_key = exposure.wr.remote_key})));
-        return exposure.wr.remote_key;
-    };
-    const uint32_t first = expose_and_revoke(), registrations = model_calls(CALL_ibt_register_mr);
-    std::vector<uint8_t> bytes(8);
-    CHECK_OK(rig->call([&] {
-        for (int index = 0; index < 255; ++index) {
-            rp_mem* mem = nullptr;
-            if (rp_mem_map(rp_cm_device(client.id), bytes.data(), bytes.size(), RP_MEM_SOURCE, &mem) == RP_OK)
-                rp_mem_unmap(mem);
-        }
-        return RP_OK;
-    }));
-    CHECK(expose_and_revoke() != first);
-    LONGS_EQUAL(registrations + 255 + 2, model_calls(CALL_ibt_register_mr));
+    auto [client, server] = connect();
+    Rig::Request& exposure = rig->post(server, {.op = RP_OP_EXPOSE, .flags = RP_WR_REMOTE_WRITE});
+    Rig::Request& receive = rig->post(server, {.op = RP_OP_RECEIVE, .bytes = 8});
+    CHECK_OK(rig->finish(exposure));
+    rig->post(client, {.op = RP_OP_WRITE,
+                       .flags = RP_WR_IMMEDIATE,
+                       .remote_addr = exposure.wr.remote_addr,
+                       .remote_key = exposure.wr.remote_key,
+                       .immediate = 7});
+    CHECK_OK(rig->finish(receive));
+    LONGS_EQUAL(7, receive.wr.immediate);
+    LONGS_EQUAL(0, receive.wr.bytes);
 }
 
-TEST(Connections, AKeyThatCannotBeRevokedEndsTheConnection)
+TEST(Connections, ASendIsRetriedThoughOnlyItsOwnSideAsked)
 {
-    End& client = connect().first;
-    Rig::Request& exposure = rig->post(client, {.op = RP_OP_EXPOSE, .flags = RP_WR_REMOTE_WRITE});
-    CHECK_OK(rig->finish(exposure));
-    model_fail(CALL_ibt_deregister_mr, 1, 4);
-    CHECK_OK(rig->finish(rig->post(client, {.op = RP_OP_REVOKE, .remote_key = exposure.wr.remote_key})));
-    LONGS_EQUAL(RP_CM_DISCONNECTED, rig->next(client).type);
+    const rp_cm_params retrying{.size = sizeof retrying, .flags = RP_CM_RNR_RETRY};
+    for (const bool client_sends : {true, false}) {
+        End& client = rig->end();
+        CHECK_OK(rig->request(client, addr, client_sends ? &retrying : nullptr));
+        End& server = *rig->arrival(*listener, client);
+        CHECK_OK(rig->call([&] { return rp_cm_accept(server.id, client_sends ? nullptr : &retrying); }));
+        CHECK_OK(rig->next(server).status);
+        CHECK_OK(rig->next(client).status);
+
+        const uint32_t before = wire().rnr_naks;
+        Rig::Request& send = rig->post(client_sends ? client : server, {.op = RP_OP_SEND});
+        await([&] { return wire().rnr_naks != before; });
+        rig->post(client_sends ? server : client, {.op = RP_OP_RECEIVE});
+        CHECK_OK(rig->finish(send));
+    }
 }
 
 TEST(Connections, SendWithInvalidateCarriesTheKey)
@@ -247,9 +250,7 @@ TEST(Connections, SendWithInvalidateCarriesTheKey)
     auto [client, server] = connect();
     rig->post(server, {.op = RP_OP_RECEIVE});
     rig->finish(rig->post(client, {.op = RP_OP_SEND, .flags = RP_WR_INVALIDATE, .remote_key = 0x1234}));
-    model_wire wire{};
-    model_read_wire(&wire);
-    LONGS_EQUAL(0x1234, wire.invalidated_key);
+    LONGS_EQUAL(0x1234, wire().invalidated_key);
 }
 
 TEST(Connections, AChannelErrorEndsItsConnection)

@@ -228,6 +228,20 @@ Rig::Request& Rig::post(End& end, rp_wr wr, const void* data)
     return submit(end, wr, nullptr, data);
 }
 
+Rig::Request& Rig::repeat(End& end, const rp_wr& earlier)
+{
+    Request& request = requests_.emplace_back(Request{*this, earlier});
+    request.wr.context = &request;
+    call([&] {
+        const rp_status status = rp_post(end.id, &request.wr);
+        request.pending = status == RP_OK;
+        if (status != RP_OK)
+            request.wr.status = status;
+        return status;
+    });
+    return request;
+}
+
 Rig::Request& Rig::submit(End& end, const rp_wr& wr, rp_srq* srq, const void* data)
 {
     Request& request = requests_.emplace_back(Request{*this, wr});
@@ -301,14 +315,26 @@ rp_addr at(const char* text, uint16_t port)
     return result;
 }
 
-void await_call(model_call call, uint32_t count)
+model_wire wire()
+{
+    model_wire result{};
+    model_read_wire(&result);
+    return result;
+}
+
+void await(const std::function<bool()>& done, const char* what)
 {
     const uint64_t deadline_ns = rp_clock_ns() + patience_ns;
-    while (model_calls(call) < count) {
+    while (!done()) {
         if (rp_clock_ns() > deadline_ns)
-            give_up(model_call_name(call));
+            give_up(what);
         std::this_thread::sleep_for(std::chrono::milliseconds{1});
     }
+}
+
+void await_call(model_call call, uint32_t count)
+{
+    await([=] { return model_calls(call) >= count; }, model_call_name(call));
 }
 
 } // namespace rp::test

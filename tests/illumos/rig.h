@@ -88,6 +88,8 @@ public:
     // Gives the request a buffer that holds a datagram, unless it is a revoke. A destination is copied.
     // `wr.bytes`, if set, is how much of the buffer to use, and `data` what to put there.
     Request& post(End& end, rp_wr wr, const void* data = nullptr);
+    // A finished request once more, on the same buffer.
+    Request& repeat(End& end, const rp_wr& earlier);
     rp_status finish(Request& request);
 
 private:
@@ -123,6 +125,9 @@ struct Listening : Utest {
 };
 
 rp_addr at(const char* text, uint16_t port);
+model_wire wire();
+// Polls.
+void await(const std::function<bool()>& done, const char* what = "the awaited condition never came");
 void await_call(model_call call, uint32_t count);
 
 } // namespace rp::test

@@ -52,6 +52,17 @@ enum { KM_SLEEP, KM_NOSLEEP };
 void* kmem_zalloc(size_t, int);
 void kmem_free(void*, size_t);
 
+unsigned long ptob(unsigned long);
+
+struct buf {
+    union {
+        char* b_addr;
+    } b_un;
+    size_t b_bcount;
+};
+void bioinit(struct buf*);
+void biofini(struct buf*);
+
 hrtime_t gethrtime(void);
 clock_t drv_usectohz(clock_t);
 void delay(clock_t);

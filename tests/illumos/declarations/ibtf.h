@@ -28,7 +28,8 @@ typedef enum {
     IBT_NO_HCAS_AVAILABLE, IBT_CM_SERVICE_EXISTS, IBT_CM_SERVICE_BUSY, IBT_HCA_CQ_EXCEEDED, IBT_HCA_WR_EXCEEDED,
     IBT_HCA_SGL_EXCEEDED, IBT_HCA_IN_USE, IBT_HCA_RESOURCES_NOT_FREED, IBT_HCA_BUSY_DETACHING, IBT_HCA_INVALID,
     IBT_HCA_PORT_INVALID, IBT_HCA_PORT_NOT_ACTIVE, IBT_CHAN_STATE_INVALID, IBT_CHAN_FULL, IBT_CQ_BUSY, IBT_CQ_EMPTY,
-    IBT_MR_VA_INVALID, IBT_MR_LEN_INVALID, IBT_MR_ACCESS_REQ_INVALID, IBT_PD_IN_USE, IBT_SRQ_IN_USE,
+    IBT_MR_VA_INVALID, IBT_MR_LEN_INVALID, IBT_MR_ACCESS_REQ_INVALID, IBT_PD_IN_USE,
+    IBT_PD_HDL_INVALID, IBT_SRQ_IN_USE,
 } ibt_status_t;
 
 typedef struct {
@@ -79,16 +80,21 @@ ibt_status_t ibt_index2pkey_byguid(ib_guid_t, uint8_t, uint16_t, uint16_t*);
 typedef enum { IBT_PD_NO_FLAGS } ibt_pd_flags_t;
 enum {
     IBT_MR_NOSLEEP = 1, IBT_MR_ENABLE_LOCAL_WRITE = 2, IBT_MR_ENABLE_REMOTE_READ = 4, IBT_MR_ENABLE_REMOTE_WRITE = 8,
+    IBT_MR_PHYS_IOVA = 16,
 };
 enum { IBT_SYNC_READ = 1, IBT_SYNC_WRITE };
 
 typedef struct { uint64_t mr_vaddr, mr_len; uint_t mr_flags; } ibt_mr_attr_t;
-typedef struct { uint32_t md_lkey, md_rkey; boolean_t md_sync_required; } ibt_mr_desc_t;
+typedef struct { uint64_t mr_vaddr; uint_t mr_flags; } ibt_smr_attr_t;
+typedef struct { uint64_t md_vaddr; uint32_t md_lkey, md_rkey; boolean_t md_sync_required; } ibt_mr_desc_t;
 typedef struct { ibt_mr_hdl_t ms_handle; uint64_t ms_vaddr, ms_len; uint32_t ms_flags; } ibt_mr_sync_t;
 
 ibt_status_t ibt_alloc_pd(ibt_hca_hdl_t, ibt_pd_flags_t, ibt_pd_hdl_t*);
 ibt_status_t ibt_free_pd(ibt_hca_hdl_t, ibt_pd_hdl_t);
 ibt_status_t ibt_register_mr(ibt_hca_hdl_t, ibt_pd_hdl_t, ibt_mr_attr_t*, ibt_mr_hdl_t*, ibt_mr_desc_t*);
+ibt_status_t ibt_register_buf(ibt_hca_hdl_t, ibt_pd_hdl_t, ibt_smr_attr_t*, struct buf*, ibt_mr_hdl_t*, ibt_mr_desc_t*);
+ibt_status_t ibt_register_shared_mr(ibt_hca_hdl_t, ibt_mr_hdl_t, ibt_pd_hdl_t, ibt_smr_attr_t*, ibt_mr_hdl_t*,
+                                    ibt_mr_desc_t*);
 ibt_status_t ibt_deregister_mr(ibt_hca_hdl_t, ibt_mr_hdl_t);
 ibt_status_t ibt_sync_mr(ibt_hca_hdl_t, ibt_mr_sync_t*, size_t);
 
@@ -104,7 +110,8 @@ enum {
 typedef void (*ibt_cq_handler_t)(ibt_cq_hdl_t, void*);
 typedef struct { uint_t cq_size, cq_flags; } ibt_cq_attr_t;
 typedef struct {
-    uint64_t wc_id; uint32_t wc_bytes_xfer, wc_immed_data, wc_qpn; uint16_t wc_slid; uint8_t wc_flags, wc_status, wc_sl;
+    uint64_t wc_id; uint32_t wc_bytes_xfer, wc_immed_data, wc_qpn; uint16_t wc_slid;
+    uint8_t wc_type, wc_flags, wc_status, wc_sl;
 } ibt_wc_t;
 
 ibt_status_t ibt_alloc_cq(ibt_hca_hdl_t, ibt_cq_attr_t*, ibt_cq_hdl_t*, uint_t*);
@@ -142,7 +149,7 @@ void ibt_set_srq_private(ibt_srq_hdl_t, void*);
 void* ibt_get_srq_private(ibt_srq_hdl_t);
 
 // Work requests.
-enum { IBT_RC_SRV, IBT_UD_SRV, IBT_WRC_SEND, IBT_WRC_RDMAR, IBT_WRC_RDMAW };
+enum { IBT_RC_SRV, IBT_UD_SRV, IBT_WRC_SEND, IBT_WRC_RDMAR, IBT_WRC_RDMAW, IBT_WRC_RECV, IBT_WRC_RECV_RDMAWI };
 enum {
     IBT_WR_SEND_SIGNAL = 1, IBT_WR_SEND_SOLICIT = 2, IBT_WR_SEND_FENCE = 4, IBT_WR_SEND_IMMED = 8,
     IBT_WR_SEND_REMOTE_INVAL = 16,

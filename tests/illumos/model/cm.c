@@ -7,6 +7,12 @@ void cm_start(void)
     LIST_OF(&fabric.connections, struct connection);
 }
 
+void model_forbid_rnr_retries(bool forbid)
+{
+    FABRIC_LOCKED;
+    fabric.forbid_rnr_retries = forbid;
+}
+
 struct message* cm_message(int kind, const void* data, size_t bytes)
 {
     struct message* message = host_alloc(sizeof *message);

@@ -157,7 +157,7 @@ static void on_proceed(struct session* session, const struct message* message)
     channel->session = session;
     channel->state = READY_TO_RECEIVE;
     channel->reads_out = offer->cm_rdma_ra_out;
-    channel->retries_rnr = session->request.cm_rnr_retry_cnt == IBT_RNR_INFINITE_RETRY;
+    channel->retries_rnr = !fabric.forbid_rnr_retries && session->request.cm_rnr_retry_cnt == IBT_RNR_INFINITE_RETRY;
     session->state = REP_SENT;
     struct message* reply = cm_message(REP, message->data, IBT_REP_PRIV_DATA_SZ);
     reply->offer = *offer;
@@ -185,7 +185,7 @@ static void on_reply(struct session* session, struct message* message)
     ibt_channel_hdl_t channel = session->channel;
     session->state = REP_RCVD;
     channel->reads_out = least(message->offer.cm_rdma_ra_in, session->request.cm_rdma_ra_out);
-    channel->retries_rnr = message->offer.cm_rnr_retry_cnt == IBT_RNR_INFINITE_RETRY;
+    channel->retries_rnr = !fabric.forbid_rnr_retries && message->offer.cm_rnr_retry_cnt == IBT_RNR_INFINITE_RETRY;
     ibt_cm_event_t event = {
         .cm_type = IBT_CM_EVENT_REP_RCV,
         .cm_priv_data = message->data,

@@ -36,6 +36,23 @@ void kmem_free(void* block, size_t bytes)
     host_count(HOST_KMEM, -1);
 }
 
+unsigned long ptob(unsigned long pages)
+{
+    return pages * 4096;
+}
+
+// A buf holds two semaphores.
+void bioinit(struct buf* buf)
+{
+    bzero(buf, sizeof *buf);
+    host_count(HOST_LOCK, 1);
+}
+
+void biofini(struct buf* buf)
+{
+    host_count(HOST_LOCK, -1);
+}
+
 hrtime_t gethrtime(void)
 {
     return (hrtime_t)host_now_ns();

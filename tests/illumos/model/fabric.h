@@ -139,7 +139,7 @@ struct ibcm_svc_info_s {
 struct fabric {
     struct ibtl_hca_s hcas[MODEL_HCAS];
     list_t cqs, srqs, channels, services, connections, queries, joins, attachments;
-    bool hold_lookups, lose_requests;
+    bool hold_lookups, lose_requests, forbid_rnr_retries;
     uint64_t rearm_limit_ns;
     struct model_wire wire;
 };

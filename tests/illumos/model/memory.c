@@ -7,12 +7,18 @@
 
 #define WRITES (IBT_MR_ENABLE_LOCAL_WRITE | IBT_MR_ENABLE_REMOTE_WRITE)
 
+// What shared regions have in common.
+struct pages {
+    uint8_t *memory, *shadow, *dirty;
+    int users;
+};
+
 struct ibc_mr_s {
     ibt_pd_hdl_t pd;
-    uint64_t start, bytes;
+    uint64_t start, bytes; // as requests address it
     uint_t access;
     uint32_t key;
-    uint8_t *shadow, *dirty;
+    struct pages* pages;
 };
 
 ibt_status_t ibt_alloc_pd(ibt_hca_hdl_t hca, ibt_pd_flags_t flags, ibt_pd_hdl_t* pd)
@@ -33,16 +39,16 @@ ibt_status_t ibt_free_pd(ibt_hca_hdl_t hca, ibt_pd_hdl_t pd)
     return IBT_SUCCESS;
 }
 
-ibt_status_t ibt_register_mr(ibt_hca_hdl_t hca, ibt_pd_hdl_t pd, ibt_mr_attr_t* attr, ibt_mr_hdl_t* handle,
-                             ibt_mr_desc_t* desc)
+// `wanted.pages` is null unless they are shared. Like the drivers, it takes the lowest free index.
+static ibt_status_t add_region(ibt_hca_hdl_t hca, struct ibc_mr_s wanted, void* memory, ibt_mr_hdl_t* handle,
+                               ibt_mr_desc_t* desc)
 {
-    if (!(attr->mr_flags & IBT_MR_NOSLEEP))
-        host_may_sleep("ibt_register_mr(IBT_MR_SLEEP)");
-    FALLIBLE(ibt_register_mr);
-    if (attr->mr_len == 0 || pd->hca != hca)
-        return refuse(RULE_bad_argument, __func__, IBT_MR_LEN_INVALID);
-    if ((attr->mr_flags & WRITES) == IBT_MR_ENABLE_REMOTE_WRITE)
+    if (wanted.bytes == 0 || wanted.pd->hca != hca)
+        return refuse(RULE_bad_argument, "an empty region, or another HCA's domain", IBT_MR_LEN_INVALID);
+    if ((wanted.access & WRITES) == IBT_MR_ENABLE_REMOTE_WRITE)
         return refuse(RULE_bad_argument, "remote write access without local", IBT_MR_ACCESS_REQ_INVALID);
+    if ((wanted.start - (uintptr_t)memory) % ptob(1) != 0)
+        return refuse(RULE_bad_argument, "an address with another offset in its page", IBT_MR_VA_INVALID);
     uint32_t index = 1;
     while (index < MAX_REGIONS && hca->regions[index] != NULL)
         ++index;
@@ -50,17 +56,56 @@ ibt_status_t ibt_register_mr(ibt_hca_hdl_t hca, ibt_pd_hdl_t pd, ibt_mr_attr_t* 
         return IBT_INSUFF_RESOURCE;
 
     ibt_mr_hdl_t mr = *handle = hca->regions[index] = object_create(hca, sizeof *mr);
-    *mr = (struct ibc_mr_s){pd, attr->mr_vaddr, attr->mr_len, attr->mr_flags, index << 8 | hca->key_counter++};
-    ++pd->users;
-    if (hca->driver == MODEL_NONCOHERENT) {
-        mr->shadow = memset(host_alloc(mr->bytes), 0xa5, mr->bytes);
-        mr->dirty = host_alloc(mr->bytes);
+    *mr = wanted;
+    mr->key = index << 8 | hca->key_counter++;
+    ++mr->pd->users;
+    if (mr->pages == NULL) {
+        mr->pages = host_alloc(sizeof *mr->pages);
+        mr->pages->memory = memory;
     }
+    if (mr->pages->users++ == 0 && hca->driver == MODEL_NONCOHERENT) {
+        mr->pages->shadow = memset(host_alloc(mr->bytes), 0xa5, mr->bytes);
+        mr->pages->dirty = host_alloc(mr->bytes);
+    }
+    desc->md_vaddr = mr->start;
     desc->md_lkey = mr->key;
     if (mr->access & (IBT_MR_ENABLE_REMOTE_READ | IBT_MR_ENABLE_REMOTE_WRITE))
         desc->md_rkey = mr->key;
-    desc->md_sync_required = mr->shadow != NULL;
+    desc->md_sync_required = mr->pages->shadow != NULL;
     return IBT_SUCCESS;
+}
+
+static void check_sleep(uint_t flags)
+{
+    if (!(flags & IBT_MR_NOSLEEP))
+        host_may_sleep("a registration with IBT_MR_SLEEP");
+}
+
+ibt_status_t ibt_register_mr(ibt_hca_hdl_t hca, ibt_pd_hdl_t pd, ibt_mr_attr_t* attr, ibt_mr_hdl_t* handle,
+                             ibt_mr_desc_t* desc)
+{
+    check_sleep(attr->mr_flags);
+    FALLIBLE(ibt_register_mr);
+    const struct ibc_mr_s wanted = {pd, attr->mr_vaddr, attr->mr_len, attr->mr_flags};
+    return add_region(hca, wanted, (void*)attr->mr_vaddr, handle, desc);
+}
+
+ibt_status_t ibt_register_buf(ibt_hca_hdl_t hca, ibt_pd_hdl_t pd, ibt_smr_attr_t* attr, struct buf* buf,
+                              ibt_mr_hdl_t* handle, ibt_mr_desc_t* desc)
+{
+    check_sleep(attr->mr_flags);
+    FALLIBLE(ibt_register_buf);
+    const uint64_t start = (attr->mr_flags & IBT_MR_PHYS_IOVA) ? attr->mr_vaddr : (uintptr_t)buf->b_un.b_addr;
+    return add_region(hca, (struct ibc_mr_s){pd, start, buf->b_bcount, attr->mr_flags}, buf->b_un.b_addr, handle, desc);
+}
+
+ibt_status_t ibt_register_shared_mr(ibt_hca_hdl_t hca, ibt_mr_hdl_t original, ibt_pd_hdl_t pd, ibt_smr_attr_t* attr,
+                                    ibt_mr_hdl_t* handle, ibt_mr_desc_t* desc)
+{
+    check_sleep(attr->mr_flags);
+    FALLIBLE(ibt_register_shared_mr);
+    const struct ibc_mr_s wanted = {pd, attr->mr_vaddr, original->bytes, attr->mr_flags, .pages = original->pages};
+    return add_region(hca, wanted, original->pages->memory, handle, desc);
 }
 
 ibt_status_t ibt_deregister_mr(ibt_hca_hdl_t hca, ibt_mr_hdl_t mr)
@@ -69,8 +114,11 @@ ibt_status_t ibt_deregister_mr(ibt_hca_hdl_t hca, ibt_mr_hdl_t mr)
     hca->regions[mr->key >> 8] = NULL;
     --mr->pd->users;
     object_retire(hca);
-    host_free(mr->shadow);
-    host_free(mr->dirty);
+    if (--mr->pages->users == 0) {
+        host_free(mr->pages->shadow);
+        host_free(mr->pages->dirty);
+        host_free(mr->pages);
+    }
     host_free(mr);
     return IBT_SUCCESS;
 }
@@ -80,14 +128,14 @@ static bool contains(ibt_mr_hdl_t mr, uint64_t start, uint64_t bytes)
     return start >= mr->start && bytes <= mr->bytes && start - mr->start <= mr->bytes - bytes;
 }
 
-static void bring_back(ibt_mr_hdl_t mr, size_t offset, size_t end)
+static void bring_back(const struct pages* pages, size_t offset, size_t end)
 {
     const uint8_t* first;
-    while (offset < end && (first = memchr(mr->dirty + offset, 1, end - offset)) != NULL) {
-        offset = (size_t)(first - mr->dirty);
+    while (offset < end && (first = memchr(pages->dirty + offset, 1, end - offset)) != NULL) {
+        offset = (size_t)(first - pages->dirty);
         const uint8_t* clean = memchr(first, 0, end - offset);
         const size_t bytes = clean != NULL ? (size_t)(clean - first) : end - offset;
-        bcopy(mr->shadow + offset, (uint8_t*)mr->start + offset, bytes);
+        bcopy(pages->shadow + offset, pages->memory + offset, bytes);
         offset += bytes;
     }
 }
@@ -99,14 +147,14 @@ ibt_status_t ibt_sync_mr(ibt_hca_hdl_t hca, ibt_mr_sync_t* ranges, size_t count)
         ibt_mr_hdl_t mr = range->ms_handle;
         if (range->ms_len == 0 || !contains(mr, range->ms_vaddr, range->ms_len))
             return refuse(RULE_bad_argument, "a sync outside its region", IBT_MR_VA_INVALID);
-        if (mr->shadow == NULL)
+        if (mr->pages->shadow == NULL)
             continue;
         const size_t offset = range->ms_vaddr - mr->start;
         if (range->ms_flags & IBT_SYNC_READ)
-            bcopy((void*)range->ms_vaddr, mr->shadow + offset, range->ms_len);
+            bcopy(mr->pages->memory + offset, mr->pages->shadow + offset, range->ms_len);
         else
-            bring_back(mr, offset, offset + range->ms_len);
-        bzero(mr->dirty + offset, range->ms_len);
+            bring_back(mr->pages, offset, offset + range->ms_len);
+        bzero(mr->pages->dirty + offset, range->ms_len);
     }
     return IBT_SUCCESS;
 }
@@ -127,13 +175,13 @@ bool region_copy(ibt_pd_hdl_t pd, const ibt_wr_ds_t* range, uint_t access, uint8
     if (range->ds_len == 0 || mr == NULL)
         return range->ds_len == 0;
     const size_t offset = range->ds_va - mr->start;
-    uint8_t* memory = mr->shadow != NULL ? mr->shadow + offset : (uint8_t*)range->ds_va;
+    uint8_t* memory = (mr->pages->shadow != NULL ? mr->pages->shadow : mr->pages->memory) + offset;
     if (!(access & WRITES)) {
         bcopy(memory, buffer, range->ds_len);
         return true;
     }
     bcopy(buffer, memory, range->ds_len);
-    if (mr->dirty != NULL)
-        (void)memset(mr->dirty + offset, 1, range->ds_len);
+    if (mr->pages->dirty != NULL)
+        (void)memset(mr->pages->dirty + offset, 1, range->ds_len);
     return true;
 }

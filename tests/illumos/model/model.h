@@ -35,7 +35,8 @@ extern "C" {
     X(ibt_open_rc_channel) X(ibt_close_rc_channel) X(ibt_cm_delay) X(ibt_cm_proceed) X(cm_transition)                  \
     X(ibt_pkey2index) X(ibt_index2pkey_byguid) X(ibt_alloc_ud_channel) X(ibt_query_ud_channel) X(ibt_alloc_ud_dest)    \
     X(ibt_modify_ud_dest) X(ibt_free_ud_dest) X(ibt_ud_get_dqpn) X(ibt_cm_ud_proceed) X(ibt_join_mcg)                  \
-    X(ibt_leave_mcg) X(ibt_attach_mcg) X(ibt_detach_mcg) X(ibt_ofuvcm_get_req_data)
+    X(ibt_leave_mcg) X(ibt_attach_mcg) X(ibt_detach_mcg) X(ibt_ofuvcm_get_req_data) X(ibt_register_buf)    \
+    X(ibt_register_shared_mr)
 // clang-format on
 
 #define MODEL_RULE(name) RULE_##name,
@@ -85,6 +86,8 @@ void model_break_channel(void);
 void model_hold_lookups(bool hold);
 // While set, connection requests and datagram queries vanish, and the CM times out.
 void model_lose_requests(bool lose);
+// While set, each handshake arrives as from another stack that allows no RNR retries.
+void model_forbid_rnr_retries(bool forbid);
 // How long a completion may wait for its poll before that is a missed re-arm (20 s).
 void model_set_rearm_limit(uint64_t limit_ns);
 
@@ -93,6 +96,7 @@ struct model_wire {
     uint64_t service_id;
     uint8_t private_data[92];
     uint32_t invalidated_key;
+    uint32_t rnr_naks;          // all so far
     uint32_t unsignalled_sends; // all so far that succeeded without a completion
 };
 void model_read_wire(struct model_wire* wire);

@@ -128,7 +128,8 @@ static ibt_wc_status_t receive(ibt_channel_hdl_t peer, const ibt_send_wr_t* wr, 
     } else if (is_send && !copy_local(peer->pd, &request->wr, IBT_MR_ENABLE_LOCAL_WRITE, data, bytes)) {
         completion.wc_status = IBT_WC_LOCAL_PROTECT_ERR;
     } else {
-        completion.wc_bytes_xfer = bytes;
+        completion.wc_type = is_send ? IBT_WRC_RECV : IBT_WRC_RECV_RDMAWI;
+        completion.wc_bytes_xfer = bytes; // of a Write too
         completion.wc_flags = (wr->wr_flags & IBT_WR_SEND_IMMED) ? IBT_WC_IMMED_DATA_PRESENT : 0;
         if (wr->wr_flags & IBT_WR_SEND_IMMED)
             completion.wc_immed_data = is_send ? wr->wr.rc.rcwr.send_immed : wr->wr.rc.rcwr.rdma.rdma_immed;
@@ -186,8 +187,10 @@ static ibt_wc_status_t execute(ibt_channel_hdl_t channel, const ibt_send_wr_t* w
     if (channel->peer == NULL || channel->peer->state == BROKEN)
         return retry(channel);
     const bool needs_receive = wr->wr_opcode == IBT_WRC_SEND || (wr->wr_flags & IBT_WR_SEND_IMMED);
-    if (needs_receive && list_is_empty(&receives_of(channel->peer)->requests))
+    if (needs_receive && list_is_empty(&receives_of(channel->peer)->requests)) {
+        ++fabric.wire.rnr_naks;
         return channel->retries_rnr ? STALLED : IBT_WC_RNR_NAK_TIMEOUT_ERR;
+    }
     uint8_t* buffer = host_alloc(total_bytes(wr) + 1);
     const ibt_wc_status_t status = transfer(channel, wr, needs_receive, buffer);
     host_free(buffer);
