@@ -18,9 +18,10 @@ suite() {
 
 group() { expect 0 "OK \([0-9]+ tests, [1-9]" within 300 "${@:2}" "$TESTS" -v -sg "$1"; }
 
-under_small_memlock() {
-    ulimit -l 64
-    "$@" setpriv --bounding-set -ipc_lock
+# under_memlock KIB COMMAND...
+under_memlock() {
+    ulimit -l "$1"
+    "${@:2}" setpriv --bounding-set -ipc_lock
 }
 
 memlock_message() {
@@ -47,7 +48,8 @@ guest() {
     check "the traffic suite" suite traffic/ "$LAB_ADDR"
     check "addresses, and what auto picks" group address
     check "ids outlive loops and handshakes" group lifetime
-    check "a failed registration is explained" under_small_memlock group memlock
+    check "a failed registration is explained" under_memlock 64 group memlock
+    check "a key serves one connection, and memory serves many" under_memlock 8192 group domain
 
     start_echo_servers
     use_echo_servers "$LAB_ADDR"

@@ -6,6 +6,7 @@
 #include <fcntl.h>
 #include <stdio.h>
 #include <sys/epoll.h>
+#include <unistd.h>
 
 enum {
     // Cards state their depth for the smallest request, and refuse it once requests have room for inline data.
@@ -19,7 +20,6 @@ enum {
     IB_REJECT_DATA = 148,
     // siw adds MPA's four bytes of Read depths to the length, in eight bits.
     IWARP_PRIVATE_DATA = 251,
-    SIW_VENDOR = 0x626d74,
 };
 
 // The kernel's index is not reused soon, as a name or a GUID is when a device comes back.
@@ -90,8 +90,10 @@ static int describe(struct ibv_pd* pd, struct ibv_device_attr* limits, struct rp
 
     snprintf(info->name, sizeof info->name, "%s", ibv_get_device_name(pd->context->device));
     // Never RP_CAN_BE_INVALIDATED: a peer cannot invalidate a plain registration.
-    info->capabilities = (limits->device_cap_flags & IBV_DEVICE_MEM_MGT_EXTENSIONS ? RP_CAN_SEND_INVALIDATE : 0) |
-                         (limits->max_srq > 0 ? RP_CAN_SHARE_RECEIVES : 0);
+    info->capabilities = limits->max_srq > 0 ? RP_CAN_SHARE_RECEIVES : 0;
+    if (limits->device_cap_flags & IBV_DEVICE_MEM_MGT_EXTENSIONS &&
+        !verbs_quirks_of(pd->context->device, limits).lacks_send_invalidate)
+        info->capabilities |= RP_CAN_SEND_INVALIDATE;
     describe_transport(pd->context->device, &port, info);
     info->max_queue_depth = verbs_min(limits->max_qp_wr, MAX_QUEUE_DEPTH);
     info->max_segments = verbs_min(limits->max_sge, RP_MAX_SEGMENTS);
@@ -165,7 +167,8 @@ static rp_status open_by_id(struct os_device* owner)
         device->context = device->pd->context;
         device->max_srq_segments = verbs_min(limits.max_srq_sge, RP_MAX_SEGMENTS);
         owner->max_cq_entries = limits.max_cqe;
-        owner->overlooks_first_message = owner->keeps_unsignalled_memory = limits.vendor_id == SIW_VENDOR;
+        device->quirks = verbs_quirks_of(*each, &limits);
+        owner->overlooks_first_message = owner->keeps_unsignalled_memory = device->quirks.is_siw;
         status = RP_OK;
     } else if (*each != NULL) {
         status = verbs_fail(owner->instance->loop, ibv_get_device_name(*each), errno);
@@ -194,6 +197,7 @@ rp_status verbs_device_open(struct os_device* owner)
         return status;
     }
     device->owner = owner;
+    verbs_domains_open(&device->domains, device->pd);
     device->completion_source = (struct verbs_source){device, verbs_read_completion_events};
     device->async_source = (struct verbs_source){device, verbs_read_async_events};
 
@@ -217,6 +221,10 @@ void verbs_device_close(struct os_device* owner)
     epoll_ctl(instance->device_watch.fd, EPOLL_CTL_DEL, device->completions->fd, NULL);
     epoll_ctl(instance->device_watch.fd, EPOLL_CTL_DEL, device->context->async_fd, NULL);
     pthread_mutex_unlock(&instance->lock);
-    ibv_destroy_comp_channel(device->completions);
+    verbs_release_parked_keys(device);
+    verbs_domains_close(&device->domains);
+    // Once a card is unplugged its queues cannot be destroyed, and the library keeps the channel for their sake.
+    if (ibv_destroy_comp_channel(device->completions) != 0)
+        close(device->completions->fd);
     close_domain(device->pd);
 }

@@ -37,9 +37,9 @@ static rp_status open_link(struct os_ep* ep, const struct rp_addr* addr, struct 
     const rp_status status = verbs_refuse_loopback(ep->instance->loop, addr);
     if (status != RP_OK)
         return status;
-    struct verbs_link* link = VERBS_HANDLE(verbs_link, ep);
+    struct verbs_link* link = verbs_ep_of(ep)->link;
     if (link == NULL) {
-        link = VERBS_HANDLE(verbs_link, ep) = verbs_link_create(verbs_instance_of(ep->instance), ep);
+        link = verbs_ep_of(ep)->link = verbs_link_create(verbs_instance_of(ep->instance), ep);
         if (link == NULL)
             return verbs_fail(ep->instance->loop, "rdma_create_id", errno);
         if (!set_type_of_service(link))
@@ -53,7 +53,7 @@ static void watch_removal(struct os_ep* ep)
 {
     struct verbs_instance* instance = verbs_instance_of(ep->instance);
     pthread_mutex_lock(&instance->lock);
-    verbs_watch_removal(instance, VERBS_HANDLE(verbs_link, ep)->id);
+    verbs_watch_removal(instance, verbs_ep_of(ep)->link->id);
     pthread_mutex_unlock(&instance->lock);
 }
 
@@ -100,7 +100,7 @@ rp_status verbs_ep_listen(struct os_ep* ep, uint32_t backlog)
 {
     // The core keeps to the backlog. The kernel's own must not bite first: it drops a request without a proper answer.
     (void)backlog;
-    struct verbs_link* link = VERBS_HANDLE(verbs_link, ep);
+    struct verbs_link* link = verbs_ep_of(ep)->link;
     if (ep->local.family == RP_IPV6 && verbs_is_wildcard(&ep->local) && link->ipv4_twin == NULL &&
         !bind_ipv4_twin(ep, link))
         return verbs_status(errno);
@@ -125,8 +125,7 @@ rp_status verbs_ep_resolve_addr(struct os_ep* ep, uint64_t timeout_ns)
 
 rp_status verbs_ep_resolve_route(struct os_ep* ep, uint64_t timeout_ns)
 {
-    return rdma_resolve_route(VERBS_HANDLE(verbs_link, ep)->id, milliseconds(timeout_ns)) == 0 ? RP_OK
-                                                                                               : verbs_status(errno);
+    return rdma_resolve_route(verbs_ep_of(ep)->link->id, milliseconds(timeout_ns)) == 0 ? RP_OK : verbs_status(errno);
 }
 
 static void free_request(struct os_request* request)
@@ -158,7 +157,7 @@ rp_status verbs_ep_adopt(struct os_ep* ep, struct os_request* request)
     }
     *link = (struct verbs_link){.ep = ep, .id = pending->id, .is_passive = true};
     link->id->context = link;
-    VERBS_HANDLE(verbs_link, ep) = link;
+    verbs_ep_of(ep)->link = link;
     free_request(request);
     watch_removal(ep);
     return RP_OK;
@@ -193,22 +192,38 @@ int verbs_qp_start(struct verbs_link* link, uint32_t responder_resources, uint32
     if (error != 0 || (error = attributes_for(link, IBV_QPS_RTS, &attributes, &mask)) != 0)
         return error;
     attributes.max_rd_atomic = (uint8_t)verbs_min(attributes.max_rd_atomic, initiator_depth);
-    if (link->ep->flags & RP_CM_RNR_RETRY)
-        attributes.rnr_retry = RNR_RETRY_FOREVER;
+    attributes.rnr_retry = link->ep->flags & RP_CM_RNR_RETRY ? RNR_RETRY_FOREVER : 0; // not the peer's count
     return ibv_modify_qp(link->qp, &attributes, mask);
 }
 
 // A request whose sender has given up meanwhile shows only as a call that is out of place.
 static rp_status handshake_failure(struct os_ep* ep, const char* call, int error)
 {
-    if (VERBS_HANDLE(verbs_link, ep)->is_passive && (error == EINVAL || error == ECONNRESET || error == EPIPE))
+    if (verbs_ep_of(ep)->link->is_passive && (error == EINVAL || error == ECONNRESET || error == EPIPE))
         return RP_E_PEER_CLOSED;
     return verbs_fail(ep->instance->loop, call, error);
 }
 
+static rp_status open_domain(struct os_ep* ep)
+{
+    struct verbs_ep* state = verbs_ep_of(ep);
+    struct verbs_device* device = verbs_device_of(ep->device);
+    struct ibv_pd* pd = device->pd;
+    if (ep->srq == NULL || !device->quirks.ignores_srq_domain)
+        pd = state->link->pd = ibv_alloc_pd(device->context);
+    if (pd == NULL)
+        return verbs_fail(ep->instance->loop, "ibv_alloc_pd", errno);
+    verbs_domain_open(&state->domain, &device->domains, pd);
+    verbs_exposures_open(&state->exposures);
+    return RP_OK;
+}
+
 rp_status verbs_qp_create(struct os_ep* ep)
 {
-    struct verbs_link* link = VERBS_HANDLE(verbs_link, ep);
+    const rp_status status = open_domain(ep);
+    if (status != RP_OK)
+        return status;
+    struct verbs_link* link = verbs_ep_of(ep)->link;
     const struct rp_device_info* info = &ep->device->info;
     struct ibv_qp_init_attr wanted = {
         .qp_context = link,
@@ -222,7 +237,9 @@ rp_status verbs_qp_create(struct os_ep* ep)
                 .max_inline_data = info->max_inline_bytes},
         .qp_type = ep->is_datagram ? IBV_QPT_UD : IBV_QPT_RC,
     };
-    link->qp = ibv_create_qp(verbs_device_of(ep->device)->pd, &wanted);
+    link->qp = ibv_create_qp(verbs_ep_of(ep)->domain.pd, &wanted);
+    if (link->qp == NULL && verbs_make_room())
+        link->qp = ibv_create_qp(verbs_ep_of(ep)->domain.pd, &wanted);
     if (link->qp == NULL)
         return verbs_fail_to_pin(ep->instance->loop, "ibv_create_qp", errno, 0);
     ep->qp_number = link->qp->qp_num;
@@ -235,7 +252,7 @@ rp_status verbs_qp_create(struct os_ep* ep)
 static void set_handshaking(struct os_ep* ep, bool is_handshaking)
 {
     struct verbs_instance* instance = verbs_instance_of(ep->instance);
-    struct verbs_link* link = VERBS_HANDLE(verbs_link, ep);
+    struct verbs_link* link = verbs_ep_of(ep)->link;
     pthread_mutex_lock(&instance->lock);
     link->has_spoken = link->is_handshaking = is_handshaking;
     pthread_mutex_unlock(&instance->lock);
@@ -250,12 +267,12 @@ static rp_status speak(struct os_ep* ep, const struct os_hello* hello, const cha
         .responder_resources = (uint8_t)hello->responder_resources,
         .initiator_depth = (uint8_t)hello->initiator_depth,
         .retry_count = TRANSPORT_RETRIES,
-        .rnr_retry_count = ep->flags & RP_CM_RNR_RETRY ? RNR_RETRY_FOREVER : 0,
+        .rnr_retry_count = RNR_RETRY_FOREVER, // for the Sends of a peer that cannot choose, as on illumos
         .srq = ep->srq != NULL,
         .qp_num = ep->qp_number,
     };
     set_handshaking(ep, true);
-    if (call(VERBS_HANDLE(verbs_link, ep)->id, &parameters) == 0)
+    if (call(verbs_ep_of(ep)->link->id, &parameters) == 0)
         return RP_OK;
     const int error = errno;
     set_handshaking(ep, false);
@@ -269,7 +286,7 @@ rp_status verbs_ep_connect(struct os_ep* ep, const struct os_hello* hello)
 
 rp_status verbs_ep_accept(struct os_ep* ep, const struct os_hello* hello)
 {
-    struct verbs_link* link = VERBS_HANDLE(verbs_link, ep);
+    struct verbs_link* link = verbs_ep_of(ep)->link;
     if (!is_iwarp(ep) && !ep->is_datagram) {
         const int error = verbs_qp_start(link, hello->responder_resources, hello->initiator_depth);
         if (error != 0)
@@ -289,7 +306,7 @@ static void await_last_receive(struct os_ep* ep)
     for (int polls = 0; polls < LAST_RECEIVE_POLLS; ++polls) {
         pthread_mutex_lock(&instance->lock);
         verbs_read_async_events(device);
-        const bool is_done = VERBS_HANDLE(verbs_link, ep)->has_last_receive;
+        const bool is_done = verbs_ep_of(ep)->link->has_last_receive;
         pthread_mutex_unlock(&instance->lock);
         if (is_done)
             return;
@@ -306,7 +323,7 @@ static bool is_held_by_peer(const struct verbs_link* link)
 void verbs_ep_stop(struct os_ep* ep)
 {
     struct verbs_instance* instance = verbs_instance_of(ep->instance);
-    struct verbs_link* link = VERBS_HANDLE(verbs_link, ep);
+    struct verbs_link* link = verbs_ep_of(ep)->link;
     if (link == NULL)
         return;
     pthread_mutex_lock(&instance->lock);
@@ -328,9 +345,13 @@ void verbs_ep_stop(struct os_ep* ep)
 void verbs_ep_close(struct os_ep* ep)
 {
     struct verbs_instance* instance = verbs_instance_of(ep->instance);
-    struct verbs_link* link = VERBS_HANDLE(verbs_link, ep);
+    struct verbs_link* link = verbs_ep_of(ep)->link;
     if (link == NULL)
         return;
+    if (verbs_ep_of(ep)->domain.set != NULL) {
+        verbs_exposures_close(&verbs_ep_of(ep)->exposures);
+        verbs_domain_close(&verbs_ep_of(ep)->domain);
+    }
     pthread_mutex_lock(&instance->lock);
     const bool is_held = is_held_by_peer(link);
     struct verbs_link* twin = link->ipv4_twin;

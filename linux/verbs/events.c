@@ -14,18 +14,41 @@ enum { REJECT_TIMEOUT = 4, REJECT_NO_SERVICE = 8, REJECT_STALE = 10, REJECT_BY_C
 // The status in a SIDR reply when the application said no.
 enum { SIDR_REJECTED = 2 };
 
-// An event gives the depths as we should use them, but for iWARP's reply, which gives the peer's own.
-static void read_hello(const struct rdma_cm_event* event, struct os_hello* hello)
+// Gives the peer's own depths. For any that the event lacks, `hello` keeps what it has.
+static void read_hello(const struct rdma_cm_event* event, enum verbs_depths depths, struct os_hello* hello)
 {
     const struct rdma_conn_param* said = &event->param.conn;
-    const bool is_peers_own = event->event == RDMA_CM_EVENT_ESTABLISHED;
-    hello->responder_resources = is_peers_own ? said->responder_resources : said->initiator_depth;
-    hello->initiator_depth = is_peers_own ? said->initiator_depth : said->responder_resources;
-    if (event->id->qp_type == IBV_QPT_UD) // its parameters start with the same private data, and have no depths
+    if (event->id->qp_type == IBV_QPT_UD) { // its parameters start with the same private data, and have no depths
         hello->responder_resources = hello->initiator_depth = 0;
+    } else if (depths != VERBS_DEPTHS_ABSENT) {
+        const bool is_crossed = depths == VERBS_DEPTHS_CROSSED;
+        hello->responder_resources = is_crossed ? said->responder_resources : said->initiator_depth;
+        hello->initiator_depth = is_crossed ? said->initiator_depth : said->responder_resources;
+    }
     hello->private_data_bytes = said->private_data != NULL ? said->private_data_len : 0;
     if (hello->private_data_bytes != 0)
         memcpy(hello->private_data, said->private_data, hello->private_data_bytes);
+}
+
+// The loop may not have opened the request's device yet.
+static void read_request(const struct rdma_cm_event* event, struct os_hello* hello)
+{
+    struct ibv_context* context = event->id->verbs;
+    struct ibv_device_attr limits;
+    enum verbs_depths depths = VERBS_DEPTHS_USUAL;
+    if (context->device->transport_type == IBV_TRANSPORT_IWARP && ibv_query_device(context, &limits) == 0) {
+        depths = verbs_quirks_of(context->device, &limits).request_depths;
+        hello->responder_resources = limits.max_qp_init_rd_atom;
+        hello->initiator_depth = limits.max_qp_rd_atom;
+    }
+    read_hello(event, depths, hello);
+}
+
+static void read_reply(const struct os_ep* ep, const struct rdma_cm_event* event, struct os_hello* hello)
+{
+    hello->responder_resources = ep->device->info.max_initiator_depth;
+    hello->initiator_depth = ep->device->info.max_responder_resources;
+    read_hello(event, verbs_device_of(ep->device)->quirks.reply_depths, hello);
 }
 
 static void read_paths(const struct rdma_route* route, struct os_paths* paths)
@@ -64,7 +87,7 @@ static void on_request(struct verbs_instance* instance, struct os_ep* listener, 
     request->device_id = verbs_device_id(event->id->verbs->device);
     posix_from_sockaddr(rdma_get_local_addr(event->id), &request->local);
     posix_from_sockaddr(rdma_get_peer_addr(event->id), &request->peer);
-    read_hello(event, &request->hello);
+    read_request(event, &request->hello);
     read_paths(&event->id->route, &request->paths);
     verbs_watch_removal(instance, event->id);
     core_ep_request(listener, request);
@@ -77,7 +100,7 @@ static void on_reply(struct verbs_link* link, const struct rdma_cm_event* event)
     if (error == 0 && rdma_establish(link->id) != 0)
         error = errno;
     struct os_hello hello;
-    read_hello(event, &hello);
+    read_reply(link->ep, event, &hello);
     if (error == 0)
         core_ep_established(link->ep, &hello);
     else if (error == EINVAL) // the peer has withdrawn its reply
@@ -86,18 +109,27 @@ static void on_reply(struct verbs_link* link, const struct rdma_cm_event* event)
         core_ep_ended(link->ep, verbs_fail(link->ep->instance->loop, "ibv_modify_qp", error), NULL);
 }
 
+static rp_status iwarp_rejection(const struct os_ep* ep, const struct rdma_cm_event* event)
+{
+    const enum verbs_reset reset = verbs_device_of(ep->device)->quirks.reset;
+    if (reset == VERBS_RESET_IS_REFUSAL)
+        return event->status == -ECONNRESET ? RP_E_REFUSED : RP_E_REJECTED;
+    if (event->status == -ECONNREFUSED)
+        return core_loop_note(ep->instance->loop, RP_E_PROTOCOL, "the peer wants MPA options that the device lacks");
+    return reset == VERBS_RESET_IS_REJECTION || event->param.conn.private_data_len != 0 ? RP_E_REJECTED : RP_E_REFUSED;
+}
+
 static rp_status rejection(const struct verbs_link* link, const struct rdma_cm_event* event)
 {
     if (link->is_passive)
         return RP_E_PEER_CLOSED;
     if (link->ep->is_datagram)
         return event->status == SIDR_REJECTED ? RP_E_REJECTED : RP_E_REFUSED;
+    if (link->ep->device->info.transport == RP_TRANSPORT_IWARP)
+        return iwarp_rejection(link->ep, event);
     switch (event->status) {
     case REJECT_BY_CONSUMER:
-    case -ECONNRESET: // siw
         return RP_E_REJECTED;
-    case -ECONNREFUSED: // iWARP cards say this for both, and only an application sends data
-        return event->param.conn.private_data_len != 0 ? RP_E_REJECTED : RP_E_REFUSED;
     case REJECT_NO_SERVICE:
         return RP_E_REFUSED;
     case REJECT_TIMEOUT:
@@ -112,17 +144,32 @@ static rp_status rejection(const struct verbs_link* link, const struct rdma_cm_e
 static void on_rejected(struct verbs_link* link, const struct rdma_cm_event* event)
 {
     struct os_hello hello;
-    read_hello(event, &hello);
+    read_reply(link->ep, event, &hello);
     const rp_status status = rejection(link, event);
     core_ep_ended(link->ep, status, status == RP_E_REJECTED ? &hello : NULL);
+}
+
+static rp_status connect_error(int error)
+{
+    switch (error) {
+    case EINVAL: // siw and erdma: a reply that is cut short or not MPA
+    case EIO:    // cxgb4 and erdma: any other failure of TCP
+        return RP_E_CONNECTION_LOST;
+    case EBUSY: // qedr
+        return RP_E_TIMEOUT;
+    case EPROTO: // cxgb4: a reply that is not MPA
+        return RP_E_PROTOCOL;
+    default:
+        return verbs_status(error);
+    }
 }
 
 static void on_established(struct verbs_link* link, const struct rdma_cm_event* event)
 {
     struct os_hello hello;
-    read_hello(event, &hello);
+    read_reply(link->ep, event, &hello);
     if (link->ep->is_datagram)
-        verbs_read_destination(&event->param.ud, &link->ep->destination);
+        verbs_read_destination(link, &event->param.ud, &link->ep->destination);
     core_ep_established(link->ep, link->is_passive ? NULL : &hello);
 }
 
@@ -168,8 +215,7 @@ static void on_endpoint_event(struct verbs_instance* instance, struct verbs_link
         verbs_on_membership_event(link, event);
         break;
     case RDMA_CM_EVENT_CONNECT_ERROR:
-        // siw gives EINVAL for any reply that is cut short or not MPA.
-        core_ep_ended(ep, event->status == -EINVAL ? RP_E_CONNECTION_LOST : verbs_status(-event->status), NULL);
+        core_ep_ended(ep, connect_error(-event->status), NULL);
         break;
     case RDMA_CM_EVENT_DISCONNECTED:
         // iWARP closes after a fault too. The fault was queued first, and the first cause counts.

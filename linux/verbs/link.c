@@ -23,6 +23,8 @@ void verbs_link_free(struct verbs_link* link)
     rdma_destroy_id(link->id);
     if (link->qp != NULL)
         ibv_destroy_qp(link->qp);
+    if (link->pd != NULL)
+        ibv_dealloc_pd(link->pd);
     free(link);
 }
 

@@ -10,31 +10,59 @@ struct send_chain {
     uint32_t length;
 };
 
-static struct ibv_sge entry_for(const struct rp_segment* segment)
+// Requests are valid and fit, so a device refuses them only once the connection has ended. The cause is on its way.
+static rp_status post_status(int error)
 {
-    return (struct ibv_sge){.addr = (uintptr_t)segment->addr,
-                            .length = segment->bytes,
-                            .lkey = VERBS_HANDLE(ibv_mr, os_mem_of(segment))->lkey};
+    return error == 0 ? RP_OK : RP_E_FLUSHED;
 }
 
-// Returns the length of the list.
-static int gather(const struct os_device* device, struct rp_wr* wr, struct ibv_sge* list)
+// Any other failure is the cause itself.
+static rp_status conclude(struct os_ep* ep, rp_status status)
 {
-    int length = 0;
-    const struct rp_buffer* header = wr->op == RP_OP_RECEIVE ? os_wr_of(wr)->header : NULL;
-    if (header != NULL)
-        list[length++] = entry_for(&(struct rp_segment){header->mem, header->addr, OS_DATAGRAM_HEADER_BYTES});
-    for (uint32_t index = 0; index < wr->segment_count; ++index)
-        list[length++] = entry_for(&wr->segments[index]);
+    if (status != RP_OK && status != RP_E_FLUSHED)
+        core_ep_ended(ep, status, NULL);
+    return status;
+}
+
+// Without keys. Returns the length of the list.
+static int gather(const struct os_device* device, const struct rp_segment* segments, int count, uint16_t op,
+                  struct ibv_sge* list)
+{
+    for (int index = 0; index < count; ++index)
+        list[index] = (struct ibv_sge){.addr = (uintptr_t)segments[index].addr, .length = segments[index].bytes};
     // siw needs one entry in a receive or a Read, even if it is empty.
-    if (length == 0 && device->info.transport == RP_TRANSPORT_IWARP &&
-        (wr->op == RP_OP_RECEIVE || wr->op == RP_OP_READ))
-        list[length++] = (struct ibv_sge){0};
-    return length;
+    if (count == 0 && device->info.transport == RP_TRANSPORT_IWARP && (op == RP_OP_RECEIVE || op == RP_OP_READ))
+        list[count++] = (struct ibv_sge){0};
+    return count;
 }
 
-// Returns 0 or an errno.
-static int post_receives(const struct os_device* device, struct ibv_qp* qp, struct ibv_srq* srq, struct rp_wr* batch)
+static rp_status add_keys(struct verbs_domain* domain, enum verbs_queue queue, const struct rp_segment* segments,
+                          int count, struct ibv_sge* list)
+{
+    rp_status status = RP_OK;
+    for (int index = 0; index < count && status == RP_OK; ++index)
+        status = verbs_local_key(domain, queue, &segments[index], &list[index].lkey);
+    return status;
+}
+
+static rp_status translate_receive(const struct os_device* device, struct verbs_domain* domain, struct rp_wr* wr,
+                                   struct ibv_recv_wr* request)
+{
+    struct rp_segment segments[RP_MAX_SEGMENTS];
+    int count = 0;
+    const struct rp_buffer* header = os_wr_of(wr)->header;
+    if (header != NULL)
+        segments[count++] = (struct rp_segment){header->mem, header->addr, OS_DATAGRAM_HEADER_BYTES};
+    for (uint32_t index = 0; index < wr->segment_count; ++index)
+        segments[count++] = wr->segments[index];
+    request->wr_id = (uintptr_t)wr;
+    request->num_sge = gather(device, segments, count, RP_OP_RECEIVE, request->sg_list);
+    verbs_number_request(domain, VERBS_RECEIVE_QUEUE, wr);
+    return add_keys(domain, VERBS_RECEIVE_QUEUE, segments, count, request->sg_list);
+}
+
+static rp_status post_receives(const struct os_device* device, struct verbs_domain* domain, struct ibv_qp* qp,
+                               struct ibv_srq* srq, struct rp_wr* batch)
 {
     int error = 0;
     while (batch != NULL && error == 0) {
@@ -42,33 +70,31 @@ static int post_receives(const struct os_device* device, struct ibv_qp* qp, stru
         struct ibv_sge segments[CHAIN_LENGTH][RP_MAX_SEGMENTS];
         uint32_t length = 0;
         for (; batch != NULL && length < CHAIN_LENGTH; batch = os_wr_of(batch)->next, ++length) {
-            requests[length] = (struct ibv_recv_wr){.wr_id = (uintptr_t)batch,
-                                                    .next = &requests[length + 1],
-                                                    .sg_list = segments[length],
-                                                    .num_sge = gather(device, batch, segments[length])};
+            requests[length] = (struct ibv_recv_wr){.next = &requests[length + 1], .sg_list = segments[length]};
+            const rp_status status = translate_receive(device, domain, batch, &requests[length]);
+            if (status != RP_OK)
+                return status;
         }
         requests[length - 1].next = NULL;
         struct ibv_recv_wr* refused = NULL;
         error = qp != NULL ? ibv_post_recv(qp, requests, &refused) : ibv_post_srq_recv(srq, requests, &refused);
     }
-    return error;
+    return post_status(error);
 }
 
 rp_status verbs_srq_post(struct os_srq* srq, struct rp_wr* batch)
 {
-    return post_receives(srq->device, NULL, VERBS_HANDLE(ibv_srq, srq), batch) == 0 ? RP_OK : RP_E_DEVICE_FAULT;
-}
-
-// Requests are valid and fit, so a device refuses them only once the connection has ended. The cause is on its way.
-static rp_status post_status(int error)
-{
-    return error == 0 ? RP_OK : RP_E_FLUSHED;
+    struct verbs_domain* domain = &verbs_device_of(srq->device)->domains.shared;
+    const rp_status status = post_receives(srq->device, domain, NULL, VERBS_HANDLE(ibv_srq, srq), batch);
+    return status == RP_E_FLUSHED ? RP_E_DEVICE_FAULT : status;
 }
 
 rp_status verbs_post_receive(struct os_ep* ep, struct rp_wr* batch)
 {
-    struct ibv_qp* qp = VERBS_HANDLE(verbs_link, ep)->qp;
-    return qp != NULL ? post_status(post_receives(ep->device, qp, NULL, batch)) : RP_E_STATE;
+    struct verbs_ep* state = verbs_ep_of(ep);
+    if (state->link->qp == NULL)
+        return RP_E_STATE;
+    return conclude(ep, post_receives(ep->device, &state->domain, state->link->qp, NULL, batch));
 }
 
 static void set_operation(const struct rp_wr* wr, struct ibv_send_wr* request)
@@ -90,13 +116,14 @@ static void set_operation(const struct rp_wr* wr, struct ibv_send_wr* request)
     }
 }
 
-static void append(struct send_chain* chain, const struct os_ep* ep, struct rp_wr* wr)
+static rp_status append(struct send_chain* chain, const struct os_ep* ep, struct rp_wr* wr)
 {
     struct ibv_send_wr* request = &chain->requests[chain->length];
+    struct ibv_sge* list = chain->segments[chain->length];
     *request = (struct ibv_send_wr){.wr_id = (uintptr_t)wr,
                                     .next = request + 1,
-                                    .sg_list = chain->segments[chain->length],
-                                    .num_sge = gather(ep->device, wr, chain->segments[chain->length]),
+                                    .sg_list = list,
+                                    .num_sge = gather(ep->device, wr->segments, wr->segment_count, wr->op, list),
                                     .send_flags = os_wr_of(wr)->is_unsignalled ? 0 : IBV_SEND_SIGNALED};
     ++chain->length;
     set_operation(wr, request);
@@ -111,9 +138,15 @@ static void append(struct send_chain* chain, const struct os_ep* ep, struct rp_w
         request->send_flags |= IBV_SEND_INLINE;
     if (wr->flags & RP_WR_SOLICITED)
         request->send_flags |= IBV_SEND_SOLICITED;
+
+    struct verbs_domain* domain = &verbs_ep_of(ep)->domain;
+    verbs_number_request(domain, VERBS_SEND_QUEUE, wr);
     const struct os_region* sink = os_wr_of(wr)->region;
     if (sink != NULL)
-        request->sg_list[0].lkey = VERBS_HANDLE(ibv_mr, sink)->lkey;
+        list[0].lkey = ((const struct verbs_exposure*)sink->state)->mr->lkey;
+    else if (!(request->send_flags & IBV_SEND_INLINE))
+        return add_keys(domain, VERBS_SEND_QUEUE, wr->segments, wr->segment_count, list);
+    return RP_OK;
 }
 
 static rp_status ring(struct send_chain* chain, const struct os_ep* ep)
@@ -123,7 +156,7 @@ static rp_status ring(struct send_chain* chain, const struct os_ep* ep)
     chain->requests[chain->length - 1].next = NULL;
     chain->length = 0;
     struct ibv_send_wr* refused = NULL;
-    return post_status(ibv_post_send(VERBS_HANDLE(verbs_link, ep)->qp, chain->requests, &refused));
+    return post_status(ibv_post_send(verbs_ep_of(ep)->link->qp, chain->requests, &refused));
 }
 
 rp_status verbs_post_send(struct os_ep* ep, struct rp_wr* batch)
@@ -133,17 +166,19 @@ rp_status verbs_post_send(struct os_ep* ep, struct rp_wr* batch)
     for (struct rp_wr *wr = batch, *next = NULL; wr != NULL; wr = next) {
         next = os_wr_of(wr)->next;
         struct os_region* region = os_wr_of(wr)->region;
+        rp_status status = RP_OK;
         if (wr->op == RP_OP_EXPOSE) {
             core_complete(wr, verbs_region_expose(region), ep->qp_number);
         } else if (wr->op == RP_OP_REVOKE) {
             verbs_region_revoke(region);
             core_complete(wr, RP_OK, ep->qp_number);
         } else {
-            append(&chain, ep, wr);
+            status = append(&chain, ep, wr);
         }
-        const rp_status status = chain.length == CHAIN_LENGTH ? ring(&chain, ep) : RP_OK;
+        if (status == RP_OK && chain.length == CHAIN_LENGTH)
+            status = ring(&chain, ep);
         if (status != RP_OK)
-            return status;
+            return conclude(ep, status);
     }
     return ring(&chain, ep);
 }

@@ -5,8 +5,8 @@
 //   is one for the whole process, so its asynchronous events would go to whichever loop, or application, read first.
 // Context: as os/provider.h says. Events are read on the loop, while the worker creates and destroys objects.
 // Invariants: an event is handled under the instance's lock and acknowledged at once. Destroying its object waits for
-//   that acknowledgement, so it is never done under the lock by another thread. Posting and polling take no lock.
-// Lock order: the instance's lock, then whatever an upcall takes.
+//   that acknowledgement, so it is never done under the lock by another thread. Posting and polling do not take it.
+// Lock order: the instance's lock, then whatever an upcall takes. Those of domain.c are taken without it.
 #include "linux/verbs/verbs.h"
 
 #include <errno.h>
@@ -134,9 +134,9 @@ const struct os_provider verbs_provider = {
     .device_bytes = sizeof(struct verbs_device),
     .cq_bytes = sizeof(void*),
     .srq_bytes = sizeof(void*),
-    .mem_bytes = sizeof(void*),
-    .ep_bytes = sizeof(void*),
-    .region_bytes = sizeof(void*),
+    .mem_bytes = sizeof(struct verbs_mapping),
+    .ep_bytes = sizeof(struct verbs_ep),
+    .region_bytes = sizeof(struct verbs_exposure),
     .open = verbs_open,
     .close = verbs_close,
     .serves = verbs_serves,
@@ -163,7 +163,6 @@ const struct os_provider verbs_provider = {
     .ep_accept = verbs_ep_accept,
     .ep_stop = verbs_ep_stop,
     .ep_close = verbs_ep_close,
-    .region_destroy = verbs_region_revoke,
     .wants_region = verbs_wants_region,
     .post_receive = verbs_post_receive,
     .post_send = verbs_post_send,

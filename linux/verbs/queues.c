@@ -10,6 +10,8 @@ rp_status verbs_cq_create(struct os_cq* cq)
 {
     const struct verbs_device* device = verbs_device_of(cq->device);
     VERBS_HANDLE(ibv_cq, cq) = ibv_create_cq(device->context, (int)cq->entries, cq, device->completions, 0);
+    if (VERBS_HANDLE(ibv_cq, cq) == NULL && verbs_make_room())
+        VERBS_HANDLE(ibv_cq, cq) = ibv_create_cq(device->context, (int)cq->entries, cq, device->completions, 0);
     if (VERBS_HANDLE(ibv_cq, cq) == NULL)
         return verbs_fail_to_pin(cq->device->instance->loop, "ibv_create_cq", errno, 0);
     return RP_OK;
@@ -61,7 +63,8 @@ static void complete(const struct ibv_wc* completion)
 {
     struct rp_wr* wr = (struct rp_wr*)(uintptr_t)completion->wr_id;
     if (completion->status == IBV_WC_SUCCESS && wr->op == RP_OP_RECEIVE) {
-        wr->bytes = completion->byte_len;
+        // For a Write with immediate data the device gives the Write's length, and none of that is in the receive.
+        wr->bytes = completion->opcode == IBV_WC_RECV_RDMA_WITH_IMM ? 0 : completion->byte_len;
         wr->flags = 0;
         if (completion->wc_flags & IBV_WC_WITH_IMM) {
             wr->flags = RP_WR_IMMEDIATE;
@@ -74,6 +77,7 @@ static void complete(const struct ibv_wc* completion)
             wr->destination->is_global = completion->wc_flags & IBV_WC_GRH;
         }
     }
+    verbs_count_completion(wr);
     core_complete(wr, completion_status(completion->status), completion->qp_num);
 }
 
@@ -97,6 +101,8 @@ rp_status verbs_srq_create(struct os_srq* srq)
     const struct verbs_device* device = verbs_device_of(srq->device);
     struct ibv_srq_init_attr wanted = {.attr = {.max_wr = srq->depth, .max_sge = device->max_srq_segments}};
     VERBS_HANDLE(ibv_srq, srq) = ibv_create_srq(device->pd, &wanted);
+    if (VERBS_HANDLE(ibv_srq, srq) == NULL && verbs_make_room())
+        VERBS_HANDLE(ibv_srq, srq) = ibv_create_srq(device->pd, &wanted);
     if (VERBS_HANDLE(ibv_srq, srq) == NULL)
         return verbs_fail_to_pin(srq->device->instance->loop, "ibv_create_srq", errno, 0);
     return RP_OK;

@@ -3,6 +3,7 @@
 #ifndef RDMAPORT_LINUX_VERBS_VERBS_H
 #define RDMAPORT_LINUX_VERBS_VERBS_H
 
+#include "linux/verbs/domain.h"
 #include "os/posix/posix.h"
 #include "os/provider.h"
 
@@ -11,6 +12,28 @@
 #include <rdma/rdma_cma.h>
 #include <stdatomic.h>
 #include <sys/queue.h>
+
+// How to read the Read depths in an event of rdma_cm.
+enum verbs_depths {
+    VERBS_DEPTHS_USUAL,   // as we should use them: `initiator_depth` is what the peer serves
+    VERBS_DEPTHS_CROSSED, // as the peer uses them
+    VERBS_DEPTHS_ABSENT,  // whatever they say, they are not the peer's
+};
+
+// What an iWARP driver means when it ends a connect with ECONNRESET.
+enum verbs_reset {
+    VERBS_RESET_IS_REFUSAL,   // TCP was reset; a rejection is ECONNREFUSED
+    VERBS_RESET_IS_REJECTION, // a refusal fails rdma_connect itself
+    VERBS_RESET_IS_EITHER,    // only private data tells them apart
+};
+
+struct verbs_quirks {
+    enum verbs_depths request_depths, reply_depths;
+    enum verbs_reset reset;
+    bool is_siw; // see os_device for its habits
+    bool lacks_send_invalidate;
+    bool ignores_srq_domain; // it checks a shared receive's keys in the domain of the queue pair
+};
 
 // Counted, because an unanswered request may outlive the loop that received it.
 struct verbs_channel {
@@ -37,13 +60,36 @@ struct verbs_link {
     struct os_ep* ep;
     struct rdma_cm_id* id;
     struct ibv_qp* qp;
+    struct ibv_pd* pd;            // null if the queue pair is in the device's
     struct verbs_link* ipv4_twin; // of a listener on the IPv6 wildcard
     bool is_passive;
     bool has_spoken;     // it has connected or accepted
     bool is_handshaking; // and no event has come since
     bool has_last_receive;
-    uint8_t source_gid_index;     // of a datagram endpoint
-    LIST_ENTRY(verbs_link) entry; // sentinels and orphans
+    atomic_uchar source_gid_index; // of a datagram endpoint
+    LIST_ENTRY(verbs_link) entry;  // sentinels and orphans
+};
+
+enum { VERBS_RECENT_KEYS = 255, VERBS_PARKED_KEYS = VERBS_RECENT_KEYS + 1 };
+
+// The state of an os_region.
+struct verbs_exposure {
+    struct ibv_mr* mr;
+    LIST_ENTRY(verbs_exposure) entry;
+};
+
+struct verbs_exposures {
+    LIST_HEAD(, verbs_exposure) live;
+    uint32_t serial;
+    uint32_t oldest_key;
+    uint32_t recent_keys[VERBS_RECENT_KEYS]; // a ring of the last that were revoked
+};
+
+// The state of an os_ep. Its link may outlive it, as an orphan.
+struct verbs_ep {
+    struct verbs_link* link;
+    struct verbs_domain domain;
+    struct verbs_exposures exposures;
 };
 
 struct verbs_membership {
@@ -62,6 +108,10 @@ struct verbs_device {
         void (*read)(struct verbs_device* device);
     } completion_source, async_source;
     uint32_t max_srq_segments;
+    struct verbs_quirks quirks;
+    struct verbs_domains domains;
+    struct ibv_mr* parked[VERBS_PARKED_KEYS]; // a ring; see exposure.c
+    uint32_t parkings;
     LIST_ENTRY(verbs_device) entry;
 };
 
@@ -89,7 +139,12 @@ static inline struct verbs_device* verbs_device_of(const struct os_device* devic
     return device->state;
 }
 
-// The state of an endpoint, completion queue, shared receive queue, mapping, region or handle is one pointer.
+static inline struct verbs_ep* verbs_ep_of(const struct os_ep* ep)
+{
+    return ep->state;
+}
+
+// The state of a completion queue, shared receive queue or address handle is one pointer.
 #define VERBS_HANDLE(type, object) (*(struct type**)(object)->state)
 
 static inline uint32_t verbs_min(uint32_t left, uint32_t right)
@@ -154,7 +209,9 @@ int verbs_qp_start(struct verbs_link* link, uint32_t responder_resources, uint32
 // datagram.c
 // Takes a UD queue pair from INIT to ready-to-send. Returns 0 or an errno.
 int verbs_datagram_start(struct verbs_link* link);
-void verbs_read_destination(const struct rdma_ud_param* said, struct rp_destination* destination);
+// Also takes the source GID that rdma_cm chose for it.
+void verbs_read_destination(struct verbs_link* link, const struct rdma_ud_param* said,
+                            struct rp_destination* destination);
 rp_status verbs_address_handle_create(struct os_address_handle* handle);
 void verbs_address_handle_destroy(struct os_address_handle* handle);
 rp_status verbs_group_join(struct os_membership* membership);
@@ -169,9 +226,14 @@ void verbs_devices_ready(struct posix_watch* watch, unsigned io);
 void verbs_read_completion_events(struct verbs_device* device);
 void verbs_read_async_events(struct verbs_device* device);
 
-// memory.c
-rp_status verbs_mem_map(struct os_mem* mem);
-void verbs_mem_unmap(struct os_mem* mem);
+// quirks.c
+struct verbs_quirks verbs_quirks_of(const struct ibv_device* device, const struct ibv_device_attr* attributes);
+
+// exposure.c
+void verbs_exposures_open(struct verbs_exposures* exposures);
+// Slow. Ends those that were never revoked.
+void verbs_exposures_close(struct verbs_exposures* exposures);
+void verbs_release_parked_keys(struct verbs_device* device);
 rp_status verbs_region_expose(struct os_region* region);
 void verbs_region_revoke(struct os_region* region);
 enum os_region_need verbs_wants_region(struct os_ep* ep, const struct rp_wr* wr);
