@@ -2,7 +2,14 @@
 // Dead hosts and slow processes, on TCP's own clock. A socket filter that drops everything makes the scripted peer's
 // host fall silent, and needs no privilege. The cases run side by side, since each takes seconds.
 #include <linux/filter.h>
+#include <net/if.h>
+#include <sched.h>
+#include <sys/ioctl.h>
 #include <sys/socket.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <cstdio>
 
 #include "tests/iwarp/peer.h"
 
@@ -33,6 +40,33 @@ struct Watched {
     Socket socket;
     std::unique_ptr<End> end;
 };
+
+void set_loopback(short flags)
+{
+    ifreq request{};
+    request.ifr_name[0] = 'l';
+    request.ifr_name[1] = 'o';
+    request.ifr_flags = flags;
+    const int fd = socket(AF_INET, SOCK_DGRAM, 0);
+    CHECK_EQUAL(0, ioctl(fd, SIOCSIFFLAGS, &request));
+    close(fd);
+}
+
+// In a network namespace of its own. Our segments then fail before they leave, which TCP counts differently.
+void lose_the_link()
+{
+    set_loopback(IFF_UP);
+    TestLoop loop;
+    End listener{loop};
+    const rp_addr addr = listener.listen("127.0.0.1");
+    Watched idle{loop, listener, addr}, sending{loop, listener, addr};
+    loop.run_for(50 * RP_MILLISECOND);
+    set_loopback(0);
+    sending.end->post(RP_OP_SEND, text("anyone there?"));
+    CHECK_STATUS(RP_E_TIMEOUT, idle.end->await_end());
+    CHECK_STATUS(RP_E_TIMEOUT, sending.end->await_end());
+    STRCMP_CONTAINS("stopped answering", explain(loop, RP_E_TIMEOUT).c_str());
+}
 
 } // namespace
 
@@ -66,4 +100,28 @@ TEST(Liveness, DeadHostsAreNoticedAndSlowProcessesAreKept)
     while (!segments.back().last)
         segments.push_back(live_full.socket.read_segment());
     CHECK(payload_of(segments) == data);
+}
+
+TEST(Liveness, LostLinkIsNoticed)
+{
+    if (is_emulated())
+        return;
+    enum { passed, failed, skipped };
+    std::fflush(stdout);
+    const pid_t child = fork();
+    if (child == 0) {
+        if (unshare(CLONE_NEWUSER | CLONE_NEWNET) != 0) {
+            std::perror("skipped: cannot make a network namespace");
+            _exit(skipped);
+        }
+        try {
+            lose_the_link();
+        } catch (...) {
+            _exit(failed);
+        }
+        _exit(passed);
+    }
+    int outcome = 0;
+    CHECK_EQUAL(child, waitpid(child, &outcome, 0));
+    CHECK(WIFEXITED(outcome) && WEXITSTATUS(outcome) != failed);
 }
