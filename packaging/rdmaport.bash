@@ -42,6 +42,10 @@ _rdmaport() {
         compopt -o filenames 2>/dev/null
         mapfile -t COMPREPLY < <(compgen -f -- "$current")
         ;;
+    URL)
+        compopt -o nospace 2>/dev/null
+        mapfile -t COMPREPLY < <(compgen -W 'rdma:// tcp://' -- "$current")
+        ;;
     HOST*) mapfile -t COMPREPLY < <(compgen -A hostname -- "$current") ;;
     *'|'*) mapfile -t COMPREPLY < <(compgen -W "${choices//|/ }" -- "$current") ;;
     esac

@@ -12,7 +12,7 @@
 #include <cstring>
 #include <map>
 #include <memory>
-#include <optional>
+#include <sstream>
 
 namespace rp::cli {
 namespace {
@@ -44,6 +44,28 @@ struct HostAndPort {
     std::optional<std::string> port;
 };
 
+std::string trimmed(const std::string& text)
+{
+    const char* const blanks = " \t\r\n";
+    const size_t first = text.find_first_not_of(blanks);
+    return first == std::string::npos ? "" : text.substr(first, text.find_last_not_of(blanks) + 1 - first);
+}
+
+// Leaves what follows the scheme in `text`.
+Scheme take_scheme(std::string& text)
+{
+    const size_t separator = text.find("://");
+    if (separator == std::string::npos)
+        return Scheme::none;
+    const std::string name = lower_case(text.substr(0, separator));
+    if (name != "rdma" && name != "tcp")
+        throw usage_error("a URL is rdma://HOST:PORT or tcp://HOST:PORT, not '" + text + "'");
+    text.erase(0, separator + 3);
+    if (text.ends_with('/'))
+        text.pop_back();
+    return name == "rdma" ? Scheme::rdma : Scheme::tcp;
+}
+
 HostAndPort split_address(const std::string& text)
 {
     if (text.starts_with('[')) {
@@ -66,14 +88,36 @@ void check_host(const std::string& host)
         throw usage_error("the address is empty");
     if (whole_number<uint64_t>(host))
         throw usage_error("'" + host + "' is not a host: write a port as HOST:" + host + " or :" + host);
-    if (host.find('/') != std::string::npos)
-        throw usage_error("'" + host + "' is not a host: write HOST or HOST:PORT");
+    in_addr number{};
+    if (inet_aton(host.c_str(), &number) != 0 && inet_pton(AF_INET, host.c_str(), &number) != 1)
+        throw usage_error("'" + host + "' is not a host: write IPv4 as four decimal numbers, with no leading zeros");
+}
+
+// A URL writes the percent sign as %25.
+std::string with_known_zone(const std::string& host)
+{
     const size_t percent = host.find('%');
     if (percent == std::string::npos)
-        return;
+        return host;
     const std::string zone = host.substr(percent + 1);
-    if (!whole_number<uint32_t>(zone) && if_nametoindex(zone.c_str()) == 0)
-        throw Failure{"unknown_zone", "no network interface is called '" + zone + "'"};
+    if (whole_number<uint32_t>(zone) || if_nametoindex(zone.c_str()) != 0)
+        return host;
+    if (zone.starts_with("25") && if_nametoindex(zone.c_str() + 2) != 0)
+        return host.substr(0, percent + 1) + zone.substr(2);
+    throw Failure{"unknown_zone", "no network interface is called '" + zone + "'"};
+}
+
+// Of "HOST/BITS". An IPv4-mapped network is the IPv4 one, as its addresses are.
+std::optional<Network> prefixed_network(const std::string& host, const std::string& bits_text)
+{
+    const bool is_ipv6 = host.find(':') != std::string::npos;
+    in_addr number{};
+    const std::optional<unsigned> bits = whole_number<unsigned>(bits_text);
+    if (!bits || *bits > (is_ipv6 ? 128 : 32) || (!is_ipv6 && inet_pton(AF_INET, host.c_str(), &number) != 1))
+        return std::nullopt;
+    const rp_addr base = resolve(Url{.host = host}, 0).front();
+    const unsigned mapping_bits = is_ipv6 && base.family == RP_IPV4 ? 96 : 0;
+    return *bits >= mapping_bits ? std::optional{Network{base, *bits - mapping_bits}} : std::nullopt;
 }
 
 rp_addr from_native(const sockaddr& native, uint16_t port)
@@ -133,14 +177,32 @@ uint64_t parse_seconds(const std::string& option, const std::string& text)
     return std::llround(time_ns);
 }
 
-std::vector<rp_addr> resolve(const std::string& text, uint16_t default_port)
+Url parse_url(const std::string& text)
 {
-    const auto [host, port_text] = split_address(text);
-    const std::optional<uint16_t> port = port_text ? whole_number<uint16_t>(*port_text) : default_port;
-    if (!port)
+    std::string rest = trimmed(text);
+    const Scheme scheme = take_scheme(rest);
+    if (rest.find_first_of("/@ ") != std::string::npos)
+        throw usage_error("'" + text + "' is not an address: write HOST or HOST:PORT");
+    const auto [host, port_text] = split_address(rest);
+    const std::optional<uint16_t> port = port_text ? whole_number<uint16_t>(*port_text) : std::nullopt;
+    if (port_text && !port)
         throw usage_error("the port in '" + text + "' is not a number from 0 to 65535");
     check_host(host);
+    return {scheme, with_known_zone(host), port};
+}
 
+std::vector<rp_addr> resolve(const std::string& text, uint16_t default_port)
+{
+    const Url url = parse_url(text);
+    if (url.scheme == Scheme::tcp)
+        throw usage_error("'" + text +
+                          "' is not on RDMA: write rdma://HOST:PORT or HOST:PORT; only bridge takes tcp://");
+    return resolve(url, default_port);
+}
+
+std::vector<rp_addr> resolve(const Url& url, uint16_t default_port)
+{
+    const std::string& host = url.host;
     const addrinfo hints{.ai_socktype = SOCK_STREAM};
     addrinfo* first = nullptr;
     if (const int error = getaddrinfo(host.c_str(), nullptr, &hints, &first); error != 0)
@@ -149,7 +211,7 @@ std::vector<rp_addr> resolve(const std::string& text, uint16_t default_port)
 
     std::vector<rp_addr> addresses;
     for (const addrinfo* entry = first; entry != nullptr; entry = entry->ai_next) {
-        const rp_addr addr = from_native(*entry->ai_addr, *port);
+        const rp_addr addr = from_native(*entry->ai_addr, url.port.value_or(default_port));
         const auto same = [&](const rp_addr& seen) { return std::memcmp(&seen, &addr, sizeof addr) == 0; };
         if (std::ranges::none_of(addresses, same))
             addresses.push_back(addr);
@@ -162,6 +224,45 @@ std::string format_address(const rp_addr& addr)
 {
     char text[RP_ADDR_TEXT_BYTES];
     return rp_addr_format(&addr, text);
+}
+
+bool Network::contains(const rp_addr& addr) const
+{
+    const unsigned whole = prefix_bits / 8;
+    const unsigned rest = prefix_bits % 8;
+    return base.family == addr.family && (base.zone == 0 || base.zone == addr.zone) &&
+           std::equal(addr.ip, addr.ip + whole, base.ip) &&
+           (rest == 0 || (addr.ip[whole] ^ base.ip[whole]) >> (8 - rest) == 0);
+}
+
+std::vector<Network> parse_networks(const std::string& option, const std::string& text)
+{
+    const auto bad = [&](const std::string& word) {
+        return bad_value(option, word, "a network such as 192.0.2.0/24 or fd00::/8, or a host");
+    };
+    std::string list = text;
+    std::ranges::replace(list, ',', ' ');
+    std::istringstream words{list};
+    std::vector<Network> networks;
+    for (std::string word; words >> word;) {
+        const size_t slash = word.find('/');
+        if (slash == 0)
+            throw bad(word);
+        const Url url = parse_url(word.substr(0, slash));
+        if (url.port)
+            throw bad(word);
+        if (slash == std::string::npos) {
+            for (const rp_addr& addr : resolve(url, 0))
+                networks.push_back({addr, addr.family == RP_IPV4 ? 32U : 128U});
+        } else if (const std::optional<Network> network = prefixed_network(url.host, word.substr(slash + 1))) {
+            networks.push_back(*network);
+        } else {
+            throw bad(word);
+        }
+    }
+    if (networks.empty())
+        throw bad("");
+    return networks;
 }
 
 } // namespace rp::cli

@@ -5,6 +5,7 @@ import json
 import signal
 import socket
 import subprocess
+import tempfile
 import time
 import unittest
 
@@ -41,6 +42,19 @@ class Ping(harness.CommandTest):
         self.assertRegex(done.stdout, rf"\Arpc {server.address} via iwarp: 5 echoes of 64 bytes, verified\n"
                                       r"round trip: min [\d.]+ \w+, mean [\d.]+ \w+, max [\d.]+ \w+\n\Z")
         self.assertRegex(done.stderr, rf"\[ *[\d.]+\] .*{server.address}")
+
+    def test_addresses_as_people_type_them(self):
+        server = self.serve("rpc", "RDMA://127.0.0.1:0/")
+        for host in ("rdma://127.0.0.1:%d", "Rdma://LOCALHOST:%d/", "rdma://:%d", " [127.0.0.1]:%d ",
+                     "rdma://[::FFFF:127.0.0.1]:%d"):
+            with self.subTest(host):
+                self.assertEqual(self.result("ping", "rpc", host % server.port, *PATIENT)["peer"], server.address)
+        self.succeeds("bench", "rpc", "rdma://" + server.address, "--seconds", 0.01)
+
+    def test_json_numbers_are_plain_decimals(self):
+        line = self.succeeds("ping", "rpc", self.serve("rpc").address, "--json", *PATIENT)
+        for key in ("min_us", "mean_us", "max_us"):
+            self.assertRegex(line, rf'"{key}":\d+(\.\d{{1,3}})?,')
 
     def test_serve_as_json(self):
         ready = json.loads(harness.read_line(self.start("serve", "cm", ":0", "--json", *IWARP).stdout))
@@ -191,6 +205,22 @@ class InANamespace(harness.CommandTest):
     @unittest.skipIf(harness.EMULATED, "qemu-user garbles the zone that getsockname gives a big-endian program")
     def test_a_zone_by_name(self):
         self.succeeds("demo", "/proc/version", "--address", "fe80::1%lo", *IWARP, command=self.isolated)
+        self.succeeds("demo", "/proc/version", "--address", "rdma://[FE80::1%25lo]", *IWARP, command=self.isolated)
+
+    def test_a_server_on_the_second_address_of_a_name(self):
+        script = """ip link set lo up && mount --bind "$2" /etc/hosts || exit 77
+            exec 3< <(exec "$1" serve "$3" "[::1]:7000" --provider iwarp)
+            read -r <&3
+            "$1" ping "$3" rdma://twin:7000 --provider iwarp --timeout 60
+            kill $!"""
+        with tempfile.NamedTemporaryFile("w") as hosts:
+            print("127.0.0.1 twin\n::1 twin", file=hosts, flush=True)
+            for protocol in (*PROTOCOLS, "9p"):
+                done = harness.run(harness.COMMAND, hosts.name, protocol, command=[
+                    "unshare", "--map-root-user", "--net", "--mount", "bash", "-c", script, "bash"])
+                if done.returncode == 77:
+                    self.skipTest("cannot replace /etc/hosts: " + done.stderr)
+                self.assertIn(f"{protocol} [::1]:7000 via iwarp", done.stdout, done.stderr)
 
     def test_bad_destinations(self):
         for error, pattern, *words in [

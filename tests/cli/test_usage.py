@@ -57,12 +57,30 @@ class Usage(harness.CommandTest):
             ("[::1", "write IPv6 as"),
             ("[::1]7", "write IPv6 as"),
             ("7174", "write a port as"),
-            ("rdma://127.0.0.1:0", "write HOST or HOST:PORT"),
+            ("rdma://127.0.0.1:0/export", "write HOST or HOST:PORT"),
+            ("me@127.0.0.1:0", "write HOST or HOST:PORT"),
+            ("tcp://127.0.0.1:0", "not on RDMA"),
+            ("nfs://127.0.0.1:0", "a URL is rdma://"),
+            ("rdma://", "the address is empty"),
+            ("127.1:0", "four decimal numbers"),
+            ("0177.0.0.1:0", "no leading zeros"),
             ("", "the address is empty"),
         ]:
             with self.subTest(address):
                 self.fails("usage", pattern, "serve", "cm", address)
         self.fails("unknown_zone", "no network interface is called 'nosuch0'", "serve", "cm", "[fe80::1%nosuch0]:0")
+
+    def test_networks_follow_the_rules_of_addresses(self):
+        taken = self.serve("rpc").address  # so that a bridge whose options pass goes no further
+        bridge = ("bridge", "rpc", "--from", "rdma://" + taken, "--to", "tcp://" + taken, *harness.IWARP, "--allow")
+        for network in ("127.0.0.1", "LocalHost", "[::1]", "[FD00::]/8", "::ffff:127.0.0.0/104", "fe80::%lo/64",
+                        " 127.0.0.0/8, ::1/128 "):
+            with self.subTest(network):
+                self.fails("address_in_use", "in use", *bridge, network)
+        for network in ("127.0.0.1:7", "localhost/8", "::ffff:127.0.0.0/8", "::1/129", "127.0.0.0/", "/8"):
+            with self.subTest(network):
+                self.fails("usage", "--allow takes a network", *bridge, network)
+        self.fails("usage", "no leading zeros", *bridge, "0177.0.0.0/8")
 
     def test_a_failure_leaves_stdout_empty_without_json(self):
         done = harness.run("pong")

@@ -195,6 +195,7 @@ class Command(unittest.TestCase):
                 self.assertEqual(self.complete(name + " "), set(synopsis.split()[0].split("|")))
         for line, expected in {"--crc on ping -c 3 r": "rpc rds", "ping rpc --crc o": "on off", "ping -s ": "",
                                "info --provider v": "verbs", "demo loop": "loopback.c", "serve rpc r": "",
+                               "bridge nfs --to r": "rdma://",
                                "ping --pcap loop": "loopback.c", "ping --crc = of": "off", "pong ": "",
                                "sim --workload r": "rpc rds", "sim --profile s": "siw"}.items():
             self.assertEqual(self.complete(line), set(expected.split()), line)

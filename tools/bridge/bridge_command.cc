@@ -21,28 +21,25 @@ const Protocol& find_protocol(const std::string& name)
     throw usage_error("unknown protocol '" + name + "': rdmaport bridge " + bridge_command.synopsis);
 }
 
-struct Url {
+struct Side {
     bool is_rdma;
     std::vector<rp_addr> addresses;
 
     std::string text() const { return (is_rdma ? "rdma://" : "tcp://") + format_address(addresses.front()); }
 };
 
-Url parse_url(const Arguments& arguments, const std::string& option, const Protocol& protocol)
+Side parse_side(const Arguments& arguments, const std::string& option, const Protocol& protocol)
 {
     const std::string text = arguments.value(option, "");
-    const size_t separator = text.find("://");
-    const std::string scheme = lower_case(text.substr(0, separator));
-    if (separator == std::string::npos || (scheme != "rdma" && scheme != "tcp"))
+    if (text.find("://") == std::string::npos)
         throw usage_error("--" + option + " takes rdma://HOST:PORT or tcp://HOST:PORT" +
                           (text.empty() ? "" : ", not '" + text + "'"));
-    std::string host = text.substr(separator + 3);
-    if (host.ends_with('/'))
-        host.pop_back();
-    return {scheme == "rdma", resolve(host, scheme == "rdma" ? protocol.rdma_port : protocol.tcp_port)};
+    const Url url = parse_url(text);
+    const bool is_rdma = url.scheme == Scheme::rdma;
+    return {is_rdma, resolve(url, is_rdma ? protocol.rdma_port : protocol.tcp_port)};
 }
 
-Networks allowed_clients(const Arguments& arguments, const Url& from)
+Networks allowed_clients(const Arguments& arguments, const Side& from)
 {
     if (arguments.has("allow"))
         return Networks{arguments.options.at("allow")};
@@ -53,7 +50,7 @@ Networks allowed_clients(const Arguments& arguments, const Url& from)
     return loopback;
 }
 
-Bridge::Settings settings_from(const Arguments& arguments, const Url& from, const Url& to)
+Bridge::Settings settings_from(const Arguments& arguments, const Side& from, const Side& to)
 {
     if (from.is_rdma == to.is_rdma)
         throw usage_error("one of --from and --to must be rdma://, and the other tcp://");
@@ -69,7 +66,7 @@ Bridge::Settings settings_from(const Arguments& arguments, const Url& from, cons
 }
 
 // On the first of the addresses that this host has.
-std::unique_ptr<Listener> listen_on_rdma(Bridge& bridge, const Protocol& protocol, const Url& from)
+std::unique_ptr<Listener> listen_on_rdma(Bridge& bridge, const Protocol& protocol, const Side& from)
 {
     std::unique_ptr<Listener> listener;
     rp_status status = RP_E_ADDRESS_NOT_LOCAL;
@@ -100,8 +97,8 @@ std::string provider_for(const Loop& loop, const rp_addr& server)
 void run_bridge(const Arguments& arguments)
 {
     const Protocol& protocol = find_protocol(arguments.words[0]);
-    const Url from = parse_url(arguments, "from", protocol);
-    const Url to = parse_url(arguments, "to", protocol);
+    const Side from = parse_side(arguments, "from", protocol);
+    const Side to = parse_side(arguments, "to", protocol);
     Bridge::Settings settings = settings_from(arguments, from, to);
 
     const Loop loop{arguments};

@@ -2,7 +2,7 @@
 // Who may use a bridge.
 #pragma once
 
-#include "rdmaport/base.h"
+#include "tools/parse.h"
 
 #include <string>
 #include <vector>
@@ -20,13 +20,6 @@ public:
     bool contain(const rp_addr& addr) const;
 
 private:
-    struct Network {
-        rp_addr base;
-        unsigned prefix_bits;
-    };
-
-    static Network parse(const std::string& text);
-
     std::vector<Network> networks_;
 };
 
