@@ -48,6 +48,7 @@ guest() {
     check "the traffic suite" suite traffic/ "$LAB_ADDR"
     check "addresses, and what auto picks" group address
     check "ids outlive loops and handshakes" group lifetime
+    if [[ $LAB_DEVICE == siw ]]; then check "slow links, lost messages and silent hosts" group siw; fi
     check "a failed registration is explained" under_memlock 64 group memlock
     check "a key serves one connection, and memory serves many" under_memlock 8192 group domain
 

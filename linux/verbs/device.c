@@ -183,6 +183,18 @@ static bool watch_source(struct verbs_instance* instance, int fd, struct verbs_s
     return fcntl(fd, F_SETFL, O_NONBLOCK) == 0 && epoll_ctl(instance->device_watch.fd, EPOLL_CTL_ADD, fd, &event) == 0;
 }
 
+static rp_status open_descriptors(struct rp_loop* loop, struct verbs_device* device)
+{
+    device->completions = ibv_create_comp_channel(device->context);
+    if (device->completions == NULL)
+        return verbs_fail(loop, "ibv_create_comp_channel", errno);
+    const int error = device->quirks.is_siw ? verbs_streams_open(&device->streams, loop) : 0;
+    if (error == 0)
+        return RP_OK;
+    ibv_destroy_comp_channel(device->completions);
+    return verbs_fail(loop, "timerfd_create", error);
+}
+
 rp_status verbs_device_open(struct os_device* owner)
 {
     struct verbs_instance* instance = verbs_instance_of(owner->instance);
@@ -190,9 +202,8 @@ rp_status verbs_device_open(struct os_device* owner)
     rp_status status = open_by_id(owner);
     if (status != RP_OK)
         return status;
-    device->completions = ibv_create_comp_channel(device->context);
-    if (device->completions == NULL) {
-        status = verbs_fail(instance->loop, "ibv_create_comp_channel", errno);
+    status = open_descriptors(instance->loop, device);
+    if (status != RP_OK) {
         close_domain(device->pd);
         return status;
     }
@@ -200,11 +211,13 @@ rp_status verbs_device_open(struct os_device* owner)
     verbs_domains_open(&device->domains, device->pd);
     device->completion_source = (struct verbs_source){device, verbs_read_completion_events};
     device->async_source = (struct verbs_source){device, verbs_read_async_events};
+    device->stream_source = (struct verbs_source){device, verbs_streams_check};
 
     pthread_mutex_lock(&instance->lock);
     LIST_INSERT_HEAD(&instance->devices, device, entry);
     if (!watch_source(instance, device->completions->fd, &device->completion_source) ||
-        !watch_source(instance, device->context->async_fd, &device->async_source))
+        !watch_source(instance, device->context->async_fd, &device->async_source) ||
+        (device->quirks.is_siw && !watch_source(instance, device->streams.timer, &device->stream_source)))
         status = verbs_fail(instance->loop, "epoll_ctl", errno);
     pthread_mutex_unlock(&instance->lock);
     if (status != RP_OK)
@@ -220,6 +233,10 @@ void verbs_device_close(struct os_device* owner)
     LIST_REMOVE(device, entry);
     epoll_ctl(instance->device_watch.fd, EPOLL_CTL_DEL, device->completions->fd, NULL);
     epoll_ctl(instance->device_watch.fd, EPOLL_CTL_DEL, device->context->async_fd, NULL);
+    if (device->quirks.is_siw) {
+        epoll_ctl(instance->device_watch.fd, EPOLL_CTL_DEL, device->streams.timer, NULL);
+        verbs_streams_close(&device->streams);
+    }
     pthread_mutex_unlock(&instance->lock);
     verbs_release_parked_keys(device);
     verbs_domains_close(&device->domains);

@@ -14,7 +14,6 @@
 
 #include <errno.h>
 #include <stdlib.h>
-#include <unistd.h>
 
 enum {
     PARTS_IN_A_MAPPING = 64,
@@ -96,13 +95,10 @@ static bool make_room(enum spare spare)
 {
     if (errno != ENOMEM)
         return false;
-    const pid_t process = getpid();
     pthread_mutex_lock(&every_set_lock);
     struct verbs_domains* set = NULL;
     LIST_FOREACH(set, &every_set, entry)
     {
-        if (set->process != process) // inherited through fork, and still the parent's
-            continue;
         pthread_mutex_lock(&set->lock);
         struct verbs_domain* domain = NULL;
         LIST_FOREACH(domain, &set->open, entry)
@@ -121,10 +117,15 @@ bool verbs_make_room(void)
     return make_room(SPARE_PARTS);
 }
 
+void verbs_disown_domains(void)
+{
+    pthread_mutex_init(&every_set_lock, NULL);
+    LIST_INIT(&every_set);
+}
+
 void verbs_domains_open(struct verbs_domains* set, struct ibv_pd* shared_pd)
 {
     pthread_mutex_init(&set->lock, NULL);
-    set->process = getpid();
     set->latest = &set->shared;
     verbs_domain_open(&set->shared, set, shared_pd);
     pthread_mutex_lock(&every_set_lock);

@@ -9,7 +9,6 @@
 #include <pthread.h>
 #include <stdatomic.h>
 #include <sys/queue.h>
-#include <sys/types.h>
 
 enum verbs_queue { VERBS_SEND_QUEUE, VERBS_RECEIVE_QUEUE, VERBS_QUEUES };
 enum { VERBS_BUCKET_BITS = 8 };
@@ -39,7 +38,6 @@ struct verbs_domains {
     LIST_HEAD(, verbs_domain) open;
     struct verbs_domain shared;  // the device's own, for shared receive queues
     struct verbs_domain* latest; // the last to use a mapping
-    pid_t process;
     LIST_ENTRY(verbs_domains) entry;
 };
 
@@ -48,6 +46,9 @@ void verbs_domains_open(struct verbs_domains* set, struct ibv_pd* shared_pd);
 void verbs_domains_close(struct verbs_domains* set);
 void verbs_domain_open(struct verbs_domain* domain, struct verbs_domains* set, struct ibv_pd* pd);
 void verbs_domain_close(struct verbs_domain* domain);
+
+// In a child of fork. The domains so far are its parent's.
+void verbs_disown_domains(void);
 
 rp_status verbs_mem_map(struct os_mem* mem);
 void verbs_mem_unmap(struct os_mem* mem);

@@ -249,6 +249,20 @@ rp_status verbs_qp_create(struct os_ep* ep)
     return error == 0 ? RP_OK : handshake_failure(ep, "ibv_modify_qp", error);
 }
 
+static struct rdma_conn_param parameters_for(const struct os_ep* ep, const struct os_hello* hello)
+{
+    return (struct rdma_conn_param){
+        .private_data = hello->private_data,
+        .private_data_len = (uint8_t)hello->private_data_bytes,
+        .responder_resources = (uint8_t)hello->responder_resources,
+        .initiator_depth = (uint8_t)hello->initiator_depth,
+        .retry_count = TRANSPORT_RETRIES,
+        .rnr_retry_count = RNR_RETRY_FOREVER, // for the Sends of a peer that cannot choose, as on illumos
+        .srq = ep->srq != NULL,
+        .qp_num = ep->qp_number,
+    };
+}
+
 static void set_handshaking(struct os_ep* ep, bool is_handshaking)
 {
     struct verbs_instance* instance = verbs_instance_of(ep->instance);
@@ -261,16 +275,7 @@ static void set_handshaking(struct os_ep* ep, bool is_handshaking)
 static rp_status speak(struct os_ep* ep, const struct os_hello* hello, const char* name,
                        int (*call)(struct rdma_cm_id*, struct rdma_conn_param*))
 {
-    struct rdma_conn_param parameters = {
-        .private_data = hello->private_data,
-        .private_data_len = (uint8_t)hello->private_data_bytes,
-        .responder_resources = (uint8_t)hello->responder_resources,
-        .initiator_depth = (uint8_t)hello->initiator_depth,
-        .retry_count = TRANSPORT_RETRIES,
-        .rnr_retry_count = RNR_RETRY_FOREVER, // for the Sends of a peer that cannot choose, as on illumos
-        .srq = ep->srq != NULL,
-        .qp_num = ep->qp_number,
-    };
+    struct rdma_conn_param parameters = parameters_for(ep, hello);
     set_handshaking(ep, true);
     if (call(verbs_ep_of(ep)->link->id, &parameters) == 0)
         return RP_OK;
@@ -281,7 +286,16 @@ static rp_status speak(struct os_ep* ep, const struct os_hello* hello, const cha
 
 rp_status verbs_ep_connect(struct os_ep* ep, const struct os_hello* hello)
 {
-    return speak(ep, hello, "rdma_connect", rdma_connect);
+    if (!verbs_device_of(ep->device)->quirks.is_siw)
+        return speak(ep, hello, "rdma_connect", rdma_connect);
+    struct verbs_instance* instance = verbs_instance_of(ep->instance);
+    struct verbs_link* link = verbs_ep_of(ep)->link;
+    const struct rdma_conn_param parameters = parameters_for(ep, hello);
+    pthread_mutex_lock(&instance->lock);
+    const int error = verbs_dial_start(link, &parameters);
+    link->has_spoken = link->is_handshaking = error == 0;
+    pthread_mutex_unlock(&instance->lock);
+    return error == 0 ? RP_OK : verbs_fail(ep->instance->loop, "pthread_create", error);
 }
 
 rp_status verbs_ep_accept(struct os_ep* ep, const struct os_hello* hello)
@@ -327,15 +341,19 @@ void verbs_ep_stop(struct os_ep* ep)
     if (link == NULL)
         return;
     pthread_mutex_lock(&instance->lock);
+    link->has_stopped = true;
+    verbs_dial_abandon(link);
     const bool is_held = is_held_by_peer(link);
     pthread_mutex_unlock(&instance->lock);
 
     // Each of these fails, harmlessly, if the peer or the device has gone first.
     if (link->is_passive && !link->has_spoken)
         rdma_reject(link->id, NULL, 0);
-    if (link->qp != NULL && (is_held || !is_iwarp(ep)))
+    if (link->qp != NULL && (is_held || !link->has_spoken || !is_iwarp(ep)))
         ibv_modify_qp(link->qp, &(struct ibv_qp_attr){.qp_state = IBV_QPS_ERR}, IBV_QP_STATE);
-    if (link->has_spoken && !is_held && !ep->is_datagram)
+    if (verbs_ep_of(ep)->stream.ep != NULL)
+        verbs_stream_stop(ep);
+    else if (link->has_spoken && !is_held && !ep->is_datagram) // on iWARP this stops the queue pair too
         rdma_disconnect(link->id);
     if (link->qp != NULL && ep->srq != NULL && link->has_spoken && !is_iwarp(ep))
         await_last_receive(ep);

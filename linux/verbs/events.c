@@ -170,6 +170,9 @@ static void on_established(struct verbs_link* link, const struct rdma_cm_event* 
     read_reply(link->ep, event, &hello);
     if (link->ep->is_datagram)
         verbs_read_destination(link, &event->param.ud, &link->ep->destination);
+    verbs_dial_finish(link);
+    if (verbs_device_of(link->ep->device)->quirks.is_siw && !link->has_stopped)
+        verbs_stream_watch(link->ep);
     core_ep_established(link->ep, link->is_passive ? NULL : &hello);
 }
 

@@ -10,9 +10,7 @@
 #include "linux/verbs/verbs.h"
 
 #include <errno.h>
-#include <fcntl.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 #include <sys/epoll.h>
 #include <sys/resource.h>
@@ -34,7 +32,10 @@ rp_status verbs_fail(struct rp_loop* loop, const char* call, int error)
 {
     char detail[RP_EXPLANATION_BYTES];
     snprintf(detail, sizeof detail, "%s: %s", call, strerror(error));
-    return core_loop_note(loop, verbs_status(error), detail);
+    const rp_status status = verbs_status(error);
+    if (status == RP_E_NO_MEMORY || status == RP_E_NO_RESOURCES)
+        core_report(loop, "rdma-core is out of resources; see `ulimit -n` and `rdma resource`", detail);
+    return core_loop_note(loop, status, detail);
 }
 
 rp_status verbs_fail_to_pin(struct rp_loop* loop, const char* call, int error, size_t bytes)
@@ -52,30 +53,8 @@ rp_status verbs_fail_to_pin(struct rp_loop* loop, const char* call, int error, s
     snprintf(detail, sizeof detail,
              "%s could not pin %s, and `ulimit -l` is %llu KiB in this process; raise it (systemd: LimitMEMLOCK)", call,
              wanted, (unsigned long long)limit.rlim_cur / 1024);
+    core_report(loop, "the locked-memory limit is too low", detail);
     return core_loop_note(loop, RP_E_LOCKED_MEMORY, detail);
-}
-
-static struct verbs_channel* channel_create(void)
-{
-    struct verbs_channel* channel = malloc(sizeof *channel);
-    if (channel == NULL)
-        return NULL;
-    channel->native = rdma_create_event_channel();
-    if (channel->native == NULL) {
-        free(channel);
-        return NULL;
-    }
-    fcntl(channel->native->fd, F_SETFL, O_NONBLOCK);
-    atomic_init(&channel->references, 1);
-    return channel;
-}
-
-void verbs_channel_put(struct verbs_channel* channel)
-{
-    if (atomic_fetch_sub(&channel->references, 1) != 1)
-        return;
-    rdma_destroy_event_channel(channel->native);
-    free(channel);
 }
 
 static void close_watch(struct rp_loop* loop, struct posix_watch* watch)
@@ -109,7 +88,7 @@ static rp_status verbs_open(struct os_instance* owner)
 {
     struct verbs_instance* instance = verbs_instance_of(owner);
     instance->loop = owner->loop;
-    instance->channel = channel_create();
+    instance->channel = verbs_channel_create();
     if (instance->channel == NULL)
         return explain_no_channel(owner->loop, errno);
 

@@ -39,6 +39,7 @@ struct verbs_quirks {
 struct verbs_channel {
     struct rdma_event_channel* native;
     atomic_uint references;
+    LIST_ENTRY(verbs_channel) entry;
 };
 
 struct verbs_request {
@@ -62,9 +63,11 @@ struct verbs_link {
     struct ibv_qp* qp;
     struct ibv_pd* pd;            // null if the queue pair is in the device's
     struct verbs_link* ipv4_twin; // of a listener on the IPv6 wildcard
+    struct verbs_dial* dial;      // on siw, from ep_connect until it is established or stopped
     bool is_passive;
     bool has_spoken;     // it has connected or accepted
     bool is_handshaking; // and no event has come since
+    bool has_stopped;
     bool has_last_receive;
     atomic_uchar source_gid_index; // of a datagram endpoint
     LIST_ENTRY(verbs_link) entry;  // sentinels and orphans
@@ -85,11 +88,28 @@ struct verbs_exposures {
     uint32_t recent_keys[VERBS_RECENT_KEYS]; // a ring of the last that were revoked
 };
 
+// The TCP stream under a connection on siw.
+struct verbs_stream {
+    struct os_ep* ep; // null unless it is watched
+    uint64_t due_ns;
+    uint64_t closes_by_ns; // 0 until it is closing
+    LIST_ENTRY(verbs_stream) entry;
+};
+
+struct verbs_streams {
+    LIST_HEAD(, verbs_stream) all;
+    int diagnostics;
+    pthread_mutex_t asking; // pairs each request on `diagnostics` with its reply
+    int timer;
+    uint64_t due_ns;
+};
+
 // The state of an os_ep. Its link may outlive it, as an orphan.
 struct verbs_ep {
     struct verbs_link* link;
     struct verbs_domain domain;
     struct verbs_exposures exposures;
+    struct verbs_stream stream;
 };
 
 struct verbs_membership {
@@ -106,10 +126,11 @@ struct verbs_device {
     struct verbs_source {
         struct verbs_device* device;
         void (*read)(struct verbs_device* device);
-    } completion_source, async_source;
+    } completion_source, async_source, stream_source;
     uint32_t max_srq_segments;
     struct verbs_quirks quirks;
     struct verbs_domains domains;
+    struct verbs_streams streams;             // on siw
     struct ibv_mr* parked[VERBS_PARKED_KEYS]; // a ring; see exposure.c
     uint32_t parkings;
     LIST_ENTRY(verbs_device) entry;
@@ -158,8 +179,12 @@ static inline uint32_t verbs_mtu_bytes(uint32_t code)
     return 128U << verbs_min(code, IBV_MTU_4096);
 }
 
-// provider.c
+// channel.c
+// Null with errno set on failure.
+struct verbs_channel* verbs_channel_create(void);
 void verbs_channel_put(struct verbs_channel* channel);
+
+// provider.c
 rp_status verbs_status(int error);
 // Notes which call failed, for rp_loop_explain.
 rp_status verbs_fail(struct rp_loop* loop, const char* call, int error);
@@ -205,6 +230,23 @@ void verbs_ep_stop(struct os_ep* ep);
 void verbs_ep_close(struct os_ep* ep);
 // Takes an InfiniBand or RoCE queue pair to ready-to-send, under our own Read depths. Returns 0 or an errno.
 int verbs_qp_start(struct verbs_link* link, uint32_t responder_resources, uint32_t initiator_depth);
+
+// siw_dial.c; all with the lock.
+// Calls rdma_connect on a thread. Returns 0 or an errno.
+int verbs_dial_start(struct verbs_link* link, const struct rdma_conn_param* parameters);
+// Once the connection is up.
+void verbs_dial_finish(struct verbs_link* link);
+void verbs_dial_abandon(struct verbs_link* link);
+
+// siw_stream.c
+// Returns 0 or an errno.
+int verbs_streams_open(struct verbs_streams* streams, struct rp_loop* loop);
+// These three with the lock.
+void verbs_streams_close(struct verbs_streams* streams);
+void verbs_streams_check(struct verbs_device* device);
+void verbs_stream_watch(struct os_ep* ep);
+// Slow. Disconnects a watched stream, and settles os_ep.awaits_delivery.
+void verbs_stream_stop(struct os_ep* ep);
 
 // datagram.c
 // Takes a UD queue pair from INIT to ready-to-send. Returns 0 or an errno.

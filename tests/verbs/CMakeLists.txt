@@ -9,7 +9,7 @@ rdmaport_test(verbs_test card_cm.cc card_verbs.cc handshake_test.cc key_test.cc 
 rdmaport_threaded(verbs_test)
 
 # These need a device and delete it, so only the lab runs them (lab/scenarios/verbs.sh).
-add_executable(verbs_lab_test address_test.cc domain_test.cc lifetime_test.cc limit_test.cc removal_test.cc)
+add_executable(verbs_lab_test address_test.cc domain_test.cc lifetime_test.cc limit_test.cc removal_test.cc siw_test.cc)
 target_compile_options(verbs_lab_test PRIVATE -O0)
 target_link_libraries(verbs_lab_test PRIVATE test_main rdmaport)
 

@@ -6,6 +6,7 @@
 #include <infiniband/verbs.h>
 #include <rdma/rdma_cma.h>
 
+#include <atomic>
 #include <deque>
 #include <list>
 #include <map>
@@ -90,8 +91,9 @@ struct Card {
     ibv_context cm_context{};
 
     // Set by the test.
-    CmEvent answer;        // to rdma_connect
-    int connect_error = 0; // or it fails at once
+    CmEvent answer;                           // to rdma_connect
+    int connect_error = 0;                    // or it fails at once
+    std::atomic<bool> blocks_connect = false; // the next one, as siw does for a silent host
     uint8_t peers_rnr_retry = 0;
     uint8_t routed_gid_index = 0;
     std::vector<ibv_gid_entry> gids;

@@ -149,8 +149,10 @@ int rdma_resolve_route(rdma_cm_id* id, int)
     return report(id, {RDMA_CM_EVENT_ROUTE_RESOLVED});
 }
 
-int rdma_init_qp_attr(rdma_cm_id*, ibv_qp_attr* attributes, int*)
+int rdma_init_qp_attr(rdma_cm_id* id, ibv_qp_attr* attributes, int*)
 {
+    const std::lock_guard lock{card->mutex};
+    attributes->qp_access_flags = static_cast<Id*>(id)->connected != nullptr ? IBV_ACCESS_REMOTE_WRITE : 0;
     attributes->max_rd_atomic = attributes->max_dest_rd_atomic = Card::max_read_depth;
     attributes->rnr_retry = card->peers_rnr_retry;
     return 0;
@@ -158,6 +160,8 @@ int rdma_init_qp_attr(rdma_cm_id*, ibv_qp_attr* attributes, int*)
 
 int rdma_connect(rdma_cm_id* id, rdma_conn_param* parameters)
 {
+    if (card->blocks_connect.exchange(false))
+        pause();
     errno = card->connect_error;
     return errno != 0 ? -1 : speak(id, *parameters, card->answer);
 }

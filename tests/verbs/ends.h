@@ -110,13 +110,13 @@ struct Connection {
     End client;
     End server;
 
-    Connection(TestLoop& loop, End& listener, rp_addr peer) : client{loop}
+    Connection(TestLoop& loop, End& listener, rp_addr peer, const rp_cm_params& params = usual_params) : client{loop}
     {
         peer.port = listener.info().local.port;
         client.resolve(loop, peer);
-        CHECK_OK(rp_cm_connect(client.id, &usual_params));
+        CHECK_OK(rp_cm_connect(client.id, &params));
         server.take_request(loop, listener);
-        CHECK_OK(rp_cm_accept(server.id, &usual_params));
+        CHECK_OK(rp_cm_accept(server.id, &params));
         client.await(loop, RP_CM_ESTABLISHED);
         server.await(loop, RP_CM_ESTABLISHED);
     }

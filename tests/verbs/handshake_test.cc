@@ -97,6 +97,21 @@ TEST(handshake, siw_is_refused_within_the_call)
     CHECK_STATUS(RP_E_REFUSED, end.status);
 }
 
+TEST(handshake, a_silent_host_holds_up_no_other_connection_on_siw)
+{
+    Host host{siw};
+    host.card.blocks_connect = true;
+    Dialled stuck{host.loop};
+    CHECK_OK(rp_cm_connect(stuck.id, &usual_params));
+    host.loop.run_until([&] { return !host.card.blocks_connect; });
+    Dialled other{host.loop, usual_params};
+    for (Dialled* end : {&other, &stuck}) {
+        CHECK_FALSE(stuck.is_over);
+        rp_cm_disconnect(end->id);
+        end->await(host.loop, RP_CM_DISCONNECTED);
+    }
+}
+
 // The peer serves 6 Reads and issues 2.
 TEST(handshake, a_reply_gives_the_read_depths)
 {

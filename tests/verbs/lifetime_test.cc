@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
 // What rdma-core makes hard about who owns an id, and for how long.
 #include <cstdlib>
+#include <sys/wait.h>
+#include <unistd.h>
 
 #include "tests/verbs/ends.h"
 
@@ -65,5 +67,38 @@ TEST(lifetime, a_child_program_inherits_no_descriptor)
     LONGS_EQUAL(0, std::system("! ls -l /proc/$$/fd | grep -e infiniband -e anon_inode"));
     connection.close();
     listener.close();
+    loop.finish();
+}
+
+// The server forks a child that never calls exec, and dies.
+TEST(lifetime, a_forked_child_keeps_no_port_of_its_parent)
+{
+    rp_addr local = lab_address();
+    local.port = 7177;
+    int lifeline[2];
+    LONGS_EQUAL(0, pipe(lifeline));
+    const pid_t server = fork();
+    if (server == 0) {
+        close(lifeline[1]);
+        End listener{open_loop()};
+        listener.listen(local);
+        int started[2];
+        char ignored = 0;
+        if (pipe(started) != 0)
+            _exit(1);
+        const bool is_child = fork() == 0;
+        close(started[1]);
+        _exit(static_cast<int>(read(is_child ? lifeline[0] : started[0], &ignored, 1)));
+    }
+    int outcome = -1;
+    waitpid(server, &outcome, 0);
+    LONGS_EQUAL(0, outcome);
+
+    TestLoop loop{open_loop()};
+    End successor{loop};
+    successor.listen(local);
+    close(lifeline[0]);
+    close(lifeline[1]);
+    successor.close();
     loop.finish();
 }
