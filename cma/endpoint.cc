@@ -7,6 +7,14 @@
 
 namespace rp::cma {
 
+namespace {
+
+// irdma makes its flushes 20 ms late. rxe and siw lose some.
+constexpr uint64_t max_flush_wait_ns = 500 * RP_MILLISECOND;
+constexpr uint64_t first_flush_poll_ns = 250 * RP_MICROSECOND;
+
+} // namespace
+
 Endpoint::Endpoint(Instance& owner, rp_cm_id& id)
     : os_ep{.instance = &owner,
             .is_datagram = id.is_datagram(),
@@ -129,8 +137,10 @@ void Endpoint::prepare()
 
 void Endpoint::on_prepared()
 {
-    if (result_ != RP_OK)
+    if (result_ != RP_OK) {
+        own_device()->make_room_after(result_); // for the next attempt
         return id_->stop(result_);
+    }
     queue_pair.attach();
     if (alone_)
         report_established(nullptr);
@@ -153,10 +163,11 @@ void Endpoint::close()
 {
     queue_pair.halt();
     memberships.leave_all();
-    if (busy_)
-        close_due_ = true;
-    else
-        submit<&Endpoint::stop, &Endpoint::on_stopped>();
+    close_due_ = busy_;
+    if (close_due_)
+        return;
+    stops_due_ = native_ && (provider().flags & OS_PROVIDER_STOPS_LATER) != 0 ? 2 : 1;
+    submit<&Endpoint::stop, &Endpoint::on_stopped>();
 }
 
 void Endpoint::stop()
@@ -167,11 +178,21 @@ void Endpoint::stop()
         provider().ep_stop(this);
 }
 
-// Some drivers purge a queue pair's completions when it is destroyed, and others leave them; so drain on both sides.
 void Endpoint::on_stopped()
 {
+    if (--stops_due_ == 0)
+        await_flushes();
+}
+
+// A completion on qedr points at its queue pair, so none may come after the destroy; and other drivers purge theirs.
+void Endpoint::await_flushes()
+{
     queue_pair.drain();
-    submit<&Endpoint::release, &Endpoint::on_released>();
+    if (queue_pair.is_flushed() || flush_wait_ns_ == max_flush_wait_ns)
+        return submit<&Endpoint::release, &Endpoint::on_released>();
+    const uint64_t pause_ns = std::min(first_flush_poll_ns + flush_wait_ns_ / 2, max_flush_wait_ns - flush_wait_ns_);
+    flush_wait_ns_ += pause_ns;
+    flush_timer_.start(pause_ns);
 }
 
 void Endpoint::release()
@@ -252,6 +273,16 @@ void Endpoint::report_delivered(rp_status status)
     publish(delivered);
 }
 
+// InfiniBand's active side may send and close before its last word of the handshake has arrived. Our device has
+// acknowledged those messages, so the owner must get them.
+bool Endpoint::was_used_before_established()
+{
+    if (!passive_ || is_datagram || queue_pair.is_halted() || (claimed_.load() & established) != 0)
+        return false;
+    queue_pair.drain();
+    return queue_pair.has_heard() && claim(established);
+}
+
 // In the order of a connection's life, however they raced.
 void Endpoint::take_reports()
 {
@@ -262,7 +293,7 @@ void Endpoint::take_reports()
         open_device();
     if ((reports & routed) != 0)
         id_->on_routed();
-    if ((reports & established) != 0)
+    if ((reports & established) != 0 || ((reports & ended) != 0 && was_used_before_established()))
         id_->on_connected();
     if ((reports & address_changed) != 0)
         id_->notify({.type = RP_CM_ADDR_CHANGE});
@@ -292,6 +323,11 @@ void core_ep_routed(os_ep* ep)
 void core_ep_established(os_ep* ep, const os_hello* hello)
 {
     static_cast<Endpoint*>(ep)->report_established(hello);
+}
+
+void core_ep_stopped(os_ep* ep)
+{
+    static_cast<Endpoint*>(ep)->report_stopped();
 }
 
 void core_ep_address_changed(os_ep* ep)

@@ -48,6 +48,7 @@ public:
     void report_routed();
     void report_established(const os_hello* hello);
     void report_address_changed() { publish(address_changed); }
+    void report_stopped() { stop_reported_.post(); }
     void report_ended(rp_status status, const os_hello* hello);
     void report_delivered(rp_status status);
 
@@ -70,6 +71,7 @@ private:
     bool claim(Report report) { return (claimed_.fetch_or(report) & report) == 0; }
     void publish(Report report);
     bool keep_hello(const os_hello* hello);
+    bool was_used_before_established();
     void take_reports();
 
     template <auto work, auto done>
@@ -87,6 +89,7 @@ private:
     void on_hands_shaken();
     void stop();
     void on_stopped();
+    void await_flushes();
     void release();
     void on_released();
     void conclude();
@@ -102,6 +105,10 @@ private:
     bool released_ = false;
     rp_status result_ = RP_OK; // of the slow call
     Job job_{};
+    uint8_t stops_due_ = 0;      // the slow call's return, and maybe the provider's report
+    uint64_t flush_wait_ns_ = 0; // so far
+    Timer flush_timer_{loop_, method<&Endpoint::await_flushes>, this};
+    Task stop_reported_{loop_, method<&Endpoint::on_stopped>, this};
     DeviceClaim claim_{method<&Endpoint::evict>, this};
 
     std::atomic<uint32_t> claimed_{0};

@@ -16,6 +16,7 @@ using namespace rp::cma;
 namespace {
 
 constexpr uint64_t default_timeout_ns = 10 * RP_SECOND;
+constexpr uint32_t default_read_depth = 16;
 // How long a broken queue pair waits for the connection manager to say why.
 constexpr uint64_t diagnosis_ns = RP_SECOND;
 
@@ -26,6 +27,33 @@ constexpr const char* event_names[] = {
 };
 static_assert(std::size(event_names) == RP_CM_MULTICAST_ERROR);
 
+constexpr const char* state_names[] = {
+    "new",
+    "bound",
+    "listening",
+    "resolving its address",
+    "without a route",
+    "resolving its route",
+    "ready to connect",
+    "connecting",
+    "an unannounced request",
+    "an unanswered request",
+    "accepting",
+    "connected",
+    "closing",
+    "closed",
+};
+static_assert(std::size(state_names) == static_cast<size_t>(State::total));
+
+// With no `size` to go by, this reads only what every release has had.
+bool is_zeroed(const rp_cm_params* params)
+{
+    const auto* bytes = reinterpret_cast<const uint8_t*>(params);
+    const auto is_zero = [](uint8_t byte) { return byte == 0; };
+    return params == nullptr ||
+           (params->size == 0 && std::all_of(bytes, bytes + offsetof(rp_cm_params, dead_peer_ns), is_zero));
+}
+
 } // namespace
 
 rp_status rp_cm_id::admit(Input input) const
@@ -34,7 +62,9 @@ rp_status rp_cm_id::admit(Input input) const
     RP_ASSERT(verdict != Verdict::bug);
     if (verdict == Verdict::go)
         return RP_OK;
-    return verdict == Verdict::late ? RP_E_CLOSED : RP_E_STATE;
+    if (verdict == Verdict::late)
+        return RP_E_CLOSED;
+    return fail(loop_, RP_E_STATE, "the id is ", state_names[static_cast<size_t>(state_)]);
 }
 
 void rp_cm_id::advance(Input input)
@@ -73,7 +103,7 @@ rp_status rp_cm_id::create_endpoint(const rp_addr& addr, bool is_local, Endpoint
 {
     Instance& instance = *choose_provider(addr, is_local);
     if (is_datagram_ && instance.provider->address_handle_create == nullptr)
-        return RP_E_UNSUPPORTED;
+        return fail(loop_, RP_E_UNSUPPORTED, "the ", instance.provider->name, " provider has no datagrams");
     if (instance.capture != nullptr && (instance.provider->flags & OS_PROVIDER_CAPTURES) == 0) {
         core_loop_note(loop_, RP_E_UNSUPPORTED,
                        "an RDMA device serves the address, and its traffic cannot be captured here; choose the "
@@ -109,7 +139,7 @@ rp_status rp_cm_id::resolve_addr(const rp_addr* peer, uint64_t timeout_ns)
     RP_TRY(admit(Input::resolve_addr));
     RP_TRY(check_address(peer));
     if (state_ == State::bound && peer->family != local_.family)
-        return RP_E_BAD_ADDRESS;
+        return fail(loop_, RP_E_BAD_ADDRESS, "the id is bound to ", local_, ", of the other family");
     if (endpoint_ == nullptr)
         RP_TRY(create_endpoint(*peer, false, endpoint_));
     advance(Input::resolve_addr);
@@ -161,27 +191,36 @@ uint32_t rp_cm_id::max_private_data(Input input) const
     return is_passive_ ? info.max_accept_data : info.max_connect_data;
 }
 
+rp_status rp_cm_id::check_private_data(Input input, const void* data, uint32_t bytes) const
+{
+    if (data == nullptr && bytes != 0)
+        return fail(loop_, RP_E_INVALID, "the private data is null, but its length is not 0");
+    if (const uint32_t limit = max_private_data(input); bytes > limit)
+        return fail(loop_, RP_E_TOO_BIG, bytes, " bytes of private data, where the device takes ", limit);
+    return RP_OK;
+}
+
 rp_status rp_cm_id::handshake(Input input, const rp_cm_params* given)
 {
     RP_TRY(admit(input));
     rp_cm_params params;
-    RP_TRY(load_sized(given, params));
-    if ((params.flags & ~uint32_t{RP_CM_RNR_RETRY | RP_CM_PASSIVE_FIRST}) != 0 || params.reserved != 0 ||
-        (params.private_data == nullptr && params.private_data_bytes != 0))
-        return RP_E_INVALID;
-    const rp_device_info& info = device_->info;
-    if (params.private_data_bytes > max_private_data(input))
-        return RP_E_TOO_BIG;
+    if (const rp_status status = load_sized(is_zeroed(given) ? nullptr : given, params); status != RP_OK)
+        return fail(loop_, status, "the parameters' `size` is not set, or they use a later release's field");
+    if ((params.flags & ~uint32_t{RP_CM_RNR_RETRY | RP_CM_PASSIVE_FIRST}) != 0 || params.reserved != 0)
+        return fail(loop_, RP_E_INVALID, "the parameters have an unknown flag, or `reserved` is not zero");
+    RP_TRY(check_private_data(input, params.private_data, params.private_data_bytes));
     RP_TRY(endpoint_->queue_pair.configure(params));
 
     // A request has already lowered these to what the peer allows.
     if (!is_passive_) {
-        responder_resources_ = info.max_responder_resources;
-        initiator_depth_ = info.max_initiator_depth;
+        responder_resources_ = device_->info.max_responder_resources;
+        initiator_depth_ = device_->info.max_initiator_depth;
     }
+    responder_resources_ = std::min(responder_resources_, or_default(params.responder_resources, default_read_depth));
+    initiator_depth_ = std::min(initiator_depth_, or_default(params.initiator_depth, default_read_depth));
     os_hello& ours = endpoint_->ours;
-    ours.responder_resources = responder_resources_ = std::min(responder_resources_, params.responder_resources);
-    ours.initiator_depth = initiator_depth_ = std::min(initiator_depth_, params.initiator_depth);
+    ours.responder_resources = responder_resources_;
+    ours.initiator_depth = initiator_depth_;
     ours.private_data_bytes = params.private_data_bytes;
     copy_bytes(ours.private_data, params.private_data, params.private_data_bytes);
 
@@ -209,15 +248,22 @@ void rp_cm_id::on_connected()
     emit({.type = RP_CM_ESTABLISHED, .destination = has_destination ? &endpoint_->destination : nullptr}, !is_passive_);
 }
 
+rp_status rp_cm_id::check_datagram() const
+{
+    return is_datagram_ ? RP_OK : fail(loop_, RP_E_INVALID, "the call needs an id from rp_cm_create_datagram");
+}
+
 rp_status rp_cm_id::open(const rp_cm_params* params)
 {
-    return is_datagram_ ? handshake(Input::open, params) : RP_E_INVALID;
+    RP_TRY(check_datagram());
+    return handshake(Input::open, params);
 }
 
 rp_status rp_cm_id::admit_group(const rp_addr* group) const
 {
     RP_TRY(admit(Input::group));
-    return is_datagram_ ? check_address(group) : RP_E_INVALID;
+    RP_TRY(check_datagram());
+    return check_address(group);
 }
 
 rp_status rp_cm_id::join(const rp_addr* group)
@@ -240,7 +286,9 @@ void rp_cm_id::notify(const rp_cm_event& event)
 
 rp_status rp_cm_id::refuse_post() const
 {
-    return state_ >= State::closing ? RP_E_CLOSED : RP_E_STATE;
+    if (state_ >= State::closing)
+        return RP_E_CLOSED;
+    return fail(loop_, RP_E_STATE, "requests need RP_CM_ADDR_RESOLVED or RP_CM_CONNECT_REQUEST first");
 }
 
 void rp_cm_id::set_deadline(uint64_t timeout_ns)
@@ -272,6 +320,8 @@ void rp_cm_id::stop(rp_status cause, bool with_private_data)
     const State before = state_;
     if (!take(Input::stop))
         return;
+    if (is_passive_ && before != State::established && is_shortage(cause))
+        report_lost_request(cause);
     stopped_in_ = before;
     cause_ = cause;
     cause_has_data_ = with_private_data;
@@ -352,9 +402,9 @@ rp_cm_info rp_cm_id::query() const
 rp_status rp_cm_id::query_path(uint32_t index, rp_cm_path& path) const
 {
     if (!has_route_)
-        return RP_E_STATE;
+        return fail(loop_, RP_E_STATE, "the id has no route yet");
     if (index >= endpoint_->paths.count)
-        return RP_E_UNSUPPORTED;
+        return fail(loop_, RP_E_UNSUPPORTED, "the connection has no such path");
     path = endpoint_->paths.path[index];
     return RP_OK;
 }

@@ -70,9 +70,12 @@ private:
     rp_status create_endpoint(const rp_addr& addr, bool is_local, rp::cma::Endpoint*& endpoint);
     rp_status admit_group(const rp_addr* group) const;
     uint32_t max_private_data(Input input) const;
+    rp_status check_private_data(Input input, const void* data, uint32_t bytes) const;
+    rp_status check_datagram() const;
     rp_status handshake(Input input, const rp_cm_params* given);
     rp_status refuse_post() const;
     void announce_request();
+    void report_lost_request(rp_status shortage);
     void stop_passive();
     void set_deadline(uint64_t timeout_ns);
     void on_deadline();

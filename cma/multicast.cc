@@ -4,6 +4,7 @@
 #include "cma/id.h"
 #include "core/address.h"
 #include "core/assert.h"
+#include "core/report.h"
 
 namespace rp::cma {
 
@@ -77,13 +78,13 @@ rp_status Memberships::join(const rp_addr& group)
 {
     rp_device& device = *endpoint_.own_device();
     if ((device.info.capabilities & RP_CAN_MULTICAST) == 0)
-        return RP_E_UNSUPPORTED;
+        return fail(device.loop, RP_E_UNSUPPORTED, "rp_cm_join needs RP_CAN_MULTICAST");
     if (!is_multicast(group))
-        return RP_E_BAD_ADDRESS;
+        return fail(device.loop, RP_E_BAD_ADDRESS, "not a multicast address");
     if (find(group) != nullptr)
         return RP_E_ADDRESS_IN_USE;
     if (memberships_.size() == max_memberships)
-        return RP_E_NO_RESOURCES;
+        return fail(device.loop, RP_E_NO_RESOURCES, "rdmaport's limit is ", max_memberships, " groups for each id");
     auto* membership = create_with_tail<Membership>(device.loop, device.provider.membership_bytes, endpoint_, group);
     if (membership == nullptr)
         return RP_E_NO_MEMORY;

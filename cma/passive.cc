@@ -3,6 +3,7 @@
 #include "cma/id.h"
 
 #include "core/assert.h"
+#include "core/report.h"
 #include "core/sized.h"
 
 #include <algorithm>
@@ -61,6 +62,13 @@ rp_status rp_cm_id::listen(uint32_t backlog)
     return RP_OK;
 }
 
+// Few servers look at why a request that they accepted never came up.
+void rp_cm_id::report_lost_request(rp_status shortage)
+{
+    char cause[RP_EXPLANATION_BYTES];
+    core_report(loop_, "could not accept a connection", rp_loop_explain(loop_, shortage, cause));
+}
+
 void rp_cm_id::stop_passive()
 {
     if (roster_ != nullptr)
@@ -93,10 +101,16 @@ void rp_cm_id::on_request(os_request* request)
 {
     loop_->count(Counter::cm_requests);
     auto& instance = *static_cast<Instance*>(endpoint_->instance);
-    rp_cm_id* child = state_ == State::listening ? create_passive(instance, nullptr, nullptr) : nullptr;
-    if (child == nullptr)
+    if (state_ != State::listening)
         return turn_away(request);
+    rp_cm_id* child = create_passive(instance, nullptr, nullptr);
+    if (child == nullptr) {
+        report_limit(loop_, "rejected a connection for lack of memory", request->peer);
+        return turn_away(request);
+    }
     if (!roster_->enrol(child->ticket_)) {
+        report_limit(loop_, "rejected a connection, since the listener's backlog is full; see rp_cm_listen",
+                     request->peer);
         child->free();
         return turn_away(request);
     }
@@ -122,10 +136,7 @@ void rp_cm_id::announce_request()
 rp_status rp_cm_id::reject(const void* private_data, uint32_t bytes)
 {
     RP_TRY(admit(Input::answer));
-    if (private_data == nullptr && bytes != 0)
-        return RP_E_INVALID;
-    if (bytes > max_private_data(Input::answer))
-        return RP_E_TOO_BIG;
+    RP_TRY(check_private_data(Input::answer, private_data, bytes));
     endpoint_->ours.private_data_bytes = bytes;
     copy_bytes(endpoint_->ours.private_data, private_data, bytes);
     stop(RP_OK);
@@ -136,9 +147,9 @@ rp_status rp_cm_id::hand_over(rp_loop* loop, rp_cm_handler* handler, void* conte
 {
     RP_TRY(admit(Input::answer));
     if (loop == nullptr || handler == nullptr)
-        return RP_E_INVALID;
+        return fail(loop_, RP_E_INVALID, "the other loop, or its handler, is null");
     if (!endpoint_->queue_pair.is_unused())
-        return RP_E_BUSY;
+        return fail(loop_, RP_E_BUSY, "a request cannot be handed over once something is posted to it");
     const auto same_provider = [this](const Instance& other) { return other.provider == &endpoint_->provider(); };
     const auto instance = std::find_if(loop->instances.begin(), loop->instances.end(), same_provider);
     if (instance == loop->instances.end())

@@ -16,6 +16,8 @@ namespace {
 constexpr uint32_t smallest_bytes = 256;
 constexpr uint32_t small_slab_bytes = 32 << 10; // what a kernel's page allocator still finds under pressure
 constexpr size_t max_idle_bytes = 64 << 20;
+constexpr size_t reserve_bytes = 1 << 20; // is never trimmed, so that small messages go on when memory is short
+constexpr uint64_t trim_interval_ns = 2 * RP_SECOND;
 
 constexpr uint32_t bytes_of(uint32_t size_class)
 {
@@ -53,7 +55,7 @@ std::span<PooledBuffer> buffers_of(Slab& slab)
 rp_status BufferPool::get(size_t bytes, const rp_buffer*& lent)
 {
     if (bytes > RP_MAX_BUFFER_BYTES)
-        return RP_E_TOO_BIG;
+        return fail(device_.loop, RP_E_TOO_BIG, "a pool buffer holds RP_MAX_BUFFER_BYTES, 4 MiB, at most");
     RP_TRY(device_.status());
     const uint32_t size_class = class_for(static_cast<uint32_t>(bytes));
     if (free_[size_class].empty())
@@ -74,18 +76,39 @@ void BufferPool::put(PooledBuffer& buffer)
     free_[slab.size_class].push_front(buffer);
     if (--slab.lent != 0)
         return;
-    idle_.push_back(slab);
-    idle_bytes_ += slab.mem->bytes;
+    make_idle(slab);
     if (device_.status() != RP_OK)
         return free_slab(slab);
     while (idle_bytes_ > max_idle_bytes)
         free_slab(idle_.front());
 }
 
-void BufferPool::release_idle()
+void BufferPool::make_idle(Slab& slab)
 {
+    slab.idle_since = trims_;
+    idle_.push_back(slab);
+    idle_bytes_ += slab.mem->bytes;
+    if (idle_bytes_ > reserve_bytes && !std::exchange(is_trim_due_, true))
+        trim_.start(trim_interval_ns);
+}
+
+// Frees those that have been idle since before the last trim.
+void BufferPool::trim()
+{
+    while (idle_bytes_ > reserve_bytes && idle_.front().idle_since != trims_)
+        free_slab(idle_.front());
+    ++trims_;
+    is_trim_due_ = idle_bytes_ > reserve_bytes;
+    if (is_trim_due_)
+        trim_.start(trim_interval_ns);
+}
+
+bool BufferPool::release_idle()
+{
+    const bool had_any = !idle_.empty();
     while (!idle_.empty())
         free_slab(idle_.front());
+    return had_any;
 }
 
 rp_status BufferPool::grow(uint32_t size_class)
@@ -112,8 +135,7 @@ rp_status BufferPool::grow(uint32_t size_class)
         free_[size_class].push_back(buffer);
         memory += buffer.bytes;
     }
-    idle_.push_back(*slab);
-    idle_bytes_ += bytes;
+    make_idle(*slab);
     return RP_OK;
 }
 

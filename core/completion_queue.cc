@@ -2,6 +2,7 @@
 #include "core/completion_queue.h"
 
 #include "core/device.h"
+#include "core/report.h"
 
 #include <algorithm>
 
@@ -87,7 +88,8 @@ rp_status CompletionQueues::reserve(uint32_t entries, const os_srq* srq, Complet
     } else {
         const uint32_t shared = srq != nullptr ? srq->depth : 0;
         if (entries + shared > device_.max_cq_entries)
-            return RP_E_TOO_BIG;
+            return fail(device_.loop, RP_E_TOO_BIG, "the queue depths add up to ", entries + shared,
+                        ", and the device's completion queues hold ", device_.max_cq_entries);
         const uint32_t size = std::min(std::max(entries, usual_entries) + shared, device_.max_cq_entries);
         queue = create_with_tail<CompletionQueue>(device_.loop, device_.provider.cq_bytes, device_, size, srq);
         if (queue == nullptr)

@@ -100,6 +100,11 @@ void rp_device::unclaim(DeviceClaim& claim)
     close_if_unclaimed();
 }
 
+bool rp_device::make_room_after(rp_status failure)
+{
+    return is_shortage(failure) && buffers.release_idle();
+}
+
 void rp_device::close_if_unused()
 {
     buffers.release_idle();
@@ -140,6 +145,11 @@ void rp::close_unused_devices(rp_loop* loop)
 void core_device_removed(os_device* device)
 {
     static_cast<rp_device*>(device)->notify_removed();
+}
+
+bool core_device_reclaim(os_device* device)
+{
+    return static_cast<rp_device*>(device)->buffers.release_idle();
 }
 
 const rp_device_info* rp_device_query(const rp_device* device)

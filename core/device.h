@@ -21,6 +21,11 @@ struct DeviceClaim : ListHook<> {
     void* context;
 };
 
+constexpr bool is_shortage(rp_status status)
+{
+    return status == RP_E_NO_MEMORY || status == RP_E_LOCKED_MEMORY || status == RP_E_NO_RESOURCES;
+}
+
 // For rp_loop_destroy. A device that is needed again simply reopens.
 void close_unused_devices(rp_loop* loop);
 
@@ -44,6 +49,8 @@ struct rp_device : os_device, rp::DeviceLink, rp::Pinned {
     {
         loop->lane.submit(provider, job, work, done, context);
     }
+    // If the failure is for lack of memory, releases the pool's idle slabs. True if it is worth trying again.
+    bool make_room_after(rp_status failure);
     void notify_removed() { removed_.post(); }
     void close_if_unused();
 
@@ -51,7 +58,7 @@ struct rp_device : os_device, rp::DeviceLink, rp::Pinned {
     const os_provider& provider;
     rp::CompletionQueues completion_queues{*this};
     rp::Mappings mappings{*this};
-    rp::BufferPool buffers{*this};
+    rp::BufferPool buffers{*this, loop};
 
 private:
     enum class Phase : uint8_t { opening, open, closing, closed };

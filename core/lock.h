@@ -26,7 +26,7 @@ public:
     void wait(uint64_t deadline_ns = RP_FOREVER) { rp_cond_wait(cond_, mutex_, deadline_ns); }
     void notify() { rp_cond_broadcast(cond_); }
     // The same on a further condition.
-    void wait_on(rp_cond* cond) { rp_cond_wait(cond, mutex_, RP_FOREVER); }
+    void wait_on(rp_cond* cond, uint64_t deadline_ns) { rp_cond_wait(cond, mutex_, deadline_ns); }
 
 private:
     rp_mutex* mutex_;

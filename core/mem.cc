@@ -33,7 +33,10 @@ rp_status Mappings::map(void* addr, size_t bytes, uint32_t access, rp_mem*& mapp
     if (mem == nullptr)
         return RP_E_NO_MEMORY;
     static_cast<os_mem&>(*mem) = {&device_, addr, bytes, access, tail_of(mem)};
-    if (const rp_status status = provider.mem_map != nullptr ? provider.mem_map(mem) : RP_OK; status != RP_OK) {
+    rp_status status = provider.mem_map != nullptr ? provider.mem_map(mem) : RP_OK;
+    if (device_.make_room_after(status))
+        status = provider.mem_map(mem);
+    if (status != RP_OK) {
         recycle(*mem);
         return status;
     }

@@ -4,6 +4,7 @@
 
 #include "core/assert.h"
 #include "core/device.h"
+#include "core/report.h"
 #include "core/sized.h"
 #include "core/srq.h"
 
@@ -15,11 +16,6 @@ namespace {
 
 constexpr uint32_t default_depth = 64;
 constexpr uint64_t default_dead_peer_ns = 60 * RP_SECOND;
-constexpr uint64_t first_nudge_ns = 100 * RP_MILLISECOND;
-// A siw initiator fails an empty Read that comes while it is sending. So that waits until a slow initiator has spoken,
-// and falls between an initiator's own nudges.
-constexpr uint64_t responder_nudge_ns = 1100 * RP_MILLISECOND;
-constexpr uint8_t max_nudges = 6;
 constexpr uint32_t max_signal_interval = 16;
 
 } // namespace
@@ -35,7 +31,8 @@ rp_status QueuePair::configure(const rp_cm_params& params)
     const uint32_t max_depth = device().info.max_queue_depth;
     rp_srq* srq = params.srq;
     if (srq != nullptr && (srq->device != ep_.device || receive_count_ != 0 || ep_.is_datagram))
-        return RP_E_INVALID;
+        return rp::fail(loop_, RP_E_INVALID,
+                        "a shared receive queue serves only connections of its own device that have posted no receive");
     if (srq != nullptr)
         RP_TRY(srq->status());
     const uint32_t send_depth = std::min(or_default(params.send_depth, default_depth), max_depth);
@@ -75,45 +72,40 @@ void QueuePair::attach()
 
 void QueuePair::start(uint32_t read_depth, bool is_passive)
 {
-    const rp_device_info& info = device().info;
-    const bool may_speak_first =
-        (info.capabilities & RP_CAN_PASSIVE_FIRST) != 0 || (provider_.flags & OS_PROVIDER_HOLDS_PASSIVE) != 0;
     started_ = true;
     read_depth_ = read_depth;
-    holding_ = is_passive && !may_speak_first && !heard_;
-    if (is_passive ? holding_ && device().overlooks_first_message : info.transport == RP_TRANSPORT_IWARP)
-        nudge_timer_.start(is_passive ? responder_nudge_ns : first_nudge_ns);
+    if (!halted_)
+        start_probes(is_passive);
     schedule_flush();
     loop_->defer(deliver_);
-}
-
-// Linux's siw can overlook what arrives right behind its MPA reply, until more arrives. So while a new iWARP peer stays
-// silent, send it something that means nothing: an empty Write, whose key nobody checks (RFC 5041). If the responder
-// is our own siw, the initiator may not do that for us, so draw an answer from it with one empty Read.
-void QueuePair::nudge()
-{
-    if (heard_)
-        return;
-    const bool may_be_stuck = holding_ ? read_depth_ != 0 : spoke_ || (ep_.flags & RP_CM_PASSIVE_FIRST) != 0;
-    if (may_be_stuck && Request::of(nudge_).holder == Request::Holder::owner) {
-        nudge_.remote_key = 1;
-        queue_first(nudge_, holding_ ? RP_OP_READ : RP_OP_WRITE, nullptr);
-        loop_->count(Counter::first_message_nudges);
-    }
-    if (!holding_ && ++nudges_ < max_nudges)
-        nudge_timer_.start(first_nudge_ns << nudges_);
 }
 
 void QueuePair::halt()
 {
     halted_ = true;
-    nudge_timer_.stop();
+    opening_timer_.stop();
+    watch_timer_.stop();
 }
 
 void QueuePair::fail(rp_status fault, bool symptom)
 {
     halt();
     on_fault_(context_, fault, symptom);
+}
+
+// An unsignalled request that succeeded never completes, but a signalled one follows it.
+bool QueuePair::is_flushed()
+{
+    if (cq_ == nullptr)
+        return true;
+    const auto is_out = [](const Request& request) {
+        return request.holder == Request::Holder::device && !request.is_unsignalled;
+    };
+    const rp_wr* unposted = fresh_receives_.first();
+    const auto posted_end = std::find_if(receives_.begin(), receives_.end(),
+                                         [&](const Request& request) { return &request.wr() == unposted; });
+    return std::none_of(receives_.begin(), posted_end, is_out) &&
+           std::none_of(posted_sends_.begin(), posted_sends_.end(), is_out);
 }
 
 void QueuePair::drain()
@@ -144,7 +136,7 @@ rp_status QueuePair::check_receive() const
     if (finished_)
         return RP_E_CLOSED;
     if (ep_.srq != nullptr)
-        return RP_E_INVALID;
+        return refuse(device(), RP_E_INVALID, "the connection takes its receives from rp_srq_post");
     return ep_.recv_depth == 0 && receive_count_ < device().info.max_queue_depth ? RP_OK : RP_E_AGAIN;
 }
 
@@ -182,18 +174,23 @@ rp_status QueuePair::post_rdma(rp_wr& wr)
     if (finished_)
         return RP_E_CLOSED;
     if (wr.op < RP_OP_WRITE || wr.op > RP_OP_REVOKE)
-        return RP_E_INVALID;
+        return refuse(device(), RP_E_INVALID, "`op` is not one of enum rp_op");
     if (wr.op == RP_OP_READ && started_ && read_depth_ == 0)
-        return RP_E_UNSUPPORTED;
+        return refuse_read();
     Region* revoked = wr.op == RP_OP_REVOKE ? regions_.published(wr.remote_key) : nullptr;
     if (wr.op == RP_OP_REVOKE && revoked == nullptr)
-        return RP_E_BAD_KEY;
+        return refuse(device(), RP_E_BAD_KEY, "this connection has no exposure to revoke under `remote_key`");
     RP_TRY(post_send(wr, static_cast<rp_op>(wr.op)));
     if (revoked != nullptr) {
         regions_.unpublish(*revoked);
         Request::of(wr).region = revoked;
     }
     return RP_OK;
+}
+
+rp_status QueuePair::refuse_read() const
+{
+    return refuse(device(), RP_E_UNSUPPORTED, "the peer said in its handshake that it serves no Reads");
 }
 
 // The core's own requests have no callback, and go ahead of the caller's.
@@ -298,7 +295,7 @@ QueuePair::Readiness QueuePair::prepare_rdma(Request& request)
     if (op == RP_OP_EXPOSE)
         return prepare_exposure(request);
     if (op == RP_OP_READ && read_depth_ == 0)
-        fail(RP_E_UNSUPPORTED, false);
+        fail(refuse_read(), false);
     if (op == RP_OP_READ && reads_ == read_depth_)
         return Readiness::wait;
     const Readiness readiness = prepare_transfer(request);
@@ -309,7 +306,7 @@ QueuePair::Readiness QueuePair::prepare_rdma(Request& request)
 QueuePair::Readiness QueuePair::prepare_transfer(Request& request)
 {
     const rp_wr& wr = request.wr();
-    if (holding_ && &wr != &nudge_)
+    if (opening_ == Opening::holding)
         return Readiness::wait;
     if (provider_.wants_region != nullptr && wr.segment_count != 0 && request.region == nullptr) {
         if (const Readiness readiness = prepare_own_region(request); readiness != Readiness::go)

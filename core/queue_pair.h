@@ -27,6 +27,7 @@ public:
     // From when ep.device is known.
     [[nodiscard]] rp_status post(rp_wr& wr);
     bool is_unused() const { return receives_.empty() && waiting_sends_.empty(); }
+    bool has_heard() const { return heard_; }
     bool is_halted() const { return halted_; }
     void forget_id() { id_ = nullptr; }
 
@@ -36,6 +37,7 @@ public:
     void attach();                                                 // receives go to the device
     void start(uint32_t read_depth, bool is_passive);              // established: the rest goes too
     void halt();                                                   // nothing more goes to the device
+    bool is_flushed();                                             // the device has returned all that it was given
     void drain();                                                  // takes in what the device has completed
     void destroy_native();                                         // slow: what was made for single requests
     void finish();                                                 // completes everything that is left
@@ -48,12 +50,20 @@ public:
 
 private:
     enum class Readiness : uint8_t { go, go_alone, wait, handled };
+    // An iWARP connection until the peer has spoken; see queue_pair_probes.cc.
+    enum class Opening : uint8_t {
+        over,
+        nudging,   // the initiator
+        holding,   // a responder that may not send yet
+        listening, // a responder whose device may have overlooked the first message
+    };
 
     rp_device& device() const { return *static_cast<rp_device*>(ep_.device); }
     rp_status check_receive() const;
     rp_status post_receive(rp_wr& wr);
     rp_status post_send(rp_wr& wr, rp_op op);
     RP_SIDE_PATH rp_status post_rdma(rp_wr& wr);
+    rp_status refuse_read() const;
 
     void flush();
     void flush_receives();
@@ -74,6 +84,7 @@ private:
 
     RP_SIDE_PATH void on_failed(Request& request, rp_status status);
     void on_received(Request& request);
+    void on_heard();
     RP_SIDE_PATH void on_invalidated(uint32_t key);
     RP_SIDE_PATH void on_run_sent(Request& last);
     void complete_unsignalled_before(Request& request);
@@ -84,7 +95,14 @@ private:
     void on_carrier_done(Region& region, uint16_t op);
     void make_done(Request& request, rp_status status);
     void deliver();
-    void nudge();
+
+    void start_probes(bool is_passive);
+    void enter(Opening opening, uint64_t duration_ns);
+    RP_SIDE_PATH void end_opening();
+    void on_opening_timer();
+    void nudge(rp_op op);
+    void on_watch_timer();
+    bool probe(rp_op op);
 
     os_ep& ep_;
     rp_loop* const loop_;
@@ -100,9 +118,9 @@ private:
     bool halted_ = false;
     bool finished_ = false;
     bool posting_ = false;
-    bool holding_ = false; // until the active side has spoken
+    Opening opening_ = Opening::over;
     bool spoke_ = false;
-    bool heard_ = false;
+    bool heard_ = false; // since the watch timer last fired
     uint8_t nudges_ = 0;
     uint32_t read_depth_ = 0;
     uint32_t reads_ = 0; // at the device
@@ -120,8 +138,9 @@ private:
     AddressHandles address_handles_{ep_, method<&QueuePair::schedule_flush>, this};
     Step flush_{method<&QueuePair::flush>, this};
     Step deliver_{method<&QueuePair::deliver>, this};
-    Timer nudge_timer_{loop_, method<&QueuePair::nudge>, this};
-    rp_wr nudge_{};
+    Timer opening_timer_{loop_, method<&QueuePair::on_opening_timer>, this};
+    Timer watch_timer_{loop_, method<&QueuePair::on_watch_timer>, this};
+    rp_wr probe_{};
 };
 
 } // namespace rp

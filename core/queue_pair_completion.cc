@@ -57,20 +57,26 @@ void QueuePair::on_failed(Request& request, rp_status status)
 void QueuePair::on_received(Request& request)
 {
     rp_wr& wr = request.wr();
-    erase(receives_, request);
-    --receive_count_;
-    heard_ = true;
     if (ep_.is_datagram)
         on_datagram_received(wr);
+    // Every protocol parses `bytes` of the buffer, and some drivers take that number from the peer's packet.
+    if (!request.has_room_for(wr.bytes))
+        return on_failed(request, refuse(device(), RP_E_DEVICE_FAULT, "it reported more bytes than a receive holds"));
+    erase(receives_, request);
+    --receive_count_;
+    on_heard();
     loop_->count(Counter::wr_receives);
     loop_->count(Counter::bytes_received, wr.bytes);
     if ((wr.flags & RP_WR_INVALIDATE) != 0)
         on_invalidated(wr.remote_key);
     make_done(request, RP_OK);
-    if (holding_) {
-        holding_ = false;
-        schedule_flush();
-    }
+}
+
+void QueuePair::on_heard()
+{
+    heard_ = true;
+    if (opening_ != Opening::over)
+        end_opening();
 }
 
 void QueuePair::on_invalidated(uint32_t key)
@@ -161,7 +167,7 @@ void QueuePair::on_rdma_done(Request& request)
         loop_->count(Counter::wr_reads);
         loop_->count(Counter::bytes_read, wr.bytes);
         --reads_;
-        heard_ = true;
+        on_heard();
     }
     if (region != nullptr)
         return await_revocation(request);

@@ -15,17 +15,24 @@ rp_status QueuePair::post_datagram(rp_wr& wr)
     const rp_device_info& info = device().info;
     const bool is_receive = wr.op == RP_OP_RECEIVE;
     const bool is_send = wr.op == RP_OP_SEND && (wr.flags & RP_WR_INVALIDATE) == 0;
-    if ((!is_receive && !is_send) || wr.destination == nullptr || wr.segment_count > RP_MAX_SEGMENTS)
-        return RP_E_INVALID;
+    if (!is_receive && !is_send)
+        return refuse(device(), RP_E_INVALID, "a datagram id takes only receives, and Sends that invalidate no key");
+    if (wr.destination == nullptr)
+        return refuse(device(), RP_E_INVALID, "a datagram's request needs `destination`");
+    if (wr.segment_count > RP_MAX_SEGMENTS)
+        return refuse_segment_count(wr, device());
     uint64_t bytes = 0;
     for (const rp_segment& segment : std::span{wr.segments, wr.segment_count})
         bytes += segment.bytes;
+    if (is_send && bytes > info.max_datagram_bytes)
+        return refuse(device(), RP_E_TOO_BIG, "the datagram is longer than the device's max_datagram_bytes");
     if (is_send)
-        return bytes <= info.max_datagram_bytes ? post_send(wr, RP_OP_SEND) : RP_E_TOO_BIG;
+        return post_send(wr, RP_OP_SEND);
 
     // A datagram longer than its receive would stop the queue pair, and anyone may send one.
     if (bytes < info.max_datagram_bytes || wr.segment_count >= info.max_segments)
-        return RP_E_INVALID;
+        return refuse(device(), RP_E_INVALID,
+                      "a datagram's receive must hold max_datagram_bytes, in fewer than max_segments segments");
     RP_TRY(check_receive());
     const rp_buffer* header = nullptr;
     RP_TRY(rp_buffer_get(&device(), OS_DATAGRAM_HEADER_BYTES, &header));

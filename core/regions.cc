@@ -37,8 +37,12 @@ rp_status Regions::grow()
     if (growing_ != nullptr)
         return RP_E_AGAIN;
     RP_TRY(std::exchange(created_, RP_OK));
-    if (count_ == max_regions)
-        return RP_E_NO_RESOURCES;
+    if (count_ == max_regions) {
+        constexpr const char* limit = "a connection has reached rdmaport's limit of 16,384 exposures; revoke some, or "
+                                      "open another connection";
+        core_report(device().loop, limit, nullptr);
+        return core_loop_note(device().loop, RP_E_NO_RESOURCES, limit);
+    }
     const os_provider& provider = device().provider;
     auto* region = create_with_tail<Region>(device().loop, provider.region_bytes);
     if (region == nullptr)

@@ -22,6 +22,15 @@ struct Request : os_wr, LightHook {
     const rp_wr& wr() const { return const_cast<Request*>(this)->wr(); }
     // Those whose mappings it holds.
     std::span<rp_segment> segments() { return {wr().segments, held_segments}; }
+    bool has_room_for(uint32_t bytes)
+    {
+        for (const rp_segment& segment : segments()) {
+            if (bytes <= segment.bytes)
+                return true;
+            bytes -= segment.bytes;
+        }
+        return bytes == 0;
+    }
 
     union {
         QueuePair* queue_pair;
@@ -49,25 +58,25 @@ constexpr Rules rules_by_op[] = {
     /* send    */
     {RP_WR_FENCE | RP_WR_SOLICITED | RP_WR_IMMEDIATE | RP_WR_INVALIDATE, 0, RP_MAX_SEGMENTS, RP_MEM_SOURCE},
     /* write   */ {RP_WR_FENCE | RP_WR_SOLICITED | RP_WR_IMMEDIATE, 0, 1, RP_MEM_SOURCE},
-    /* read    */ {RP_WR_FENCE, 1, 1, RP_MEM_SINK},
+    /* read    */ {RP_WR_FENCE, 0, 1, RP_MEM_SINK},
     /* expose  */ {RP_WR_FENCE | RP_WR_REMOTE_READ | RP_WR_REMOTE_WRITE | RP_WR_ZERO_BASED, 1, 1, 0},
     /* revoke  */ {~0U, 0, 0, 0},
 };
 
-inline rp_status check_flags(uint32_t flags, const Rules& rules, uint32_t capabilities)
+// Each keeps the cause for rp_loop_explain, and returns the status.
+[[gnu::cold]] RP_SIDE_PATH rp_status refuse(const rp_device& device, rp_status status, const char* cause);
+[[gnu::cold]] RP_SIDE_PATH rp_status refuse_segment_count(const rp_wr& wr, const rp_device& device);
+[[gnu::cold]] RP_SIDE_PATH rp_status refuse_segment(const rp_wr& wr, uint32_t index, const rp_device& device);
+[[gnu::cold]] RP_SIDE_PATH rp_status refuse_size(const rp_wr& wr, uint64_t bytes, const rp_device& device);
+
+RP_SIDE_PATH rp_status check_optional_flags(uint32_t flags, const rp_device& device);
+
+inline rp_status check_flags(uint32_t flags, const Rules& rules, const rp_device& device)
 {
     constexpr uint32_t optional = RP_WR_INVALIDATE | RP_WR_IMMEDIATE | RP_WR_ZERO_BASED;
-    const auto has = [&](uint32_t wanted) { return (flags & wanted) == wanted; };
     if ((flags & ~rules.flags) != 0)
-        return RP_E_INVALID;
-    if ((flags & optional) == 0)
-        return RP_OK;
-    if (has(RP_WR_INVALIDATE | RP_WR_IMMEDIATE))
-        return RP_E_INVALID;
-    const uint32_t needed = (has(RP_WR_INVALIDATE) ? RP_CAN_SEND_INVALIDATE : 0) |
-                            (has(RP_WR_IMMEDIATE) ? RP_CAN_IMMEDIATE : 0) |
-                            (has(RP_WR_ZERO_BASED) ? RP_CAN_ZERO_BASE : 0);
-    return (needed & ~capabilities) == 0 ? RP_OK : RP_E_UNSUPPORTED;
+        return refuse(device, RP_E_INVALID, "`flags` has one that does not apply to this kind of request");
+    return (flags & optional) == 0 ? RP_OK : check_optional_flags(flags, device);
 }
 
 inline bool may_use(const rp_segment& segment, const rp_device& device, rp_op op, uint32_t access)
@@ -84,31 +93,33 @@ inline bool may_use(const rp_segment& segment, const rp_device& device, rp_op op
 {
     Request& request = Request::of(wr);
     if (request.holder != Request::Holder::owner)
-        return RP_E_BUSY;
+        return refuse(device, RP_E_BUSY, "the request has not completed, or was not zeroed before its first use");
     if (wr.done == nullptr)
-        return RP_E_INVALID;
+        return refuse(device, RP_E_INVALID, "the request has no `done`");
     const Rules& rules = rules_by_op[op - RP_OP_RECEIVE];
     if (op != RP_OP_RECEIVE && op != RP_OP_REVOKE)
-        RP_TRY(check_flags(wr.flags, rules, device.info.capabilities));
+        RP_TRY(check_flags(wr.flags, rules, device));
 
     uint32_t access = rules.access;
     if (op == RP_OP_EXPOSE)
         access = ((wr.flags & RP_WR_REMOTE_READ) != 0 ? RP_MEM_SOURCE : 0) |
                  ((wr.flags & RP_WR_REMOTE_WRITE) != 0 ? RP_MEM_SINK : 0);
     const uint16_t count = op == RP_OP_REVOKE ? 0 : wr.segment_count;
-    if ((op == RP_OP_EXPOSE && access == 0) || count < rules.min_segments || count > rules.max_segments)
-        return RP_E_INVALID;
+    if (op == RP_OP_EXPOSE && access == 0)
+        return refuse(device, RP_E_INVALID, "an exposure needs RP_WR_REMOTE_READ, RP_WR_REMOTE_WRITE or both");
+    if (count < rules.min_segments || count > rules.max_segments)
+        return refuse_segment_count(wr, device);
     uint64_t bytes = 0;
 #pragma GCC unroll RP_MAX_SEGMENTS
     for (uint32_t index = 0; index < RP_MAX_SEGMENTS; ++index) {
         if (index == count)
             break;
         if (!may_use(wr.segments[index], device, op, access))
-            return RP_E_INVALID;
+            return refuse_segment(wr, index, device);
         bytes += wr.segments[index].bytes;
     }
     if (count > device.info.max_segments || bytes > (op == RP_OP_RECEIVE ? UINT32_MAX : device.info.max_rdma_bytes))
-        return RP_E_TOO_BIG;
+        return refuse_size(wr, bytes, device);
 
     for (uint32_t index = 0; index < count; ++index)
         ++wr.segments[index].mem->references;
@@ -157,6 +168,7 @@ public:
     }
 
     bool empty() const { return first_ == nullptr; }
+    const rp_wr* first() const { return first_; }
 
     rp_wr* take()
     {

@@ -109,6 +109,8 @@ struct rp_workqueue : Pinned {
 
 rp_status rp_workqueue_create(rp_loop* loop, rp_workqueue** created)
 {
+    if (loop == nullptr || created == nullptr)
+        return RP_E_INVALID;
     RP_TRY(loop->check_process());
     if (loop->is_turning_here())
         return RP_E_CONTEXT;
@@ -145,6 +147,8 @@ rp_status rp_workqueue_destroy(rp_workqueue* queue)
 
 rp_status rp_workqueue_flush(rp_workqueue* queue)
 {
+    if (queue == nullptr)
+        return RP_E_INVALID;
     RP_TRY(queue->loop->check_process());
     Lock lock{queue->monitor};
     if (queue->cannot_wait())
@@ -179,6 +183,8 @@ bool rp_work_queue(rp_workqueue* queue, rp_work* item, uint64_t delay_ns)
 
 rp_status rp_work_cancel(rp_workqueue* queue, rp_work* item)
 {
+    if (queue == nullptr || item == nullptr)
+        return RP_E_INVALID;
     RP_TRY(queue->loop->check_process());
     Work& work = opaque_of<Work>(item);
     Lock lock{queue->monitor};

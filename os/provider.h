@@ -6,12 +6,13 @@
 //
 // Objects. The core allocates each os_* object below, zeroed, in one block with `state`: as many bytes as the table
 //   asks for, aligned to 8, for the provider's own use. The core fills in the fields not marked "out".
-// Contexts. A call marked "slow" may wait for the device, though not for a peer's application. Slow calls of one
+// Contexts. A call marked "slow" may wait for the device, though never for a peer. Slow calls of one
 //   loop run one at a time, in order, on a worker, while the loop goes on polling and posting for other endpoints.
 //   With OS_PROVIDER_NEVER_SLEEPS they run on the loop instead. All other calls run on the loop.
 // Upcalls (core_*) only record and wake. They never call back into the provider, or into a protocol.
 // The end of an endpoint is always the same, whatever state it reached and whichever call failed:
-//   ep_stop; poll until empty; ep_close and region_destroy; poll until empty; the core fails what is left.
+//   ep_stop; poll until the device has flushed every request, for half a second at most; ep_close and region_destroy;
+//   poll until empty; the core fails what is left.
 #ifndef RDMAPORT_OS_PROVIDER_H
 #define RDMAPORT_OS_PROVIDER_H
 
@@ -175,6 +176,8 @@ enum os_provider_flag {
     // It ends a connection with RP_E_TIMEOUT once the peer's host has not answered for os_ep.dead_peer_ns. Otherwise
     // the core probes a silent peer with empty Writes, and counts on the device to fail them.
     OS_PROVIDER_WATCHES_PEER = 1 << 4,
+    // Its ep_stop only starts what takes the peer's answer. The core goes on after core_ep_stopped, however late.
+    OS_PROVIDER_STOPS_LATER = 1 << 5,
 };
 
 enum os_region_need {
@@ -238,8 +241,8 @@ struct os_provider {
     // Slow. Then core_ep_established or core_ep_ended.
     rp_status (*ep_connect)(struct os_ep* ep, const struct os_hello* hello);
     rp_status (*ep_accept)(struct os_ep* ep, const struct os_hello* hello);
-    // Slow. Tells the peer and stops the queue pair. With a shared receive queue, returns only when every receive that
-    // it took has reached the completion queue. Nothing is posted to the endpoint from here on.
+    // Slow. Tells the peer, and moves the queue pair to the error state. With a shared receive queue, returns only when
+    // every receive that it took has reached the completion queue. Nothing is posted to the endpoint from here on.
     void (*ep_stop)(struct os_ep* ep);
     // Slow. Frees everything. Afterwards the device touches none of its memory, and only core_ep_delivered names it.
     void (*ep_close)(struct os_ep* ep);
@@ -276,12 +279,18 @@ struct os_provider {
 // A datagram's `bytes` counts its header; also set qp_number, lid, service_level and is_global in wr->destination.
 OS_API void core_complete(struct rp_wr* wr, rp_status status, uint32_t qp_number);
 
+// On the loop, when a registration of the provider's own has failed for lack of memory. Unmaps the pool's idle slabs,
+// through mem_unmap, and says whether there were any.
+OS_API bool core_device_reclaim(struct os_device* device);
+
 // Any context, all of them.
 OS_API void core_cq_ready(struct os_cq* cq);
 // Between device_open and device_close. The core ends everything on the device and then closes it, without needing
 // the application's help; the provider may wait for that, on a thread of its own.
 OS_API void core_device_removed(struct os_device* device);
 OS_API void core_ep_request(struct os_ep* listener, struct os_request* request);
+// With OS_PROVIDER_STOPS_LATER: once for each ep_stop, perhaps inside it.
+OS_API void core_ep_stopped(struct os_ep* ep);
 OS_API void core_ep_address_changed(struct os_ep* ep);
 OS_API void core_membership_changed(struct os_membership* membership, rp_status status);
 // Of each of the following, only the first call for an endpoint counts. They are ignored once it is ending.

@@ -8,6 +8,7 @@ namespace rp::sim {
 namespace {
 
 constexpr uint16_t first_free_port = 32768;
+constexpr uint64_t max_delivery_ns = 5 * RP_SECOND;
 
 std::string print_address(const rp_addr& addr)
 {
@@ -317,6 +318,17 @@ void Endpoint::time_out()
     sim().after(patience_ns_, [this] { fail(RP_E_CONNECTION_LOST); });
 }
 
+// What probes would find. They are not sent, so that an idle simulation comes to rest.
+void Endpoint::watch_peer()
+{
+    if (!is_connected() || is_datagram_ || (sim().provider.flags & OS_PROVIDER_WATCHES_PEER) == 0)
+        return;
+    sim().after(ep->dead_peer_ns, [this] {
+        if (is_connected() && (is_cut || peer->is_cut || peer->is_over() || !nic->reaches(*remote)))
+            fail(RP_E_TIMEOUT);
+    });
+}
+
 bool Endpoint::flush(const Work* culprit, rp_status status)
 {
     const bool has_any = !sends_.empty() || !receives_.posted.empty();
@@ -334,8 +346,14 @@ void Endpoint::stop()
     if (peer != nullptr && !is_datagram_)
         say_goodbye();
     state_ = State::stopped;
-    if (has_queue_pair_ && sim().random.one_in(2))
-        flush(nullptr, RP_OK);
+    if (is_iwarp() && last_arrived_ < last_completed_)
+        await_delivery();
+    if (!has_queue_pair_ || (!host.profile.needs_drain && sim().random.one_in(8)))
+        return;
+    sim().after(sim().random.spread(1, 20 * RP_MILLISECOND), [this] {
+        if (state_ == State::stopped)
+            flush(nullptr, RP_OK);
+    });
 }
 
 void Endpoint::say_goodbye()
@@ -349,6 +367,19 @@ void Endpoint::say_goodbye()
     carry_end(is_iwarp() ? RP_E_CONNECTION_LOST : status);
 }
 
+void Endpoint::await_delivery()
+{
+    awaits_delivery_ = ep;
+    ep->awaits_delivery = true;
+    sim().after(end_status_ == RP_OK ? max_delivery_ns : 0, [this] { report_delivery(RP_E_UNDELIVERED); });
+}
+
+void Endpoint::report_delivery(rp_status status)
+{
+    if (awaits_delivery_ != nullptr)
+        core_ep_delivered(std::exchange(awaits_delivery_, nullptr), status);
+}
+
 // Requests that were not flushed before are flushed now, or never. Until now the device could write to their memory.
 void Endpoint::close()
 {
@@ -357,12 +388,15 @@ void Endpoint::close()
         receives_.posted.front()->scatter(torn);
     if (has_queue_pair_) {
         flush(nullptr, RP_OK);
+        RP_ASSERT(!host.profile.needs_drain || !cq().awaits_poll(*this));
         if (sim().random.one_in(2))
             cq().purge(*this);
     }
     state_ = State::closed;
     holds_port = false;
     ep = nullptr;
+    if (peer != nullptr)
+        peer->watch_peer();
     host.closed_endpoints.splice(host.closed_endpoints.end(), host.endpoints, place);
 }
 

@@ -52,6 +52,8 @@ public:
     void hear_end(rp_status status, const os_hello* hello = nullptr);
     // The queue pair breaks. `culprit` completes with the status, if it is still there.
     void fail(rp_status status, const Work* culprit = nullptr);
+    // Something may have parted it from its peer.
+    void watch_peer();
     // Delivers what has arrived, as far as it can.
     void take_in();
 
@@ -89,6 +91,8 @@ private:
     void on_reply(const os_hello& hello);
     void establish(const os_hello* hello);
     void say_goodbye();
+    void await_delivery();
+    void report_delivery(rp_status status);
     void time_out();
     bool flush(const Work* culprit, rp_status status);
 
@@ -96,6 +100,7 @@ private:
     void expose(const WorkPtr& work);
     void end_exposure(Key& key, const char* fate);
     void transmit(const WorkPtr& work);
+    void on_arrived(const Work& work);
     void finish_later(const WorkPtr& work);
     void finish(Work& work);
 
@@ -132,6 +137,10 @@ private:
 
     Works sends_;
     uint32_t sends_posted_ = 0;
+    // On iWARP: the last Send or Write that has completed, and the last that has arrived.
+    uint32_t last_completed_ = 0;
+    uint32_t last_arrived_ = 0;
+    os_ep* awaits_delivery_ = nullptr; // outlives `ep`
     ReceiveQueue receives_;
     std::list<Key> keys_;
     std::list<Membership> memberships_;

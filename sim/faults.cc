@@ -152,6 +152,12 @@ void Host::strike(rp_sim_fault fault, uint64_t duration_ns, Endpoint* only)
     }
     SIM_TRACE(sim, "%s FAULT %s", name.c_str(), kind_of(fault).name);
     begin(fault, duration_ns);
+    for (Endpoint& endpoint : endpoints) {
+        if (fault != RP_SIM_FREEZE && endpoint.peer != nullptr) {
+            endpoint.watch_peer();
+            endpoint.peer->watch_peer();
+        }
+    }
     if (fault == RP_SIM_REMOVE_DEVICE)
         remove_devices(sim.random.one_in(2));
     if (fault == RP_SIM_RESTART) {
@@ -174,8 +180,9 @@ void Host::strike_endpoint(rp_sim_fault fault, Endpoint& endpoint)
             side->host.after(Stage::wire, [side] { side->hear_end(RP_E_PEER_CLOSED); });
             continue;
         }
-        // An end that does not notice finds out only if it sends.
+        // An end that does not notice finds out when it sends, or probes.
         side->is_cut = true;
+        side->watch_peer();
         if (!sim.random.one_in(4))
             side->host.after(Stage::device, [side] { side->fail(RP_E_CONNECTION_LOST); });
     }

@@ -12,12 +12,12 @@ constexpr uint32_t on_illumos = ib_transport | datagrams | RP_CAN_SHARE_RECEIVES
 // clang-format off
 constexpr Profile profile_table[] = {
     // name        transport                capabilities                         queue    CQ       inline RDMA bytes reads MTU
-    {"qedr-roce",  RP_TRANSPORT_ROCE,       on_linux | ib_transport,             32767,   8388480, 64, 4 << 20,          32,  1024},
-    {"qedr-iwarp", RP_TRANSPORT_IWARP,      on_linux,                            32767,   8388480, 64, 4 << 20,          32,  0},
+    {"qedr-roce",  RP_TRANSPORT_ROCE,       on_linux | ib_transport,             32767,   8388480, 64, 4 << 20,          32,  1024, false, false, true},
+    {"qedr-iwarp", RP_TRANSPORT_IWARP,      on_linux,                            32767,   8388480, 64, 4 << 20,          32,  0,    false, false, true},
     {"hermon",     RP_TRANSPORT_INFINIBAND, on_illumos | RP_CAN_SEND_INVALIDATE, 16352,   262143,  0,  1 << 30,          16,  2048},
     {"tavor",      RP_TRANSPORT_INFINIBAND, on_illumos,                          65536,   131071,  0,  1 << 30,          4,   2048},
     {"rxe",        RP_TRANSPORT_ROCE,       on_linux | ib_transport | datagrams, 1 << 20, 32767,   64, 511 * page_bytes, 128, 1024},
-    {"siw",        RP_TRANSPORT_IWARP,      on_linux,                            32768,   3276800, 64, 255 * page_bytes, 128, 0, true, true},
+    {"siw",        RP_TRANSPORT_IWARP,      on_linux,                            32768,   3276800, 64, 255 * page_bytes, 128, 0,    true,  true},
 };
 // clang-format on
 

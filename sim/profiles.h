@@ -28,6 +28,8 @@ struct Profile {
     uint32_t mtu_bytes;
     bool overlooks_first_message;
     bool keeps_unsignalled_memory;
+    // Its completions point at their queue pair, which must therefore outlive them. It flushes every request, but late.
+    bool needs_drain;
 };
 
 std::span<const Profile> profiles();

@@ -247,6 +247,7 @@ os_provider make_provider()
 {
     return {
         .name = "sim",
+        .flags = OS_PROVIDER_WATCHES_PEER,
         .cq_bytes = sizeof(void*),
         .srq_bytes = sizeof(void*),
         .mem_bytes = sizeof(void*),

@@ -133,6 +133,12 @@ uint32_t CompletionQueue::poll(uint32_t budget)
     return taken;
 }
 
+bool CompletionQueue::awaits_poll(const Endpoint& endpoint) const
+{
+    return std::any_of(entries_.begin(), entries_.end(),
+                       [&](const WorkPtr& work) { return work->endpoint == &endpoint && !work->is_silent(); });
+}
+
 void CompletionQueue::purge(const Endpoint& endpoint)
 {
     entries_.remove_if([&](const WorkPtr& work) {

@@ -56,6 +56,7 @@ public:
     void push(const WorkPtr& work, rp_status status);
     uint32_t poll(uint32_t budget);
     void arm() { is_armed_ = true; }
+    bool awaits_poll(const Endpoint& endpoint) const;
     void purge(const Endpoint& endpoint);
     void destroy();
     const Works& entries() const { return entries_; }

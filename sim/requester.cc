@@ -69,7 +69,9 @@ void Endpoint::expose(const WorkPtr& work)
     RP_ASSERT(key.exposure == nullptr);
     key.value = (key.value & ~0xffU) | ((key.value + 1) & 0xffU);
     key.is_valid = true;
-    const uint64_t bus_addr = work->pieces[0].mapping->bus_addr + work->pieces[0].offset;
+    // A key comes round after 256 uses, so the providers see to it that its address does not.
+    const uint64_t bus_addr =
+        work->pieces[0].mapping->bus_addr + work->pieces[0].offset + (uint64_t{work->number} << 32);
     work->remote_key = region.key = key.value;
     work->remote_addr = region.addr = (region.flags & RP_WR_ZERO_BASED) != 0 ? bus_addr % page_bytes : bus_addr;
     work->flags = region.flags;
@@ -93,6 +95,13 @@ void Endpoint::transmit(const WorkPtr& work)
     sim().after(work->arrival_ns - sim().now_ns(), [target = peer] { target->take_in(); });
 }
 
+void Endpoint::on_arrived(const Work& work)
+{
+    last_arrived_ = work.number;
+    if (last_arrived_ >= last_completed_)
+        report_delivery(RP_OK);
+}
+
 void Endpoint::finish_later(const WorkPtr& work)
 {
     host.after(Stage::device, [work] { work->endpoint->finish(*work); });
@@ -104,6 +113,8 @@ void Endpoint::finish(Work& work)
     while (!is_over() && !sends_.empty() && sends_.front()->is_done) {
         const WorkPtr first = std::move(sends_.front());
         sends_.pop_front();
+        if (first->op == RP_OP_SEND || (first->op == RP_OP_WRITE && first->bytes != 0))
+            last_completed_ = first->number;
         if (first->op == RP_OP_READ)
             first->scatter(first->payload);
         if (first->op == RP_OP_REVOKE)

@@ -50,6 +50,7 @@ void Endpoint::retry_later(const Work& work, bool was_lost)
 // Nothing is acknowledged any more, but until the queue pair is destroyed a Write may still land.
 void Endpoint::take_in_late(const Work& work)
 {
+    peer->report_delivery(RP_E_PEER_CLOSED);
     if (has_gap_)
         return;
     const Key* key = state_ == State::stopped && work.op == RP_OP_WRITE ? find_key(work.remote_key) : nullptr;
@@ -111,7 +112,7 @@ bool Endpoint::deliver_message(const WorkPtr& work)
     receive->endpoint = this;
     if (work->op == RP_OP_SEND)
         receive->scatter(work->payload);
-    receive->bytes = work->bytes;
+    receive->bytes = work->op == RP_OP_SEND ? work->bytes : 0;
     receive->flags = work->flags & (RP_WR_INVALIDATE | RP_WR_IMMEDIATE);
     receive->remote_key = work->remote_key;
     receive->immediate = work->immediate;
@@ -213,7 +214,7 @@ void Endpoint::refuse(const WorkPtr& work, rp_status ours, rp_status theirs)
 void Endpoint::acknowledge(const WorkPtr& work)
 {
     if (is_iwarp() && work->op != RP_OP_READ)
-        return;
+        return work->endpoint->on_arrived(*work);
     const auto on_arrival = [work] {
         Endpoint& requester = *work->endpoint;
         requester.finish(*work);

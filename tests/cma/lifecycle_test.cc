@@ -20,7 +20,7 @@ TEST(Lifecycle, CallsOutOfOrderAreRefusedAndChangeNothing)
     CHECK(last.is_final);
 }
 
-TEST(Lifecycle, EachFailureToConnectHasOneMeaning)
+TEST(Lifecycle, EachCauseOfAFailedConnectHasItsFinalEvent)
 {
     const std::pair<rp_status, std::string> cases[] = {{RP_E_REJECTED, "rejected:rejected"},
                                                        {RP_E_REFUSED, "rejected:refused"},
@@ -98,6 +98,7 @@ TEST(Lifecycle, TheBacklogBoundsUnansweredRequests)
         script.send_request();
     expect("request request");
     loop.run_until([&] { return script.rejections == 1; });
+    STRCMP_CONTAINS("the listener's backlog is full", logged.take().c_str());
     POINTERS_EQUAL(listener, last.listener);
     STRCMP_EQUAL("2+0", trees().c_str());
 

@@ -43,8 +43,9 @@ TEST(QueuePair, ThePassiveSideWaitsToBeSpokenToWhereItMust)
     CHECK_OK(rp_cm_accept(last.id, nullptr));
     core_ep_established(handshake(), nullptr);
     CHECK_EQUAL(1, script.receives.size());
+    const uint64_t before_ns = rp_now_ns(loop);
     expect("established");
-    expect_sends(0);
+    CHECK(script.sends.empty() || rp_now_ns(loop) - before_ns >= 250 * RP_MILLISECOND);
     script.complete(receive);
     expect_sends(1);
 }
@@ -79,6 +80,7 @@ TEST(QueuePair, AReadSinkIsExposedOnlyWhileTheReadRuns)
 
 TEST(QueuePair, ARevokeSucceedsEvenIfTheDeviceNeverAnswers)
 {
+    script.flushes = false;
     rp_cm_id* id = connected();
     rp_wr* wr = post(id, RP_OP_EXPOSE, RP_WR_REMOTE_WRITE);
     expect_sends(1);
@@ -117,29 +119,99 @@ TEST(QueuePair, AFlushWaitsToHearItsCause)
     expect("receive:flushed disconnected:peer_closed");
 }
 
-TEST(QueuePair, MalformedRequestsAreRefusedAtOnce)
+TEST(QueuePair, MalformedRequestsAreRefusedAtOnceWithTheirCause)
 {
     rp_cm_id* id = connected();
-    const auto status_of = [&](rp_op op, const std::function<void(rp_wr&)>& spoil) {
+    const auto refuses = [&](rp_status status, const char* cause, rp_op op, const std::function<void(rp_wr&)>& spoil) {
         rp_wr* wr = request(id, op);
         spoil(*wr);
-        return rp_post(id, wr);
+        CHECK_STATUS(status, rp_post(id, wr));
+        STRCMP_CONTAINS(cause, explain(status).c_str());
     };
-    CHECK_STATUS(RP_E_INVALID, status_of(RP_OP_SEND, [](rp_wr& wr) { wr.op = 0; }));
-    CHECK_STATUS(RP_E_INVALID, status_of(RP_OP_SEND, [](rp_wr& wr) { wr.done = nullptr; }));
-    CHECK_STATUS(RP_E_INVALID, status_of(RP_OP_SEND, [](rp_wr& wr) { wr.segment_count = 5; }));
-    CHECK_STATUS(RP_E_INVALID, status_of(RP_OP_SEND, [](rp_wr& wr) { wr.segments[0].bytes = 1 << 20; }));
-    CHECK_STATUS(RP_E_INVALID, status_of(RP_OP_SEND, [](rp_wr& wr) { wr.segments[0].addr = &wr; }));
-    CHECK_STATUS(RP_E_INVALID, status_of(RP_OP_WRITE, [](rp_wr& wr) { wr.flags = RP_WR_INVALIDATE; }));
-    CHECK_STATUS(RP_E_INVALID, status_of(RP_OP_EXPOSE, [](rp_wr&) {}));
-    CHECK_STATUS(RP_E_UNSUPPORTED, status_of(RP_OP_SEND, [](rp_wr& wr) { wr.flags = RP_WR_IMMEDIATE; }));
-    CHECK_STATUS(RP_E_UNSUPPORTED, status_of(RP_OP_READ, [](rp_wr&) {}));
-    CHECK_STATUS(RP_E_TOO_BIG, status_of(RP_OP_SEND, [](rp_wr& wr) {
-                     wr.segments[2] = wr.segments[1] = wr.segments[0];
-                     wr.segment_count = 3;
-                 }));
+    refuses(RP_E_INVALID, "`op`", RP_OP_SEND, [](rp_wr& wr) { wr.op = 0; });
+    refuses(RP_E_INVALID, "`done`", RP_OP_SEND, [](rp_wr& wr) { wr.done = nullptr; });
+    refuses(RP_E_INVALID, "takes 4 at most, not 5", RP_OP_SEND, [](rp_wr& wr) { wr.segment_count = 5; });
+    refuses(RP_E_INVALID, "takes 1 at most, not 2", RP_OP_READ, [](rp_wr& wr) { wr.segment_count = 2; });
+    refuses(RP_E_INVALID, "segment 1 has no mapping", RP_OP_SEND, [](rp_wr& wr) { wr.segment_count = 2; });
+    refuses(RP_E_INVALID, "segment 0 is empty", RP_OP_SEND, [](rp_wr& wr) { wr.segments[0].bytes = 0; });
+    refuses(RP_E_INVALID, "0 lies outside its mapping", RP_OP_SEND, [](rp_wr& wr) { wr.segments[0].bytes = 1 << 20; });
+    refuses(RP_E_INVALID, "0 lies outside its mapping", RP_OP_SEND, [](rp_wr& wr) { wr.segments[0].addr = &wr; });
+    refuses(RP_E_INVALID, "`flags`", RP_OP_WRITE, [](rp_wr& wr) { wr.flags = RP_WR_INVALIDATE; });
+    refuses(RP_E_INVALID, "needs RP_WR_REMOTE_READ", RP_OP_EXPOSE, [](rp_wr&) {});
+    refuses(RP_E_UNSUPPORTED, "RP_CAN_IMMEDIATE", RP_OP_SEND, [](rp_wr& wr) { wr.flags = RP_WR_IMMEDIATE; });
+    refuses(RP_E_TOO_BIG, "max_segments is 2", RP_OP_SEND, [](rp_wr& wr) {
+        wr.segments[2] = wr.segments[1] = wr.segments[0];
+        wr.segment_count = 3;
+    });
     CHECK_STATUS(RP_E_BUSY, rp_post(id, post(id, RP_OP_SEND)));
     expect_sends(1);
+}
+
+TEST(QueuePair, AReadIsRefusedIfThePeerServesNone)
+{
+    rp_cm_id* id = routed();
+    rp_cm_params zeroed{.send_depth = 1};
+    CHECK_STATUS(RP_E_INVALID, rp_cm_connect(id, &zeroed));
+    zeroed = {};
+    CHECK_OK(rp_cm_connect(id, &zeroed));
+    const os_hello reply{};
+    core_ep_established(handshake(), &reply);
+    expect("established");
+    CHECK_STATUS(RP_E_UNSUPPORTED, rp_post(id, request(id, RP_OP_READ)));
+    STRCMP_CONTAINS("it serves no Reads", explain(RP_E_UNSUPPORTED).c_str());
+}
+
+TEST(QueuePair, AReceiveThatClaimsMoreThanItsBufferFails)
+{
+    rp_wr* receive = post(connected(), RP_OP_RECEIVE);
+    settle();
+    receive->bytes = receive->segments[0].bytes + 1;
+    script.complete(receive);
+    expect("receive:device_fault disconnected:device_fault");
+    CHECK_EQUAL(0, receive->bytes);
+}
+
+TEST(QueuePair, AnAcknowledgedMessageIsDeliveredThoughTheCloseOvertookTheHandshake)
+{
+    listening();
+    script.send_request();
+    expect("request");
+    rp_wr* receive = post(last.id, RP_OP_RECEIVE);
+    CHECK_OK(rp_cm_accept(last.id, nullptr));
+    handshake();
+    core_ep_ended(ep, RP_E_PEER_CLOSED, nullptr);
+    script.complete(receive);
+    expect("established receive disconnected:peer_closed");
+}
+
+TEST(QueuePair, TheLimitOnExposuresIsNamed)
+{
+    rp_cm_id* id = connected({.send_depth = 4096});
+    rp_wr& exposure = *request(id, RP_OP_EXPOSE, RP_WR_REMOTE_READ);
+    for (size_t count = 1; count <= 16384; ++count) {
+        CHECK_OK(rp_post(id, &exposure));
+        loop.run_until([&] { return script.sends.size() == count; });
+        script.complete(&exposure);
+        expect("expose");
+    }
+    CHECK_OK(rp_post(id, &exposure));
+    expect("expose:no_resources");
+    STRCMP_CONTAINS("rdmaport's limit of 16,384 exposures", explain(RP_E_NO_RESOURCES).c_str());
+    STRCMP_CONTAINS("rdmaport's limit of 16,384 exposures", logged.take().c_str());
+}
+
+TEST(QueuePair, BuffersAndMappingsThatAreReleasedWronglyStayIntact)
+{
+    const rp_buffer* buffer = nullptr;
+    CHECK_OK(rp_buffer_get(rp_cm_device(routed()), 64, &buffer));
+    rp_mem_unmap(buffer->mem);
+    STRCMP_CONTAINS("refused rp_mem_unmap", logged.take().c_str());
+    rp_mem_sync(buffer->mem, &buffer, 1, RP_SYNC_FOR_CPU);
+    STRCMP_CONTAINS("outside the mapping", logged.take().c_str());
+    rp_buffer_put(buffer);
+    rp_buffer_put(buffer);
+    STRCMP_CONTAINS("already back in its pool", logged.take().c_str());
+    CHECK_EQUAL(0, loop.counter("mem_unmaps"));
 }
 
 TEST(QueuePair, UnmappingWaitsForTheLastRequest)

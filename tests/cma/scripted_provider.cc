@@ -36,8 +36,19 @@ void close_device(os_device* device)
     unmake(device);
 }
 
+std::atomic<bool>& is_stopped(const os_ep* ep)
+{
+    return *static_cast<std::atomic<bool>*>(ep->state);
+}
+
 uint32_t poll(os_cq*, uint32_t budget)
 {
+    std::erase_if(script->posted, [](const std::pair<rp_wr*, os_ep*>& posted) {
+        const bool is_flushed = script->flushes && is_stopped(posted.second);
+        if (is_flushed)
+            script->entries.emplace_back(posted.first, RP_E_FLUSHED);
+        return is_flushed;
+    });
     uint32_t count = 0;
     for (; count < budget && !script->entries.empty(); ++count) {
         const auto [wr, status] = script->entries.front();
@@ -82,12 +93,13 @@ os_region_need wants_region(os_ep*, const rp_wr* wr)
     return wr->op == RP_OP_READ ? script->read_need : OS_REGION_NONE;
 }
 
-rp_status post(os_ep*, rp_wr* batch)
+rp_status post(os_ep* ep, rp_wr* batch)
 {
     for (rp_wr* wr = batch; wr != nullptr; wr = os_wr_of(wr)->next) {
         if (wr->op == RP_OP_EXPOSE)
             os_wr_of(wr)->region->key = ++script->last_key;
         (wr->op == RP_OP_RECEIVE ? script->receives : script->sends).push_back(wr);
+        script->posted.emplace_back(wr, ep);
     }
     return RP_OK;
 }
@@ -107,6 +119,7 @@ rp_status join(os_membership* membership)
 
 constexpr os_provider provider{
     .name = "scripted",
+    .ep_bytes = sizeof(std::atomic<bool>),
     .device_open = open_device,
     .device_close = close_device,
     .cq_create = make,
@@ -123,7 +136,7 @@ constexpr os_provider provider{
     .qp_create = [](os_ep*) { return RP_OK; },
     .ep_connect = shake_hands,
     .ep_accept = shake_hands,
-    .ep_stop = [](os_ep*) {},
+    .ep_stop = [](os_ep* ep) { is_stopped(ep) = true; },
     .ep_close = unmake,
     .region_create = make,
     .region_destroy = unmake,
@@ -155,6 +168,7 @@ rp_loop* Script::make_loop(const rp_loop_options* options) const
 
 void Script::complete(rp_wr* wr, rp_status status)
 {
+    std::erase_if(posted, [wr](const std::pair<rp_wr*, os_ep*>& other) { return other.first == wr; });
     entries.emplace_back(wr, status);
     if (armed != nullptr)
         core_cq_ready(std::exchange(armed, nullptr));

@@ -33,6 +33,7 @@ struct Script {
                         .max_reject_data = 148,
                         .max_datagram_bytes = 64};
     os_region_need read_need = OS_REGION_NONE;
+    bool flushes = true; // what a stopped endpoint still has
 
     // Written by slow calls.
     std::atomic<os_device*> device{nullptr};
@@ -46,6 +47,7 @@ struct Script {
     os_ep* listener = nullptr;
     std::vector<rp_wr*> receives;
     std::vector<rp_wr*> sends;
+    std::vector<std::pair<rp_wr*, os_ep*>> posted; // and not yet completed
     uint32_t last_key = 0;
     std::deque<std::pair<rp_wr*, rp_status>> entries;
     os_cq* armed = nullptr;

@@ -8,6 +8,7 @@
 #include <list>
 #include <string>
 
+#include "tests/support/loop_log.h"
 #include "tests/support/test_loop.h"
 
 namespace rp::test {
@@ -40,6 +41,12 @@ struct Stage : Utest {
         loop.run_until([&] { return log.size() >= expected.size() || !expected.starts_with(log); });
         settle();
         CHECK_EQUAL(expected, std::exchange(log, {}));
+    }
+
+    std::string explain(rp_status status) const
+    {
+        char text[RP_EXPLANATION_BYTES];
+        return rp_loop_explain(loop, status, text);
     }
 
     void settle()
@@ -143,6 +150,7 @@ struct Stage : Utest {
 
     Script script;
     TestLoop loop{script.make_loop()};
+    LoopLog logged{loop};
     std::string log;
     rp_cm_event last{};
     std::function<void(const rp_cm_event&)> also;

@@ -196,22 +196,46 @@ Script work_posted_before_connect_waits(Rig& t)
     EXPECT(holds(received.segments[0], 4));
 }
 
-Script passive_side_speaks_when_it_may(Rig& t)
+Script passive_side_may_speak_first(Rig& t)
 {
     Link link;
-    link.connect.flags = RP_CM_PASSIVE_FIRST;
     co_await route(t, link);
     Request& received = receive(t, *link.client, t.buffer(*link.client, 100));
     co_await request(t, link);
     send(t, *link.server, filled(t.buffer(*link.server, 100), 5));
     co_await establish(t, link);
-    if (!link.server->can(RP_CAN_PASSIVE_FIRST)) {
-        co_await t.pause(20 * RP_MILLISECOND);
-        EXPECT(received.pending);
-        co_await exchange(t, *link.client, *link.server);
-    }
     co_await succeed(t, received);
     EXPECT(holds(received.segments[0], 5));
+}
+
+Script sends_that_succeeded_outlast_the_close(Rig& t)
+{
+    constexpr uint32_t count = 8, bytes = 32 << 10;
+    Link link;
+    co_await open(t, link);
+    const rp_segment source = filled(t.buffer(*link.client, bytes), 1);
+    Request* received = nullptr;
+    Request* sent = nullptr;
+    for (uint32_t left = count; left != 0; --left)
+        received = &receive(t, *link.server, t.buffer(*link.server, bytes));
+    co_await t.pause();
+    for (uint32_t left = count; left != 0; --left)
+        sent = &send(t, *link.client, source);
+    co_await succeed(t, *sent);
+    rp_cm_disconnect(link.client->id);
+    co_await both_end(t, link);
+    EXPECT(link.client->final_status != RP_OK || (received->status == RP_OK && holds(received->segments[0], 1)));
+}
+
+// Several probes come and go, and take no receive.
+Script idle_peer_is_not_taken_for_dead(Rig& t)
+{
+    Link link;
+    link.connect.dead_peer_ns = link.accept.dead_peer_ns = 100 * RP_MILLISECOND;
+    co_await open(t, link);
+    co_await t.pause(400 * RP_MILLISECOND);
+    co_await exchange(t, *link.server, *link.client);
+    co_await exchange(t, *link.client, *link.server);
 }
 
 Script connections_keep_their_messages_apart(Rig& t)
@@ -302,7 +326,9 @@ constexpr Case provider_connections_table[] = {
     {"provider/port_without_listener_is_refused", on_rig<port_without_listener_is_refused>},
     {"provider/accept_may_come_late", on_rig<accept_may_come_late>},
     {"provider/work_posted_before_connect_waits", on_rig<work_posted_before_connect_waits>},
-    {"provider/passive_side_speaks_when_it_may", on_rig<passive_side_speaks_when_it_may>},
+    {"provider/passive_side_may_speak_first", on_rig<passive_side_may_speak_first>},
+    {"provider/sends_that_succeeded_outlast_the_close", on_rig<sends_that_succeeded_outlast_the_close>},
+    {"provider/idle_peer_is_not_taken_for_dead", on_rig<idle_peer_is_not_taken_for_dead>},
     {"provider/connections_keep_their_messages_apart", on_rig<connections_keep_their_messages_apart>},
     {"provider/hand_over_moves_a_request", on_rig<hand_over_moves_a_request, echo_on_the_second_loop>},
     {"provider/one_loop_serves_two_devices", on_rig<one_loop_serves_two_devices>},

@@ -93,6 +93,22 @@ Script access_is_refused(Rig& t)
     EXPECT(holds(block, 1));
 }
 
+template <rp_op op>
+Script key_of_another_connection_is_refused(Rig& t)
+{
+    Link owner;
+    co_await open(t, owner);
+    Link stranger{.listener = owner.listener};
+    co_await open(t, stranger);
+    const rp_segment window = filled(t.block(*owner.server, window_bytes), 1);
+    Request& exposure = expose(t, *owner.server, window, RP_WR_REMOTE_READ | RP_WR_REMOTE_WRITE);
+    co_await succeed(t, exposure);
+    co_await trespass(t, stranger, op, exposure, 0);
+    co_await succeed(t, revoke(t, *owner.server, exposure));
+    EXPECT(holds(window, 1));
+    co_await exchange(t, *owner.client, *owner.server);
+}
+
 Script send_invalidates_a_key(Rig& t)
 {
     Link link;
@@ -132,6 +148,8 @@ constexpr Case provider_faults_table[] = {
     {"provider/fault_read_with_a_stale_key", on_rig<access_is_refused<RP_OP_READ, Mistake::stale_key>>},
     {"provider/fault_read_past_the_end", on_rig<access_is_refused<RP_OP_READ, Mistake::past_the_end>>},
     {"provider/fault_read_of_writable_memory", on_rig<access_is_refused<RP_OP_READ, Mistake::wrong_access>>},
+    {"provider/fault_write_with_a_foreign_key", on_rig<key_of_another_connection_is_refused<RP_OP_WRITE>>},
+    {"provider/fault_read_with_a_foreign_key", on_rig<key_of_another_connection_is_refused<RP_OP_READ>>},
     {"provider/send_invalidates_a_key", on_rig<send_invalidates_a_key>},
 };
 

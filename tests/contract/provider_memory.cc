@@ -55,6 +55,15 @@ Script any_size_and_alignment(Rig& t)
     co_await transfer(t, *link.server, *link.client, op, shapes[5]);
 }
 
+Script zeroed_parameters_allow_reads_both_ways(Rig& t)
+{
+    Link link{.connect = {.size = sizeof link.connect}, .accept = {.size = sizeof link.accept}};
+    co_await open(t, link);
+    co_await succeed(t, t.post(*link.client, t.prepare(RP_OP_READ)));
+    co_await transfer(t, *link.client, *link.server, RP_OP_READ, {5000, 1, 2});
+    co_await transfer(t, *link.server, *link.client, RP_OP_READ, {5000, 1, 2});
+}
+
 Script expose_only_memory_serves_nothing_else(Rig& t)
 {
     Link link;
@@ -186,6 +195,29 @@ Script each_exposure_has_a_fresh_key(Rig& t)
     }
 }
 
+// A slot's key has eight bits to change, and some drivers hand a freed key straight back. A late Write names both the
+// key and the address, so that pair must not return.
+Script revoked_exposure_never_comes_back(Rig& t)
+{
+    Link link;
+    co_await open(t, link);
+    Request& exposure = t.prepare(RP_OP_EXPOSE, t.block(*link.server, 100), RP_WR_REMOTE_WRITE);
+    Request& revocation = t.prepare(RP_OP_REVOKE);
+    uint32_t first_key = 0;
+    uint64_t first_addr = 0;
+    for (uint32_t round = 0; round < 520; ++round) {
+        co_await succeed(t, t.post(*link.server, exposure));
+        if (round == 0) {
+            first_key = exposure.remote_key;
+            first_addr = exposure.remote_addr;
+        } else {
+            EXPECT(exposure.remote_key != first_key || exposure.remote_addr != first_addr);
+        }
+        revocation.remote_key = exposure.remote_key;
+        co_await succeed(t, t.post(*link.server, revocation));
+    }
+}
+
 Script exposure_may_be_zero_based(Rig& t)
 {
     Link link;
@@ -219,6 +251,7 @@ Script write_carries_immediate_data(Rig& t)
     co_await succeed(t, revoke(t, *link.server, exposure));
     EXPECT_EQUAL(RP_WR_IMMEDIATE, received.flags);
     EXPECT_EQUAL(0xa1b2c3d4, received.immediate);
+    EXPECT_EQUAL(0, received.bytes); // devices report the Write's length, which the buffer does not hold
     EXPECT(holds(exposure.segments[0], 1) && holds(untouched, 2));
 }
 
@@ -283,12 +316,14 @@ Script reads_keep_to_the_agreed_depth(Rig& t)
 constexpr Case provider_memory_table[] = {
     {"provider/write_of_any_size_and_alignment", on_rig<any_size_and_alignment<RP_OP_WRITE>>},
     {"provider/read_of_any_size_and_alignment", on_rig<any_size_and_alignment<RP_OP_READ>>},
+    {"provider/zeroed_parameters_allow_reads_both_ways", on_rig<zeroed_parameters_allow_reads_both_ways>},
     {"provider/expose_only_memory_serves_nothing_else", on_rig<expose_only_memory_serves_nothing_else>},
     {"provider/bursts_complete_without_later_traffic", on_rig<bursts_complete_without_later_traffic>},
     {"provider/parts_of_an_exposure_are_addressed", on_rig<parts_of_an_exposure_are_addressed>},
     {"provider/exposed_memory_is_synced_by_its_owner", on_rig<exposed_memory_is_synced_by_its_owner>},
     {"provider/unmap_waits_for_users_and_keeps_the_bytes", on_rig<unmap_waits_for_users_and_keeps_the_bytes>},
     {"provider/each_exposure_has_a_fresh_key", on_rig<each_exposure_has_a_fresh_key>},
+    {"provider/revoked_exposure_never_comes_back", on_rig<revoked_exposure_never_comes_back>},
     {"provider/exposure_may_be_zero_based", on_rig<exposure_may_be_zero_based>},
     {"provider/write_carries_immediate_data", on_rig<write_carries_immediate_data>},
     {"provider/fence_waits_for_earlier_reads", on_rig<fence_waits_for_earlier_reads>},

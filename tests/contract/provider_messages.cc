@@ -158,16 +158,20 @@ Script send_carries_immediate_data(Rig& t)
     EXPECT(holds(received.segments[0], 1));
 }
 
+// Only the sender asks for it, since InfiniBand's handshake would apply the flag to the other end.
+template <bool is_active>
 Script send_retries_until_a_receive_is_posted(Rig& t)
 {
     Link link;
-    link.connect.flags = link.accept.flags = RP_CM_RNR_RETRY;
+    (is_active ? link.connect : link.accept).flags = RP_CM_RNR_RETRY;
     co_await open(t, link);
-    SKIP_UNLESS(link.client->can(RP_CAN_RNR_RETRY), "the device does not retry when the receiver is not ready");
-    Request& sent = send(t, *link.client, filled(t.buffer(*link.client, 40), 1));
+    End& sender = is_active ? *link.client : *link.server;
+    End& receiver = is_active ? *link.server : *link.client;
+    SKIP_UNLESS(sender.can(RP_CAN_RNR_RETRY), "the device does not retry when the receiver is not ready");
+    Request& sent = send(t, sender, filled(t.buffer(sender, 40), 1));
     co_await t.pause(30 * RP_MILLISECOND);
     EXPECT(sent.pending);
-    Request& received = receive(t, *link.server, t.buffer(*link.server, 40));
+    Request& received = receive(t, receiver, t.buffer(receiver, 40));
     co_await succeed(t, received);
     co_await succeed(t, sent);
     EXPECT(holds(received.segments[0], 1));
@@ -227,7 +231,8 @@ constexpr Case provider_messages_table[] = {
     {"provider/completions_keep_waking_the_loop", on_rig<completions_keep_waking_the_loop>},
     {"provider/solicited_send_arrives", on_rig<solicited_send_arrives>},
     {"provider/send_carries_immediate_data", on_rig<send_carries_immediate_data>},
-    {"provider/send_retries_until_a_receive_is_posted", on_rig<send_retries_until_a_receive_is_posted>},
+    {"provider/active_send_retries_until_a_receive", on_rig<send_retries_until_a_receive_is_posted<true>>},
+    {"provider/passive_send_retries_until_a_receive", on_rig<send_retries_until_a_receive_is_posted<false>>},
     {"provider/connections_share_a_receive_queue", on_rig<connections_share_a_receive_queue>},
 };
 

@@ -183,5 +183,5 @@ bool contract_run_all(const char* prefix, const contract_config* config, void (*
     say(sum.passed, " passed, ", sum.failed, " failed, ", sum.skipped, " skipped");
     if (totals != nullptr)
         *totals = sum;
-    return sum.failed == 0 && sum.passed + sum.skipped != 0;
+    return sum.failed == 0 && sum.passed != 0;
 }

@@ -94,16 +94,12 @@ TEST(misuse, FreedWhileMapped)
 
 TEST(misuse, UnmappedTwiceWhileInUse)
 {
-    rp_segment block = map_block(100);
+    const rp_segment block = map_block(100);
     const Posted& received = pair.post(client, pair.prepare(RP_OP_RECEIVE, block));
     pair.run_for(RP_MILLISECOND);
     rp_mem_unmap(block.mem);
     rp_mem_unmap(block.mem);
-    POINTERS_EQUAL(&received, pair.take_report(RP_SIM_UNMAPPED, "unmaps 100 bytes that are in use").wr);
-
-    // Gives the request back the reference that was taken from it.
-    CHECK_OK(rp_mem_map(rp_cm_device(client.id), block.addr, block.bytes, RP_MEM_SINK, &block.mem));
-    POINTERS_EQUAL(received.segments[0].mem, block.mem);
+    STRCMP_CONTAINS("logs: refused rp_mem_unmap of an ended mapping", pair.trace.c_str());
     rp_cm_disconnect(client.id);
     pair.run_until([&] { return received.is_done; });
     rp_free(client.loop, block.addr, block.bytes);
