@@ -7,6 +7,8 @@
 //     "Any thread"   in thread context, the loop included. It waits for nothing but a short mutex.
 //     "Any context"  interrupt handlers too.
 //     "Sleeps"       in thread context, off the loop.
+//     A call that belongs to the loop and is made elsewhere does nothing but log its name. It gives RP_E_CONTEXT, or
+//     null, if it returns anything.
 //   Growth. A struct that starts with `size` is zeroed by the caller, who sets `size` to its sizeof. Zero in any
 //     other field asks for the default. A struct that the library passes to a callback may gain fields at its end,
 //     and is valid until the callback returns. Fields named `opaque` belong to the library.

@@ -50,8 +50,9 @@ struct rp_cm_event {
 typedef void rp_cm_handler(void* context, const struct rp_cm_event* event);
 
 enum rp_cm_flag {
-    RP_CM_RNR_RETRY = 1 << 0,     // where the device can, a Send that finds no receive is retried without end
-    RP_CM_PASSIVE_FIRST = 1 << 1, // connect: the peer may want to send first, so offer iWARP's ready-to-receive
+    // Where the device can, our Send that finds no receive is retried without end. Otherwise it may end the connection.
+    RP_CM_RNR_RETRY = 1 << 0,
+    RP_CM_PASSIVE_FIRST = 1 << 1, // has no effect: the accepting side may always send first
 };
 
 struct rp_cm_params {
@@ -59,15 +60,15 @@ struct rp_cm_params {
     uint32_t flags;           // enum rp_cm_flag
     const void* private_data; // copied; the device's limits bound it
     uint32_t private_data_bytes;
-    uint32_t responder_resources; // the peer's Reads that we serve at once; lowered to what both ends can do
-    uint32_t initiator_depth;     // our Reads in flight at once; likewise
+    uint32_t responder_resources; // the peer's Reads that we serve at once (16); lowered to what both ends can do
+    uint32_t initiator_depth;     // our Reads in flight at once (16); likewise
     uint32_t send_depth;          // requests at the device at once (64); lowered to the device's limit
     uint32_t recv_depth;          // receives posted at once (64), or as many as are already posted
     uint32_t reserved;
     uint64_t timeout_ns; // until ESTABLISHED (10 s)
     struct rp_srq* srq;  // take receives from here; rp_post then refuses them
-    // The connection ends with RP_E_TIMEOUT once the peer's host has stopped answering for about this long, be it idle
-    // or not (60 s). A peer whose application is slow is not dropped. May be RP_FOREVER.
+    // The connection ends, idle or not, once the peer's host has not answered for about this long (60 s); docs/cm.md
+    // has each device's times. A peer whose application is slow is not dropped. May be RP_FOREVER.
     uint64_t dead_peer_ns;
 };
 
@@ -117,7 +118,7 @@ RP_API RP_CHECKED rp_status rp_cm_listen(struct rp_cm_id* id, uint32_t backlog);
 // A timeout of 0 means 10 s.
 RP_API RP_CHECKED rp_status rp_cm_resolve_addr(struct rp_cm_id* id, const struct rp_addr* peer, uint64_t timeout_ns);
 RP_API RP_CHECKED rp_status rp_cm_resolve_route(struct rp_cm_id* id, uint64_t timeout_ns);
-// `params` may be null.
+// `params` may be null, or all zeros.
 RP_API RP_CHECKED rp_status rp_cm_connect(struct rp_cm_id* id, const struct rp_cm_params* params);
 
 // Gives an unanswered request, with nothing posted, to another loop. On RP_OK this id is gone, and `handler` gets a
@@ -128,8 +129,8 @@ RP_API RP_CHECKED rp_status rp_cm_accept(struct rp_cm_id* id, const struct rp_cm
 RP_API rp_status rp_cm_reject(struct rp_cm_id* id, const void* private_data, uint32_t bytes);
 
 // Ends the id in any state: stops a listener, abandons a connect, rejects a request. Unfinished requests are flushed.
-// The final event follows, unless it has been delivered already. On software iWARP it waits, for at most 5 s, until the
-// peer's TCP has every Send and Write that completed; its status is RP_E_UNDELIVERED if it may not have.
+// The final event follows, unless it has been delivered already. On iWARP a Send or Write completes before the peer has
+// it, so that event waits for them, 5 s at most; its status is RP_OK only if they have arrived.
 RP_API void rp_cm_disconnect(struct rp_cm_id* id);
 
 // Null before ADDR_RESOLVED or CONNECT_REQUEST, and for a listener.

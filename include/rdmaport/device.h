@@ -18,8 +18,8 @@ enum rp_capability {
     RP_CAN_RNR_RETRY = 1 << 3,       // RP_CM_RNR_RETRY; without it a Send that finds no receive is fatal
     RP_CAN_SHARE_RECEIVES = 1 << 4,  // rp_srq_create
     RP_CAN_ZERO_BASE = 1 << 5,       // RP_WR_ZERO_BASED
-    // The passive side's Sends leave as soon as the connection is up (software iWARP: if the active side passed
-    // RP_CM_PASSIVE_FIRST). Otherwise they wait until its first receive completes.
+    // The passive side's Sends leave as soon as the connection is up. Otherwise they wait until its first receive
+    // completes, or for 250 ms.
     RP_CAN_PASSIVE_FIRST = 1 << 6,
     RP_CAN_DATAGRAM = 1 << 7,  // datagram.h
     RP_CAN_MULTICAST = 1 << 8, // rp_cm_join

@@ -11,7 +11,8 @@ struct rp_loop;
 
 enum rp_loop_flag {
     // The system turns the loop: a thread in a process, a work item or task queue in a kernel.
-    // Kernels imply it. Without it the application calls rp_loop_run.
+    // Kernels imply it. Without it the application calls rp_loop_run, and the thread that last did so, or asked for
+    // the descriptor, is the loop's for as long as it lives. While there is no such thread, any one may use the loop.
     RP_LOOP_BACKGROUND = 1 << 0,
 };
 
@@ -92,7 +93,9 @@ RP_API void rp_timer_start(struct rp_loop* loop, struct rp_timer* timer, uint64_
 RP_API void rp_timer_stop(struct rp_loop* loop, struct rp_timer* timer);
 
 // Blocking wrappers. They sleep, and return RP_E_CONTEXT in a callback of that loop.
-// On the thread that turns the loop they turn it while they wait.
+// On the thread that turns the loop they turn it while they wait. On another they count on that thread, and give
+// RP_E_CONTEXT if it has not started their work after 5 s without a turn. If no thread has called rp_loop_run, they
+// take the loop over after 1 s without a turn.
 struct rp_waiter;
 
 // Runs `run` on the loop and returns its result.
@@ -100,7 +103,7 @@ RP_API rp_status rp_loop_call(struct rp_loop* loop, rp_status (*run)(void* conte
 // Runs `start` on the loop, and returns once it or a later callback calls rp_waiter_finish.
 RP_API rp_status rp_loop_await(struct rp_loop* loop, void (*start)(struct rp_waiter* waiter, void* context),
                                void* context);
-// On the loop, exactly once for each waiter.
+// Any thread, exactly once for each waiter.
 RP_API void rp_waiter_finish(struct rp_waiter* waiter, rp_status result);
 
 #endif

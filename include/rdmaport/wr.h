@@ -19,7 +19,7 @@ enum rp_op {
     RP_OP_RECEIVE = 1,
     RP_OP_SEND,
     RP_OP_WRITE,  // one segment (or none) to remote_addr under remote_key
-    RP_OP_READ,   // one segment from remote_addr under remote_key; Reads beyond the agreed depth wait their turn
+    RP_OP_READ,   // one segment (or none) from remote_addr under remote_key; beyond the agreed depth, Reads wait
     RP_OP_EXPOSE, // opens one segment to this connection's peer; completes with remote_addr and remote_key set
     RP_OP_REVOKE, // ends the exposure under remote_key, even one that the peer invalidated; always succeeds
 };
@@ -55,7 +55,7 @@ struct rp_wr {
     struct rp_destination* destination; // datagram ids only
 
     rp_status status;    // result
-    uint32_t bytes;      // result: how many were received or moved
+    uint32_t bytes;      // result: how many were moved, or lie in a receive's segments (none after a Write)
     struct rp_cm_id* id; // result: the connection; null if it was destroyed, or a shared receive never met one
 
     uint64_t opaque[12];
@@ -66,6 +66,7 @@ struct rp_wr {
 // On the loop, from RP_CM_ADDR_RESOLVED or RP_CM_CONNECT_REQUEST on. Post receives before connect or accept.
 // A turn's requests reach the device together, receives first; those beyond send_depth wait their turn.
 // RP_E_AGAIN: recv_depth receives are already posted. RP_E_CLOSED: the connection is over and nothing is exposed.
+// For a malformed request, rp_loop_explain says what is wrong.
 RP_API RP_CHECKED rp_status rp_post(struct rp_cm_id* id, struct rp_wr* wr);
 
 // Receives that many connections of one device draw on.

@@ -88,7 +88,7 @@ TEST(fault, FrozenHostsDeviceStillAcknowledges)
 TEST(fault, RestartTellsTheHostButNotItsPeer)
 {
     CHECK_OK(rp_sim_inject(server.host, RP_SIM_RESTART, 0, RP_SECOND));
-    pair.run_for(60 * RP_SECOND);
+    pair.run_for(40 * RP_SECOND);
     CHECK((server.power == std::vector<bool>{false, true}));
     CHECK(server.is_over && !client.is_over);
     pair.post(client, RP_OP_SEND, 100);

@@ -199,7 +199,7 @@ TEST(misuse, LeakNamesItsRequest)
     CHECK_OK(rp_sim_inject(server.host, RP_SIM_PARTITION, 0, RP_FOREVER));
     for (rp_cm_id** id : {&pair.listener, &server.id})
         rp_cm_destroy(std::exchange(*id, nullptr));
-    pair.run_for(60 * RP_SECOND);
+    pair.run_for(40 * RP_SECOND);
     CHECK_STATUS(RP_E_BUSY, rp_sim_destroy(pair.sim));
     POINTERS_EQUAL(&received, pair.take_report(RP_SIM_LEAK, " is open").wr);
 }

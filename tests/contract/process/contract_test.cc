@@ -96,6 +96,12 @@ TEST(contract_runner, AbandonedCasesCleanUp)
         CHECK_TEXT(line.find("left behind") == std::string::npos, line.c_str());
 }
 
+TEST(contract_runner, RunInWhichEveryCaseIsSkippedIsNoSuccess)
+{
+    CHECK_FALSE(run_cases("provider/write_carries_immediate_data"));
+    STRCMP_EQUAL("contract: 0 passed, 0 failed, 1 skipped", lines.back().c_str());
+}
+
 TEST(contract_runner, PrefixThatMatchesNothingIsNoSuccess)
 {
     CHECK_FALSE(run_cases("nothing/"));
