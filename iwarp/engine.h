@@ -11,6 +11,7 @@ enum {
     IWARP_MAX_HELLO_BYTES = 20 + OS_MAX_PRIVATE_DATA,
     IWARP_STAGING_BYTES = 256 << 10,
     IWARP_MAX_PIECES = 1024,
+    IWARP_MAX_TERMINATE_BYTES = 88,
     IWARP_EXPOSURE_BYTES = 64, // of os_region.state
 };
 
@@ -33,6 +34,7 @@ struct iwarp_mpa {
     bool enhanced; // carries Read depths and `rtr`
     bool peer_to_peer;
     bool crc;
+    bool markers; // the speaker wants to receive them
     bool rejected;
 };
 
@@ -46,13 +48,14 @@ struct iwarp_terms {
     uint8_t mismatch; // enum iwarp_mismatch: the stream starts out failed, with a Terminate to send
     bool is_responder;
     bool crc;
+    bool markers; // in what we send; we never ask for them
 };
 
 // Takes only the private data from `hello`. Returns the frame's length.
 OS_API size_t iwarp_mpa_encode(const struct iwarp_mpa* mpa, const struct os_hello* hello,
                                uint8_t frame[IWARP_MAX_HELLO_BYTES]);
 // Looks at the first `count` bytes from the peer. RP_E_AGAIN: the frame takes at least `*wanted` bytes in all.
-// RP_E_VERSION and RP_E_UNSUPPORTED leave `mpa` fit for iwarp_mpa_answer, so that a responder can reject.
+// RP_E_VERSION leaves `mpa` fit for iwarp_mpa_answer, so that a responder can reject.
 OS_API struct iwarp_fault iwarp_mpa_decode(const uint8_t* frame, size_t count, bool is_reply, size_t* wanted,
                                            struct iwarp_mpa* mpa, struct os_hello* hello);
 OS_API struct iwarp_mpa iwarp_mpa_offer(const struct os_hello* ours, bool crc, uint8_t revision);
@@ -146,5 +149,7 @@ OS_API enum iwarp_flow iwarp_stream_parse(struct iwarp_stream* stream, const uin
                                           size_t* taken);
 // Whether input stopped between two FPDUs.
 OS_API bool iwarp_stream_at_boundary(const struct iwarp_stream* stream);
+// Whether the last bytes of a peer's output are a Terminate. It needs no stream, so it serves after the close.
+OS_API bool iwarp_ends_in_terminate(const uint8_t tail[IWARP_MAX_TERMINATE_BYTES]);
 
 #endif

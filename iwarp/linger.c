@@ -4,7 +4,8 @@
 //
 // A Send completes when our TCP takes it, so a disconnect is not over until the peer's TCP has acknowledged it. Until
 // then the lingerer has an owner, whose final event waits, and with it rp_loop_destroy. No event marks an
-// acknowledgement, so a timer asks.
+// acknowledgement, so a timer asks. The owner also gives the peer a moment to close in turn, since a Terminate may
+// come first.
 #include "iwarp/driver.h"
 #include "iwarp/tcp.h"
 
@@ -16,6 +17,8 @@ enum { MAX_LINGERERS = 256, READS_PER_CALL = 8 };
 
 // How long an owner waits, and how long a peer that has everything gets to close.
 #define PATIENCE_NS (5 * RP_SECOND)
+// How long an owner waits for the close of a peer whose TCP has everything.
+#define VERDICT_NS (250 * RP_MILLISECOND)
 // How long we go on delivering, once the owner has been told that we may fail.
 #define LIFETIME_NS (60 * RP_SECOND)
 
@@ -33,6 +36,7 @@ struct iwarp_lingerer {
     uint64_t since_ns;
     uint64_t spare_bytes; // the end of the output, which no completed request needs; the FIN counts as one
     enum input input;
+    uint8_t tail[IWARP_MAX_TERMINATE_BYTES]; // of the input
     bool we_closed;
     size_t sent;
     size_t count;
@@ -80,6 +84,14 @@ static void send_rest(struct iwarp_lingerer* lingerer)
         ++lingerer->spare_bytes;
 }
 
+static void keep_tail(struct iwarp_lingerer* lingerer, const uint8_t* bytes, size_t count)
+{
+    const size_t fresh = count < sizeof lingerer->tail ? count : sizeof lingerer->tail;
+    const size_t kept = sizeof lingerer->tail - fresh;
+    memmove(lingerer->tail, lingerer->tail + fresh, kept);
+    memcpy(lingerer->tail + kept, bytes + count - fresh, fresh);
+}
+
 static void discard_input(struct iwarp_lingerer* lingerer)
 {
     const struct iwarp_instance* instance = lingerer->instance->state;
@@ -88,7 +100,9 @@ static void discard_input(struct iwarp_lingerer* lingerer)
             iwarp_recv(lingerer->watch.fd, lingerer->tap, instance->io->staging, sizeof instance->io->staging);
         if (count < 0 && iwarp_is_transient(errno))
             return;
-        if (count <= 0)
+        if (count > 0)
+            keep_tail(lingerer, instance->io->staging, (size_t)count);
+        else
             lingerer->input = count == 0 ? INPUT_CLOSED : INPUT_BROKEN;
     }
 }
@@ -109,11 +123,19 @@ static void release(struct iwarp_lingerer* lingerer)
 // before it has everything does not want the rest.
 static void check_delivery(struct iwarp_lingerer* lingerer)
 {
+    if (lingerer->owner == NULL)
+        return;
     const enum delivery delivery = delivery_of(lingerer->watch.fd, lingerer->spare_bytes);
-    if (delivery == DELIVERY_DONE || (delivery == DELIVERY_UNKNOWN && lingerer->input == INPUT_CLOSED))
-        tell_owner(lingerer, RP_OK);
-    else if (lingerer->input != INPUT_OPEN)
-        tell_owner(lingerer, lingerer->input == INPUT_CLOSED ? RP_E_PEER_CLOSED : RP_E_UNDELIVERED);
+    if (lingerer->input == INPUT_OPEN) {
+        if (delivery == DELIVERY_DONE && rp_now_ns(lingerer->instance->loop) - lingerer->since_ns >= VERDICT_NS)
+            tell_owner(lingerer, RP_OK);
+    } else if (iwarp_ends_in_terminate(lingerer->tail)) {
+        tell_owner(lingerer, RP_E_UNDELIVERED);
+    } else if (lingerer->input == INPUT_CLOSED) {
+        tell_owner(lingerer, delivery == DELIVERY_PENDING ? RP_E_PEER_CLOSED : RP_OK);
+    } else {
+        tell_owner(lingerer, delivery == DELIVERY_DONE ? RP_OK : RP_E_UNDELIVERED);
+    }
 }
 
 // Releases the lingerer once there is nothing to wait for.
@@ -124,8 +146,7 @@ static void on_ready(struct posix_watch* watch, unsigned io)
     if (!lingerer->we_closed)
         send_rest(lingerer);
     discard_input(lingerer);
-    if (lingerer->owner != NULL)
-        check_delivery(lingerer);
+    check_delivery(lingerer);
     const unsigned interest =
         (lingerer->we_closed ? 0 : POSIX_WRITABLE) | (lingerer->input == INPUT_OPEN ? POSIX_READABLE : 0);
     if (interest == 0 || posix_watch_set(lingerer->instance->loop, watch, interest) != RP_OK)
@@ -178,7 +199,7 @@ void iwarp_linger(struct os_ep* ep, int fd, struct iwarp_tap* tap, const struct 
 
     // A peer that closed first acknowledges what it then throws away.
     discard_input(lingerer);
-    if (cause == RP_OK && lingerer->input != INPUT_OPEN)
+    if (cause == RP_OK && lingerer->input != INPUT_OPEN && !iwarp_ends_in_terminate(lingerer->tail))
         cause = lingerer->input == INPUT_CLOSED ? RP_E_PEER_CLOSED : RP_E_CONNECTION_LOST;
     if (parting->has_sent && cause != RP_OK)
         tell_cause(ep, fd, parting->spare_bytes, cause);

@@ -60,7 +60,7 @@ static bool read_request(struct iwarp_caller* caller)
         core_ep_request(caller->listener->ep, &caller->request);
         return false;
     }
-    if (status == RP_E_VERSION || status == RP_E_UNSUPPORTED)
+    if (status == RP_E_VERSION)
         iwarp_send_rejection(caller->watch.fd, caller->tap, &caller->mpa, NULL);
     drop_caller(caller);
     return false;

@@ -78,8 +78,8 @@ size_t iwarp_mpa_encode(const iwarp_mpa* mpa, const os_hello* hello, uint8_t fra
     const size_t prefix = mpa->enhanced ? enhanced_bytes : 0;
     const size_t data_bytes = std::min<size_t>(hello->private_data_bytes, OS_MAX_PRIVATE_DATA - prefix);
     rp::copy_bytes(frame, key_of(mpa->is_reply), key_bytes);
-    frame[16] =
-        bit_if(mpa->crc, flag_crc) | bit_if(mpa->rejected, flag_rejected) | bit_if(mpa->enhanced, flag_enhanced);
+    frame[16] = bit_if(mpa->markers, flag_markers) | bit_if(mpa->crc, flag_crc) | bit_if(mpa->rejected, flag_rejected) |
+                bit_if(mpa->enhanced, flag_enhanced);
     frame[17] = mpa->revision;
     store_big_u16(frame + 18, prefix + data_bytes);
     if (mpa->enhanced)
@@ -110,6 +110,7 @@ iwarp_fault iwarp_mpa_decode(const uint8_t* frame, size_t count, bool is_reply, 
             .is_reply = is_reply,
             .enhanced = revision == 2 && (flags & flag_enhanced) != 0,
             .crc = (flags & flag_crc) != 0,
+            .markers = (flags & flag_markers) != 0,
             .rejected = is_reply && (flags & flag_rejected) != 0};
     if (revision != mpa->revision)
         return {RP_E_VERSION, "its MPA revision is neither 1 nor 2"};
@@ -124,8 +125,6 @@ iwarp_fault iwarp_mpa_decode(const uint8_t* frame, size_t count, bool is_reply, 
     hello->initiator_depth = limit_depth(mpa->ord);
     hello->private_data_bytes = length - prefix;
     rp::copy_bytes(hello->private_data, frame + header_bytes + prefix, length - prefix);
-    if ((flags & flag_markers) != 0 && !mpa->rejected)
-        return {RP_E_UNSUPPORTED, "it requires MPA markers"};
     return {RP_OK};
 }
 
@@ -162,17 +161,25 @@ iwarp_mpa iwarp_mpa_answer(const iwarp_mpa* request, const os_hello* ours, bool 
 // Each end states only its own wish for a CRC. A depth that was not negotiated is served as far as we can.
 iwarp_terms iwarp_mpa_terms(const iwarp_mpa* request, const iwarp_mpa* reply, bool is_responder)
 {
-    const bool crc = request->crc || reply->crc;
-    if (is_responder)
-        return {.inbound_reads = slots_for(reply->ird), .rtr = reply->rtr, .is_responder = true, .crc = crc};
+    iwarp_terms terms{.is_responder = is_responder,
+                      .crc = request->crc || reply->crc,
+                      .markers = is_responder ? request->markers : reply->markers};
+    if (is_responder) {
+        terms.inbound_reads = slots_for(reply->ird);
+        terms.rtr = reply->rtr;
+        return terms;
+    }
 
     // Any that the reply names will do, offered or not: cxgb4 always names a Read. Without peer-to-peer an empty Write
     // still lets the responder send.
     const uint8_t usable = reply->ird != 0 ? reply->rtr : reply->rtr & ~IWARP_RTR_READ;
     const uint8_t rtr = reply->peer_to_peer ? best_rtr(usable) : uint8_t{IWARP_RTR_WRITE};
+    terms.inbound_reads = slots_for(std::max(request->ird, reply->ord));
     if (reply->ord > IWARP_MAX_READ_DEPTH && reply->ord != not_negotiated)
-        return {.mismatch = IWARP_TOO_MANY_READS, .crc = crc};
-    if (rtr == 0)
-        return {.mismatch = IWARP_NO_RTR, .crc = crc};
-    return {.inbound_reads = slots_for(std::max(request->ird, reply->ord)), .rtr = rtr, .crc = crc};
+        terms.mismatch = IWARP_TOO_MANY_READS;
+    else if (rtr == 0)
+        terms.mismatch = IWARP_NO_RTR;
+    else
+        terms.rtr = rtr;
+    return terms;
 }

@@ -18,6 +18,7 @@
 
 enum { INITIATOR, RESPONDER };
 enum { HELLO_HEADER_BYTES = 20, FPDU_HEADER_BYTES = 2, FPDU_CRC_BYTES = 4 };
+enum { AT_HELLO_FLAGS = 16, WANTS_MARKERS = 0x80 };
 
 // What one end sends.
 struct direction {
@@ -25,6 +26,7 @@ struct direction {
     uint32_t next_sequence;
     bool has_ended;
     bool is_past_hello;
+    bool wants_markers; // so the other direction, which is ours, has one FPDU in each write
     uint32_t frame_offset;
     uint32_t frame_bytes;  // 0 until the frame's header is whole
     uint16_t length_field; // the latest two bytes of that header
@@ -111,6 +113,8 @@ static size_t follow_frame(struct direction* direction, const uint8_t* bytes, si
     while (direction->frame_bytes == 0 && taken < count) {
         direction->length_field = (uint16_t)(direction->length_field << 8 | bytes[taken++]);
         const uint32_t offset = ++direction->frame_offset;
+        if (!direction->is_past_hello && offset == AT_HELLO_FLAGS + 1)
+            direction->wants_markers = (direction->length_field & WANTS_MARKERS) != 0;
         if (!direction->is_past_hello && offset == HELLO_HEADER_BYTES)
             direction->frame_bytes = offset + direction->length_field;
         else if (direction->is_past_hello && offset == FPDU_HEADER_BYTES)
@@ -136,6 +140,7 @@ static size_t smaller(uint64_t left, uint64_t right)
 static void record_bytes(struct iwarp_tap* tap, int sender, const struct iwarp_piece* piece, size_t count)
 {
     struct direction* direction = &tap->flow->from[sender];
+    const bool is_marked = direction->is_past_hello && tap->flow->from[!sender].wants_markers;
     for (size_t offset = 0; count != 0;) {
         // NOLINTNEXTLINE(clang-analyzer-core.UndefinedBinaryOperatorResult): the pieces hold at least `count` bytes
         const uint8_t* bytes = (const uint8_t*)piece->addr + offset;
@@ -143,7 +148,9 @@ static void record_bytes(struct iwarp_tap* tap, int sender, const struct iwarp_p
         if (tap->seen[sender] < direction->recorded) {
             step = smaller(step, direction->recorded - tap->seen[sender]);
         } else if (step != 0) {
-            step = follow_frame(direction, bytes, smaller(step, PCAPNG_MAX_PAYLOAD - direction->pending_bytes));
+            step = smaller(step, PCAPNG_MAX_PAYLOAD - direction->pending_bytes);
+            if (!is_marked)
+                step = follow_frame(direction, bytes, step);
             memcpy(direction->pending + direction->pending_bytes, bytes, step);
             direction->pending_bytes += step;
             direction->recorded += step;

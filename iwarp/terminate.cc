@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
 #include "iwarp/terminate.h"
 
+#include "iwarp/wire.h"
+
 namespace rp::iwarp {
 namespace {
 
@@ -69,3 +71,17 @@ iwarp_fault explain_reported(uint16_t code)
 }
 
 } // namespace rp::iwarp
+
+bool iwarp_ends_in_terminate(const uint8_t tail[IWARP_MAX_TERMINATE_BYTES])
+{
+    using namespace rp::iwarp;
+    for (uint32_t bytes = untagged_header_bytes + crc_bytes; bytes <= IWARP_MAX_TERMINATE_BYTES; bytes += 4) {
+        const uint8_t* frame = tail + IWARP_MAX_TERMINATE_BYTES - bytes;
+        const uint32_t covered = length_bytes + load_big_u16(frame);
+        if (covered + pad_after(covered) + crc_bytes == bytes &&
+            load_big_u16(frame + at_control) == final_control(Opcode::terminate) &&
+            load_big_u32(frame + at_queue) == terminate_queue)
+            return true;
+    }
+    return false;
+}

@@ -17,6 +17,7 @@ constexpr uint32_t max_header_bytes = untagged_header_bytes + read_body_bytes;
 constexpr uint32_t default_mss = 536, min_fpdu_bytes = 64;
 // Some peers refuse key 0 even where it is not used.
 constexpr uint32_t rtr_key = 1;
+constexpr uint32_t no_marker = UINT32_MAX;
 
 constexpr uint32_t header_bytes_of(Opcode opcode)
 {
@@ -37,7 +38,7 @@ uint32_t payload_of(const Message& message)
 
 const rp_segment* segments_of(const Message& message)
 {
-    if (message.opcode == Opcode::read_response)
+    if (message.opcode == Opcode::read_response || message.opcode == Opcode::terminate)
         return &static_cast<const Response&>(message).source;
     return message.is_rtr ? nullptr : request_of(message).segments;
 }
@@ -74,7 +75,7 @@ void encode_header(uint8_t* header, const Message& message, uint32_t offset, uin
     if (message.opcode == Opcode::read_response) {
         key = message.sink_key;
         addr = static_cast<const Response&>(message).sink_addr;
-    } else if (!message.is_rtr) {
+    } else if (!message.is_rtr && message.opcode != Opcode::terminate) {
         key = request_of(message).remote_key;
         addr = request_of(message).remote_addr;
     }
@@ -91,7 +92,8 @@ void encode_header(uint8_t* header, const Message& message, uint32_t offset, uin
         store_big_u32(body + at_source_key, key);
         store_big_u64(body + at_source_addr, addr);
     } else {
-        encode_untagged(header, invalidates(message.opcode) ? key : 0, send_queue, message.msn, offset);
+        const uint32_t queue = message.opcode == Opcode::terminate ? terminate_queue : send_queue;
+        encode_untagged(header, invalidates(message.opcode) ? key : 0, queue, message.msn, offset);
     }
 }
 
@@ -104,21 +106,58 @@ uint32_t seal(uint8_t* frame, uint32_t count, bool crc)
     return count + crc_bytes;
 }
 
-// The bytes of one FPDU that its CRC covers, where they lie.
+} // namespace
+
+// The bytes of one FPDU that its CRC covers, where they lie. They include each marker that comes before the CRC.
 class Frame {
 public:
-    Frame(const Message& message, uint32_t offset, uint32_t payload)
+    Frame(const Message& message, uint32_t offset, uint32_t payload, uint32_t first_marker = no_marker)
         : segments_{segments_of(message)}, offset_{offset}, payload_start_{header_bytes_of(message.opcode)},
-          payload_end_{payload_start_ + payload}
+          payload_end_{payload_start_ + payload}, first_marker_{first_marker}
     {
         encode_header(header_, message, offset, payload);
     }
 
-    uint32_t size() const { return payload_end_ + pad_after(payload_end_); }
+    uint32_t size() const { return unmarked_size() + marker_count() * marker_bytes; }
 
-    // Calls `visit(addr, bytes, is_payload)` over the range. Only payload outlives the Frame.
+    // The `first_marker` of the FPDU that follows.
+    uint32_t next_marker() const
+    {
+        return first_marker_ == no_marker ? no_marker : (first_marker_ - size() - crc_bytes) % marker_interval;
+    }
+
+    // Calls `visit(addr, bytes, is_payload)` over the range. Only payload outlives the call.
     template <class Visit>
     void walk(uint32_t from, uint32_t to, Visit visit) const
+    {
+        to = std::min(to, size());
+        uint32_t skipped = 0;
+        for (uint32_t at = first_marker_; at < to; at += marker_interval, skipped += marker_bytes) {
+            if (from < at)
+                walk_unmarked(from - skipped, at - skipped, visit);
+            uint8_t marker[marker_bytes];
+            store_big_u32(marker, at != 0 && first_marker_ == 0 ? at - marker_bytes : at);
+            const uint32_t first = std::max(from, at), last = std::min(to, at + marker_bytes);
+            if (first < last)
+                visit(marker + (first - at), last - first, false);
+            from = std::max(from, at + marker_bytes);
+        }
+        if (from < to)
+            walk_unmarked(from - skipped, to - skipped, visit);
+    }
+
+private:
+    uint32_t unmarked_size() const { return payload_end_ + pad_after(payload_end_); }
+
+    uint32_t marker_count() const
+    {
+        if (first_marker_ > unmarked_size())
+            return 0;
+        return (unmarked_size() - first_marker_) / (marker_interval - marker_bytes) + 1;
+    }
+
+    template <class Visit>
+    void walk_unmarked(uint32_t from, uint32_t to, Visit visit) const
     {
         static constexpr uint8_t pad[3]{};
         const auto part = [&](uint32_t start, uint32_t end, auto take) {
@@ -131,18 +170,16 @@ public:
             each_piece(segments_, offset_ + at, count,
                        [&](uint8_t* addr, uint32_t bytes) { visit(addr, bytes, true); });
         });
-        part(payload_end_, size(), [&](uint32_t, uint32_t count) { visit(pad, count, false); });
+        part(payload_end_, unmarked_size(), [&](uint32_t, uint32_t count) { visit(pad, count, false); });
     }
 
-private:
     uint8_t header_[max_header_bytes]{};
     const rp_segment* segments_;
     uint32_t offset_;
     uint32_t payload_start_;
     uint32_t payload_end_;
+    uint32_t first_marker_; // its distance from the start, which may be beyond the end
 };
-
-} // namespace
 
 // Fills an iwarp_io, joining neighbours in the staging area into one piece.
 class Output {
@@ -213,7 +250,8 @@ private:
 
 Transmitter::Transmitter(const iwarp_host& host, const iwarp_terms& terms, KeyTable& keys,
                          std::span<Response> responses)
-    : host_{host}, keys_{keys}, responses_{responses}, crc_{terms.crc}, awaits_peer_{terms.is_responder}
+    : host_{host}, keys_{keys}, responses_{responses}, next_marker_{terms.markers ? 0 : no_marker}, crc_{terms.crc},
+      awaits_peer_{terms.is_responder}
 {
     set_mss(default_mss);
     if (terms.is_responder || terms.rtr == 0)
@@ -232,7 +270,10 @@ Transmitter::Transmitter(const iwarp_host& host, const iwarp_terms& terms, KeyTa
 void Transmitter::set_mss(uint32_t mss)
 {
     fpdu_bytes_ = std::clamp(mss, min_fpdu_bytes, max_fpdu_bytes) & ~3U;
-    small_send_bytes_ = std::min(max_copied_bytes, fpdu_bytes_ - untagged_header_bytes - crc_bytes);
+    if (next_marker_ != no_marker)
+        fpdu_bytes_ -= (fpdu_bytes_ + marker_interval - 1) / marker_interval * marker_bytes;
+    else
+        small_send_limit_ = std::min(max_copied_bytes, fpdu_bytes_ - untagged_header_bytes - crc_bytes) + 1;
 }
 
 void Transmitter::queue(rp_wr& wr)
@@ -298,6 +339,11 @@ uint32_t Transmitter::next_payload() const
     return partial_sent_ != 0 ? partial_payload_ : payload_at(*queue_.front(), offset_);
 }
 
+Frame Transmitter::front_frame(uint32_t payload) const
+{
+    return {*queue_.front(), offset_, payload, next_marker_};
+}
+
 void Transmitter::emit(Output& output, const Message& message, uint32_t offset, uint32_t payload) const
 {
     if (payload_of(message) > max_copied_bytes)
@@ -315,7 +361,7 @@ void Transmitter::emit(Output& output, const Message& message, uint32_t offset, 
 bool Transmitter::is_small_send(const Message& message) const
 {
     return (message.opcode == Opcode::send || message.opcode == Opcode::send_solicited) &&
-           message.bytes <= small_send_bytes_ && !message.is_rtr;
+           message.bytes < small_send_limit_ && !message.is_rtr;
 }
 
 // As emit does, for a run of small Sends. Returns the last that there was room for.
@@ -344,7 +390,7 @@ const Message& Transmitter::emit_sends(Output& output, const Message& first) con
 
 void Transmitter::emit_rest(Output& output) const
 {
-    output.add(Frame{*queue_.front(), offset_, partial_payload_}, partial_sent_, crc_, partial_crc_);
+    output.add(front_frame(next_payload()), partial_sent_, crc_, partial_crc_);
 }
 
 RP_HOT_PATH bool Transmitter::gather(iwarp_io& io) const
@@ -353,6 +399,11 @@ RP_HOT_PATH bool Transmitter::gather(iwarp_io& io) const
     const Message* message = queue_.front();
     if (message == nullptr || awaits_peer_ || reads_.front() == &rtr_)
         return false;
+    if (next_marker_ != no_marker) { // rare, so simple: one copied FPDU for each write
+        Output single{io, 0};
+        emit_rest(single);
+        return true;
+    }
     Output output{io, crc_ ? batch_bytes_crc : batch_bytes_plain};
     uint32_t offset = offset_;
     for (bool is_partial = partial_sent_ != 0;; is_partial = false) {
@@ -390,10 +441,15 @@ RP_HOT_PATH void Transmitter::sent(size_t count)
             continue;
         }
         const uint32_t payload = next_payload();
-        const uint32_t rest = frame_bytes(message.opcode, payload) - partial_sent_;
+        const bool is_marked = next_marker_ != no_marker;
+        const uint32_t rest =
+            (is_marked ? front_frame(payload).size() + crc_bytes : frame_bytes(message.opcode, payload)) -
+            partial_sent_;
         if (count < rest)
             return stop_within_frame(payload, partial_sent_ + static_cast<uint32_t>(count));
         count -= rest;
+        if (is_marked)
+            next_marker_ = front_frame(payload).next_marker();
         partial_sent_ = partial_crc_ = 0;
         offset_ += payload;
         if (offset_ == payload_of(message))
@@ -405,9 +461,9 @@ RP_HOT_PATH void Transmitter::sent(size_t count)
 void Transmitter::stop_within_frame(uint32_t payload, uint32_t position)
 {
     if (crc_) {
-        Frame{*queue_.front(), offset_, payload}.walk(
-            partial_sent_, position,
-            [&](const uint8_t* bytes, uint32_t count, bool) { partial_crc_ = crc32c(partial_crc_, bytes, count); });
+        front_frame(payload).walk(partial_sent_, position, [&](const uint8_t* bytes, uint32_t count, bool) {
+            partial_crc_ = crc32c(partial_crc_, bytes, count);
+        });
     }
     partial_sent_ = position;
     partial_payload_ = payload;
@@ -434,15 +490,16 @@ void Transmitter::finish_front(size_t later_bytes)
 iwarp_parting Transmitter::part(iwarp_io& io, ConstBytes terminate) const
 {
     Output output{io, 0};
-    if (partial_sent_ != 0)
+    uint32_t marker = next_marker_;
+    if (partial_sent_ != 0) {
         emit_rest(output);
+        marker = front_frame(partial_payload_).next_marker();
+    }
     if (!terminate.empty()) {
         const auto payload = static_cast<uint32_t>(terminate.size());
-        uint8_t* frame = output.space();
-        encode_control(frame, Opcode::terminate, payload, true);
-        encode_untagged(frame, 0, terminate_queue, 1, 0);
-        copy_bytes(frame + untagged_header_bytes, terminate.data(), payload);
-        output.stage(seal(frame, untagged_header_bytes + payload, crc_));
+        const Response message{{.bytes = payload, .msn = 1, .opcode = Opcode::terminate},
+                               {.addr = const_cast<uint8_t*>(terminate.data()), .bytes = payload}};
+        output.add(Frame{message, 0, payload, marker}, 0, crc_, 0);
     }
     return {.count = io.bytes, .has_sent = has_sent_, .spare_bytes = spare_bytes_};
 }

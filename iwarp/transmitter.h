@@ -22,6 +22,7 @@ struct Message {
     bool is_rtr; // ours, so no request stands behind it
 };
 
+// A Read Response, or the Terminate.
 struct Response : Message {
     rp_segment source;
     uint64_t sink_addr;
@@ -51,6 +52,7 @@ private:
     Message* tail_ = nullptr;
 };
 
+class Frame;
 class Output;
 
 class Transmitter : Pinned {
@@ -81,6 +83,7 @@ public:
 private:
     uint32_t payload_at(const Message& message, uint32_t offset) const;
     uint32_t next_payload() const;
+    Frame front_frame(uint32_t payload) const;
     bool is_small_send(const Message& message) const;
     const Message& emit_sends(Output& output, const Message& first) const;
     RP_SIDE_PATH void emit(Output& output, const Message& message, uint32_t offset, uint32_t payload) const;
@@ -102,8 +105,9 @@ private:
     uint32_t next_send_msn_ = 1;
     uint32_t next_read_msn_ = 1;
     uint32_t fpdu_bytes_ = 0;
-    uint32_t small_send_bytes_ = 0; // up to this, a Send is copied, and is one FPDU
+    uint32_t small_send_limit_ = 0; // below this, a Send is copied, and is one FPDU
     uint32_t offset_ = 0;           // in the front message, of the next FPDU's payload
+    uint32_t next_marker_;          // how far behind that FPDU's start; no_marker if the peer wants none
 
     // Of an FPDU that TCP took only in part.
     uint32_t partial_sent_ = 0;

@@ -58,6 +58,8 @@ constexpr uint32_t at_sink_key = 0, at_sink_addr = 4, at_read_bytes = 12, at_sou
 
 constexpr uint32_t length_bytes = 2, tagged_header_bytes = 16, untagged_header_bytes = 20, read_body_bytes = 28;
 constexpr uint32_t crc_bytes = 4, max_fpdu_bytes = 65536;
+// For a peer that asks, a marker stands at every multiple of this in the stream, and points back to its FPDU's header.
+constexpr uint32_t marker_interval = 512, marker_bytes = 4;
 
 // Every header is a multiple of four bytes, so the payload alone decides.
 constexpr uint32_t pad_after(uint32_t payload_bytes)

@@ -135,6 +135,20 @@ class Capture(harness.CommandTest):
         self.assertEqual(len(self.decode()["iwarp_mpa.req"]), 1)
         self.assertEqual(re.findall(r"(\w+) CRC32", self.tshark(self.path, "-Oiwarp_mpa")), ["Good"] * 3)
 
+    def test_markers(self):
+        def behave(connection):
+            connection.recv(100)
+            connection.sendall(iwarp.startup_frame(iwarp.REPLY_KEY, iwarp.MARKERS | iwarp.CRC, 1))
+            received = 0
+            while received < 700:
+                received += len(connection.recv(4096) or self.fail("it closed"))
+
+        address, _ = self.script_server(behave)
+        harness.run("ping", "rpc", address, "-s", 700, "--timeout", 60, *harness.IWARP, "--pcap", self.path)
+        details = self.tshark(self.path, "-Oiwarp_mpa")
+        self.assertEqual(set(re.findall(r"(\w+) CRC32", details)), {"Good"})
+        self.assertEqual(re.findall(r"FPDU back pointer: (\d+)", details), ["0", "488"])
+
     def test_a_file_that_cannot_grow_stops_the_command_and_stays_valid(self):
         self.fails("pcap", "out.pcapng': File too large", "ping", "rpc", self.serve("rpc").address, *harness.IWARP,
                    "-c", 10**9, "--timeout", 60, "--pcap", self.path,

@@ -34,6 +34,13 @@ Data fpdu_of(const Data& ulpdu, bool has_crc)
     return xdr(frame, has_crc ? __builtin_bswap32(iwarp::crc32c(0, frame.data(), frame.size())) : 0);
 }
 
+bool ends_in_terminate(const Data& bytes)
+{
+    const Data padded = xdr(zeros(IWARP_MAX_TERMINATE_BYTES), bytes);
+    return iwarp_ends_in_terminate(
+        slice(padded, padded.size() - IWARP_MAX_TERMINATE_BYTES, IWARP_MAX_TERMINATE_BYTES).data());
+}
+
 class StreamEnd {
 public:
     StreamEnd(Input stage, bool cuts_input) : cuts_input_{cuts_input}
@@ -137,7 +144,9 @@ private:
             held_back_ = slice(frame, now, frame.size() - now);
             feed(slice(frame, 0, now));
         } else if (step == bytes_arrive) {
-            feed(xdr(std::exchange(held_back_, {}), arguments.rest()));
+            const Data bytes = xdr(std::exchange(held_back_, {}), arguments.rest());
+            append(log_, ends_in_terminate(bytes));
+            feed(bytes);
         } else if (step == post_receive) {
             iwarp_receives_add(&receives_, make(RP_OP_RECEIVE, arguments, how % (RP_MAX_SEGMENTS + 1)));
         } else if (step == post_request) {
@@ -220,6 +229,7 @@ private:
             REQUIRE(at + frame.size() <= output_.size() && memcmp(frame.data(), &output_[at], frame.size()) == 0);
             at += frame.size();
             REQUIRE((first & 0xF) != 7 || (at == output_.size() && flow_ == IWARP_FAILED));
+            REQUIRE((first & 0xF) != 7 || ends_in_terminate(frame));
         }
     }
 

@@ -30,8 +30,8 @@ struct MpaFrame {
 
     Data meaning() const
     {
-        return xdr(mpa.ird, mpa.ord, mpa.revision, mpa.rtr, mpa.enhanced, mpa.peer_to_peer, mpa.crc, mpa.rejected,
-                   hello.responder_resources, hello.initiator_depth,
+        return xdr(mpa.ird, mpa.ord, mpa.revision, mpa.rtr, mpa.enhanced, mpa.peer_to_peer, mpa.crc, mpa.markers,
+                   mpa.rejected, hello.responder_resources, hello.initiator_depth,
                    data_at(hello.private_data, hello.private_data_bytes));
     }
 
@@ -47,7 +47,7 @@ void check_mpa(const Data& bytes, bool is_reply)
     REQUIRE(frame.wanted <= IWARP_MAX_HELLO_BYTES);
     if (frame.fault.status == RP_E_AGAIN)
         return REQUIRE(frame.wanted > bytes.size());
-    if (frame.fault.status == RP_E_VERSION || frame.fault.status == RP_E_UNSUPPORTED)
+    if (frame.fault.status == RP_E_VERSION)
         REQUIRE(frame.written_and_read(iwarp_mpa_answer(&frame.mpa, &frame.hello, false, true)).mpa.rejected);
     if (frame.fault.status != RP_OK)
         return REQUIRE(frame.fault.detail != nullptr);
@@ -63,7 +63,7 @@ void check_mpa(const Data& bytes, bool is_reply)
     const iwarp_mpa request = is_reply ? iwarp_mpa_offer(&ours, false, 2) : frame.mpa;
     const iwarp_mpa reply = is_reply ? frame.mpa : iwarp_mpa_answer(&request, &allowed, false, false);
     const iwarp_terms terms = iwarp_mpa_terms(&request, &reply, !is_reply);
-    REQUIRE(terms.crc == frame.mpa.crc);
+    REQUIRE(terms.crc == frame.mpa.crc && terms.markers == frame.mpa.markers);
     if (terms.mismatch != IWARP_MATCHED)
         return REQUIRE(is_reply && reply.enhanced && terms.rtr == 0);
     REQUIRE(std::popcount(terms.rtr) == (is_reply || reply.peer_to_peer));

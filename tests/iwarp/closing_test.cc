@@ -96,6 +96,28 @@ TEST(Disconnect, ReportsAPeerThatHadAlreadyClosed)
     CHECK(client.await_end() != RP_OK);
 }
 
+TEST(Disconnect, ReportsASendThatThePeerThenRefuses)
+{
+    for (const bool has_receive : {true, false}) {
+        End client{loop};
+        client.connect(addr);
+        const auto server = listener->take_request();
+        if (has_receive)
+            server->post(RP_OP_RECEIVE, {});
+        server->accept();
+        Work& send = client.prepare(RP_OP_SEND, {});
+        send.wr.done = [](rp_wr* wr) { rp_cm_disconnect(wr->id); };
+        CHECK_OK(rp_post(client.id, &send.wr));
+        // A loaded machine may let the moment pass, but only while this loop, and so the server, is held up.
+        const uint64_t start_ns = rp_now_ns(loop);
+        const rp_status status = client.await_end();
+        CHECK_OK(send.wr.status);
+        if (has_receive || rp_now_ns(loop) - start_ns < 250 * RP_MILLISECOND)
+            CHECK_STATUS(has_receive ? RP_OK : RP_E_UNDELIVERED, status);
+        CHECK_STATUS(has_receive ? RP_E_PEER_CLOSED : RP_E_NO_RECEIVE, server->await_end());
+    }
+}
+
 TEST(Disconnect, DoesNotWaitForASendThatWasFlushed)
 {
     Link link{loop, *listener, addr, target_bytes, 4096};

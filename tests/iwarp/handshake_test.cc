@@ -100,6 +100,18 @@ TEST(Responder, ServesRevisionOneAsManyReadsAsItCan)
         CHECK(socket.read_segment() == response_of(sink_key, sink_addr, {}));
 }
 
+TEST(Responder, SendsMarkersIfAskedAndAsksForNone)
+{
+    Socket socket = Socket::connect(loop, addr);
+    socket.write(mpa_request(markers | crc, 1, {}));
+    const auto end = listener->take_request();
+    end->accept();
+    CHECK(socket.read_mpa() == mpa_reply(crc, 1, {}));
+    socket.write(write_of(1, 0, {}).fpdu());
+    end->post(RP_OP_SEND, Data(24));
+    CHECK(parse_marked(socket.read(52)) == std::vector{send_of(1, Data(24))});
+}
+
 TEST(Responder, RejectsWithPrivateData)
 {
     Socket socket = Socket::connect(loop, addr);
@@ -110,10 +122,9 @@ TEST(Responder, RejectsWithPrivateData)
     CHECK(socket.read_to_end() == mpa_reply(enhanced | rejected, 2, depths(0, 0) + text("no")));
 }
 
-TEST(Responder, RejectsMarkersAndUnknownRevisions)
+TEST(Responder, RejectsUnknownRevisions)
 {
-    const std::pair<Data, Data> cases[] = {{mpa_request(markers, 1, {}), mpa_reply(rejected, 1, {})},
-                                           {mpa_request(0, 0, {}), mpa_reply(rejected, 1, {})},
+    const std::pair<Data, Data> cases[] = {{mpa_request(0, 0, {}), mpa_reply(rejected, 1, {})},
                                            {mpa_request(enhanced, 3, Data(4)), mpa_reply(rejected, 2, {})}};
     for (const auto& [request, reply] : cases) {
         Socket socket = Socket::connect(loop, addr);
@@ -249,6 +260,13 @@ TEST(Initiator, ServesAsManyReadsAsTheReplyAnnounces)
     }
 }
 
+TEST(Initiator, SendsMarkersIfAsked)
+{
+    Call call{loop};
+    call.socket.write(mpa_reply(markers | crc, 1, {}));
+    CHECK(parse_marked(call.socket.read(24)) == std::vector{empty_write});
+}
+
 TEST(Initiator, RedialsWithRevisionOneFromItsBoundPort)
 {
     for (const bool resets : {false, true}) {
@@ -295,7 +313,6 @@ TEST(Initiator, NamesWhatIsWrongWithAnAnswer)
     CHECK_STATUS(RP_E_NOT_IWARP, outcome(loop, mpa_request(0, 1, {})));
     CHECK_STATUS(RP_E_CONNECTION_LOST, outcome(loop, text("MPA ID Rep")));
     CHECK_STATUS(RP_E_VERSION, outcome(loop, mpa_reply(0, 3, {})));
-    CHECK_STATUS(RP_E_UNSUPPORTED, outcome(loop, mpa_reply(markers, 1, {})));
     CHECK_STATUS(RP_E_PROTOCOL, outcome(loop, mpa_reply(0, 1, Data(513))));
     CHECK_STATUS(RP_E_PROTOCOL, outcome(loop, mpa_reply(enhanced, 2, Data(3))));
     CHECK_STATUS(RP_E_REJECTED, outcome(loop, mpa_reply(rejected, 1, text("no"))));

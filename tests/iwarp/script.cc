@@ -138,6 +138,25 @@ std::vector<Segment> parse(const Data& data, bool with_crc)
     return segments;
 }
 
+std::vector<Segment> parse_marked(const Data& data)
+{
+    std::vector<Segment> segments;
+    for (size_t at = 0; at < data.size(); at += 4) {
+        const size_t start = at, header = start % 512 == 0 ? start + 4 : start;
+        const size_t wanted = (2 + number_at(data, header, 2) + 3) / 4 * 4;
+        Data unmarked;
+        for (; unmarked.size() < wanted || at % 512 == 0; at += 4) {
+            if (at % 512 == 0)
+                CHECK_EQUAL(at == start ? 0 : at - header, number_at(data, at, 4));
+            else
+                unmarked = std::move(unmarked) + slice(data, at, 4);
+        }
+        CHECK_EQUAL(__builtin_bswap32(crc32c(slice(data, start, at - start))), number_at(data, at, 4));
+        segments.push_back(parse(unmarked + Data(4), false).at(0));
+    }
+    return segments;
+}
+
 Data payload_of(const std::vector<Segment>& segments)
 {
     Data data;

@@ -69,6 +69,8 @@ Segment terminate_of(uint16_t code, const Data& quoted = {});
 
 // Fails the test unless `data` is whole FPDUs with zero pads and the right CRC field.
 std::vector<Segment> parse(const Data& data, bool with_crc = true);
+// The same for a stream with markers and CRC, from its start.
+std::vector<Segment> parse_marked(const Data& data);
 Data payload_of(const std::vector<Segment>& segments);
 // Fails the test unless `segment` is a well-formed Terminate.
 uint16_t terminate_code(const Segment& segment);

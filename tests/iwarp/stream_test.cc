@@ -259,6 +259,31 @@ TEST(Output, MatchesTheScriptAtEveryShortWrite)
     }
 }
 
+// Each length puts the markers elsewhere: before a header, within one, and between pad and CRC.
+TEST(Output, MarkersStandEvery512BytesAtEveryShortWrite)
+{
+    for (uint32_t bytes = 440; bytes < 520; ++bytes) {
+        Rig rig{{.crc = true, .markers = true}};
+        iwarp_stream_set_mss(rig.stream, 1460);
+        const Data small = random_bytes(bytes, 1), large = random_bytes(3000, 2);
+        rig.post(RP_OP_SEND, {small});
+        rig.post(RP_OP_WRITE, {slice(large, 0, 700), slice(large, 700, 2300)}, {5, 6});
+        Request& last = rig.post(RP_OP_SEND, {Data(600)});
+        Data output;
+        for (size_t chunk = bytes % 7 + 1; output.size() < 3800; chunk = chunk * 3 % 101) {
+            output = std::move(output) + rig.write(chunk);
+            CHECK(Rig::io.bytes <= 1460);
+        }
+        rig.feed(send_of(1, {}).fpdu()); // it has no receive, which earns a Terminate behind the last FPDU
+
+        const std::vector<Segment> segments = parse_marked(output + rig.close());
+        CHECK_EQUAL(6, segments.size());
+        CHECK(segments[0] == send_of(1, small) && segments[4] == send_of(2, Data(600)) && last.completions == 0);
+        CHECK(payload_of({segments.begin() + 1, segments.begin() + 4}) == large);
+        CHECK_EQUAL(0x1202, terminate_code(segments[5]));
+    }
+}
+
 TEST(Output, FpdusFitTheMssWhileItChanges)
 {
     Rig rig;
