@@ -29,8 +29,8 @@ public:
 private:
     void on_event(const rp_p9_event& event)
     {
-        if (event.type == RP_P9_CONNECTED && is_server_)
-            conn_ = event.conn;
+        if (event.type == RP_P9_CONNECTED && is_server_) // an earlier one has lost its place, and may be draining
+            rp_p9_close(std::exchange(conn_, event.conn));
         REQUIRE(event.conn == conn_);
         if (event.type == RP_P9_CLOSED) {
             REQUIRE(event.problem == nullptr || event.status == RP_E_PROTOCOL || event.status == RP_E_NO_RESOURCES);

@@ -2,6 +2,8 @@
 // The environment and the provider that a rig's loop runs on. They only record; rig.cc plays the device and the peer.
 #include "tests/fuzz/rig.h"
 
+#include <algorithm>
+
 #include <cstdlib>
 
 namespace rp::fuzz {
@@ -50,7 +52,12 @@ struct RigProvider {
         .stop = [](os_env*) {},
         .wake = [](os_env*) {},
         .destroy = [](os_env*) {},
-        .wait = [](os_env*, uint64_t deadline_ns) { REQUIRE(deadline_ns != RP_FOREVER); },
+        .wait =
+            [](os_env* env, uint64_t deadline_ns) { // rp_loop_destroy may wait for a timer
+                REQUIRE(deadline_ns != RP_FOREVER);
+                uint64_t& now_ns = static_cast<Rig*>(env)->now_ns_;
+                now_ns = std::max(now_ns, deadline_ns);
+            },
     };
 
     template <class Object>
