@@ -1,7 +1,8 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
 // The C API of rdmaport/rds.h, and its blocking forms.
 #include "core/assert.h"
-#include "core/loop.h"
+#include "core/context.h"
+#include "core/report.h"
 #include "core/sized.h"
 #include "rdsv3/node.h"
 
@@ -20,7 +21,14 @@ public:
         rp_timer_init(&timer_, method<&Wait::expire>, this);
     }
 
-    rp_status sleep() { return rp_loop_await(socket_.node().loop(), start, this); }
+    // The caller's reference goes on the loop, so that it is gone when the socket's owner destroys that loop.
+    rp_status sleep()
+    {
+        const rp_status status = rp_loop_await(socket_.loop(), start, this);
+        if (waiter_ == nullptr)
+            socket_.release();
+        return status;
+    }
 
 private:
     static void start(rp_waiter* waiter, void* context)
@@ -29,8 +37,8 @@ private:
         wait.waiter_ = waiter;
         wait.socket_.sleepers().push_back(wait);
         if (wait.timeout_ns_ != RP_FOREVER)
-            rp_timer_start(wait.socket_.node().loop(), &wait.timer_, wait.timeout_ns_);
-        retry(wait, false);
+            rp_timer_start(wait.socket_.loop(), &wait.timer_, wait.timeout_ns_);
+        retry(wait, wait.socket_.is_closed());
     }
 
     static void retry(Sleeper& sleeper, bool is_closed)
@@ -45,8 +53,9 @@ private:
 
     void finish(rp_status status)
     {
-        rp_timer_stop(socket_.node().loop(), &timer_);
+        rp_timer_stop(socket_.loop(), &timer_);
         erase(socket_.sleepers(), static_cast<Sleeper&>(*this));
+        socket_.release();
         rp_waiter_finish(waiter_, status);
     }
 
@@ -62,15 +71,31 @@ rp_status wait_for(rp_rds_socket* socket, uint64_t timeout_ns, Attempt attempt)
 {
     if (socket == nullptr)
         return RP_E_INVALID;
+    static_cast<Socket*>(socket)->hold();
     return Wait<Attempt>{*static_cast<Socket*>(socket), timeout_ns, attempt}.sleep();
+}
+
+// Opens each call on a node, a socket or a region.
+template <class Object, class Handle>
+rp_status enter_on(const Handle* handle, const char* call = __builtin_FUNCTION())
+{
+    return handle != nullptr ? check_context(static_cast<const Object*>(handle)->loop(), call) : RP_E_INVALID;
+}
+
+template <class Info>
+rp_status store_info(rp_loop* loop, const Info& info, Info* wanted)
+{
+    return store_sized(info, wanted) == RP_OK ? RP_OK
+                                              : fail(loop, RP_E_INVALID, "`info` is null, or its size is not set");
 }
 
 } // namespace
 
 rp_status rp_rds_node_create(rp_loop* loop, const rp_rds_node_options* options, rp_rds_node** node)
 {
-    if (loop == nullptr || options == nullptr || node == nullptr)
-        return RP_E_INVALID;
+    RP_TRY(check_context(loop));
+    if (options == nullptr || node == nullptr)
+        return fail(loop, RP_E_INVALID, "rp_rds_node_create needs options with an address, and a place for the node");
     Node* made = nullptr;
     const rp_status status = Node::make(loop, options, made);
     *node = made;
@@ -79,91 +104,109 @@ rp_status rp_rds_node_create(rp_loop* loop, const rp_rds_node_options* options, 
 
 void rp_rds_node_destroy(rp_rds_node* node)
 {
-    if (node != nullptr)
+    if (enter_on<Node>(node) == RP_OK)
         static_cast<Node*>(node)->close();
 }
 
 rp_status rp_rds_node_query(const rp_rds_node* node, rp_rds_node_info* info)
 {
-    return node != nullptr ? store_sized(static_cast<const Node*>(node)->describe(), info) : RP_E_INVALID;
+    RP_TRY(enter_on<Node>(node));
+    const auto& self = *static_cast<const Node*>(node);
+    return store_info(self.loop(), self.describe(), info);
 }
 
 rp_status rp_rds_peer_next(const rp_rds_node* node, const rp_rds_peer_info* previous, rp_rds_peer_info* info)
 {
-    if (node == nullptr || (previous != nullptr && previous->size < offsetof(rp_rds_peer_info, uses_credits)))
-        return RP_E_INVALID;
-    const Peer* peer = static_cast<const Node*>(node)->peer_after(previous);
+    RP_TRY(enter_on<Node>(node));
+    const auto& self = *static_cast<const Node*>(node);
+    if (previous != nullptr && previous->size < offsetof(rp_rds_peer_info, uses_credits))
+        return fail(self.loop(), RP_E_INVALID, "`previous` must be null, or an earlier answer");
+    const Peer* peer = self.peer_after(previous);
     if (peer == nullptr)
         return RP_E_AGAIN;
     rp_rds_peer_info described;
     peer->describe(described);
-    return store_sized(described, info);
+    return store_info(self.loop(), described, info);
 }
 
 void rp_rds_reset(rp_rds_node* node, const rp_addr* peer)
 {
-    static_cast<Node*>(node)->reset(peer);
+    if (enter_on<Node>(node) == RP_OK)
+        static_cast<Node*>(node)->reset(peer);
 }
 
 rp_status rp_rds_open(rp_rds_node* node, const rp_rds_socket_options* options, rp_rds_socket** socket)
 {
-    if (node == nullptr || socket == nullptr)
-        return RP_E_INVALID;
+    RP_TRY(enter_on<Node>(node));
+    auto& self = *static_cast<Node*>(node);
+    if (socket == nullptr)
+        return fail(self.loop(), RP_E_INVALID, "rp_rds_open needs a place for the socket");
     Socket* made = nullptr;
-    const rp_status status = static_cast<Node*>(node)->open_socket(options, made);
+    const rp_status status = self.open_socket(options, made);
     *socket = made;
     return status;
 }
 
 void rp_rds_close(rp_rds_socket* socket)
 {
-    if (auto* open = static_cast<Socket*>(socket))
-        destroy(open->node().loop(), open);
+    if (enter_on<Socket>(socket) == RP_OK)
+        static_cast<Socket*>(socket)->close();
 }
 
 rp_status rp_rds_query(const rp_rds_socket* socket, rp_rds_socket_info* info)
 {
-    return socket != nullptr ? store_sized(static_cast<const Socket*>(socket)->describe(), info) : RP_E_INVALID;
+    RP_TRY(enter_on<Socket>(socket));
+    const auto& self = *static_cast<const Socket*>(socket);
+    return store_info(self.loop(), self.describe(), info);
 }
 
 rp_status rp_rds_send(rp_rds_socket* socket, const rp_rds_message* message)
 {
-    if (socket == nullptr || message == nullptr)
-        return RP_E_INVALID;
-    RP_TRY(static_cast<Socket*>(socket)->node().loop()->check_process());
-    if (message->size == sizeof *message)
-        return static_cast<Socket*>(socket)->send(*message);
+    RP_TRY(enter_on<Socket>(socket));
+    auto& self = *static_cast<Socket*>(socket);
+    if (message != nullptr && message->size == sizeof *message)
+        return self.send(*message);
     rp_rds_message loaded;
-    RP_TRY(load_sized(message, loaded));
-    return static_cast<Socket*>(socket)->send(loaded);
+    if (const rp_status status = message != nullptr ? load_sized(message, loaded) : RP_E_INVALID; status != RP_OK)
+        return fail(self.loop(), status, "the message is null, or its size is not set to its sizeof");
+    return self.send(loaded);
 }
 
 void rp_rds_cancel(rp_rds_socket* socket, const rp_addr* node, uint32_t port)
 {
-    static_cast<Socket*>(socket)->cancel(node, port);
+    if (enter_on<Socket>(socket) == RP_OK)
+        static_cast<Socket*>(socket)->cancel(node, port);
 }
 
 rp_status rp_rds_receive(rp_rds_socket* socket, void* buffer, size_t capacity, uint32_t flags,
                          rp_rds_datagram* datagram)
 {
-    if (socket == nullptr || (buffer == nullptr && capacity != 0) || (flags & ~uint32_t{RP_RDS_PEEK}) != 0)
-        return RP_E_INVALID;
-    return static_cast<Socket*>(socket)->receive({static_cast<uint8_t*>(buffer), capacity}, flags, datagram);
+    RP_TRY(enter_on<Socket>(socket));
+    auto& self = *static_cast<Socket*>(socket);
+    if (buffer == nullptr && capacity != 0)
+        return fail(self.loop(), RP_E_INVALID, "`buffer` is null, but `capacity` is not 0");
+    if ((flags & ~uint32_t{RP_RDS_PEEK}) != 0)
+        return fail(self.loop(), RP_E_INVALID, "RP_RDS_PEEK is the only flag for receiving");
+    if (datagram == nullptr || datagram->size < sizeof datagram->size)
+        return fail(self.loop(), RP_E_INVALID, "`datagram` is null, or its size is not set");
+    return self.receive({static_cast<uint8_t*>(buffer), capacity}, flags, datagram);
 }
 
 rp_status rp_rds_region_create(rp_rds_socket* socket, const rp_rds_region_options* options, rp_rds_region** region)
 {
-    if (socket == nullptr || region == nullptr)
-        return RP_E_INVALID;
+    RP_TRY(enter_on<Socket>(socket));
+    auto& self = *static_cast<Socket*>(socket);
+    if (region == nullptr)
+        return fail(self.loop(), RP_E_INVALID, "rp_rds_region_create needs a place for the region");
     Region* made = nullptr;
-    const rp_status status = Region::make(*static_cast<Socket*>(socket), options, made);
+    const rp_status status = Region::make(self, options, made);
     *region = made;
     return status;
 }
 
 void rp_rds_region_release(rp_rds_region* region)
 {
-    if (region != nullptr)
+    if (enter_on<Region>(region) == RP_OK)
         static_cast<Region*>(region)->release(RP_OK);
 }
 
@@ -180,6 +223,5 @@ rp_status rp_rds_receive_wait(rp_rds_socket* socket, void* buffer, size_t capaci
 
 rp_status rp_rds_drain_wait(rp_rds_socket* socket, uint64_t timeout_ns)
 {
-    return wait_for(socket, timeout_ns,
-                    [=] { return static_cast<Socket*>(socket)->is_drained() ? RP_OK : RP_E_AGAIN; });
+    return wait_for(socket, timeout_ns, [=] { return static_cast<Socket*>(socket)->check_drained(); });
 }

@@ -3,6 +3,7 @@
 
 #include "core/assert.h"
 #include "core/counters.h"
+#include "core/report.h"
 #include "rdsv3/link.h"
 #include "rdsv3/node.h"
 
@@ -36,6 +37,8 @@ rp_status Inbox::take_frame(Link& link, const Header& header, ConstBytes payload
 {
     if (is_ack_frame(header, payload))
         return RP_OK;
+    if (!link.hello().is_native && must_hold(header))
+        return RP_E_AGAIN;
     if (missing_ == 0)
         RP_TRY(begin_message(header));
     if (!same_message(header, first_) || payload.size() != std::min(missing_, fragment_bytes))
@@ -55,6 +58,30 @@ rp_status Inbox::take_frame(Link& link, const Header& header, ConstBytes payload
     return peer_.outbox().on_map(link, header.ack);
 }
 
+bool Inbox::must_hold(const Header& header)
+{
+    if (flow_ != Flow::open)
+        return flow_ == Flow::holding;
+    // A peer that has restarted. If this link ends before its datagram is taken, the repeat is no duplicate.
+    if ((header.flags & flag_retransmitted) == 0 && header.sequence != 0)
+        last_sequence_ = std::min(last_sequence_, header.sequence - 1);
+    const Socket* socket = node_.find_socket(header.port);
+    if (socket == nullptr || !socket->is_overflowing())
+        return false;
+    flow_ = Flow::holding;
+    full_port_ = header.port;
+    peer_.outbox().require_ack();
+    report_overflow(header.port);
+    return true;
+}
+
+void Inbox::report_overflow(uint16_t port)
+{
+    count(node_.loop(), Counter::rds_overflows);
+    report_limit(node_.loop(), "rds: a peer is held back until a socket is read; raise receive_bytes or overflow_bytes",
+                 peer_.remote(), " sends to port ", port);
+}
+
 rp_status Inbox::begin_message(const Header& header)
 {
     first_ = header;
@@ -72,6 +99,10 @@ rp_status Inbox::begin_message(const Header& header)
 
 rp_status Inbox::end_datagram(Link& link, Incoming& datagram)
 {
+    if (flow_ == Flow::skipping) {
+        node_.pool().recycle(datagram, datagram.bytes);
+        return RP_OK;
+    }
     // An unflagged step back is a peer that has restarted.
     if ((first_.flags & flag_retransmitted) != 0 && first_.sequence <= last_sequence_) {
         ++duplicates_;
@@ -79,11 +110,8 @@ rp_status Inbox::end_datagram(Link& link, Incoming& datagram)
         node_.pool().recycle(datagram, datagram.bytes);
     } else {
         if (deliver(datagram, first_.port) == RP_E_CONGESTED) {
-            count(node_.loop(), Counter::rds_overflows);
-            // A native peer parks it after a reconnect. Another would send it again at once, and stall every port.
-            if (link.hello().is_native)
-                return RP_E_CONGESTED;
-            node_.find_socket(first_.port)->on_overflow();
+            report_overflow(first_.port);
+            return RP_E_CONGESTED;
         }
         last_sequence_ = first_.sequence;
         if (Region* region = first_.used_key != 0 ? find(link.regions(), first_.used_key) : nullptr)
@@ -139,6 +167,7 @@ void Inbox::on_link_lost()
     if (Incoming* partial = std::exchange(partial_, nullptr))
         node_.pool().recycle(*partial, partial->bytes);
     missing_ = 0;
+    flow_ = Flow::open;
 }
 
 } // namespace rp::rds

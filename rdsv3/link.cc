@@ -160,7 +160,8 @@ rp_status Link::shake_hands(const rp_cm_event* request)
                               .initiator_depth = read_depth,
                               .send_depth = static_cast<uint32_t>(sends_.size()),
                               .recv_depth = window,
-                              .timeout_ns = node_.options().timeout_ns};
+                              .timeout_ns = node_.options().timeout_ns,
+                              .dead_peer_ns = node_.options().dead_peer_ns};
     return request != nullptr ? rp_cm_accept(id_, &params) : rp_cm_connect(id_, &params);
 }
 
@@ -177,9 +178,10 @@ rp_status Link::post_receives()
             RP_TRY(rp_buffer_get(device, std::min(window - index, receives_per_block) * receive_stride, &block));
             slot.block = block;
         }
-        slot.wr = {.done = wr_method<&Link::on_received>, .context = this, .op = RP_OP_RECEIVE, .segment_count = 1};
-        slot.wr.segments[0] = {block->mem, static_cast<uint8_t*>(block->addr) + place * receive_stride, frame_bytes};
-        RP_TRY(rp_post(id_, &slot.wr));
+        rp_wr& wr = slot;
+        wr = {.done = wr_method<&Link::on_received>, .context = this, .op = RP_OP_RECEIVE, .segment_count = 1};
+        wr.segments[0] = {block->mem, static_cast<uint8_t*>(block->addr) + place * receive_stride, frame_bytes};
+        RP_TRY(rp_post(id_, &wr));
     }
     return RP_OK;
 }
@@ -206,8 +208,11 @@ void Link::finish(rp_status status)
 {
     state_ = State::ending;
     release_regions();
+    const rp_status why = error_ != RP_OK ? error_ : status != RP_OK ? status : RP_E_CONNECTION_LOST;
     if (peer_ != nullptr)
-        peer_->on_link_lost(error_ != RP_OK ? error_ : status != RP_OK ? status : RP_E_CONNECTION_LOST);
+        peer_->on_link_lost(why);
+    if (why == RP_E_NO_MEMORY || why == RP_E_LOCKED_MEMORY || why == RP_E_NO_RESOURCES)
+        node_.on_shortage(why);
     destroy(node_.loop(), this);
 }
 
@@ -215,17 +220,30 @@ RP_HOT_PATH void Link::on_received(rp_wr& wr)
 {
     if (wr.status != RP_OK)
         return fail(RP_E_FLUSHED);
-    if (!is_up())
-        return;
-    if (const rp_status status = take_frame({static_cast<const uint8_t*>(wr.segments[0].addr), wr.bytes});
-        status != RP_OK) {
+    if (auto& slot = static_cast<ReceiveSlot&>(wr); is_up() && !consume(slot))
+        held_.push_back(slot);
+}
+
+void Link::take_held()
+{
+    while (is_up() && !held_.empty() && consume(held_.front()))
+        held_.pop_front();
+}
+
+// False if the frame must wait. The core has checked that `bytes` lies within the receive.
+bool Link::consume(ReceiveSlot& slot)
+{
+    const rp_status status = take_frame({static_cast<const uint8_t*>(slot.segments[0].addr), slot.bytes});
+    if (status == RP_OK) {
+        // If the connection is over, frames that arrived before its end are still worth taking.
+        if (rp_post(id_, &slot) == RP_OK && uses_credits())
+            ++ungranted_;
+    } else if (status != RP_E_AGAIN) {
         if (status == RP_E_PROTOCOL)
             count(node_.loop(), Counter::rds_bad_frames);
-        return fail(status);
+        fail(status);
     }
-    // If the connection is over, frames that arrived before its end are still worth taking.
-    if (rp_post(id_, &wr) == RP_OK && uses_credits())
-        ++ungranted_;
+    return status != RP_E_AGAIN;
 }
 
 rp_status Link::take_frame(ConstBytes frame)
@@ -296,8 +314,8 @@ void Link::on_sent(rp_wr& wr)
     const bool was_full = sends_in_flight_-- == sends_.size();
     if (wr.status != RP_OK)
         fail(RP_E_FLUSHED);
-    else if (is_up())
-        peer_->on_frame_sent(was_full);
+    else if (is_up() && was_full)
+        peer_->wake();
 }
 
 } // namespace rp::rds

@@ -2,7 +2,7 @@
 // One RDMA connection of a peer, from handshake to final event: its buffers, its credits and its frames.
 //
 // A link owns itself. Its peer may let go at any time, and it then lingers until the device has given everything back.
-// It calls its peer only from its own events, never inside a call that the peer made.
+// It calls its peer only from its own events, and from take_held.
 // Credits: every frame takes one, and the last is kept for a frame that grants some. So the two sides are never both
 //   without, and the side that has one owes a grant whenever the other is stalled.
 #pragma once
@@ -39,7 +39,10 @@ public:
     uint32_t credits() const { return credits_; }
     CongestionMap& remote_map() { return remote_map_; }
 
-    bool is_sending() const { return sends_in_flight_ != 0; }
+    // Frames that the inbox has refused stay in their receives.
+    bool holds_all_receives() const { return held_.size() == receives_.size(); }
+    RP_SIDE_PATH void take_held();
+
     bool can_send() const { return is_up() && sends_in_flight_ < sends_.size() && !is_out_of_credits(); }
     bool is_out_of_credits() const { return uses_credits() && credits_ <= (ungranted_ != 0 ? 0 : 1); }
     // Half a window is at least two frames, so grants that answer grants die out.
@@ -60,8 +63,7 @@ private:
         const rp_buffer* finished_block = nullptr; // this is the last frame in it
     };
 
-    struct ReceiveSlot {
-        rp_wr wr{};
+    struct ReceiveSlot : rp_wr, ListHook<> {
         const rp_buffer* block = nullptr; // this is the first frame in it
     };
 
@@ -77,6 +79,7 @@ private:
     void finish(rp_status status);
 
     void on_received(rp_wr& wr);
+    bool consume(ReceiveSlot& slot);
     rp_status take_frame(ConstBytes frame);
     uint8_t* reserve(uint32_t bytes);
     void on_sent(rp_wr& wr);
@@ -94,6 +97,7 @@ private:
     uint32_t credits_ = 0;
     uint32_t ungranted_ = 0; // receives posted again, of which the peer has not been told
     Array<ReceiveSlot> receives_;
+    List<ReceiveSlot> held_; // oldest first
 
     Array<SendSlot> sends_; // a ring
     uint32_t next_send_ = 0;

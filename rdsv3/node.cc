@@ -3,6 +3,7 @@
 
 #include "core/assert.h"
 #include "core/counters.h"
+#include "core/report.h"
 #include "core/sized.h"
 #include "core/trace.h"
 
@@ -33,14 +34,17 @@ void unlist(List<T, Tag>& list, T& item)
 rp_status Node::make(rp_loop* loop, const rp_rds_node_options* given, Node*& node)
 {
     rp_rds_node_options options;
-    RP_TRY(load_sized(given, options));
-    RP_TRY(check_address(&options.local));
+    if (const rp_status status = load_sized(given, options); status != RP_OK)
+        return fail(loop, status, "rp_rds_node_options.size must be set to its sizeof");
+    if (const rp_status status = check_address(&options.local); status != RP_OK)
+        return fail(loop, status, "rp_rds_node_options.local must be an address of this host, or a wildcard");
     options.window = or_default(options.window, 256);
     options.max_peers = or_default(options.max_peers, 1024);
     options.timeout_ns = or_default(options.timeout_ns, 5 * RP_SECOND);
     options.max_retry_ns = std::min<uint64_t>(or_default(options.max_retry_ns, RP_SECOND), RP_FOREVER / 2);
+    options.give_up_ns = or_default(options.give_up_ns, 60 * RP_SECOND);
     if (options.window < RP_RDS_MIN_WINDOW || options.window > RP_RDS_MAX_WINDOW || options.reserved != 0)
-        return RP_E_INVALID;
+        return fail(loop, RP_E_INVALID, "rp_rds_node_options.window must be from 4 to 4096, and `reserved` 0");
 
     Node* made = create<Node>(loop, loop, options);
     if (made == nullptr)
@@ -69,7 +73,7 @@ void Node::close()
     relisten_.stop();
     rp_cm_destroy(std::exchange(listener_, nullptr));
     while (!sockets_.empty())
-        destroy(loop_, &*sockets_.begin());
+        sockets_.begin()->close();
     while (!peers_.empty())
         remove_peer(*peers_.begin());
     schedule();
@@ -142,14 +146,16 @@ rp_status Node::take_request(const rp_cm_event& request)
 rp_status Node::open_socket(const rp_rds_socket_options* given, Socket*& socket)
 {
     rp_rds_socket_options options;
-    RP_TRY(load_sized(given, options));
-    if (options.port == probe_port || options.port > UINT16_MAX ||
-        (options.flags & ~uint32_t{RP_RDS_MONITOR_CONGESTION}) != 0)
-        return RP_E_INVALID;
+    if (const rp_status status = load_sized(given, options); status != RP_OK)
+        return fail(loop_, status, "rp_rds_socket_options.size must be set to its sizeof");
+    if (options.port == probe_port || options.port > UINT16_MAX)
+        return fail(loop_, RP_E_INVALID, "a socket's RDS port is from 2 to 65535");
+    if ((options.flags & ~uint32_t{RP_RDS_MONITOR_CONGESTION}) != 0)
+        return fail(loop_, RP_E_INVALID, "rp_rds_socket_options has an unknown flag");
     if (options.port == 0)
         RP_TRY(pick_port(options.port));
     else if (find_socket(static_cast<uint16_t>(options.port)) != nullptr)
-        return RP_E_ADDRESS_IN_USE;
+        return fail(loop_, RP_E_ADDRESS_IN_USE, "the node has a socket on RDS port ", options.port);
     options.send_bytes = or_default(options.send_bytes, 4 << 20);
     options.receive_bytes = or_default(options.receive_bytes, 4 << 20);
     options.overflow_bytes = or_default(options.overflow_bytes, 16 << 20);
@@ -166,7 +172,7 @@ rp_status Node::open_socket(const rp_rds_socket_options* given, Socket*& socket)
 rp_status Node::pick_port(uint32_t& port)
 {
     if (sockets_.size() == port_count)
-        return RP_E_ADDRESS_IN_USE;
+        return fail(loop_, RP_E_ADDRESS_IN_USE, "the node has a socket on every RDS port");
     // In rotation, so that a late datagram for a closed socket is unlikely to find a new one.
     do
         port = first_port + port_cursor_++ % port_count;
@@ -227,21 +233,20 @@ rp_status Node::check_route(const rp_addr& remote, const rp_addr& local) const
     RP_TRY(check_address(&remote));
     const bool serves_both = is_wildcard(ours) && ours.family == RP_IPV6;
     if (is_wildcard(remote) || remote.port == 0 || (remote.family != ours.family && !serves_both))
-        return RP_E_BAD_ADDRESS;
+        return fail(loop_, RP_E_BAD_ADDRESS, "a peer needs a CM port, and an address of the node's own family");
     if (local.family == 0)
         return RP_OK;
     RP_TRY(check_address(&local));
     if (is_wildcard(local) || local.family != remote.family)
-        return RP_E_BAD_ADDRESS;
+        return fail(loop_, RP_E_BAD_ADDRESS, "a message's `local` must be one address of the peer's family");
     return is_wildcard(ours) || compare_hosts(local, ours) == 0 ? RP_OK : RP_E_ADDRESS_NOT_LOCAL;
 }
 
 rp_status Node::add_peer(const rp_addr& remote, const rp_addr& local, uint8_t tos, Peer*& peer)
 {
-    if (peers_.size() >= options_.max_peers) {
-        if (idle_peers_.empty())
-            return RP_E_NO_RESOURCES;
-        remove_peer(idle_peers_.front());
+    if (peers_.size() >= options_.max_peers && !make_room_for_peer()) {
+        report_limit(loop_, "rds: a peer is turned away; raise max_peers", "it is ", options_.max_peers);
+        return fail(loop_, RP_E_NO_RESOURCES, "all ", options_.max_peers, " of the node's max_peers are in use");
     }
     peer = create<Peer>(loop_, *this, remote, local, tos);
     if (peer == nullptr)
@@ -251,12 +256,43 @@ rp_status Node::add_peer(const rp_addr& remote, const rp_addr& local, uint8_t to
     return RP_OK;
 }
 
+// Forgetting what a peer has delivered is as if we had restarted, so such a peer goes last.
+bool Node::make_room_for_peer()
+{
+    const bool has_stranger = !idle_peers_.empty() && !idle_peers_.front().inbox().has_history();
+    if (!has_stranger && evict_silent_peer())
+        return true;
+    if (idle_peers_.empty())
+        return false;
+    remove_peer(idle_peers_.front());
+    return true;
+}
+
+bool Node::evict_silent_peer()
+{
+    if (silent_peers_.empty())
+        return false;
+    count(loop_, Counter::rds_peers_evicted);
+    report_limit(loop_, "rds: a peer that has sent nothing loses its place, for want of room or memory",
+                 "max_peers is ", options_.max_peers);
+    remove_peer(silent_peers_.front());
+    return true;
+}
+
+void Node::on_shortage(rp_status status)
+{
+    report_limit(loop_, "rds: a connection fails for want of resources; lower the window, or raise the system's limit",
+                 rp_status_message(status));
+    evict_silent_peer();
+}
+
 void Node::remove_peer(Peer& peer)
 {
     erase(peers_, peer);
     unlist<Peer, Awake>(awake_peers_, peer);
     unlist<Peer, Changed>(changed_peers_, peer);
     unlist<Peer, Idle>(idle_peers_, peer);
+    unlist<Peer, Silent>(silent_peers_, peer);
     destroy(loop_, &peer);
 }
 
@@ -286,6 +322,14 @@ void Node::remove_link()
 {
     if (--links_ == 0 && is_closed_)
         schedule();
+    trim_if_unlinked();
+}
+
+// The cache is for steady traffic.
+void Node::trim_if_unlinked()
+{
+    if (links_ == 0)
+        pool_.trim();
 }
 
 void Node::wake(Socket& socket)
@@ -299,6 +343,7 @@ void Node::wake(Peer& peer)
     if (is_listed<Awake>(peer))
         return;
     unlist<Peer, Idle>(idle_peers_, peer);
+    unlist<Peer, Silent>(silent_peers_, peer);
     awake_peers_.push_back(peer);
     schedule();
 }
@@ -360,9 +405,10 @@ void Node::serve_peers()
         Peer& peer = awake_peers_.front();
         peer.serve();
         awake_peers_.pop_front();
-        // Forgetting what a peer has delivered is as if we had restarted, so such a peer goes last.
         if (peer.is_idle())
             idle_peers_.insert(peer.inbox().has_history() ? idle_peers_.end() : idle_peers_.begin(), peer);
+        else if (peer.is_silent())
+            silent_peers_.push_back(peer);
     }
 }
 

@@ -46,6 +46,9 @@ public:
     void reset(const rp_addr* remote);
     void add_link() { ++links_; }
     void remove_link();
+    RP_SIDE_PATH void trim_if_unlinked();
+    // A link has failed for want of memory or of the device's resources.
+    RP_SIDE_PATH void on_shortage(rp_status status);
 
     // These queue work for `run`.
     void wake(Socket& socket);
@@ -61,6 +64,8 @@ private:
     rp_status pick_port(uint32_t& port);
     RP_SIDE_PATH rp_status check_route(const rp_addr& remote, const rp_addr& local) const;
     RP_SIDE_PATH rp_status add_peer(const rp_addr& remote, const rp_addr& local, uint8_t tos, Peer*& peer);
+    bool make_room_for_peer();
+    bool evict_silent_peer();
     void remove_peer(Peer& peer);
 
     void schedule();
@@ -84,7 +89,8 @@ private:
     Peer::Index peers_;
     List<Peer, Awake> awake_peers_;
     List<Peer, Changed> changed_peers_;
-    List<Peer, Idle> idle_peers_; // in the order in which they are forgotten, when max_peers demands it
+    List<Peer, Idle> idle_peers_;     // in the order in which they are forgotten, when max_peers demands it
+    List<Peer, Silent> silent_peers_; // likewise
     List<Notice, Notice> notices_;
     uint32_t links_ = 0;
 

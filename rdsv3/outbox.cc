@@ -2,6 +2,7 @@
 #include "rdsv3/outbox.h"
 
 #include "core/counters.h"
+#include "core/report.h"
 #include "rdsv3/link.h"
 #include "rdsv3/node.h"
 
@@ -30,14 +31,21 @@ void Outbox::describe(rp_rds_peer_info& info) const
 void Outbox::push(Outgoing& datagram)
 {
     datagram.outbox = this;
+    if (datagram.socket != nullptr)
+        charged_bytes_ += charge_for(datagram.bytes);
     move(datagram, &unsent_);
     peer_.wake();
 }
 
 bool Outbox::push_empty(uint16_t source_port, uint16_t port)
 {
-    auto* datagram =
-        own_datagrams_ < max_own_datagrams ? node_.pool().make<Outgoing>(0, 0U, source_port, port) : nullptr;
+    if (own_datagrams_ >= max_own_datagrams) {
+        report_limit(node_.loop(),
+                     "rds: a ping goes unanswered, as its sender must first acknowledge 1024 earlier answers",
+                     peer_.remote());
+        return false;
+    }
+    auto* datagram = node_.pool().make<Outgoing>(0, 0U, source_port, port);
     if (datagram == nullptr)
         return false;
     ++own_datagrams_;
@@ -59,12 +67,22 @@ void Outbox::cancel(Outgoing& datagram)
 void Outbox::discard(rp_status why)
 {
     unpark();
-    while (!unsent_.empty()) {
-        Outgoing& datagram = unsent_.front();
+    while (!unsent_.empty())
+        retire(unsent_.front(), why);
+}
+
+void Outbox::set_stalled(bool is_stalled)
+{
+    if (std::exchange(is_stalled_, is_stalled) == is_stalled)
+        return;
+    const auto tell_socket = [is_stalled](const Outgoing& datagram) {
         if (datagram.socket != nullptr)
-            datagram.socket->on_abandoned();
-        retire(datagram, why);
-    }
+            datagram.socket->on_stalled(datagram, is_stalled);
+    };
+    for (const Outgoing::Queue* queue : {&unsent_, &unacked_, &parked_})
+        std::for_each(queue->begin(), queue->end(), tell_socket);
+    if (current_ != nullptr)
+        tell_socket(*current_);
 }
 
 bool Outbox::on_ack(uint64_t ack)
@@ -95,7 +113,7 @@ rp_status Outbox::on_map(Link& link, uint64_t ack)
         Outgoing& datagram = *next++;
         if (const uint64_t sequence = std::exchange(datagram.sequence, 0); sequence != 0 && sequence <= ack) {
             retire(datagram, RP_OK);
-            peer_.on_progress();
+            peer_.on_acknowledged();
         } else if (link.remote_map().test(datagram.port)) {
             park(datagram);
         }
@@ -141,12 +159,10 @@ void Outbox::unpark()
 
 RP_HOT_PATH void Outbox::pump(Link& link)
 {
-    // The datagram that was to ask for an ack has been cancelled.
-    if (unrequested_bytes_ != 0 && unsent_.empty() && !is_mid_message_ && !unacked_.empty())
-        push_empty(probe_port, RP_RDS_PING_PORT);
-
-    while (link.can_send() && (is_mid_message_ || start_message(link)))
-        send_fragment(link);
+    do {
+        while (link.can_send() && (is_mid_message_ || start_message(link)))
+            send_fragment(link);
+    } while (lacks_ack_request() && push_empty(probe_port, RP_RDS_PING_PORT));
 
     if ((is_ack_due_ || link.owes_grant()) && link.can_send()) {
         Header header{.ack = ack_};
@@ -189,7 +205,7 @@ bool Outbox::start_datagram(Link& link)
         const auto readiness = datagram.region != nullptr ? datagram.region->prepare(link) : Region::Readiness::ready;
         if (readiness == Region::Readiness::wait)
             return false;
-        rp_status status = readiness == Region::Readiness::ready ? RP_OK : RP_E_CANCELED;
+        rp_status status = readiness == Region::Readiness::ready ? RP_OK : datagram.region->refusal();
         if (status == RP_OK && datagram.transfer != nullptr)
             status = datagram.transfer->start(link);
         if (status != RP_OK) {
@@ -285,8 +301,12 @@ void Outbox::retire(Outgoing& datagram, rp_status outcome)
 
 void Outbox::detach(Outgoing& datagram, rp_status outcome)
 {
-    if (datagram.socket != nullptr)
-        std::exchange(datagram.socket, nullptr)->uncharge(datagram);
+    if (Socket* socket = std::exchange(datagram.socket, nullptr)) {
+        charged_bytes_ -= charge_for(datagram.bytes);
+        socket->uncharge(datagram);
+        if (outcome != RP_OK && outcome != RP_E_CANCELED)
+            socket->on_abandoned(outcome);
+    }
     if (datagram.transfer != nullptr)
         std::exchange(datagram.transfer, nullptr)->settle(outcome);
     if (datagram.region != nullptr)

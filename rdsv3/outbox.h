@@ -25,7 +25,15 @@ public:
     Peer& peer() const { return peer_; }
     bool is_empty() const { return !expects_answer() && parked_.empty(); }
     bool expects_answer() const { return !unsent_.empty() || !unacked_.empty() || current_ != nullptr; }
-    bool is_mid_message() const { return is_mid_message_; }
+    // The datagram that was to ask for an ack has been cancelled, parked or refused, so a ping must.
+    bool lacks_ack_request() const
+    {
+        return unrequested_bytes_ != 0 && unsent_.empty() && !is_mid_message_ && !unacked_.empty();
+    }
+    bool has_history() const { return sent_ != 0; }
+    bool is_stalled() const { return is_stalled_; }
+    // What its datagrams count for in their sockets' send buffers.
+    uint64_t charged_bytes() const { return charged_bytes_; }
     void describe(rp_rds_peer_info& info) const;
 
     void push(Outgoing& datagram);
@@ -34,6 +42,7 @@ public:
     void cancel(Outgoing& datagram);
     // With no link. Gives up on everything.
     void discard(rp_status why);
+    RP_SIDE_PATH void set_stalled(bool is_stalled);
 
     void set_ack(uint64_t sequence) { ack_ = sequence; }
     void require_ack() { is_ack_due_ = true; }
@@ -68,6 +77,8 @@ private:
     Outgoing::Queue unacked_;
     Outgoing::Queue parked_;
     uint32_t own_datagrams_ = 0; // those without a socket
+    uint64_t charged_bytes_ = 0;
+    bool is_stalled_ = false;
 
     // The message being cut into fragments: `current_`, or a congestion map.
     bool is_mid_message_ = false;

@@ -2,6 +2,8 @@
 #include "rdsv3/peer.h"
 
 #include "core/counters.h"
+#include "core/loop.h"
+#include "core/report.h"
 #include "core/trace.h"
 #include "rdsv3/link.h"
 #include "rdsv3/node.h"
@@ -23,8 +25,7 @@ bool same_node(const rp_addr& left, const rp_addr& right)
 
 Peer::Peer(Node& node, const rp_addr& remote, const rp_addr& local, uint8_t tos)
     : name_{remote}, node_{node}, tos_{tos}, inbox_{node, *this}, outbox_{node, *this},
-      retry_{node.loop(), method<&Peer::on_retry_due>, this}, silence_{node.loop(), method<&Peer::on_silence_check>,
-                                                                       this},
+      retry_{node.loop(), method<&Peer::on_retry_due>, this}, stall_{node.loop(), method<&Peer::on_stall_check>, this},
       probe_{node.loop(), method<&Peer::on_probe_due>, this}, give_up_{node.loop(), method<&Peer::on_give_up>, this}
 {
     if (local.family != 0)
@@ -86,6 +87,8 @@ bool Peer::take_request(const rp_cm_event& request, const Hello& hello)
         return false;
     if (link_ != nullptr && link_->is_up()) {
         outbox_.push_empty(probe_port, RP_RDS_PING_PORT);
+        if (!std::exchange(is_contested_, true))
+            watch();
         return false;
     }
     if (link_ != nullptr && link_->is_dialing()) {
@@ -152,23 +155,59 @@ void Peer::wake()
 
 void Peer::serve()
 {
+    if (is_up_ && inbox_.flow() != Inbox::Flow::open)
+        serve_full_inbox();
     if (is_self_) {
         outbox_.deliver_locally();
     } else if (is_up_) {
-        outbox_.pump(*link_);
-        if (outbox_.expects_answer() && !std::exchange(is_watching_, true)) {
-            has_heard_ = has_sent_ = false;
-            silence_.start(node_.options().timeout_ns);
-        }
+        serve_link();
     } else if (outbox_.is_empty()) {
         is_giving_up_ = false;
         give_up_.stop();
     } else {
-        if (node_.options().give_up_ns != 0 && !std::exchange(is_giving_up_, true))
-            give_up_.start(node_.options().give_up_ns);
-        if (link_ == nullptr && !is_pausing_)
-            dial();
+        await_link();
     }
+}
+
+void Peer::serve_link()
+{
+    outbox_.pump(*link_);
+    if (!is_watching_ && !outbox_.is_empty())
+        watch();
+}
+
+void Peer::watch()
+{
+    is_watching_ = true;
+    has_acknowledged_ = false;
+    stall_.start(node_.options().timeout_ns);
+}
+
+void Peer::serve_full_inbox()
+{
+    const bool has_recovered = !node_.congestion().test(inbox_.full_port());
+    if (inbox_.flow() == Inbox::Flow::skipping) {
+        if (has_recovered)
+            reset(RP_E_CONGESTED);
+        return;
+    }
+    const bool lacks_acks = link_->holds_all_receives() && !outbox_.is_empty();
+    if (has_recovered || lacks_acks || link_->remote_map().summary() != 0) {
+        inbox_.set_flow(has_recovered ? Inbox::Flow::open : Inbox::Flow::skipping);
+        link_->take_held();
+    }
+}
+
+void Peer::await_link()
+{
+    const rp_rds_node_options& options = node_.options();
+    if (options.give_up_ns != RP_FOREVER && !std::exchange(is_giving_up_, true)) {
+        // Or a server would wait give_up_ns for each bufferful of its answers to what a dead client had sent.
+        const bool is_gone = rp_now_ns(node_.loop()) < gone_until_ns_;
+        give_up_.start(is_gone ? std::min(options.give_up_ns, options.max_retry_ns) : options.give_up_ns);
+    }
+    if (link_ == nullptr && !is_pausing_)
+        dial();
 }
 
 void Peer::dial()
@@ -202,6 +241,9 @@ void Peer::on_link_resolved(const rp_cm_info& info)
 void Peer::on_link_up()
 {
     is_up_ = true;
+    is_giving_up_ = false;
+    give_up_.stop();
+    gone_until_ns_ = 0;
     error_ = RP_OK;
     version_ = link_->hello().version;
     ++connects_;
@@ -214,27 +256,19 @@ void Peer::on_link_up()
 
 rp_status Peer::on_frame(const Header& header, ConstBytes payload)
 {
-    has_heard_ = true;
+    is_contested_ = false;
     if (outbox_.on_ack(header.ack))
-        on_progress();
+        on_acknowledged();
     wake();
     return inbox_.take_frame(*link_, header, payload);
 }
 
-void Peer::on_frame_sent(bool made_room)
+void Peer::on_acknowledged()
 {
-    // A long message may take longer than the timeout, and draws no answer until its end.
-    has_heard_ |= outbox_.is_mid_message();
-    has_sent_ = true;
-    if (made_room)
-        wake();
-}
-
-void Peer::on_progress()
-{
-    pause_ns_ = 0;
-    if (std::exchange(is_giving_up_, false))
-        give_up_.stop();
+    on_progress();
+    has_acknowledged_ = true;
+    if (outbox_.is_stalled())
+        outbox_.set_stalled(false);
 }
 
 void Peer::on_link_lost(rp_status why)
@@ -242,6 +276,7 @@ void Peer::on_link_lost(rp_status why)
     if (why != error_) // a peer that stays down is not worth a line for each attempt
         trace(node_.loop(), "rds: ", remote(), " is down: ", rp_status_message(why));
     forget_link(why);
+    outbox_.set_stalled(true);
     error_ = why;
     node_.report(*this);
     retry_later();
@@ -256,8 +291,8 @@ void Peer::forget_link(rp_status why)
         inbox_.on_link_lost();
     }
     link_ = nullptr;
-    is_watching_ = false;
-    silence_.stop();
+    is_watching_ = is_contested_ = false;
+    stall_.stop();
 }
 
 // At once after progress. Otherwise after a pause, which is random so that crossed requests do not cross again.
@@ -278,23 +313,27 @@ void Peer::on_retry_due()
     wake();
 }
 
-void Peer::on_silence_check()
+void Peer::on_stall_check()
 {
     is_watching_ = false;
-    // The frame that asks for an answer may be queued behind those that a slow peer is still taking.
-    const bool is_draining = has_sent_ && link_->is_sending();
-    if (outbox_.expects_answer() && !has_heard_ && !is_draining)
-        reset(RP_E_TIMEOUT);
-    else
+    if (is_contested_)
+        return reset(RP_E_TIMEOUT);
+    if (!has_acknowledged_ && !outbox_.is_empty())
+        outbox_.set_stalled(true);
+    if (!outbox_.is_stalled() || outbox_.lacks_ack_request())
         wake();
 }
 
 void Peer::on_give_up()
 {
     is_giving_up_ = false;
-    if (is_up_)
-        return;
-    outbox_.discard(RP_E_TIMEOUT);
+    if (outbox_.charged_bytes() != 0)
+        report_limit(node_.loop(),
+                     "rds: datagrams are abandoned, as their peer stays down; raise give_up_ns to wait longer",
+                     remote(), ", ", rp_status_message(error_ != RP_OK ? error_ : RP_E_TIMEOUT));
+    outbox_.discard(RP_E_UNREACHABLE);
+    node_.trim_if_unlinked();
+    gone_until_ns_ = deadline_after(rp_now_ns(node_.loop()), node_.options().max_retry_ns);
     wake();
 }
 

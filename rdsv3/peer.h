@@ -3,7 +3,12 @@
 //
 // It has at most one link, and dials only while it has something to deliver. When requests cross, the native node with
 // the lower address keeps its own; towards Linux and illumos, which have no such rule, we always yield.
-// A request never displaces a link that is up. It makes us test the link, which fails if the peer has really left it.
+// A request never displaces a link that is up. It makes us ping the peer, which has timeout_ns to show that it has
+// not left the link.
+//
+// Otherwise silence never ends a link: the core tells a dead peer from a slow one. A peer is stalled from the loss of a
+// link, or from timeout_ns without an acknowledgement, until its next acknowledgement. That only sets its datagrams
+// apart in their sockets. They are abandoned when there has been no link for give_up_ns.
 #pragma once
 
 #include "core/address.h"
@@ -30,8 +35,14 @@ bool same_node(const rp_addr& left, const rp_addr& right);
 struct Awake;
 struct Changed;
 struct Idle;
+struct Silent;
 
-class Peer : public TreeHook<>, public ListHook<Awake>, public ListHook<Changed>, public ListHook<Idle>, Pinned {
+class Peer : public TreeHook<>,
+             public ListHook<Awake>,
+             public ListHook<Changed>,
+             public ListHook<Idle>,
+             public ListHook<Silent>,
+             Pinned {
     NodeName name_;
 
 public:
@@ -49,6 +60,11 @@ public:
     Inbox& inbox() { return inbox_; }
     Outbox& outbox() { return outbox_; }
     bool is_idle() const { return link_ == nullptr && outbox_.is_empty(); }
+    // It has a link that has carried no datagram, and none is waiting.
+    bool is_silent() const
+    {
+        return link_ != nullptr && !inbox_.has_history() && !outbox_.has_history() && outbox_.is_empty();
+    }
     bool is_congested(uint16_t port) const;
     void describe(rp_rds_peer_info& info) const;
 
@@ -67,13 +83,13 @@ public:
     void on_link_resolved(const rp_cm_info& info);
     void on_link_up();
     [[nodiscard]] rp_status on_frame(const Header& header, ConstBytes payload);
-    void on_frame_sent(bool made_room);
     void on_link_lost(rp_status why);
     // Something waits for one of the peer's ports.
     RP_SIDE_PATH void await_recovery();
     RP_SIDE_PATH void on_ports_recovered(uint64_t ports);
     // A datagram got through, one way or the other.
-    void on_progress();
+    void on_progress() { pause_ns_ = 0; }
+    void on_acknowledged();
 
 private:
     void set_local(const rp_addr& local);
@@ -81,7 +97,11 @@ private:
     void adopt(Link* link);
     void forget_link(rp_status why);
     void on_retry_due();
-    void on_silence_check();
+    void serve_link();
+    RP_SIDE_PATH void serve_full_inbox();
+    void await_link();
+    void watch();
+    void on_stall_check();
     void on_probe_due();
     void on_give_up();
 
@@ -97,15 +117,15 @@ private:
     Timer retry_;
     bool is_pausing_ = false;
     uint64_t pause_ns_ = 0; // the bound of the next pause; 0 after progress
-    Timer silence_;
+    Timer stall_;
     bool is_watching_ = false;
-    // Since the watch began, or was last checked:
-    bool has_heard_ = false;
-    bool has_sent_ = false;
+    bool has_acknowledged_ = false; // since the watch began
+    bool is_contested_ = false;     // the peer has asked for another link, and has said nothing on this one since
     Timer probe_;
     bool is_probing_ = false;
     Timer give_up_;
     bool is_giving_up_ = false;
+    uint64_t gone_until_ns_ = 0; // having just given up, we soon do so again
 
     rp_status error_ = RP_OK;
     uint16_t version_ = 0;

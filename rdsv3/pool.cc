@@ -5,7 +5,7 @@
 
 namespace rp::rds {
 
-Pool::~Pool()
+void Pool::trim()
 {
     for (size_t size_class = 0; size_class < class_count; ++size_class)
         shrink(size_class, 0);

@@ -13,7 +13,10 @@ namespace rp::rds {
 class Pool : Pinned {
 public:
     explicit Pool(rp_loop* loop) : loop_{loop} {}
-    ~Pool();
+    ~Pool() { trim(); }
+
+    // Frees the spare blocks.
+    RP_SIDE_PATH void trim();
 
     // An object followed by `tail` stale bytes, at most RP_RDS_MAX_BYTES. Null without memory.
     template <class T, class... Args>

@@ -2,6 +2,7 @@
 #include "rdsv3/rdma.h"
 
 #include "core/assert.h"
+#include "core/report.h"
 #include "core/sized.h"
 #include "rdsv3/link.h"
 #include "rdsv3/node.h"
@@ -10,11 +11,17 @@ namespace rp::rds {
 
 namespace {
 
-rp_status check_memory(const void* addr, uint64_t bytes, rp_rds_done* done)
+// For a transfer or a region.
+template <class Options>
+rp_status load_rdma_options(rp_loop* loop, const Options* given, Options& options)
 {
-    if (addr == nullptr || bytes == 0 || done == nullptr)
-        return RP_E_INVALID;
-    return bytes <= RP_RDS_MAX_RDMA_BYTES ? RP_OK : RP_E_TOO_BIG;
+    if (const rp_status status = load_sized(given, options); status != RP_OK)
+        return fail(loop, status, "the `size` of a region's options or a transfer must be set to its sizeof");
+    if (options.addr == nullptr || options.bytes == 0 || options.done == nullptr)
+        return fail(loop, RP_E_INVALID, "a region or a transfer needs `addr`, `bytes` and `done`");
+    if (options.bytes > RP_RDS_MAX_RDMA_BYTES)
+        return fail(loop, RP_E_TOO_BIG, "a region or a transfer holds at most 16 MiB");
+    return RP_OK;
 }
 
 } // namespace
@@ -22,11 +29,13 @@ rp_status check_memory(const void* addr, uint64_t bytes, rp_rds_done* done)
 rp_status Transfer::make(Node& owner, const rp_rds_transfer* given, Transfer*& transfer)
 {
     rp_rds_transfer options;
-    RP_TRY(load_sized(given, options));
-    RP_TRY(check_memory(options.addr, options.bytes, options.done));
+    RP_TRY(load_rdma_options(owner.loop(), given, options));
     const uint32_t direction = options.flags & ~uint32_t{RP_RDS_FENCE};
-    if ((direction != RP_RDS_READ && direction != RP_RDS_WRITE) || options.cookie == 0)
-        return RP_E_INVALID;
+    if (direction != RP_RDS_READ && direction != RP_RDS_WRITE)
+        return fail(owner.loop(), RP_E_INVALID,
+                    "a transfer takes RP_RDS_READ or RP_RDS_WRITE, and perhaps RP_RDS_FENCE");
+    if (options.cookie == 0)
+        return fail(owner.loop(), RP_E_INVALID, "a transfer needs the cookie of a datagram that offered a region");
     transfer = owner.pool().make<Transfer>(0, owner, options);
     return transfer != nullptr ? RP_OK : RP_E_NO_MEMORY;
 }
@@ -89,11 +98,11 @@ void Transfer::finish()
 rp_status Region::make(Socket& socket, const rp_rds_region_options* given, Region*& region)
 {
     rp_rds_region_options options;
-    RP_TRY(load_sized(given, options));
-    RP_TRY(check_memory(options.addr, options.bytes, options.done));
+    RP_TRY(load_rdma_options(socket.loop(), given, options));
     const uint32_t access = options.flags & ~uint32_t{RP_RDS_USE_ONCE};
     if (access == 0 || (access & ~uint32_t{RP_RDS_READ | RP_RDS_WRITE}) != 0)
-        return RP_E_INVALID;
+        return fail(socket.loop(), RP_E_INVALID,
+                    "a region takes RP_RDS_READ, RP_RDS_WRITE or both, and perhaps RP_RDS_USE_ONCE");
     region = socket.node().pool().make<Region>(0, socket, options);
     return region != nullptr ? RP_OK : RP_E_NO_MEMORY;
 }
@@ -106,12 +115,19 @@ Region::Region(Socket& socket, const rp_rds_region_options& options)
     socket.regions().push_back(*this);
 }
 
+rp_loop* Region::loop() const
+{
+    return node_.loop();
+}
+
 rp_status Region::check_offer(const Socket& socket, const Peer& peer) const
 {
     if (is_ending())
         return RP_E_CLOSED;
     const bool is_taken = (references_ > 1 || link_ != nullptr) && peer_ != &peer;
-    return socket_ == &socket && !is_taken ? RP_OK : RP_E_INVALID;
+    if (socket_ != &socket || is_taken)
+        return fail(loop(), RP_E_INVALID, "a region is offered by the socket that made it, and to one peer");
+    return RP_OK;
 }
 
 void Region::hold(const Peer& peer)

@@ -61,6 +61,7 @@ public:
                                                      Region*& region);
     Region(Socket& socket, const rp_rds_region_options& options);
 
+    rp_loop* loop() const;
     // Whether `socket` may offer it to `peer`.
     [[nodiscard]] RP_SIDE_PATH rp_status check_offer(const Socket& socket, const Peer& peer) const;
     // Each datagram that offers it holds a reference.
@@ -69,6 +70,8 @@ public:
 
     // After `wait`, the link's peer is woken.
     RP_SIDE_PATH Readiness prepare(Link& link);
+    // After `never`: why a datagram cannot offer it.
+    rp_status refusal() const { return status != RP_OK ? status : RP_E_CANCELED; }
     uint64_t cookie() const;
     // The peer says that it has read or written it.
     RP_SIDE_PATH void on_used();

@@ -3,18 +3,33 @@
 
 #include "core/assert.h"
 #include "core/counters.h"
+#include "core/report.h"
 #include "core/sized.h"
 #include "rdsv3/node.h"
 
 namespace rp::rds {
 
+namespace {
+
+// What stalled peers may add to a full send buffer.
+constexpr uint64_t max_stalled_bytes = 32 << 20;
+
+} // namespace
+
 Socket::Socket(Node& node, const rp_rds_socket_options& options)
-    : port_{static_cast<uint16_t>(options.port)}, node_{node}, options_{options}
+    : port_{static_cast<uint16_t>(options.port)}, loop_{node.loop()}, node_{node}, options_{options}
 {
 }
 
-Socket::~Socket()
+void Socket::close()
 {
+    is_closed_ = true;
+    if (!sent_.empty()) {
+        count(loop_, Counter::rds_abandoned, sent_.size());
+        report_limit(loop_,
+                     "rds: a socket was closed with datagrams that may not have arrived; wait for RP_RDS_DRAINED",
+                     "port ", port_, " had ", sent_.size());
+    }
     while (!sleepers_.empty())
         sleepers_.front().prod(sleepers_.front(), true);
     cancel(nullptr, 0);
@@ -24,6 +39,13 @@ Socket::~Socket()
         node_.pool().recycle(*datagram, datagram->bytes);
     set_congested(false);
     node_.forget(*this);
+    release();
+}
+
+void Socket::release()
+{
+    if (references_.fetch_sub(1, std::memory_order_acq_rel) == 1)
+        destroy(loop_, this);
 }
 
 rp_rds_socket_info Socket::describe() const
@@ -32,7 +54,6 @@ rp_rds_socket_info Socket::describe() const
             .is_congested = is_congested_,
             .send_queued_bytes = sent_bytes_,
             .receive_queued_bytes = unread_bytes_,
-            .overflowed = overflowed_,
             .abandoned = abandoned_};
 }
 
@@ -61,16 +82,20 @@ RP_HOT_PATH rp_status Socket::send(const rp_rds_message& message)
     copy_bytes(datagram->payload().data(), message.data, bytes);
     sent_.push_back(*datagram);
     sent_bytes_ += charge_for(bytes);
+    if (peer->outbox().is_stalled())
+        stalled_bytes_ += charge_for(bytes);
     peer->outbox().push(*datagram);
     return RP_OK;
 }
 
 rp_status Socket::admit(const rp_rds_message& message, Peer*& peer)
 {
-    if (message.port > UINT16_MAX || (message.data == nullptr && message.bytes != 0))
-        return RP_E_INVALID;
+    if (message.port > UINT16_MAX)
+        return fail(loop_, RP_E_INVALID, "an RDS port is at most 65535");
+    if (message.data == nullptr && message.bytes != 0)
+        return fail(loop_, RP_E_INVALID, "the message's `data` is null, but its `bytes` is not 0");
     if (message.bytes > std::min<uint32_t>(RP_RDS_MAX_BYTES, options_.send_bytes))
-        return RP_E_TOO_BIG;
+        return fail(loop_, RP_E_TOO_BIG, "a datagram holds at most 1 MiB, and at most the socket's send_bytes");
     RP_TRY(node_.peer_for(message.node, message.local, 0, peer));
     if (const auto port = static_cast<uint16_t>(message.port); peer->is_congested(port)) {
         awaited_ports_ |= port_bit(port);
@@ -78,11 +103,31 @@ rp_status Socket::admit(const rp_rds_message& message, Peer*& peer)
         peer->await_recovery();
         return RP_E_CONGESTED;
     }
-    if (sent_bytes_ >= options_.send_bytes) {
+    if (sent_bytes_ >= options_.send_bytes && !has_room_apart(peer->outbox())) {
         wants_room_ = true;
         return RP_E_AGAIN;
     }
     return RP_OK;
+}
+
+// The peers that keep up share one send_bytes, and each stalled peer has one of its own.
+bool Socket::has_room_apart(const Outbox& outbox) const
+{
+    if ((outbox.is_stalled() ? outbox.charged_bytes() : sent_bytes_ - stalled_bytes_) >= options_.send_bytes)
+        return false;
+    if (sent_bytes_ < options_.send_bytes + max_stalled_bytes)
+        return true;
+    report_limit(loop_,
+                 "rds: a send must wait, as stalled peers hold 32 MiB beyond send_bytes; raise send_bytes or "
+                 "lower give_up_ns",
+                 "port ", port_);
+    return false;
+}
+
+void Socket::offer_room()
+{
+    if (sent_bytes_ - stalled_bytes_ < options_.send_bytes && std::exchange(wants_room_, false))
+        raise(RP_RDS_WRITABLE);
 }
 
 void Socket::cancel(const rp_addr* node, uint32_t port)
@@ -98,16 +143,35 @@ void Socket::uncharge(Outgoing& datagram)
 {
     erase(sent_, datagram);
     sent_bytes_ -= charge_for(datagram.bytes);
-    if (sent_bytes_ < options_.send_bytes && std::exchange(wants_room_, false))
-        raise(RP_RDS_WRITABLE);
+    if (datagram.outbox->is_stalled())
+        stalled_bytes_ -= charge_for(datagram.bytes);
+    offer_room();
     if (sent_.empty())
         raise(RP_RDS_DRAINED);
 }
 
-void Socket::on_abandoned()
+void Socket::on_stalled(const Outgoing& datagram, bool is_stalled)
+{
+    if (is_stalled) {
+        stalled_bytes_ += charge_for(datagram.bytes);
+        offer_room();
+    } else {
+        stalled_bytes_ -= charge_for(datagram.bytes);
+    }
+}
+
+void Socket::on_abandoned(rp_status why)
 {
     ++abandoned_;
-    count(node_.loop(), Counter::rds_abandoned);
+    count(loop_, Counter::rds_abandoned);
+    if (unreported_loss_ == RP_OK)
+        unreported_loss_ = why;
+    raise(RP_RDS_ABANDONED);
+}
+
+rp_status Socket::check_drained()
+{
+    return sent_.empty() ? std::exchange(unreported_loss_, RP_OK) : RP_E_AGAIN;
 }
 
 RP_HOT_PATH rp_status Socket::receive(Bytes buffer, uint32_t flags, rp_rds_datagram* wanted)
@@ -116,13 +180,13 @@ RP_HOT_PATH rp_status Socket::receive(Bytes buffer, uint32_t flags, rp_rds_datag
         return RP_E_AGAIN;
     Incoming& datagram = unread_.front();
     const auto bytes = static_cast<uint32_t>(std::min<size_t>(datagram.bytes, buffer.size()));
-    RP_TRY(store_sized(rp_rds_datagram{.port = datagram.source_port,
-                                       .node = datagram.node,
-                                       .local = datagram.local,
-                                       .bytes = bytes,
-                                       .full_bytes = datagram.bytes,
-                                       .cookie = datagram.cookie},
-                       wanted));
+    const rp_rds_datagram described{.port = datagram.source_port,
+                                    .node = datagram.node,
+                                    .local = datagram.local,
+                                    .bytes = bytes,
+                                    .full_bytes = datagram.bytes,
+                                    .cookie = datagram.cookie};
+    RP_TRY(store_sized(described, wanted));
     copy_bytes(buffer.data(), datagram.payload().data(), bytes);
     if ((flags & RP_RDS_PEEK) != 0)
         return RP_OK;

@@ -2,10 +2,14 @@
 // A port of a node, with its two buffers.
 //
 // The port is congested from when the receive buffer is over its limit until it is under half.
+// Datagrams for stalled peers count apart from the rest of the send buffer, so that those peers hold up no other.
+// A thread in a blocking call holds a reference, which keeps the memory of a closed socket until the loop has told it.
 #pragma once
 
 #include "rdsv3/datagram.h"
 #include "rdsv3/rdma.h"
+
+#include <atomic>
 
 struct rp_rds_socket {};
 
@@ -28,12 +32,18 @@ public:
 
     // `options` has no defaults left in it.
     Socket(Node& node, const rp_rds_socket_options& options);
-    ~Socket();
+    // Drops the owner's reference.
+    void close();
 
+    // Any thread.
+    rp_loop* loop() const { return loop_; }
+    void hold() { references_.fetch_add(1, std::memory_order_relaxed); }
+    void release();
+
+    bool is_closed() const { return is_closed_; }
     Node& node() const { return node_; }
     uint16_t port() const { return port_; }
     uint32_t send_limit() const { return options_.send_bytes; }
-    bool is_drained() const { return sent_.empty(); }
     bool is_monitoring() const { return (options_.flags & RP_RDS_MONITOR_CONGESTION) != 0; }
     List<Region, Socket>& regions() { return regions_; }
     List<Sleeper>& sleepers() { return sleepers_; }
@@ -42,12 +52,14 @@ public:
     [[nodiscard]] rp_status send(const rp_rds_message& message);
     void cancel(const rp_addr* node, uint32_t port);
     void uncharge(Outgoing& datagram);
-    void on_abandoned();
+    RP_SIDE_PATH void on_stalled(const Outgoing& datagram, bool is_stalled);
+    RP_SIDE_PATH void on_abandoned(rp_status why);
+    // RP_E_AGAIN until the send buffer is empty. Reports a loss once.
+    [[nodiscard]] rp_status check_drained();
 
     [[nodiscard]] rp_status receive(Bytes buffer, uint32_t flags, rp_rds_datagram* wanted);
     bool is_overflowing() const { return unread_bytes_ > uint64_t{options_.receive_bytes} + options_.overflow_bytes; }
     void push(Incoming& datagram);
-    void on_overflow() { ++overflowed_; }
 
     // True if it still waits for other ports.
     bool on_ports_recovered(uint64_t ports);
@@ -56,24 +68,30 @@ public:
 
 private:
     rp_status admit(const rp_rds_message& message, Peer*& peer);
+    RP_SIDE_PATH bool has_room_apart(const Outbox& outbox) const;
+    void offer_room();
     void raise(uint32_t events);
     void set_congested(bool is_congested);
 
-    Node& node_;
+    rp_loop* const loop_;
+    std::atomic<uint32_t> references_{1};
+    Node& node_; // until closed
     rp_rds_socket_options options_;
     List<Outgoing, Socket> sent_;
     List<Incoming> unread_;
     List<Region, Socket> regions_;
     List<Sleeper> sleepers_;
     uint64_t sent_bytes_ = 0;
+    uint64_t stalled_bytes_ = 0; // of those
     uint64_t unread_bytes_ = 0;
+    bool is_closed_ = false;
     bool is_congested_ = false;
     bool wants_room_ = false;
     uint32_t events_ = 0;
     uint64_t awaited_ports_ = 0;
     uint64_t recovered_ports_ = 0;
-    uint64_t overflowed_ = 0;
     uint64_t abandoned_ = 0;
+    rp_status unreported_loss_ = RP_OK;
 };
 
 } // namespace rp::rds

@@ -4,6 +4,7 @@
 // A node is an IP address and a CM port. Its sockets share one connection to each other node, which is made by the
 // first send and made again after a failure. docs/rds.md says what is promised across one.
 // Calls run on the node's loop, from any callback, unless marked "Sleeps".
+// Elsewhere they are logged and refused: RP_E_CONTEXT.
 #ifndef RDMAPORT_RDS_H
 #define RDMAPORT_RDS_H
 
@@ -57,11 +58,12 @@ struct rp_rds_node_options {
     struct rp_addr local; // port 0 picks one. With the wildcard, the route picks the address for each peer
     uint32_t max_peers;   // (1024)
     uint32_t reserved;
-    uint64_t timeout_ns;          // for a handshake, and for a peer that owes an acknowledgement to say anything (5 s)
+    uint64_t timeout_ns;          // for a handshake (5 s). A peer that acknowledges nothing for as long is stalled
     uint64_t max_retry_ns;        // the pause between attempts doubles up to this (1 s)
-    uint64_t give_up_ns;          // discard what is queued for a peer that has been down this long (never)
+    uint64_t give_up_ns;          // abandon what is queued for a peer that has been down this long (60 s; RP_FOREVER)
     rp_rds_peer_handler* handler; // may be null
     void* context;
+    uint64_t dead_peer_ns; // as in rp_cm_params (60 s)
 };
 
 struct rp_rds_node_info {
@@ -91,6 +93,7 @@ enum rp_rds_event_flag {
     RP_RDS_WRITABLE = 1 << 1,    // after RP_E_AGAIN: the send buffer has room
     RP_RDS_UNCONGESTED = 1 << 2, // after RP_E_CONGESTED: a port may have recovered
     RP_RDS_DRAINED = 1 << 3,     // the send buffer has become empty
+    RP_RDS_ABANDONED = 1 << 4,   // datagrams have left it that may not have arrived
 };
 
 struct rp_rds_event {
@@ -112,9 +115,9 @@ struct rp_rds_socket_options {
     uint32_t size;
     uint32_t flags;          // enum rp_rds_socket_flag
     uint32_t port;           // 2 to 65535; 0 picks one
-    uint32_t send_bytes;     // unacknowledged, before sends are refused (4 MiB)
+    uint32_t send_bytes;     // unacknowledged, before sends are refused (4 MiB). Stalled peers count apart
     uint32_t receive_bytes;  // unread, before the port is congested (4 MiB)
-    uint32_t overflow_bytes; // what may still arrive once it is congested (16 MiB)
+    uint32_t overflow_bytes; // what is still taken once it is congested (16 MiB); senders keep the rest
     rp_rds_handler* handler; // may be null
     void* context;
 };
@@ -126,14 +129,15 @@ struct rp_rds_socket_info {
     uint32_t reserved;
     uint64_t send_queued_bytes;
     uint64_t receive_queued_bytes;
-    uint64_t overflowed; // datagrams lost because a Linux or illumos peer sent past overflow_bytes
-    uint64_t abandoned;  // datagrams discarded after give_up_ns
+    uint64_t overflowed; // always 0
+    uint64_t abandoned;  // datagrams given up: after give_up_ns, or with their RDMA operation
 };
 
 // `options` may be null.
 RP_API RP_CHECKED rp_status rp_rds_open(struct rp_rds_node* node, const struct rp_rds_socket_options* options,
                                         struct rp_rds_socket** socket);
-// Discards what is unread and cancels what is unacknowledged: wait for RP_RDS_DRAINED first. Takes null.
+// Discards what is unread, and cancels what is unacknowledged, as on Linux and illumos. That loss is logged and counted
+// in rds_abandoned, unless rp_rds_cancel came first. RP_RDS_DRAINED says that there is none. Takes null.
 RP_API void rp_rds_close(struct rp_rds_socket* socket);
 RP_API rp_status rp_rds_query(const struct rp_rds_socket* socket, struct rp_rds_socket_info* info);
 
@@ -192,7 +196,7 @@ struct rp_rds_message {
     const struct rp_rds_transfer* transfer; // optional; copied
 };
 
-// Queues one datagram. As on Linux and illumos, nobody is told if no socket has that port.
+// Queues one datagram, until it is acknowledged, cancelled or reported as RP_RDS_ABANDONED.
 // RP_E_AGAIN: the send buffer is full. RP_E_CONGESTED: the destination port is.
 // RP_E_TOO_BIG: over RP_RDS_MAX_BYTES or send_bytes. RP_E_NO_RESOURCES: max_peers are in use.
 RP_API RP_CHECKED rp_status rp_rds_send(struct rp_rds_socket* socket, const struct rp_rds_message* message);
@@ -219,12 +223,13 @@ RP_API RP_CHECKED rp_status rp_rds_receive(struct rp_rds_socket* socket, void* b
                                            struct rp_rds_datagram* datagram);
 
 // Sleeps. These wait where the calls above refuse, and give RP_E_TIMEOUT after `timeout_ns` (or RP_FOREVER).
-// Closing the socket ends a wait that has begun with RP_E_CLOSED.
+// Closing the socket or its node ends each call that has been entered with RP_E_CLOSED.
 RP_API RP_CHECKED rp_status rp_rds_send_wait(struct rp_rds_socket* socket, const struct rp_rds_message* message,
                                              uint64_t timeout_ns);
 RP_API RP_CHECKED rp_status rp_rds_receive_wait(struct rp_rds_socket* socket, void* buffer, size_t capacity,
                                                 uint32_t flags, struct rp_rds_datagram* datagram, uint64_t timeout_ns);
-// Sleeps until the send buffer is empty.
+// Sleeps until the send buffer is empty. If datagrams have been abandoned since the last call, it gives the cause:
+// RP_E_UNREACHABLE after give_up_ns, or that of their RDMA operation.
 RP_API RP_CHECKED rp_status rp_rds_drain_wait(struct rp_rds_socket* socket, uint64_t timeout_ns);
 
 #endif

@@ -142,7 +142,8 @@ private:
     {
         rp_rds_socket_info info{.size = sizeof info};
         if (socket_ != nullptr) {
-            REQUIRE(rp_rds_query(socket_, &info) == RP_OK && info.send_queued_bytes <= 2 * rds_send_bytes);
+            // The peer counts apart from ourselves while it is stalled.
+            REQUIRE(rp_rds_query(socket_, &info) == RP_OK && info.send_queued_bytes <= 4 * rds_send_bytes);
             REQUIRE(info.receive_queued_bytes <= 2 * rds_queue_bytes + longest_ + RP_RDS_OVERHEAD_BYTES);
             while (receive()) {
             }
@@ -277,6 +278,30 @@ std::vector<Data> rds_seeds()
                 pull,
                 {peer_hangs_up, 3},
                 {device_fails, of_allocation, 3},
+                {app_ends, 9}}),
+        script({{0},
+                record({peer_dials, 4}, xdr(foreign, 0, 0)),
+                {peer_answers},
+                datagram(1, 4096),
+                datagram(2, 4096),
+                datagram(3, 4096),
+                datagram(4, 4096),
+                datagram(5, 4096),
+                {app_takes},
+                {app_takes},
+                {app_takes},
+                {app_takes},
+                datagram(6, 4096),
+                datagram(7, 4096),
+                datagram(8, 4096),
+                datagram(9, 4096),
+                small,
+                datagram(10, 8),
+                datagram(11, 8),
+                datagram(12, 8),
+                datagram(13, 8),
+                datagram(14, 8),
+                ack(1),
                 {app_ends, 9}}),
         script({{0},
                 small,

@@ -10,6 +10,7 @@
 #include <string>
 #include <utility>
 
+#include "tests/support/captured_log.h"
 #include "tests/support/test_loop.h"
 
 namespace rp::test {

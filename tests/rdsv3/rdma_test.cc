@@ -159,6 +159,19 @@ TEST(Rdma, CancelledBeforeLeavingTouchesNothing)
     CHECK_FALSE(is_copied());
 }
 
+TEST(Rdma, BurstWhoseLastDatagramNeverLeavesIsStillAcknowledged)
+{
+    TestNode& patient = node({.timeout_ns = 1000 * RP_SECOND});
+    owner = &open(patient);
+    exchange(*owner, *user);
+    drain(*owner);
+    settle();
+    CHECK_OK(owner->send(*user, text("plain")));
+    CHECK_OK(offer(RP_RDS_READ, *user));
+    rp_rds_region_release(region);
+    drain(*owner);
+}
+
 TEST(Rdma, DestroyAtEveryStepReportsEachOnce)
 {
     for (int turns = 0; turns < 12; ++turns) {

@@ -155,8 +155,12 @@ TEST(Recovery, ClosedPortIsReportedAndTriedUntilItOpens)
 TEST(Recovery, GivingUpFreesTheSendBufferAndStopsDialing)
 {
     auto& a = open(node({.max_retry_ns = RP_MILLISECOND, .give_up_ns = 20 * RP_MILLISECOND}));
+    const CapturedLog log;
     CHECK_OK(a.send(port_at(vacant_address(), 9), text("in vain")));
-    drain(a);
+    CHECK_STATUS(RP_E_UNREACHABLE, rp_rds_drain_wait(a.handle, RP_FOREVER));
+    CHECK_OK(rp_rds_drain_wait(a.handle, RP_FOREVER));
+    CHECK((a.events & RP_RDS_ABANDONED) != 0);
+    LONGS_EQUAL(1, log.count("raise give_up_ns"));
     UNSIGNED_LONGS_EQUAL(1, a.info().abandoned);
     const uint64_t attempts = loop.counter("rds_attempts");
     settle();

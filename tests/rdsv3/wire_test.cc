@@ -2,6 +2,8 @@
 // Our node against scripted peers: what Linux and illumos send, and what nobody should.
 #include <unistd.h>
 
+#include <algorithm>
+
 #include "tests/rdsv3/scripted_peer.h"
 
 using namespace rp::test;
@@ -320,17 +322,83 @@ TEST(Wire, CongestionMapsGoBothWays)
     CHECK_OK(socket->send(port_at(them, 65535), {}));
 }
 
-TEST(Wire, PeerThatIgnoresCongestionLosesTheExcessAndStallsNoOtherPort)
+TEST(Wire, PeerThatIgnoresCongestionIsHeldBackAndLosesNothing)
 {
     start({}, {.receive_bytes = 1000, .overflow_bytes = 1000});
-    auto& other = open(*ours);
+    const CapturedLog log;
     ScriptedLink& peer = call_in();
-    for (uint64_t sequence = 1; sequence <= 100; ++sequence)
-        peer.send(datagram(sequence, {}, 0));
-    peer.send(Frame{.sequence = 101, .from = 1, .to = static_cast<uint16_t>(other.port)});
-    receive(other);
-    UNSIGNED_LONGS_EQUAL(16 * RP_RDS_OVERHEAD_BYTES, socket->info().receive_queued_bytes);
-    UNSIGNED_LONGS_EQUAL(84, socket->info().overflowed);
+    for (uint8_t sequence = 1; sequence <= 100; ++sequence)
+        peer.send(datagram(sequence, {sequence}, sequence == 100 ? ack_flag : 0));
+    peer.await_ack(16);
+    exchange(open(node()), open(*ours));
+    settle();
+    CHECK(std::ranges::all_of(peer.frames, [](const Frame& frame) { return frame.ack == 16; }));
+    UNSIGNED_LONGS_EQUAL(16 * (1 + RP_RDS_OVERHEAD_BYTES), socket->info().receive_queued_bytes);
+
+    for (uint8_t sequence = 1; sequence <= 100; ++sequence)
+        expect(*socket, {sequence});
+    peer.await_ack(100);
+    LONGS_EQUAL(1, log.count("raise receive_bytes or overflow_bytes"));
+}
+
+// A server that reads only when it can answer would otherwise wait for acks that wait for it to read.
+TEST(Wire, HeldPeerIsStillHeardWhenWeAwaitItsAckAndThenSendsTheRestAgain)
+{
+    start({.window = 4}, {.receive_bytes = 1, .overflow_bytes = 1});
+    const CapturedLog log;
+    CHECK_OK(socket->send(port_at(listen(), their_port), text("question")));
+    ScriptedLink& before = answer();
+    before.next_datagram();
+    for (uint8_t sequence = 1; sequence <= 10; ++sequence) {
+        const uint64_t receives = loop.counter("wr_receives");
+        before.send(datagram(sequence, {sequence}));
+        loop.run_until([&] { return loop.counter("wr_receives") != receives; });
+        settle(); // iWARP would not wait for a receive
+    }
+    before.send(Frame{.ack = 1});
+    drain(*socket);
+    CHECK(std::ranges::all_of(before.frames, [](const Frame& frame) { return frame.ack <= 1; }));
+
+    CHECK_OK(socket->send(port_at(ours->only_peer().peer, their_port), text("a reason to dial")));
+    expect(*socket, {1});
+    before.await_end();
+    ScriptedLink& after = answer();
+    for (uint8_t sequence = 2; sequence <= 10; ++sequence) {
+        after.send(datagram(sequence, {sequence}, resent_flag));
+        expect(*socket, {sequence});
+    }
+}
+
+TEST(Wire, HeldDatagramOfARestartedPeerIsNoDuplicateWhenItComesAgain)
+{
+    start({}, {.receive_bytes = 1, .overflow_bytes = 1});
+    const CapturedLog log;
+    ScriptedLink& first = call_in();
+    first.send(datagram(50, text("old life")));
+    first.await_ack(50);
+    hang_up(first);
+    ScriptedLink& second = call_in();
+    second.send(datagram(1, text("new life")));
+    loop.run_until([&] { return loop.counter("rds_overflows") == 1; });
+    hang_up(second);
+    expect(*socket, text("old life"));
+    call_in().send(datagram(1, text("new life"), resent_flag));
+    expect(*socket, text("new life"));
+}
+
+TEST(Wire, PeerThatNeverSpokeLosesItsPlace)
+{
+    start({.max_peers = 2});
+    const CapturedLog log;
+    auto& resident = open(node());
+    exchange(resident, *socket);
+    ScriptedLink& silent = call_in();
+    silent.next_message();
+    exchange(open(node()), *socket);
+    silent.await_end();
+    CHECK_FALSE(link().connect(ours->addr, hello(32)));
+    CHECK(log.count("loses its place") == 1 && log.count("raise max_peers") == 1);
+    UNSIGNED_LONGS_EQUAL(1, std::next(nodes.begin())->only_peer().connects);
 }
 
 TEST(Wire, AnswersToPingsAreBoundedAndNeverMakeUsDial)
@@ -411,16 +479,19 @@ TEST(Wire, SecondRequestUnmasksADeadConnection)
     expect(*socket, text("reborn"));
 }
 
-TEST(Wire, SilentPeerTimesOutInTheHandshakeAndAfterIt)
+TEST(Wire, HandshakeTimesOutButASlowAcknowledgementDoesNot)
 {
     start({.timeout_ns = 200 * RP_MILLISECOND});
     CHECK_OK(socket->send(port_at(listen(), their_port), text("x")));
     next_request();
     loop.run_until([&] { return !ours->reports.empty(); });
     CHECK_STATUS(RP_E_TIMEOUT, ours->reports[0].error);
-    answer().await_end();
-    CHECK_STATUS(RP_E_TIMEOUT, ours->only_peer().error);
-    LONGS_EQUAL(ack_flag | resent_flag, answer().next_datagram().flags);
+    ScriptedLink& slow = answer();
+    slow.next_datagram();
+    loop.run_for(500 * RP_MILLISECOND);
+    slow.send(Frame{.ack = 1});
+    drain(*socket);
+    CHECK(ours->only_peer().connects == 1 && ours->only_peer().retransmitted == 0);
 }
 
 TEST(Wire, CrossedRequestFromALowerAddressReplacesOurStalledOne)

@@ -122,9 +122,10 @@ void RdsWorkload::open(Machine& machine)
                                                                                             : 12),
                                 .local = trial.address(machine.index, RP_RDS_CM_PORT),
                                 .timeout_ns = trial.between(2, 5) * RP_SECOND,
-                                .give_up_ns = gives_up_ ? trial.duration(RP_SECOND) + RP_MILLISECOND : 0,
+                                .give_up_ns = gives_up_ ? trial.duration(RP_SECOND) + RP_MILLISECOND : RP_FOREVER,
                                 .handler = method<&RdsWorkload::on_peer>,
-                                .context = this};
+                                .context = this,
+                                .dead_peer_ns = 20 * RP_SECOND};
     if (trial.one_in(4))
         options.local = {.family = options.local.family, .port = RP_RDS_CM_PORT};
     rp_rds_node*& node = nodes_[machine.index];
@@ -195,7 +196,7 @@ void RdsWorkload::tend(Machine& machine)
 void RdsWorkload::on_peer(const rp_rds_peer_info* peer)
 {
     VERIFY(peer->error != RP_E_PROTOCOL, "an RDS peer broke the protocol");
-    // A reconnect would hide a deadlock of credits. A reset or a crossed connect is no excuse, since the peer is told.
+    // A reset or a crossed connect is no excuse, since the peer is told.
     VERIFY(!trial.is_calm() || peer->error != RP_E_TIMEOUT, "an RDS connection stalled for no reason");
 }
 
@@ -203,6 +204,7 @@ void RdsWorkload::on_event(Socket& socket, const rp_rds_event& event)
 {
     if (!VERIFY(event.socket == socket.native, "an RDS event came after its socket was closed"))
         return;
+    VERIFY((event.flags & RP_RDS_ABANDONED) == 0 || gives_up_ || uses_rdma_, "a plain datagram was abandoned");
     socket.awaited &= ~event.flags;
     socket.is_readable |= (event.flags & RP_RDS_READABLE) != 0;
     while ((!socket.is_lazy || trial.is_healed()) && read(socket)) {
@@ -271,7 +273,7 @@ rp_status RdsWorkload::send(Socket& socket, uint32_t to, uint32_t bytes, rp_rds_
         VERIFY(status == RP_E_NO_MEMORY, "a datagram was refused: %s", rp_status_name(status));
     } else {
         trial.note("socket %u sends datagram %u of %u bytes to socket %u", socket.index, tag, bytes, to);
-        // One with RDMA is never sent twice, and nobody is told which ones a node gives up.
+        // One with RDMA is never sent twice, and a node says only how many it has given up.
         const bool is_owed = message.region == nullptr && message.transfer == nullptr && !gives_up_;
         datagrams_.push_back({.from = socket.index, .to = to, .bytes = bytes, .is_owed = is_owed});
         owed_ += is_owed ? 1 : 0;
