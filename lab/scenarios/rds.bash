@@ -51,6 +51,13 @@ run_agent() {
     agent_round "we connect" "$LAB_ADDR" "$LAB_PEER_ADDR"
     agent_round "Linux connects" "$LAB_ADDR" "" check "our link goes down and up" make_outages
     agent_round IPv6 "$LAB_ADDR6" ""
+    require "Linux echoes" await linux-echoes
+    check "ping rds succeeds again and again, while Linux takes down and redials each connection" pings_in_a_row
+    signal pings-over
+}
+
+pings_in_a_row() {
+    for _ in 1 2 3 4 5 6; do within 60 rdmaport ping rds "$LAB_PEER_ADDR" -c 1 --timeout 30; done
 }
 
 drive() { within 90 "$LAB_BUILD/tests/rdsv3/rds-linux-peer" "${ENDS[@]}" "$@"; }
@@ -88,6 +95,7 @@ drive_from_linux() {
     linux_round "we connect" Passive
     check "200 ports on each side" drive ports
     check "our port congests, and recovers" drive agent-congested
+    check "Linux sends past our overflow limit, and loses nothing" drive agent-overflowed
     check "Linux's port congests, and recovers" drive linux-congested
     check "echoes come once and in order across resets" drive resets
     end_round "we connect"
@@ -101,4 +109,10 @@ drive_from_linux() {
     ENDS=("$LAB_ADDR6" "$LAB_PEER_ADDR6")
     linux_round IPv6 Active
     end_round IPv6
+
+    start echo "$LAB_BUILD/tests/rdsv3/rds-linux-peer" "$LAB_ADDR" "$LAB_PEER_ADDR" serve-echo
+    require "Linux echoes on port 4000" await_output echo echoing
+    signal linux-echoes
+    await pings-over
+    stop echo || true
 }

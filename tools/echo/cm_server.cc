@@ -1,8 +1,9 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
 // The server of rping's protocol. Where rping's own echoes a string, this one echoes every byte that it read.
 // A session moves in steps: each posts some requests, and the next runs when all of them have completed.
-// Bounds: a session holds a payload only during an echo, and only for `hold_ns`. When all of them together hold
-// `max_held_bytes`, the others wait their turn.
+// Bounds: a session holds a payload only during an echo. When all of them together hold `max_held_bytes`, the others
+// wait their turn, and only then does an echo that has taken `hold_ns` cost its connection.
+// With `max_clients` sessions, a new one takes the place of the oldest that has never spoken.
 #include "core/assert.h"
 #include "core/containers.h"
 #include "tools/echo/rping.h"
@@ -20,6 +21,7 @@ struct Waiting;
 struct Roster {
     void admit();
 
+    echo_server& server;
     List<Session> sessions;
     List<Session, Waiting> waiting;
     uint32_t held_bytes = 0;
@@ -29,7 +31,7 @@ struct Roster {
 class Session : Pinned, public ListHook<>, public ListHook<Waiting> {
 public:
     Session(rp_loop* loop, Roster& roster, rp_cm_id* id)
-        : loop_{loop}, roster_{&roster}, id_{id}, hold_{loop, method<&Session::close>, this}
+        : loop_{loop}, roster_{&roster}, id_{id}, hold_{loop, method<&Session::on_overdue>, this}
     {
     }
 
@@ -40,8 +42,9 @@ public:
         roster_->sessions.push_back(*this);
         rp_cm_set_handler(id_, method<&Session::on_event>, this);
         next_ = &Session::on_source;
-        if (mailbox_.open(rp_cm_device(id_)) != RP_OK || !post(mailbox_.receive()) ||
-            rp_cm_accept(id_, &rping_params) != RP_OK)
+        if (const rp_status status = mailbox_.open(rp_cm_device(id_)); status != RP_OK)
+            turn_away(status);
+        else if (!post(mailbox_.receive()) || rp_cm_accept(id_, &rping_params) != RP_OK)
             close();
     }
 
@@ -60,6 +63,7 @@ public:
             destroy(loop_, this);
     }
 
+    bool has_spoken() const { return has_spoken_; }
     uint32_t wanted_bytes() const { return remote_.bytes; }
 
     void read_source()
@@ -67,8 +71,9 @@ public:
         held_bytes_ = remote_.bytes;
         roster_->held_bytes += held_bytes_;
         hold_.start(hold_ns);
-        if (held_bytes_ != 0 && rp_buffer_get(rp_cm_device(id_), held_bytes_, &payload_) != RP_OK)
-            return close();
+        const rp_status status = held_bytes_ != 0 ? rp_buffer_get(rp_cm_device(id_), held_bytes_, &payload_) : RP_OK;
+        if (status != RP_OK)
+            return turn_away(status);
         start_move(RP_OP_READ);
     }
 
@@ -81,11 +86,33 @@ private:
             close();
     }
 
+    void turn_away(rp_status shortage)
+    {
+        roster_->server.report("serve cm: a client is dropped for want of a buffer; raise the system's limit",
+                               shortage);
+        close();
+    }
+
+    void on_overdue()
+    {
+        if (roster_->waiting.empty())
+            return hold_.start(RP_SECOND);
+        roster_->server.report(
+            "serve cm: a client is dropped, as its echo has taken 30 s and others wait for the 32 MiB "
+            "that one server holds");
+        close();
+    }
+
     void on_source()
     {
+        has_spoken_ = true;
         remote_ = mailbox_.received();
-        if (!mailbox_.received_whole() || remote_.bytes > ECHO_MAX_BYTES)
+        if (!mailbox_.received_whole())
             return close();
+        if (remote_.bytes > ECHO_MAX_BYTES) {
+            roster_->server.report("serve cm: a client is dropped, as it asks to echo more than 1 MiB at once");
+            return close();
+        }
         if (roster_->waiting.empty() && roster_->held_bytes + remote_.bytes <= max_held_bytes)
             read_source();
         else
@@ -171,6 +198,7 @@ private:
     uint32_t held_bytes_ = 0;
     uint32_t moved_bytes_ = 0;
     uint32_t pending_ = 0;
+    bool has_spoken_ = false;
 };
 
 void Roster::admit()
@@ -182,9 +210,8 @@ void Roster::admit()
 class CmServer : public echo_server {
 public:
     explicit CmServer(rp_loop* its_loop)
-        : echo_server{its_loop, on_derived<echo_server, &CmServer::close>}, roster_{.admission{its_loop,
-                                                                                               method<&Roster::admit>,
-                                                                                               &roster_}}
+        : echo_server{its_loop, on_derived<echo_server, &CmServer::close>},
+          roster_{.server = *this, .admission{its_loop, method<&Roster::admit>, &roster_}}
     {
     }
 
@@ -207,11 +234,25 @@ private:
             status = event->status;
         if (event->type != RP_CM_CONNECT_REQUEST)
             return;
-        const bool has_room = roster_.sessions.size() < max_clients;
-        if (auto* session = has_room ? create<Session>(loop, loop, roster_, event->id) : nullptr)
-            session->accept();
+        if (roster_.sessions.size() >= max_clients && !evict_silent())
+            report("serve cm: a client is rejected, as one server takes 1024; start another");
+        else if (auto* session = create<Session>(loop, loop, roster_, event->id))
+            return session->accept();
         else
-            rp_cm_destroy(event->id);
+            report("serve cm: a client is rejected for want of memory");
+        rp_cm_destroy(event->id);
+    }
+
+    bool evict_silent()
+    {
+        for (Session& session : roster_.sessions) {
+            if (session.has_spoken())
+                continue;
+            report("serve cm: a client that has sent nothing loses its place, as one server takes 1024");
+            session.close();
+            return true;
+        }
+        return false;
     }
 
     void close()

@@ -1,5 +1,7 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
 // The table of echo services, and the C entry points that carry a caller's thread over to the loop.
+#include "core/text.h"
+#include "rdmaport/os.h"
 #include "rdmaport/p9.h"
 #include "rdmaport/rds.h"
 #include "rdmaport/rpc.h"
@@ -73,6 +75,23 @@ void copy_provider(char (&to)[ECHO_PROVIDER_BYTES], const char* name)
 } // namespace rp::echo
 
 using namespace rp::echo;
+
+void echo_server::report(const char* limit, rp_status cause)
+{
+    Reported* slot = reported_;
+    while (slot->limit != nullptr && slot->limit != limit && slot != std::end(reported_) - 1)
+        ++slot;
+    const uint64_t now_ns = rp_now_ns(loop);
+    if (now_ns < slot->quiet_until_ns)
+        return;
+    *slot = {limit, now_ns + 10 * RP_SECOND};
+    char line[256];
+    rp::Text text{line};
+    text << limit;
+    if (cause != RP_OK)
+        text << ": " << rp_status_message(cause);
+    rp_log(RP_LOG_WARNING, line);
+}
 
 const echo_service* echo_service_at(uint32_t index)
 {

@@ -15,11 +15,16 @@ using namespace std::string_view_literals;
 constexpr std::string_view dialect = "9P2000"sv;
 constexpr uint32_t max_msize = (256 << 10) + twrite_head_bytes;
 
+void report_shortage(echo_server& server, rp_status status)
+{
+    server.report("serve 9p: a client is dropped for want of memory; raise the system's limit", status);
+}
+
 // It holds ECHO_MAX_DEPTH files at most, each smaller than msize.
 class P9Session : Pinned, public ListHook<> {
 public:
-    P9Session(rp_loop* loop, List<P9Session>& sessions, rp_p9_conn* conn)
-        : loop_{loop}, sessions_{sessions}, conn_{conn}
+    P9Session(echo_server& server, List<P9Session>& sessions, rp_p9_conn* conn)
+        : server_{server}, sessions_{sessions}, conn_{conn}
     {
         sessions_.push_back(*this);
         rp_p9_set_handler(conn_, method<&P9Session::on_event>, this);
@@ -29,7 +34,7 @@ public:
     {
         rp_p9_close(conn_);
         erase(sessions_, *this);
-        destroy(loop_, this);
+        destroy(server_.loop, this);
     }
 
 private:
@@ -40,7 +45,10 @@ private:
 
     void on_event(const rp_p9_event* event)
     {
-        if (event->type == RP_P9_CLOSED || (event->type == RP_P9_MESSAGE && answer(*event) != RP_OK))
+        const rp_status status = event->type == RP_P9_MESSAGE ? answer(*event) : RP_OK;
+        if (status == RP_E_NO_MEMORY || status == RP_E_LOCKED_MEMORY || status == RP_E_NO_RESOURCES)
+            report_shortage(server_, status);
+        if (event->type == RP_P9_CLOSED || status != RP_OK)
             close();
     }
 
@@ -84,7 +92,7 @@ private:
             return P9Writer{Rread, request.tag}.number(bytes).send(conn_, {file.room.data(), bytes});
         }
         if (file.room.size() < count)
-            RP_TRY(file.room.allocate(loop_, count));
+            RP_TRY(file.room.allocate(server_.loop, count));
         copy_bytes(file.room.data(), data.data(), count);
         file.bytes = count;
         return P9Writer{Rwrite, request.tag}.number(count).send(conn_);
@@ -92,7 +100,7 @@ private:
 
     rp_status refuse(uint16_t tag, std::string_view why) { return P9Writer{Rerror, tag}.text(why).send(conn_); }
 
-    rp_loop* loop_;
+    echo_server& server_;
     List<P9Session>& sessions_;
     rp_p9_conn* conn_;
     File files_[ECHO_MAX_DEPTH];
@@ -116,10 +124,13 @@ public:
 private:
     void on_event(const rp_p9_event* event)
     {
-        if (event->conn == nullptr)
+        // A connection's first event is RP_P9_CONNECTED, and its session gets the rest.
+        if (event->conn == nullptr) {
             status = event->status;
-        else if (event->type != RP_P9_CONNECTED || create<P9Session>(loop, loop, sessions_, event->conn) == nullptr)
+        } else if (create<P9Session>(loop, *this, sessions_, event->conn) == nullptr) {
+            report_shortage(*this, RP_E_NO_MEMORY);
             rp_p9_close(event->conn);
+        }
     }
 
     void close()

@@ -14,8 +14,21 @@ bool must_wait(rp_status status)
     return status == RP_E_AGAIN || status == RP_E_CONGESTED;
 }
 
-// All clients share one socket, so none may hold it up for long: echoes for one that has gone, or that does not read
-// them, are dropped after `patience_ns`.
+bool is_same_node(const rp_addr& left, const rp_addr& right)
+{
+    return left.port == right.port && __builtin_memcmp(left.ip, right.ip, sizeof left.ip) == 0;
+}
+
+// Nobody waits for an echo once its server or client has ended, so there is no loss to log.
+void destroy_node(rp_rds_node* node, rp_rds_socket* socket)
+{
+    if (socket != nullptr)
+        rp_rds_cancel(socket, nullptr, 0);
+    rp_rds_node_destroy(node);
+}
+
+// All clients share one socket and its queue, so one that takes no echoes must not hold up the rest: once an echo has
+// been refused for `patience_ns`, and if there is another client, the refused ones are dropped.
 class RdsServer : public echo_server {
 public:
     explicit RdsServer(rp_loop* its_loop) : echo_server{its_loop, on_derived<echo_server, &RdsServer::close>} {}
@@ -23,8 +36,7 @@ public:
     rp_status listen(const rp_addr& local, echo_server_info& info)
     {
         RP_TRY(payload_.allocate(loop, RP_RDS_MAX_BYTES));
-        const rp_rds_node_options node{
-            .size = sizeof node, .local = local, .max_peers = max_clients, .give_up_ns = patience_ns};
+        const rp_rds_node_options node{.size = sizeof node, .local = local, .max_peers = max_clients};
         RP_TRY(rp_rds_node_create(loop, &node, &node_));
         const rp_rds_socket_options socket{.size = sizeof socket,
                                            .port = echo_port,
@@ -46,18 +58,30 @@ private:
     void on_event(const rp_rds_event*) { pump(false); }
     void lose_patience() { pump(true); }
 
-    void pump(bool drop_congested)
+    void pump(bool may_drop)
     {
         while (holding_ || rp_rds_receive(socket_, payload_.data(), payload_.size(), 0, &held_) == RP_OK) {
             const rp_status sent = send_back();
-            if (sent == RP_E_AGAIN || (sent == RP_E_CONGESTED && !drop_congested)) {
-                if (!std::exchange(holding_, true) || drop_congested)
+            if (must_wait(sent) && !(may_drop && has_other_client())) {
+                if (!std::exchange(holding_, true) || may_drop)
                     patience_.start(patience_ns);
                 return;
             }
+            if (sent != RP_OK)
+                report("serve rds: an echo is dropped, so that other clients need not wait more than 2 s", sent);
             holding_ = false;
         }
         patience_.stop();
+    }
+
+    bool has_other_client() const
+    {
+        rp_rds_peer_info peer{.size = sizeof peer};
+        for (const rp_rds_peer_info* last = nullptr; rp_rds_peer_next(node_, last, &peer) == RP_OK; last = &peer) {
+            if (peer.state == RP_RDS_UP && !is_same_node(peer.peer, held_.node))
+                return true;
+        }
+        return false;
     }
 
     rp_status send_back()
@@ -76,7 +100,7 @@ private:
 
     void close()
     {
-        rp_rds_node_destroy(node_);
+        destroy_node(node_, socket_);
         destroy(loop, this);
     }
 
@@ -104,7 +128,7 @@ rp_addr node_address_for(const rp_addr& peer)
 class RdsClient : public echo_client {
 public:
     explicit RdsClient(const Order& order) : echo_client{order, on_derived<echo_client, &RdsClient::close>} {}
-    ~RdsClient() { rp_rds_node_destroy(node_); }
+    ~RdsClient() { destroy_node(node_, socket_); }
 
     rp_status open()
     {
@@ -114,6 +138,8 @@ public:
         const rp_rds_node_options node{.size = sizeof node,
                                        .local = node_address_for(job().peer),
                                        .timeout_ns = job().timeout_ns,
+                                       .max_retry_ns = 250 * RP_MILLISECOND,
+                                       .give_up_ns = RP_FOREVER, // the job has a deadline
                                        .handler = method<&RdsClient::on_peer>,
                                        .context = this};
         RP_TRY(rp_rds_node_create(loop(), &node, &node_));
@@ -130,25 +156,26 @@ public:
     }
 
 private:
-    // A connection that breaks is RDS's to mend, unless nobody listens any more. A rejection may be a lost race.
+    // A connection that breaks is RDS's to mend, unless nobody listens any more.
+    // A rejection is not final either. Linux rejects for as long as it is taking down an earlier connection from our
+    // address, which can take a second, and then during each of its own endless attempts to make that one again.
     void on_peer(const rp_rds_peer_info* peer)
     {
         if (!is_server(peer->peer))
             return;
         if (peer->provider != nullptr)
             name_provider(peer->provider);
+        if (!answered_)
+            on_silence(nullptr, peer->error == RP_E_REJECTED ? RP_E_REJECTED : RP_E_TIMEOUT);
         if (peer->state == RP_RDS_UP || peer->error == RP_OK)
             return;
-        if (peer->error == RP_E_REJECTED && ++rejections_ < 3)
+        if (peer->error == RP_E_REJECTED)
             return;
         if (!answered_ || peer->error == RP_E_REFUSED || peer->error == RP_E_DEVICE_REMOVED)
             end(answered_ && peer->error == RP_E_REFUSED ? RP_E_CONNECTION_LOST : peer->error);
     }
 
-    bool is_server(const rp_addr& node) const
-    {
-        return node.port == job().peer.port && __builtin_memcmp(node.ip, job().peer.ip, sizeof node.ip) == 0;
-    }
+    bool is_server(const rp_addr& node) const { return is_same_node(node, job().peer); }
 
     RP_HOT_PATH void on_event(const rp_rds_event*)
     {
@@ -210,7 +237,6 @@ private:
     Array<Echo> echoes_;
     uint64_t sent_ = 0;
     uint64_t returned_ = 0;
-    uint32_t rejections_ = 0;
     bool answered_ = false;
     bool loaded_ = false; // the next echo was refused
 };

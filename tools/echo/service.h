@@ -10,9 +10,20 @@
 struct echo_server : rp::Pinned {
     echo_server(rp_loop* its_loop, rp_callback* its_stop) : loop{its_loop}, stop{its_stop} {}
 
+    // Logs that a limit has turned a client away, once in ten seconds for each `limit`, which is a literal.
+    RP_SIDE_PATH void report(const char* limit, rp_status cause = RP_OK);
+
     rp_loop* const loop;
     rp_callback* const stop; // takes this object, and frees it now or once it has drained
     rp_status status = RP_OK;
+
+private:
+    struct Reported {
+        const char* limit;
+        uint64_t quiet_until_ns;
+    };
+
+    Reported reported_[8]{}; // more than any service has limits
 };
 
 namespace rp::echo {
@@ -69,7 +80,11 @@ protected:
     bool ended() const { return ended_; }
     void name_provider(const char* name) { rp::echo::copy_provider(order_.result->provider, name); }
     // What a timeout would mean from now on.
-    void on_silence(const char* problem) { silence_ = problem; }
+    void on_silence(const char* problem, rp_status status = RP_E_TIMEOUT)
+    {
+        silence_ = problem;
+        silence_status_ = status;
+    }
 
     // Fits job().bytes to the connection. False if that ended the job.
     [[nodiscard]] bool connected(uint32_t max_bytes);
@@ -91,7 +106,7 @@ protected:
     }
 
 private:
-    void expire() { end(RP_E_TIMEOUT, silence_); }
+    void expire() { end(silence_status_, silence_); }
     bool is_sampled(const rp::echo::Echo& echo) const { return job().timer != nullptr && echo.number >= job().depth; }
     void read_clock();
     void forget_time() { knows_time_ = false; }
@@ -110,6 +125,7 @@ private:
     uint64_t next_number_ = 0;
     uint64_t next_offset_ = 0;
     uint32_t in_flight_ = 0;
+    rp_status silence_status_ = RP_E_TIMEOUT;
     rp_status outcome_ = RP_OK;
     bool knows_time_ = false;
     bool exhausted_ = false;

@@ -3,6 +3,7 @@
 
 #include "core/assert.h"
 #include "core/callbacks.h"
+#include "core/text.h"
 #include "rdmaport/rds.h"
 #include "tests/rdsv3/lab/orders.h"
 
@@ -51,6 +52,13 @@ private:
 
         rp_rds_socket_options options{.size = sizeof options, .port = sink_port, .receive_bytes = 20000};
         RP_TRY(rp_rds_open(node_, &options, &sink_));
+        options = {.size = sizeof options,
+                   .port = slow_port,
+                   .receive_bytes = 1,
+                   .overflow_bytes = 1,
+                   .handler = method<&Agent::on_slow_event>,
+                   .context = this};
+        RP_TRY(rp_rds_open(node_, &options, &slow_));
         options = {.size = sizeof options, .port = order_port, .handler = method<&Agent::on_orders>, .context = this};
         RP_TRY(rp_rds_open(node_, &options, &orders_));
         options.handler = method<&Agent::on_echo>;
@@ -69,6 +77,7 @@ private:
 
     void finish(rp_status status)
     {
+        delay_.stop();
         rp_rds_node_destroy(std::exchange(node_, nullptr));
         if (waiter_ != nullptr)
             rp_waiter_finish(std::exchange(waiter_, nullptr), status);
@@ -86,6 +95,22 @@ private:
             if (status != RP_OK || rp_rds_receive(event->socket, nullptr, 0, 0, &datagram) != RP_OK)
                 return finish(RP_E_STATE);
         }
+    }
+
+    void on_slow_event(const rp_rds_event*) { delay_.start(RP_SECOND); }
+
+    void echo_late()
+    {
+        const rp_rds_event event{.socket = slow_};
+        on_echo(&event);
+    }
+
+    uint64_t count_overflows() const
+    {
+        uint32_t index = 0;
+        while (!same_text(rp_counter_name(index), "rds_overflows"))
+            ++index;
+        return rp_counter_value(loop_, index);
     }
 
     void on_orders(const rp_rds_event* event)
@@ -136,6 +161,8 @@ private:
             return flood();
         case Kind::count_connects:
             return count_connects();
+        case Kind::count_overflows:
+            return answer(count_overflows());
         case Kind::reset:
             rp_rds_reset(node_, nullptr);
             return answer(0);
@@ -224,6 +251,8 @@ private:
     rp_rds_node* node_ = nullptr;
     rp_rds_socket* orders_ = nullptr;
     rp_rds_socket* sink_ = nullptr;
+    rp_rds_socket* slow_ = nullptr;
+    Timer delay_{loop_, method<&Agent::echo_late>, this};
     Order order_{};
     uint32_t asker_port_ = 0;
     bool is_flooding_ = false;

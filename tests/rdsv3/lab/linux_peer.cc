@@ -54,6 +54,18 @@ public:
         ask({Kind::count_connects});
     }
 
+    // What `rdmaport ping rds` expects of a server. It runs until it is stopped.
+    void serve_echo()
+    {
+        LinuxSocket server{local_, remote_, 4000};
+        std::puts("echoing");
+        std::fflush(stdout);
+        for (;;) {
+            const Arrival request = server.receive();
+            server.send(request.port, request.data);
+        }
+    }
+
     void sizes()
     {
         for (const size_t bytes : {0, 1, 4095, 4096, 4097, 8192, 65537, (1 << 20) - 1, 1 << 20})
@@ -135,6 +147,21 @@ public:
         EXPECT(uncongested_ports_ == uint64_t{1} << sink_port % 64);
         EXPECT(socket_.try_send(sink_port, numbered(0, 1000)) && ask({Kind::drain}) == 1);
         socket_.set_option(SOL_RDS, RDS_CONG_MONITOR, 0);
+    }
+
+    // The datagrams are queued before the agent's congestion map can come.
+    void agent_overflowed()
+    {
+        constexpr uint64_t count = 3;
+        std::vector<Data> burst;
+        for (uint64_t number = 0; number < count; ++number)
+            burst.push_back(numbered(number, max_bytes));
+        LinuxSocket sender{local_, remote_};
+        for (const Data& datagram : burst)
+            sender.send(slow_port, datagram);
+        for (const Data& datagram : burst)
+            EXPECT(sender.receive().data == datagram);
+        EXPECT(ask({Kind::count_overflows}) != 0);
     }
 
     void linux_congested()
@@ -264,12 +291,14 @@ private:
 int main(int argc, char** argv)
 try {
     const std::map<std::string, void (Driver::*)()> steps{{"ping", &Driver::ping},
+                                                          {"serve-echo", &Driver::serve_echo},
                                                           {"sizes", &Driver::sizes},
                                                           {"ports", &Driver::ports},
                                                           {"linux-rdma", &Driver::linux_rdma},
                                                           {"agent-rdma", &Driver::agent_rdma},
                                                           {"both-extensions", &Driver::both_extensions},
                                                           {"agent-congested", &Driver::agent_congested},
+                                                          {"agent-overflowed", &Driver::agent_overflowed},
                                                           {"linux-congested", &Driver::linux_congested},
                                                           {"resets", &Driver::resets},
                                                           {"outage", &Driver::outage},

@@ -46,13 +46,13 @@ struct Address {
 
 } // namespace
 
-LinuxSocket::LinuxSocket(const std::string& local, const std::string& remote)
+LinuxSocket::LinuxSocket(const std::string& local, const std::string& remote, uint16_t port)
     : fd_{checked(socket(PF_RDS, SOCK_SEQPACKET, 0), "socket")}, remote_{remote}
 {
     set_option(SOL_RDS, SO_RDS_TRANSPORT, RDS_TRANS_IB);
     set_option(SOL_SOCKET, SO_SNDBUFFORCE, 2 * max_bytes);
     set_option(SOL_SOCKET, SO_RCVBUFFORCE, 2 * max_bytes);
-    Address address{local, 0};
+    Address address{local, port};
     checked(bind(fd_, address.raw(), address.bytes), "bind");
 }
 

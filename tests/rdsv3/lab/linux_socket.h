@@ -26,7 +26,7 @@ struct Arrival {
 
 class LinuxSocket {
 public:
-    LinuxSocket(const std::string& local, const std::string& remote);
+    LinuxSocket(const std::string& local, const std::string& remote, uint16_t port = 0);
     LinuxSocket(const LinuxSocket&) = delete;
     ~LinuxSocket();
 

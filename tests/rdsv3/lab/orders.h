@@ -9,6 +9,7 @@ namespace rds_lab {
 
 constexpr uint16_t order_port = 4000;
 constexpr uint16_t sink_port = 4001; // small, and read only on demand
+constexpr uint16_t slow_port = 4002; // holds one datagram, and echoes late
 constexpr uint16_t first_echo_port = 5000;
 constexpr uint16_t echo_ports = 200;
 constexpr uint32_t max_bytes = 1 << 20;
@@ -24,6 +25,7 @@ enum class Kind : uint32_t {
     drain,           // the sink; answer with how many numbered datagrams it had in order
     flood, // Linux's port `value` with numbered datagrams. Answer with their count when refused, and again when free
     count_connects,
+    count_overflows,
     reset,
     quit,
     used, // not an order: the datagram that follows Linux's own RDMA operation

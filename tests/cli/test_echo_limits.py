@@ -1,0 +1,70 @@
+# SPDX-License-Identifier: MIT OR GPL-2.0-only
+"""The echo services at their limits: who keeps a place, and what is logged."""
+import contextlib
+import resource
+import socket
+import threading
+
+import harness
+import rfc_iwarp as iwarp
+
+
+class EchoLimits(harness.CommandTest):
+    def fill_with_silent_clients(self, server, count):
+        for _ in range(count):
+            connection = socket.create_connection(("127.0.0.1", server.port), harness.PATIENCE)
+            self.addCleanup(connection.close)
+            iwarp.Endpoint(connection).connect()
+
+    def test_silent_clients_lose_their_places(self):
+        _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (min(most, 4096), most))
+        for protocol, places in (("9p", 64), ("cm", 1024)):
+            with self.subTest(protocol):
+                if most < 2 * places:
+                    self.skipTest("too few descriptors")
+                server = self.serve(protocol)
+                self.fill_with_silent_clients(server, places)
+                self.succeeds("ping", protocol, server.address, "--timeout", harness.PATIENCE)
+                status, _, log = server.stop()
+                self.assertEqual((status, log.count("loses its place")), (0, 1), log)
+
+    def test_ping_rds_outlasts_rejections(self):
+        """Linux rejects requests while it takes down the connection of an earlier ping."""
+        server = self.serve("rds")
+        front = socket.create_server(("127.0.0.1", 0))
+        self.addCleanup(front.close)
+        front.settimeout(harness.PATIENCE)
+
+        def relay(source, sink):
+            with contextlib.suppress(OSError):
+                while data := source.recv(65536):
+                    sink.sendall(data)
+
+        ping = self.start("ping", "rds", "127.0.0.1:%d" % front.getsockname()[1], *harness.IWARP,
+                          "--timeout", harness.PATIENCE)
+        for _ in range(6):
+            with front.accept()[0] as connection:
+                iwarp.Endpoint(connection).accept(reject=True)
+        with front.accept()[0] as near, socket.create_connection(("127.0.0.1", server.port)) as far:
+            for ends in ((near, far), (far, near)):
+                threading.Thread(target=relay, args=ends, daemon=True).start()
+            self.assertEqual(ping.wait(harness.PATIENCE), 0, ping.stderr.read())
+
+    def test_ping_rds_names_a_lasting_rejection(self):
+        front = socket.create_server(("127.0.0.1", 0))
+        self.addCleanup(front.close)
+
+        def reject_all():
+            with contextlib.suppress(OSError):
+                while True:
+                    with front.accept()[0] as connection:
+                        iwarp.Endpoint(connection).accept(reject=True)
+
+        threading.Thread(target=reject_all, daemon=True).start()
+        self.fails("rejected", "reject", "ping", "rds", "127.0.0.1:%d" % front.getsockname()[1], *harness.IWARP,
+                   "--timeout", 2)
+
+
+if __name__ == "__main__":
+    harness.main()
