@@ -54,6 +54,7 @@ Words words_for(rp_status status)
     case RP_E_CONGESTED:         return {"congested", "the destination port is congested"};
     case RP_E_FORKED:            return {"forked", "the loop belongs to the parent process; create loops after fork"};
     case RP_E_UNDELIVERED:       return {"undelivered", "messages that were sent may not have arrived"};
+    case RP_E_WITHDRAWN:         return {"withdrawn", "the connection ended when the peer used the memory of a call that had timed out or been canceled"};
     }
     // clang-format on
     return {"unknown", "unknown status"};

@@ -2,6 +2,7 @@
 // The functions of rdmaport/rpc.h, but for the connection cache.
 #include "core/address.h"
 #include "core/assert.h"
+#include "core/context.h"
 #include "core/loop.h"
 #include "core/sized.h"
 #include "rpcib/message.h"
@@ -15,7 +16,7 @@ namespace {
 // Lives on the stack of the thread that waits.
 struct BlockingCall {
     Conn& conn;
-    rp_rpc_call& call;
+    rp_rpc_call* call;
     Bytes reply;
     rp_waiter* waiter = nullptr;
 
@@ -23,10 +24,21 @@ struct BlockingCall {
     {
         auto& self = *static_cast<BlockingCall*>(context);
         self.waiter = waiter;
-        self.call.done = finish;
-        self.call.context = &self;
-        if (const rp_status status = self.conn.send(self.call); status != RP_OK)
+        self.conn.remove_sender();
+        if (const rp_status status = self.send(); status != RP_OK)
             rp_waiter_finish(waiter, status);
+    }
+
+    // A call that is in use keeps its own callback, and is refused.
+    rp_status send()
+    {
+        if (call == nullptr)
+            return fail(conn.loop(), RP_E_INVALID, "rp_rpc_send_wait: `call` is null");
+        if (Call::of(*call).conn == nullptr) {
+            call->done = finish;
+            call->context = this;
+        }
+        return conn.send(*call);
     }
 
     static void finish(rp_rpc_call* call)
@@ -34,7 +46,7 @@ struct BlockingCall {
         auto& self = *static_cast<BlockingCall*>(call->context);
         const size_t bytes = rp_rpc_flatten(&call->reply, self.reply.data(), self.reply.size());
         if (bytes > self.reply.size())
-            call->status = RP_E_TOO_BIG;
+            call->status = fail(self.conn.loop(), RP_E_TOO_BIG, "the reply needs a capacity of ", bytes, " bytes");
         call->reply = {};
         if (call->status == RP_OK)
             call->reply = {.head = self.reply.data(), .head_bytes = static_cast<uint32_t>(bytes)};
@@ -42,20 +54,41 @@ struct BlockingCall {
     }
 };
 
+rp_status check_conn(const rp_rpc_conn* conn, const char* call = __builtin_FUNCTION())
+{
+    return conn != nullptr ? check_context(static_cast<const Conn*>(conn)->loop(), call) : RP_E_INVALID;
+}
+
 } // namespace
+
+rp_status rp::rpc::check_request(rp_rpc_request* request, const char* call)
+{
+    if (request == nullptr)
+        return RP_E_INVALID;
+    const Request& self = Request::of(request);
+    RP_TRY(check_context(self.loop(), call));
+    if (self.is_held())
+        return RP_OK;
+    const char* const mistake = "rpc: a request was used after it had been ended";
+    report_limit(self.loop(), mistake, call);
+    return fail(self.loop(), RP_E_STATE, mistake);
+}
 
 size_t rp_rpc_flatten(const rp_rpc_message* message, void* flat, size_t capacity)
 {
-    const uint64_t bytes = flat_bytes(*message);
-    if (bytes != 0 && bytes <= capacity)
+    const uint64_t bytes = message != nullptr ? flat_bytes(*message) : 0;
+    if (bytes != 0 && bytes <= capacity && flat != nullptr)
         flatten(*message, flat);
     return bytes;
 }
 
 rp_status rp_rpc_connect(rp_loop* loop, const rp_addr* server, const rp_rpc_options* options, rp_rpc_conn** conn)
 {
+    RP_TRY(check_context(loop));
+    if (server == nullptr || conn == nullptr)
+        return fail(loop, RP_E_INVALID, "rp_rpc_connect: `server` or `conn` is null");
     Settings settings;
-    RP_TRY(settings.load(options, Role::client));
+    RP_TRY(settings.load(loop, options, Role::client));
     RP_TRY(check_address(server));
     Conn* fresh = create<Conn>(loop, loop, settings, *server, nullptr);
     if (fresh == nullptr)
@@ -68,44 +101,65 @@ rp_status rp_rpc_connect(rp_loop* loop, const rp_addr* server, const rp_rpc_opti
     return RP_OK;
 }
 
+rp_status rp_rpc_shutdown(rp_rpc_conn* conn)
+{
+    RP_TRY(check_conn(conn));
+    return Conn::of(conn).shut_down();
+}
+
 void rp_rpc_close(rp_rpc_conn* conn)
 {
-    if (conn != nullptr)
+    if (check_conn(conn) == RP_OK)
         Conn::of(conn).close();
 }
 
 void rp_rpc_set_context(rp_rpc_conn* conn, void* context)
 {
-    Conn::of(conn).set_context(context);
+    if (check_conn(conn) == RP_OK)
+        Conn::of(conn).set_context(context);
 }
 
 rp_status rp_rpc_query(const rp_rpc_conn* conn, rp_rpc_info* info)
 {
+    RP_TRY(check_conn(conn));
     return store_sized(static_cast<const Conn*>(conn)->info(), info);
 }
 
 RP_HOT_PATH rp_status rp_rpc_send(rp_rpc_conn* conn, rp_rpc_call* call)
 {
-    RP_TRY(Conn::of(conn).loop()->check_process());
+    RP_TRY(check_conn(conn));
+    if (call == nullptr)
+        return fail(Conn::of(conn).loop(), RP_E_INVALID, "rp_rpc_send: `call` is null");
     return Conn::of(conn).send(*call);
 }
 
+// Off the loop the Conn could be freed at any moment, so the call has its own note of the loop.
 void rp_rpc_cancel(rp_rpc_call* call)
 {
-    if (Conn* conn = Call::of(*call).conn)
-        conn->abort(Call::of(*call), RP_E_CANCELED);
+    Call* ours = call != nullptr ? &Call::of(*call) : nullptr;
+    if (ours != nullptr && ours->conn != nullptr && check_context(ours->loop) == RP_OK)
+        ours->conn->abort(*ours, RP_E_CANCELED);
 }
 
 rp_status rp_rpc_send_wait(rp_rpc_conn* conn, rp_rpc_call* call, void* reply, size_t capacity)
 {
-    BlockingCall blocking{Conn::of(conn), *call, {static_cast<uint8_t*>(reply), capacity}};
-    return rp_loop_await(blocking.conn.loop(), BlockingCall::start, &blocking);
+    if (conn == nullptr)
+        return RP_E_INVALID;
+    BlockingCall blocking{Conn::of(conn), call, {static_cast<uint8_t*>(reply), reply != nullptr ? capacity : 0}};
+    blocking.conn.add_sender();
+    const rp_status status = rp_loop_await(blocking.conn.loop(), BlockingCall::start, &blocking);
+    if (blocking.waiter == nullptr && status == RP_E_CONTEXT)
+        blocking.conn.remove_sender();
+    return status;
 }
 
 rp_status rp_rpc_listen(rp_loop* loop, const rp_addr* local, const rp_rpc_options* options, rp_rpc_server** server)
 {
+    RP_TRY(check_context(loop));
+    if (local == nullptr || server == nullptr)
+        return fail(loop, RP_E_INVALID, "rp_rpc_listen: `local` or `server` is null");
     Settings settings;
-    RP_TRY(settings.load(options, Role::server));
+    RP_TRY(settings.load(loop, options, Role::server));
     RP_TRY(check_address(local));
     auto* fresh = create<Server>(loop, loop, settings);
     if (fresh == nullptr)
@@ -120,31 +174,37 @@ rp_status rp_rpc_listen(rp_loop* loop, const rp_addr* local, const rp_rpc_option
 
 void rp_rpc_server_close(rp_rpc_server* server)
 {
-    if (server != nullptr)
-        static_cast<Server*>(server)->close();
+    if (auto* self = static_cast<Server*>(server); self != nullptr && check_context(self->loop()) == RP_OK)
+        self->close();
 }
 
 rp_status rp_rpc_server_query(const rp_rpc_server* server, rp_rpc_server_info* info)
 {
-    return store_sized(static_cast<const Server*>(server)->info(), info);
+    const auto* self = static_cast<const Server*>(server);
+    RP_TRY(self != nullptr ? check_context(self->loop()) : RP_E_INVALID);
+    return store_sized(self->info(), info);
 }
 
 RP_HOT_PATH rp_status rp_rpc_reply(rp_rpc_request* request, const rp_rpc_message* reply)
 {
-    return Request::of(request).reply(*reply);
+    static constexpr rp_rpc_message missing{};
+    RP_TRY(check_request(request));
+    return Request::of(request).reply(reply != nullptr ? *reply : missing, no_tail_items);
 }
 
 void* rp_rpc_reply_space(rp_rpc_request* request, uint32_t bytes)
 {
-    return Request::of(request).reply_space(bytes);
+    return check_request(request) == RP_OK ? Request::of(request).reply_space(bytes) : nullptr;
 }
 
 void rp_rpc_refuse(rp_rpc_request* request)
 {
-    Request::of(request).refuse();
+    if (check_request(request) == RP_OK)
+        Request::of(request).refuse();
 }
 
 void rp_rpc_discard(rp_rpc_request* request)
 {
-    Request::of(request).discard();
+    if (check_request(request) == RP_OK)
+        Request::of(request).discard();
 }

@@ -14,9 +14,10 @@ class Exchange;
 
 // Lives in rp_rpc_call.opaque.
 struct Call : LightHook, TreeHook<> {
-    Call(Conn& owner, uint32_t its_xid) : conn{&owner}, xid{its_xid} {}
+    Call(Conn& owner, rp_loop* its_loop, uint32_t its_xid) : conn{&owner}, loop{its_loop}, xid{its_xid} {}
 
     Conn* conn; // null once `done` has begun
+    rp_loop* loop;
     Exchange* exchange = nullptr;
     Call* next_in_bucket;
     uint64_t deadline_ns = RP_FOREVER;

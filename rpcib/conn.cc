@@ -3,6 +3,7 @@
 
 #include "core/assert.h"
 #include "core/counters.h"
+#include "core/report.h"
 #include "core/sized.h"
 #include "core/trace.h"
 #include "rpcib/link.h"
@@ -69,36 +70,39 @@ rp_status Conn::check_call(const rp_rpc_call& user)
 {
     if (state_ != State::open)
         return end_cause_;
+    if (has_shut_down_)
+        return fail(loop_, RP_E_STATE, "no call may follow rp_rpc_shutdown");
     if (user.done == nullptr)
-        return RP_E_INVALID;
-    RP_TRY(check_message(user.message, rpc_call));
+        return fail(loop_, RP_E_INVALID, "rp_rpc_call.done is null");
+    RP_TRY(check_message(loop_, user.message, rpc_call));
     if (user.max_reply_bytes > RP_RPC_MAX_MESSAGE_BYTES || user.max_result_bytes > RP_RPC_MAX_MESSAGE_BYTES)
-        return RP_E_TOO_BIG;
-    if (server_ != nullptr && bare_header_bytes + flat_bytes(user.message) > link_->inline_send_bytes())
-        return RP_E_TOO_BIG;
-    if (calls_.size() >= settings_.max_calls)
-        return RP_E_AGAIN;
-
-    const uint32_t xid = xid_of(user.message);
-    if (find_call(xid) != nullptr)
-        return RP_E_BUSY;
-    if (link_ != nullptr && link_->requester().has_abandoned(xid)) {
-        // The old call's reply, with its revoked chunks, would pass for the new one's. Only a new link tells them
-        // apart.
-        if (!should_redial())
-            return RP_E_BUSY;
-        link_->stop(RP_E_TIMEOUT);
+        return fail(loop_, RP_E_TOO_BIG, "max_reply_bytes or max_result_bytes is over RP_RPC_MAX_MESSAGE_BYTES");
+    if (server_ != nullptr && bare_header_bytes + flat_bytes(user.message) > link_->inline_send_bytes()) {
+        return fail(loop_, RP_E_TOO_BIG, "a callback must fit inline, which on this connection is ",
+                    link_->inline_send_bytes() - bare_header_bytes, " bytes");
     }
+    if (calls_.size() >= settings_.max_calls) {
+        report_limit(loop_, "rpc: refused a call at the limit of unfinished ones; raise max_calls", peer_);
+        return RP_E_AGAIN;
+    }
+    if ((settings_.flags & RP_RPC_REPEAT_XIDS) != 0)
+        return RP_OK;
+
+    // The late reply to an abandoned call may pass for the new one's, and leave the peer with a revoked key.
+    // Only a client that redials can afford that.
+    const uint32_t xid = xid_of(user.message);
+    if (find_call(xid) != nullptr || (link_ != nullptr && link_->requester().has_abandoned(xid) && !should_redial()))
+        return fail(loop_, RP_E_BUSY, "a call with XID ", xid, " is still unanswered");
     return RP_OK;
 }
 
 rp_status Conn::send(rp_rpc_call& user)
 {
     if (Call::of(user).conn != nullptr)
-        return RP_E_STATE;
+        return fail(loop_, RP_E_STATE, "the rp_rpc_call is still in use, or was not zeroed");
     RP_TRY(check_call(user));
 
-    Call& call = *new (user.opaque) Call{*this, xid_of(user.message)};
+    Call& call = *new (user.opaque) Call{*this, loop_, xid_of(user.message)};
     calls_.insert(call);
     if (user.timeout_ns != RP_FOREVER) {
         const uint64_t now_ns = rp_now_ns(loop_);
@@ -125,6 +129,26 @@ void Conn::dispatch_queued()
             return;
         exchange->start(*take_front(queued_));
     }
+    announce_shutdown();
+}
+
+rp_status Conn::shut_down()
+{
+    if (state_ != State::open)
+        return end_cause_;
+    if (server_ != nullptr || link_ == nullptr || !link_->is_up())
+        return fail(loop_, RP_E_STATE, "rp_rpc_shutdown needs a client that is connected");
+    if (!link_->takes_notices())
+        return fail(loop_, RP_E_UNSUPPORTED, "the server has not offered to be told of a shutdown");
+    has_shut_down_ = true;
+    announce_shutdown();
+    return RP_OK;
+}
+
+void Conn::announce_shutdown()
+{
+    if (has_shut_down_ && queued_.empty() && link_ != nullptr)
+        link_->announce_shutdown();
 }
 
 void Conn::complete(Call& call)
@@ -195,6 +219,7 @@ void Conn::on_link_up()
     if (links_established_++ != 0)
         count(loop_, Counter::rpc_reconnects);
     dispatch();
+    announce_shutdown();
     raise(RP_RPC_CONNECTED, RP_OK);
 }
 
@@ -253,9 +278,15 @@ void Conn::close()
     hold_.closing();
     redial_timer_.stop();
     if (link_ != nullptr)
-        link_->stop(RP_E_CANCELED);
+        link_->close();
     fail_queued(RP_E_CANCELED);
     wind_up_task_.post();
+}
+
+void Conn::remove_sender()
+{
+    if (--senders_ == 0 && state_ != State::open)
+        wind_up_task_.post();
 }
 
 // The callbacks that may not run where their cause arose. It is the only place where a Conn is freed.
@@ -265,6 +296,7 @@ void Conn::wind_up()
     for (size_t left = finished_.size(); left != 0; --left)
         complete(*take_front(finished_));
     dispatch();
+    announce_shutdown();
     if (link_ != nullptr || !calls_.empty())
         return;
     if (state_ == State::ended) {
@@ -272,7 +304,7 @@ void Conn::wind_up()
         if (server_ == nullptr || links_established_ != 0)
             raise(RP_RPC_CLOSED, end_cause_);
     }
-    if (state_ == State::closing || (state_ == State::reported && server_ != nullptr))
+    if (senders_ == 0 && (state_ == State::closing || (state_ == State::reported && server_ != nullptr)))
         destroy(loop_, this);
 }
 

@@ -16,6 +16,8 @@
 #include "rpcib/call_table.h"
 #include "rpcib/settings.h"
 
+#include <atomic>
+
 struct rp_rpc_conn {};
 
 namespace rp::rpc {
@@ -34,6 +36,7 @@ public:
     [[nodiscard]] rp_status start();
     [[nodiscard]] rp_status send(rp_rpc_call& user);
     void abort(Call& call, rp_status status);
+    [[nodiscard]] rp_status shut_down();
     void close();
     void set_context(void* context) { settings_.context = context; }
     rp_rpc_info info() const;
@@ -41,12 +44,20 @@ public:
     bool is_open() const { return state_ == State::open; }
     bool is_idle() const { return calls_.empty(); }
 
+    // A thread that is on its way to the loop with a call keeps the Conn allocated, should it be closed meanwhile.
+    void add_sender() { ++senders_; } // any thread
+    void remove_sender();
+
     // For the server.
+    Link* link() const { return link_; }
     [[nodiscard]] rp_status accept(const rp_cm_event& request);
 
     // For the link.
     const Settings& settings() const { return settings_; }
     bool should_redial() const;
+    bool has_queued() const { return !queued_.empty(); }
+    bool has_shut_down() const { return has_shut_down_; }
+    void announce_shutdown();
     Call* find_call(uint32_t xid) { return calls_.find(xid); }
     void dispatch()
     {
@@ -58,6 +69,7 @@ public:
     void requeue(Call& call);
     void on_link_up();
     void on_link_down(rp_status cause, bool was_healthy);
+    void raise(rp_rpc_event_type type, rp_status status);
 
 private:
     enum class State : uint8_t { open, ended, reported, closing };
@@ -71,7 +83,6 @@ private:
     void redial();
     void fail_queued(rp_status status);
     void wind_up();
-    void raise(rp_rpc_event_type type, rp_status status);
 
     rp_loop* const loop_;
     Settings settings_;
@@ -81,6 +92,8 @@ private:
     const char* provider_ = nullptr;
     State state_ = State::open;
     rp_status end_cause_ = RP_OK;
+    bool has_shut_down_ = false;
+    std::atomic<uint32_t> senders_{0};
     uint32_t links_established_ = 0;
     uint64_t backoff_ns_ = 0;
 

@@ -2,6 +2,8 @@
 // Client connections by server address, least recently used first.
 #include "core/address.h"
 #include "core/assert.h"
+#include "core/context.h"
+#include "core/report.h"
 #include "core/sized.h"
 #include "rpcib/conn.h"
 
@@ -37,7 +39,7 @@ public:
             RP_TRY(connect(server, entry));
         entry->was_used = true;
         by_age_.splice(by_age_.end(), by_age_, by_age_.iterator_to(*entry));
-        return rp_rpc_send(entry->conn, &call);
+        return Conn::of(entry->conn).send(call);
     }
 
 private:
@@ -63,8 +65,11 @@ private:
     {
         if (by_age_.size() >= max_connections_) {
             const auto oldest_idle = std::find_if(by_age_.begin(), by_age_.end(), is_idle);
-            if (oldest_idle == by_age_.end())
+            if (oldest_idle == by_age_.end()) {
+                report_limit(loop_, "rpc: refused a call, since every cached connection is busy; raise max_connections",
+                             server);
                 return RP_E_AGAIN;
+            }
             evict(*oldest_idle);
         }
         entry = create<Entry>(loop_);
@@ -120,10 +125,13 @@ using namespace rp::rpc;
 rp_status rp_rpc_cache_create(rp_loop* loop, const rp_rpc_options* options, uint32_t max_connections, uint64_t idle_ns,
                               rp_rpc_cache** cache)
 {
+    RP_TRY(check_context(loop));
+    if (cache == nullptr)
+        return fail(loop, RP_E_INVALID, "rp_rpc_cache_create: `cache` is null");
     Settings settings;
-    RP_TRY(settings.load(options, Role::client));
+    RP_TRY(settings.load(loop, options, Role::client));
     if (settings.on_event != nullptr || settings.on_request != nullptr)
-        return RP_E_INVALID;
+        return fail(loop, RP_E_INVALID, "a connection cache takes neither on_event nor on_request");
     settings.size = sizeof(rp_rpc_options);
     *cache =
         create<ConnCache>(loop, loop, settings, or_default(max_connections, 64), or_default(idle_ns, 300 * RP_SECOND));
@@ -132,12 +140,16 @@ rp_status rp_rpc_cache_create(rp_loop* loop, const rp_rpc_options* options, uint
 
 void rp_rpc_cache_destroy(rp_rpc_cache* cache)
 {
-    if (auto* self = static_cast<ConnCache*>(cache))
+    if (auto* self = static_cast<ConnCache*>(cache); self != nullptr && check_context(self->loop()) == RP_OK)
         destroy(self->loop(), self);
 }
 
 rp_status rp_rpc_cache_send(rp_rpc_cache* cache, const rp_addr* server, rp_rpc_call* call)
 {
+    auto* self = static_cast<ConnCache*>(cache);
+    RP_TRY(self != nullptr ? check_context(self->loop()) : RP_E_INVALID);
+    if (server == nullptr || call == nullptr)
+        return fail(self->loop(), RP_E_INVALID, "rp_rpc_cache_send: `server` or `call` is null");
     RP_TRY(check_address(server));
-    return static_cast<ConnCache*>(cache)->send(*server, *call);
+    return self->send(*server, *call);
 }

@@ -23,18 +23,19 @@ void Exchange::start(Call& call)
     is_unsent_ = true;
     source_ = Source::none;
     sink_ = Sink::none;
-    has_chunks_ = !fits_inline();
+    has_chunks_ = !fits_inline() || link_.requester().must_wait_to_send();
     if (has_chunks_)
         return start_with_chunks();
     const rp_rpc_message& message = call.user().message;
     const auto bytes = static_cast<uint32_t>(bare_header_bytes + flat_bytes(message));
-    put_bare_header(send_buffer_.data(), xid, link_.requester().limit());
+    put_bare_header(send_buffer_.data(), xid, link_.requester().credit_request());
     flatten(message, send_buffer_.data() + bare_header_bytes);
     send(bytes);
 }
 
 void Exchange::start_with_chunks()
 {
+    link_.requester().line_up_to_send(*this);
     choose_chunks();
     rp_status status = expose_source();
     if (status == RP_OK)
@@ -71,7 +72,7 @@ rp_status Exchange::expose(rp_segment range, rp_wr_flag access, List<Transfer>& 
 void Exchange::on_exposed(rp_wr& wr)
 {
     --pending_;
-    if (wr.status == RP_E_NO_MEMORY || wr.status == RP_E_NO_RESOURCES || wr.status == RP_E_LOCKED_MEMORY) {
+    if (is_shortage(wr.status)) {
         auto& transfer = owner_of<Transfer>(wr);
         erase((wr.flags & RP_WR_REMOTE_READ) != 0 ? source_chunk_ : sink_chunk_, transfer);
         call_->settle(wr.status);
@@ -104,30 +105,51 @@ void Exchange::on_reply(Receive& receive, const Header& header)
     awaits_reply_ = false;
     if (call_ == nullptr || call_->is_settled) {
         link_.recycle(receive);
-        return retire_if_idle();
+        return call_ == nullptr ? advance() : retire_if_idle();
     }
     reply_ = &receive;
     call_->settle(check_reply(header));
-    if (has_chunks_)
+    if (has_chunks_ || link_.requester().must_wait_to_finish()) {
+        link_.requester().line_up_to_finish(*this);
         return advance();
-    finish();
+    }
+    finish_and_retire();
+}
+
+bool Exchange::is_ready_to_send() const
+{
+    return pending_ == 0 && !call_->is_settled && link_.is_up();
+}
+
+void Exchange::finish_and_retire()
+{
+    if (call_ != nullptr)
+        finish();
     retire_if_idle();
 }
 
 // The call has been settled without a reply.
 void Exchange::abandon()
 {
-    if (awaits_reply_ && link_.is_up())
+    if (awaits_reply_)
         link_.requester().keep_abandoned(*this);
-    if (pending_ != 0 || !link_.is_up())
-        return;
-    revoke(source_chunk_);
-    revoke(sink_chunk_);
-    if (pending_ != 0 || !link_.is_up())
+    if (!revoke_chunks())
         return;
     link_.conn().complete_later(let_go());
     if (!awaits_reply_)
-        link_.requester().retire(*this);
+        retire();
+}
+
+// Revokes what must not stay open. True once that is done.
+bool Exchange::revoke_chunks()
+{
+    if (pending_ != 0 || !link_.is_up())
+        return false;
+    if (!awaits_reply_ || source_ == Source::item)
+        revoke(source_chunk_);
+    if (!awaits_reply_ || sink_ == Sink::callers_item)
+        revoke(sink_chunk_);
+    return pending_ == 0 && link_.is_up();
 }
 
 // If the link goes down first, it revokes what is left.
@@ -156,26 +178,23 @@ void Exchange::advance()
 {
     if (pending_ != 0 || !link_.is_up())
         return;
-    if (!call_->is_settled)
-        return send(put_call_with_chunks());
-    if (!source_chunk_.empty() || !sink_chunk_.empty()) {
-        revoke(source_chunk_);
-        return revoke(sink_chunk_);
+    if (call_ != nullptr && !call_->is_settled) {
+        link_.requester().send_in_turn(*this);
+    } else if (revoke_chunks()) {
+        reply_ != nullptr ? link_.requester().finish_in_turn(*this) : finish_and_retire();
     }
-    finish();
-    retire_if_idle();
+    link_.conn().announce_shutdown();
 }
 
-// Nothing is exposed any more, so the call's memory goes back to its owner.
+// None of the caller's memory is exposed any more, so it goes back.
 Call& Exchange::let_go()
 {
     if (has_chunks_) {
         item_mapping_.reset();
         result_mapping_.reset();
-        source_buffer_.reset();
     }
     if (std::exchange(is_unsent_, false))
-        link_.requester().refund();
+        link_.requester().refund(*this);
     call_->exchange = nullptr;
     return *std::exchange(call_, nullptr);
 }
@@ -201,9 +220,16 @@ void Exchange::finish()
 
 void Exchange::retire_if_idle()
 {
-    if (call_ == nullptr && !is_sending_ && !awaits_reply_)
-        link_.requester().retire(*this);
+    const bool has_open_chunks = has_chunks_ && !is_ready_to_finish();
+    if (call_ == nullptr && !is_sending_ && !awaits_reply_ && !has_open_chunks)
+        retire();
     link_.conn().dispatch();
+}
+
+void Exchange::retire()
+{
+    source_buffer_.reset();
+    link_.requester().retire(*this);
 }
 
 void Exchange::shut_down()

@@ -1,8 +1,10 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
 // One call's stay on a link: expose its chunks, send it, take the reply, revoke the chunks, complete it.
 //
-// Invariants: a chunk is open for this call alone, in one direction, and is revoked before `done` runs or its bytes
-//   are read. A call offers a Write chunk or a Reply chunk, never both, and at most one Read chunk.
+// Invariants: a chunk is open for this call alone, in one direction, and is revoked before its bytes are read.
+//   The caller's memory is revoked before `done` runs. Our own stays open until the reply, even if the call is
+//   abandoned, since a peer that meets a revoked key ends the connection.
+//   A call offers a Write chunk or a Reply chunk, never both, and at most one Read chunk.
 #pragma once
 
 #include "rpcib/conn.h"
@@ -11,7 +13,9 @@
 
 namespace rp::rpc {
 
-class Exchange : public LightHook, public TreeHook<>, Pinned {
+struct TurnTag;
+
+class Exchange : public LightHook, public ListHook<TurnTag>, public TreeHook<>, Pinned {
 public:
     explicit Exchange(Link& link) : link_{link} {}
 
@@ -22,19 +26,29 @@ public:
     RP_SIDE_PATH void abandon();
 
     bool awaits_reply() const { return awaits_reply_; }
+    bool is_abandoned() const { return TreeHook<>::is_linked(); }
+    bool has_lent_callers_memory() const { return source_ == Source::item || sink_ == Sink::callers_item; }
+    bool has_offered(uint32_t key) const;
     void on_reply(Receive& receive, const Header& header);
     void shut_down();
+
+    // For the Requester, which decides whose turn it is.
+    bool is_ready_to_send() const;
+    bool is_ready_to_finish() const { return pending_ == 0 && source_chunk_.empty() && sink_chunk_.empty(); }
+    void send_with_chunks() { send(put_call_with_chunks()); }
+    void finish_and_retire();
 
     uint32_t xid = 0;
 
 private:
     enum class Source : uint8_t { none, item, whole_call };
-    enum class Sink : uint8_t { none, item, whole_reply };
+    enum class Sink : uint8_t { none, item, callers_item, whole_reply };
 
     // exchange_chunks.cc
     bool fits_inline() const;
     RP_SIDE_PATH void start_with_chunks();
     void choose_chunks();
+    bool offers_write_chunk() const { return sink_ == Sink::item || sink_ == Sink::callers_item; }
     uint32_t segments_for(uint32_t bytes) const;
     rp_status expose_source();
     rp_status expose_sink();
@@ -49,10 +63,12 @@ private:
     void on_exposed(rp_wr& wr);
     void on_revoked(rp_wr& wr);
     RP_SIDE_PATH void revoke(List<Transfer>& chunk);
+    bool revoke_chunks();
     RP_SIDE_PATH void advance();
     Call& let_go();
     void finish();
     void retire_if_idle();
+    void retire();
 
     Link& link_;
     Call* call_ = nullptr;
@@ -66,6 +82,8 @@ private:
     uint32_t sink_bytes_ = 0;
     uint32_t placed_bytes_ = 0; // how much of the sink the peer says it filled
     bool is_long_reply_ = false;
+    uint32_t source_key_ = 0; // the first of each chunk, which outlast its revocation
+    uint32_t sink_key_ = 0;
 
     List<Transfer> source_chunk_;
     List<Transfer> sink_chunk_;

@@ -55,7 +55,7 @@ void Exchange::choose_chunks()
     if (header + rest_of_reply + result > link_.inline_receive_bytes()) {
         const uint32_t write_list = 8 + segments_for(result) * segment_bytes;
         const bool rest_fits = result != 0 && header + write_list + rest_of_reply <= link_.inline_receive_bytes();
-        sink_ = rest_fits ? Sink::item : Sink::whole_reply;
+        sink_ = !rest_fits ? Sink::whole_reply : user.result != nullptr ? Sink::callers_item : Sink::item;
         sink_bytes_ = rest_fits ? result : std::min<uint32_t>(rest_of_reply + result, RP_RPC_MAX_MESSAGE_BYTES);
         header += rest_fits ? write_list : 4 + segments_for(sink_bytes_) * segment_bytes;
     }
@@ -75,7 +75,7 @@ rp_status Exchange::expose_source()
     const rp_rpc_message& message = call_->user().message;
     const auto flat = static_cast<uint32_t>(flat_bytes(message));
     if (segments_for(flat) >= max_offered_segments)
-        return RP_E_TOO_BIG;
+        return fail(link_.loop(), RP_E_TOO_BIG, "the call needs 16 or more segments of this device's max_rdma_bytes");
 
     if (source_ == Source::whole_call) {
         RP_TRY(source_buffer_.get(link_.device(), flat));
@@ -102,10 +102,10 @@ rp_status Exchange::expose_sink()
     if (sink_ == Sink::none)
         return RP_OK;
     if (segments_for(sink_bytes_) > max_offered_segments)
-        return RP_E_TOO_BIG;
+        return fail(link_.loop(), RP_E_TOO_BIG, "the reply needs over 16 segments of this device's max_rdma_bytes");
 
-    if (rp_segment result{.addr = call_->user().result, .bytes = sink_bytes_};
-        sink_ == Sink::item && result.addr != nullptr) {
+    if (sink_ == Sink::callers_item) {
+        rp_segment result{.addr = call_->user().result, .bytes = sink_bytes_};
         RP_TRY(result_mapping_.map(link_.device(), result, RP_MEM_SINK));
         result.mem = result_mapping_.mem();
         return expose(result, RP_WR_REMOTE_WRITE, sink_chunk_);
@@ -125,15 +125,18 @@ rp_status Exchange::expose_sink()
 uint32_t Exchange::put_call_with_chunks()
 {
     const rp_rpc_message& message = call_->user().message;
+    source_key_ = source_chunk_.empty() ? 0 : source_chunk_.front().wr.remote_key;
+    sink_key_ = sink_chunk_.empty() ? 0 : sink_chunk_.front().wr.remote_key;
     XdrWriter out{{send_buffer_.data(), link_.inline_send_bytes()}};
-    put_fixed_words(out, xid, link_.requester().limit(), source_ == Source::whole_call ? rdma_nomsg : rdma_msg);
+    put_fixed_words(out, xid, link_.requester().credit_request(),
+                    source_ == Source::whole_call ? rdma_nomsg : rdma_msg);
     for (const Transfer& exposure : source_chunk_) {
         out.boolean(true);
         out.u32(source_ == Source::item ? message.head_bytes : 0);
         put_segment(out, segment_of(exposure));
     }
     out.boolean(false);
-    if (sink_ == Sink::item)
+    if (offers_write_chunk())
         put_chunk(out, sink_chunk_);
     out.boolean(false);
     if (sink_ == Sink::whole_reply)
@@ -149,6 +152,11 @@ uint32_t Exchange::put_call_with_chunks()
     }
     RP_ASSERT(out.ok());
     return static_cast<uint32_t>(out.position());
+}
+
+bool Exchange::has_offered(uint32_t key) const
+{
+    return (source_ != Source::none && key == source_key_) || (sink_ != Sink::none && key == sink_key_);
 }
 
 // False unless the returned lengths fill what we offered from its start, with no hole.
@@ -180,7 +188,7 @@ rp_status Exchange::check_reply(const Header& header)
     inline_reply_ = header.body;
     is_long_reply_ = header.type == rdma_nomsg;
     placed_bytes_ = 0;
-    if (header.reads.size() != 0 || header.write_chunk_count > (sink_ == Sink::item ? 1U : 0U))
+    if (header.reads.size() != 0 || header.write_chunk_count > (offers_write_chunk() ? 1U : 0U))
         return RP_E_PROTOCOL;
     if (is_long_reply_)
         return sink_ == Sink::whole_reply && measure(header.reply_chunk, placed_bytes_) ? RP_OK : RP_E_PROTOCOL;

@@ -3,6 +3,7 @@
 
 #include "core/assert.h"
 #include "core/counters.h"
+#include "core/report.h"
 #include "core/trace.h"
 #include "rpcib/server.h"
 #include "rpcib/shared_receives.h"
@@ -12,16 +13,14 @@
 namespace rp::rpc {
 namespace {
 
-// Absorbs a message that no credit covers, such as a runt or a second reply.
+// Absorbs a message that no credit covers, such as a runt, a second reply or a Notice.
 constexpr uint32_t spare_receives = 2;
-constexpr uint32_t read_depth = 16;
-constexpr uint32_t looks_per_dead_peer_time = 4;
 
 } // namespace
 
 Link::Link(Conn& conn, const rp_addr& peer, Server* server)
     : loop_{conn.loop()}, conn_{&conn}, server_{server}, peer_{peer},
-      watchdog_{loop_, method<&Link::look_for_progress>, this}, requester_{*this}, responder_{*this}
+      linger_timer_{loop_, method<&Link::give_up_draining>, this}, requester_{*this}, responder_{*this}
 {
     if (server_ != nullptr)
         server_->retain();
@@ -31,7 +30,7 @@ Link::~Link()
 {
     destroy_all(loop_, spare_transfers_);
     if (shared_ != nullptr)
-        shared_->leave(shared_reserved_);
+        shared_->release(shared_reserved_);
     if (server_ != nullptr)
         server_->release();
 }
@@ -68,11 +67,28 @@ void Link::stop(rp_status cause)
     const bool is_ending = cause == RP_E_CLOSED || cause == RP_E_FLUSHED;
     if (state_ == State::down)
         return;
-    if (state_ != State::going_down && !is_ending)
+    if (is_ending) {
+        if (state_ < State::ending)
+            state_ = state_ == State::connecting ? State::stopped : State::ending;
+        return;
+    }
+    if (state_ < State::draining)
         cause_ = cause;
-    state_ = State::going_down;
-    if (!is_ending)
-        rp_cm_disconnect(id);
+    state_ = State::stopped;
+    rp_cm_disconnect(id);
+}
+
+bool Link::has_been_silent_for(uint64_t duration_ns) const
+{
+    return is_up() && !has_spoken_ && rp_now_ns(loop_) - up_since_ns_ >= duration_ns;
+}
+
+// The peer has sent nothing, so its grant is free at once.
+void Link::evict()
+{
+    stop(RP_E_NO_RESOURCES);
+    if (shared_ != nullptr)
+        shared_->release(std::exchange(shared_reserved_, 0));
 }
 
 void Link::on_event(const rp_cm_event* event)
@@ -109,23 +125,30 @@ rp_status Link::open(const rp_cm_event* request)
     grant_ = is_server() ? forward : settings.on_request != nullptr ? backward : 0;
     responder_.set_limits(grant_, settings.max_buffered_bytes);
     RP_TRY(provide_receives());
+    if (is_server() && server_->reply_cache().is_enabled()) {
+        reply_log_ = server_->reply_cache().open_log(*this);
+        if (reply_log_ == nullptr)
+            return RP_E_NO_MEMORY;
+    }
 
     const uint32_t needed = is_server() ? RP_CAN_SEND_INVALIDATE : RP_CAN_BE_INVALIDATED;
     const bool offers_invalidation =
         (device.capabilities & needed) != 0 && (settings.flags & RP_RPC_NO_REMOTE_INVALIDATION) == 0;
     uses_invalidation_ = offers_invalidation && (!is_server() || peer_data_.accepts_invalidation);
-    uint8_t private_data[PrivateData::wire_bytes];
-    PrivateData{true, offers_invalidation, settings.inline_bytes, settings.inline_bytes}.put(private_data);
+    uint8_t private_data[PrivateData::wire_bytes + Offer::wire_bytes];
+    const std::span room_for_data{private_data};
+    PrivateData{true, offers_invalidation, settings.inline_bytes, settings.inline_bytes}.put(
+        room_for_data.first<PrivateData::wire_bytes>());
+    Offer{grant_}.put(room_for_data.last<Offer::wire_bytes>());
 
     const rp_cm_params params{.size = sizeof params,
                               .private_data = private_data,
-                              .private_data_bytes = sizeof private_data,
-                              .responder_resources = is_server() ? 0 : read_depth,
-                              .initiator_depth = is_server() ? read_depth : 0,
+                              .private_data_bytes = PrivateData::wire_bytes + (makes_offer() ? Offer::wire_bytes : 0),
                               .send_depth = 2 * (forward + backward),
                               .recv_depth = forward + backward + spare_receives,
                               .timeout_ns = settings.connect_timeout_ns,
-                              .srq = shared_ != nullptr ? shared_->queue() : nullptr};
+                              .srq = shared_ != nullptr ? shared_->queue() : nullptr,
+                              .dead_peer_ns = settings.dead_peer_ns};
     return request != nullptr ? rp_cm_accept(id, &params) : rp_cm_connect(id, &params);
 }
 
@@ -143,7 +166,13 @@ rp_status Link::provide_receives()
     }
     // An illumos client, which has no private data, does not wait for a grant.
     const uint32_t first_grant = peer_data_.is_present ? 1 : grant_;
-    RP_TRY(shared->join(*this, first_grant));
+    while (!shared->join(*this, first_grant)) {
+        if (!server_->evict_silent(shared)) {
+            report_limit(loop_, "rpc: rejected a client, since every shared receive is granted; raise shared_receives",
+                         peer_);
+            return RP_E_REJECTED;
+        }
+    }
     shared_ = shared;
     shared_reserved_ = grant_ = first_grant;
     return RP_OK;
@@ -152,7 +181,12 @@ rp_status Link::provide_receives()
 void Link::learn(const rp_cm_event& event)
 {
     const uint32_t ours = conn_->settings().inline_bytes;
-    peer_data_ = PrivateData::parse({static_cast<const uint8_t*>(event.private_data), event.private_data_bytes});
+    const ConstBytes data = bytes_at(event.private_data, event.private_data_bytes);
+    peer_data_ = PrivateData::parse(data);
+    if (!is_server())
+        peer_offer_ = Offer::parse(data);
+    if (takes_notices())
+        requester_.accept(peer_offer_);
     inline_send_bytes_ = std::min(ours, peer_data_.receive_bytes);
     inline_receive_bytes_ = std::min(ours, peer_data_.send_bytes);
 }
@@ -168,18 +202,48 @@ void Link::established(const rp_cm_event& event)
     conn_->on_link_up();
 }
 
+rp_status Link::cause_of_end(rp_status status)
+{
+    if (cause_ != RP_OK)
+        return cause_;
+    if (status == RP_E_TIMEOUT && up_since_ns_ != RP_FOREVER)
+        count(loop_, Counter::rpc_dead_peers);
+    // Cards do not all say which access they refused, or that they refused one.
+    const bool may_be_refused_access = status == RP_E_BAD_KEY || status == RP_E_REMOTE_ACCESS ||
+                                       status == RP_E_DEVICE_FAULT || status == RP_E_CONNECTION_LOST;
+    if (may_be_refused_access && requester_.has_withdrawn_memory()) {
+        report_limit(loop_,
+                     "rpc: a connection broke after a call that timed out or was canceled took its item or result back",
+                     peer_, ": ", rp_status_message(status));
+        if (status == RP_E_BAD_KEY || status == RP_E_REMOTE_ACCESS)
+            return RP_E_WITHDRAWN;
+    }
+    return status != RP_OK ? status : RP_E_CLOSED;
+}
+
 void Link::ended(rp_status status)
 {
-    const rp_status cause = cause_ != RP_OK ? cause_ : status != RP_OK ? status : RP_E_CLOSED;
+    const rp_status cause = cause_of_end(status);
+    if (status == RP_E_UNDELIVERED && replies_sent_ != 0)
+        note_lost_reply();
     // A peer that accepts and then drops has not earned a fresh back-off.
     const bool has_lasted =
         up_since_ns_ != RP_FOREVER && rp_now_ns(loop_) - up_since_ns_ > conn_->settings().max_backoff_ns;
     state_ = State::down;
-    watchdog_.stop();
-    if (shared_ != nullptr)
-        shared_->forget(*this);
+    linger_timer_.stop();
+    notices_.reset();
     responder_.shut_down();
     requester_.shut_down();
+    destroy_all(loop_, spare_transfers_);
+    if (reply_log_ != nullptr)
+        std::exchange(reply_log_, nullptr)->end(cause);
+    if (shared_ != nullptr) {
+        shared_replaced_ = shared_->leave(*this, responder_.unanswered());
+        const uint32_t still_held = std::min(shared_reserved_, responder_.unanswered() - shared_replaced_);
+        shared_->release(std::exchange(shared_reserved_, still_held) - still_held);
+    }
+    if (is_server() && is_shortage(cause) && (has_spoken_ || up_since_ns_ == RP_FOREVER))
+        server_->note_shortage(peer_, cause);
     std::exchange(conn_, nullptr)->on_link_down(cause, has_lasted || requester_.has_had_reply());
     rp_cm_destroy(std::exchange(id, nullptr));
     release();
@@ -202,7 +266,7 @@ void Link::describe(rp_rpc_info& info) const
 
 bool Link::post(rp_wr& wr)
 {
-    if (state_ >= State::going_down)
+    if (state_ >= State::ending)
         return false;
     const rp_status status = rp_post(id, &wr);
     if (status != RP_OK)
@@ -224,21 +288,27 @@ bool Link::add_receive()
         shared_reserved_ += has_room;
         return has_room;
     }
-    Receive* receive =
-        Receive::make(loop_, device_, conn_->settings().receive_bytes(), wr_method<&Link::on_received>, this);
-    if (receive == nullptr)
-        stop(RP_E_NO_MEMORY);
-    else
+    Receive* receive = nullptr;
+    const rp_status status =
+        Receive::make(loop_, device_, conn_->settings().receive_bytes(), wr_method<&Link::on_received>, this, receive);
+    if (status == RP_OK)
         recycle(*receive);
-    return state_ < State::going_down;
+    else
+        stop(status);
+    return state_ < State::ending;
 }
 
 void Link::recycle(Receive& receive)
 {
-    if (shared_ != nullptr)
-        return shared_->recycle(receive);
-    if (!post(receive.wr))
-        discard(receive);
+    if (shared_ == nullptr) {
+        if (!post(receive.wr))
+            discard(receive);
+    } else if (shared_replaced_ == 0) {
+        shared_->recycle(receive);
+    } else {
+        --shared_replaced_;
+        shared_->drop(receive);
+    }
 }
 
 void Link::discard(Receive& receive)
@@ -258,8 +328,10 @@ uint32_t Link::next_grant()
 
 void Link::on_received(rp_wr& wr)
 {
-    check(wr);
-    on_message(owner_of<Receive>(wr));
+    if (check(wr))
+        on_message(owner_of<Receive>(wr));
+    else
+        discard(owner_of<Receive>(wr));
 }
 
 // Only a call or a reply in the forward direction may be long, or is worth an answer when it is broken.
@@ -276,9 +348,7 @@ bool Link::is_reply(const Header& header) const
 
 RP_HOT_PATH void Link::on_message(Receive& receive)
 {
-    if (!is_up())
-        return recycle(receive);
-    note_progress();
+    has_spoken_ = true;
     if (is_bare(receive.message()))
         take(receive, bare_header_of(receive.message()));
     else
@@ -295,17 +365,24 @@ void Link::parse_and_take(Receive& receive)
 void Link::take(Receive& receive, const Header& header)
 {
     const bool is_noise = header.form == Header::runt || (header.form == Header::malformed && header.type == rdma_done);
+    if (is_noise && take_notice(receive.message()))
+        return recycle(receive);
     if (!is_noise && is_reply(header))
-        return requester_.on_reply(receive, header);
+        return conn_->is_open() ? requester_.on_reply(receive, header) : recycle(receive);
+    if (!takes_calls())
+        return recycle(receive);
     if (is_noise || grant_ == 0) {
         count(loop_, Counter::rpc_messages_dropped);
         return recycle(receive);
     }
     // With receives of its own, a peer that overruns its grant runs out of them. Shared ones are not its to take.
     if (shared_ != nullptr && responder_.unanswered() >= grant_) {
+        report_limit(loop_, "rpc: dropped a client that made more calls than it had credits", peer_);
         recycle(receive);
         return stop(RP_E_PROTOCOL);
     }
+    if (makes_offer())
+        reply_log_->acknowledge(receipt_in(header.credits, replies_sent_));
     responder_.on_call(receive, header);
 }
 
@@ -317,28 +394,6 @@ Transfer* Link::take_transfer()
     if (transfer == nullptr)
         stop(RP_E_NO_MEMORY);
     return transfer;
-}
-
-// A reliable connection has no keepalive, and with every credit spent we could not even send a probe.
-void Link::start_watching()
-{
-    is_watching_ = true;
-    const uint64_t dead_peer_ns = conn_->settings().dead_peer_ns;
-    if (dead_peer_ns != RP_FOREVER)
-        watchdog_.start(dead_peer_ns / looks_per_dead_peer_time);
-}
-
-void Link::look_for_progress()
-{
-    if (!is_up() || (!requester_.is_owed() && !responder_.is_owed())) {
-        is_watching_ = false;
-        quiet_looks_ = 0;
-    } else if (quiet_looks_++ < looks_per_dead_peer_time) {
-        start_watching();
-    } else {
-        count(loop_, Counter::rpc_dead_peers);
-        stop(RP_E_TIMEOUT);
-    }
 }
 
 } // namespace rp::rpc

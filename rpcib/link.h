@@ -3,7 +3,8 @@
 //
 // Invariants: a receive is posted for every message that the peer may send, before it may send it.
 //   Once the link is not up, its calls and requests start nothing more; they are resolved at the id's final event,
-//   when every work request has completed. Requests that the application still holds keep the link allocated.
+//   when every work request has completed. What the peer sent before it left still counts, as it would over TCP.
+//   Requests that the application still holds keep the link allocated, but no place or grant.
 // Bad input: a bad call gets an RDMA_ERROR, a bad reply fails its call, and anything else is dropped.
 #pragma once
 
@@ -13,6 +14,7 @@
 
 namespace rp::rpc {
 
+class ReplyLog;
 class SharedReceives;
 
 class Link : public TreeHook<>, Pinned {
@@ -24,11 +26,25 @@ public:
     [[nodiscard]] rp_status dial();
     void accept(const rp_cm_event& request);
     RP_SIDE_PATH void stop(rp_status cause);
+    // Stops once the replies that were given have left.
+    void close();
+    void end_if_drained()
+    {
+        if (state_ == State::draining)
+            continue_draining();
+    }
+    RP_SIDE_PATH void note_lost_reply();
+    // Tells the server that no call follows, if the last one has left.
+    void announce_shutdown();
 
     void retain() { ++references_; }
     void release();
 
     bool is_up() const { return state_ == State::up; }
+    bool takes_calls() const { return is_up() || (state_ == State::ending && conn_->is_open()); }
+    // One call was lost with the link, so none behind it may run.
+    void take_no_more_calls() { state_ = std::max(state_, State::stopped); }
+    bool takes_notices() const { return peer_offer_.first_grant != 0; }
     bool is_server() const { return server_ != nullptr; }
     Conn& conn() const { return *conn_; } // until the final event
     Server* server() const { return server_; }
@@ -36,7 +52,14 @@ public:
     rp_device* device() const { return device_; }
     const rp_addr& peer() const { return peer_; }
     Requester& requester() { return requester_; }
+    ReplyLog* reply_log() const { return reply_log_; }
     void describe(rp_rpc_info& info) const;
+
+    // For the server's limits.
+    bool holds_place() const { return state_ <= State::draining; }
+    bool has_been_silent_for(uint64_t duration_ns) const;
+    const SharedReceives* shared_receives() const { return shared_; }
+    void evict();
 
     uint32_t inline_send_bytes() const { return inline_send_bytes_; }
     uint32_t inline_receive_bytes() const { return inline_receive_bytes_; }
@@ -50,14 +73,6 @@ public:
     [[nodiscard]] bool post(rp_wr& wr);
     // Whether a request succeeded. A failure means that the link is going down.
     bool check(const rp_wr& wr);
-    // A sign of life. A call that merely left is none.
-    void note_progress() { quiet_looks_ = 0; }
-    // The peer now owes us something.
-    void watch()
-    {
-        if (!is_watching_)
-            start_watching();
-    }
 
     void on_message(Receive& receive);
     // False if there is none to be had. Only a lack of memory also stops the link.
@@ -65,6 +80,11 @@ public:
     void recycle(Receive& receive);
     // The grant for the reply that is about to be sent.
     uint32_t next_grant();
+    // The grant as the peer knows it.
+    uint32_t announced_grant() const { return replies_sent_ != 0 || makes_offer() ? grant_ : 1; }
+    uint32_t max_grant() const { return responder_.max_grant(); }
+    void count_reply() { ++replies_sent_; }
+    uint64_t replies_sent() const { return replies_sent_; }
 
     // Null without memory, and the link is then no longer up.
     RP_SIDE_PATH Transfer* take_transfer();
@@ -73,7 +93,14 @@ public:
     rp_cm_id* id = nullptr; // the key by which a shared receive finds its link
 
 private:
-    enum class State : uint8_t { connecting, up, going_down, down };
+    enum class State : uint8_t {
+        connecting,
+        up,
+        draining, // closed by the application, with work still at the device
+        ending,   // by the peer or a fault; messages that arrived before may still follow
+        stopped,  // by us, or no more calls are wanted
+        down,     // after the final event
+    };
 
     void on_event(const rp_cm_event* event);
     RP_SIDE_PATH void discard(Receive& receive);
@@ -86,8 +113,16 @@ private:
     RP_SIDE_PATH void parse_and_take(Receive& receive);
     void take(Receive& receive, const Header& header);
     bool is_reply(const Header& header) const;
-    RP_SIDE_PATH void start_watching();
-    void look_for_progress();
+    rp_status cause_of_end(rp_status status);
+    // A notice takes a spare receive, which a shared queue does not have.
+    bool makes_offer() const { return reply_log_ != nullptr && shared_ == nullptr; }
+
+    // link_close.cc
+    RP_SIDE_PATH void continue_draining();
+    void give_up_draining();
+    void notify(Notice::Kind kind);
+    void on_notified(rp_wr& wr);
+    bool take_notice(ConstBytes message);
 
     rp_loop* const loop_;
     Conn* conn_;
@@ -98,8 +133,10 @@ private:
     rp_status cause_ = RP_OK;
     uint32_t references_ = 1;
     uint64_t up_since_ns_ = RP_FOREVER;
+    bool has_spoken_ = false;
 
     PrivateData peer_data_;
+    Offer peer_offer_;
     uint32_t inline_send_bytes_ = default_inline_bytes;
     uint32_t inline_receive_bytes_ = default_inline_bytes;
     uint32_t max_rdma_bytes_ = 0;
@@ -109,11 +146,15 @@ private:
     uint32_t grant_ = 0;
     SharedReceives* shared_ = nullptr;
     uint32_t shared_reserved_ = 0; // the grant, and one for each Exchange
+    uint32_t shared_replaced_ = 0; // receives that our requests hold, and that the queue has done without
     List<Transfer> spare_transfers_;
 
-    bool is_watching_ = false;
-    uint32_t quiet_looks_ = 0;
-    Timer watchdog_;
+    uint64_t replies_sent_ = 0;
+    ReplyLog* reply_log_ = nullptr;
+    Buffer notices_;
+    uint32_t notices_pending_ = 0;
+    bool has_announced_shutdown_ = false;
+    Timer linger_timer_;
 
     Requester requester_;
     Responder responder_;

@@ -2,7 +2,8 @@
 // The functions of rdmaport/nfs.h: the RPC headers (RFC 5531) around each version's arguments and results.
 #include "rpcib/nfs.h"
 
-#include "rpcib/message.h"
+#include "core/assert.h"
+#include "rpcib/request.h"
 
 namespace rp::nfs {
 namespace {
@@ -27,7 +28,7 @@ bool wraps_arguments(uint32_t flavor, ConstBytes credential)
     return flavor == rpcsec_gss && (gss_procedure != gss_data || in.u32() != service_none);
 }
 
-enum class Kind : uint8_t { unreadable, null, v3, v4 };
+enum class Kind : uint8_t { unreadable, null, v2, v3, v4 };
 
 // Leaves `in` at the arguments.
 Kind read_call_header(XdrReader& in, uint32_t& procedure)
@@ -45,8 +46,8 @@ Kind read_call_header(XdrReader& in, uint32_t& procedure)
         return Kind::unreadable;
     if (procedure == null_procedure)
         return Kind::null;
-    if (program == nfs_program && version == 3)
-        return Kind::v3;
+    if (program == nfs_program && (version == 2 || version == 3))
+        return version == 2 ? Kind::v2 : Kind::v3;
     return program == nfs_program && version == 4 && procedure == compound_procedure ? Kind::v4 : Kind::unreadable;
 }
 
@@ -56,7 +57,9 @@ Plan plan_call(ConstBytes call)
     Plan plan;
     uint32_t procedure = 0;
     const Kind kind = read_call_header(in, procedure);
-    if (kind == Kind::v3)
+    if (kind == Kind::v2)
+        plan_v2(procedure, in, plan);
+    else if (kind == Kind::v3)
         plan_v3(procedure, in, plan);
     else if (kind == Kind::v4)
         plan_v4(in, plan);
@@ -65,8 +68,8 @@ Plan plan_call(ConstBytes call)
     return plan;
 }
 
-// The offset just past the length word of the reply's item, or 0.
-uint32_t find_result(ConstBytes call, ConstBytes reply)
+// The offset just past the length word of the reply's first item, or 0. `later`, if given, gets a whole reply's others.
+uint32_t find_result(ConstBytes call, ConstBytes reply, rpc::TailItems* later = nullptr)
 {
     XdrReader call_in{call};
     uint32_t procedure = 0;
@@ -79,9 +82,24 @@ uint32_t find_result(ConstBytes call, ConstBytes reply)
     in.opaque(max_auth_bytes);
     if (!is_accepted || in.u32() != 0)
         return 0;
-    const bool is_found = kind == Kind::v3 ? find_result_v3(procedure, in) : kind == Kind::v4 && find_result_v4(in);
-    in.u32();
-    return is_found && in.ok() ? static_cast<uint32_t>(in.position()) : 0;
+    if (kind != Kind::v4) {
+        const bool is_found =
+            kind == Kind::v3 ? find_result_v3(procedure, in) : kind == Kind::v2 && find_result_v2(procedure, in);
+        in.u32();
+        return is_found && in.ok() ? static_cast<uint32_t>(in.position()) : 0;
+    }
+
+    CompoundResults results{in};
+    if (!results.find_next() || in.rest().size() < 4)
+        return 0;
+    const auto first_at = static_cast<uint32_t>(in.position() + 4);
+    in.opaque();
+    const uint8_t* const tail = in.rest().data();
+    for (size_t rank = 0; later != nullptr && rank < later->size() && results.find_next(); ++rank) {
+        if (const ConstBytes item = in.opaque(); in.ok())
+            (*later)[rank] = {static_cast<uint32_t>(item.data() - tail), static_cast<uint32_t>(item.size())};
+    }
+    return first_at;
 }
 
 uint32_t locate(const rp_rpc_call* call, const void* reply, uint32_t bytes)
@@ -114,7 +132,9 @@ using namespace rp;
 
 void rp_nfs_prepare(rp_rpc_call* call, const void* flat, uint32_t bytes)
 {
-    const ConstBytes message = rpc::bytes_at(flat, bytes);
+    if (call == nullptr)
+        return;
+    const ConstBytes message = rpc::bytes_at(flat, flat != nullptr ? bytes : 0);
     const nfs::Plan plan = nfs::plan_call(message);
     call->message = nfs::split(message, plan.item_at);
     call->max_reply_bytes = static_cast<uint32_t>(
@@ -125,13 +145,14 @@ void rp_nfs_prepare(rp_rpc_call* call, const void* flat, uint32_t bytes)
 
 rp_status rp_nfs_reply(rp_rpc_request* request, const void* flat, uint32_t bytes)
 {
-    const ConstBytes reply = rpc::bytes_at(flat, bytes);
-    const uint32_t item_at = nfs::find_result(rpc::bytes_at(request->call, request->bytes), reply);
-    const rp_rpc_message message = nfs::split(reply, item_at);
-    return rp_rpc_reply(request, &message);
+    RP_TRY(rpc::check_request(request));
+    const ConstBytes reply = rpc::bytes_at(flat, flat != nullptr ? bytes : 0);
+    rpc::TailItems later{};
+    const uint32_t item_at = nfs::find_result(rpc::bytes_at(request->call, request->bytes), reply, &later);
+    return rpc::Request::of(request).reply(nfs::split(reply, item_at), later);
 }
 
 bool rp_nfs_is_cacheable(const void* call, uint32_t bytes)
 {
-    return !nfs::plan_call(rpc::bytes_at(call, bytes)).is_repeatable;
+    return !nfs::plan_call(rpc::bytes_at(call, call != nullptr ? bytes : 0)).is_repeatable;
 }

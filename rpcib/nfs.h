@@ -36,11 +36,25 @@ inline uint32_t read_count(XdrReader& in)
 }
 
 // `in` is at the arguments.
+void plan_v2(uint32_t procedure, XdrReader& in, Plan& plan);
 void plan_v3(uint32_t procedure, XdrReader& in, Plan& plan);
 void plan_v4(XdrReader& in, Plan& plan);
 
 // `in` is at the results. True leaves it at the length word of the item.
+bool find_result_v2(uint32_t procedure, XdrReader& in);
 bool find_result_v3(uint32_t procedure, XdrReader& in);
-bool find_result_v4(XdrReader& in);
+
+// Walks a COMPOUND's results, from each READ or READLINK to the next.
+class CompoundResults {
+public:
+    explicit CompoundResults(XdrReader& in);
+
+    // True leaves the reader at the length word of an item, which the caller steps over before it asks again.
+    bool find_next();
+
+private:
+    XdrReader& in_;
+    uint32_t left_ = 0;
+};
 
 } // namespace rp::nfs

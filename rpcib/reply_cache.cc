@@ -1,7 +1,11 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
+// Finding, keeping and evicting entries. What proves that a reply has arrived is in reply_log.cc.
 #include "rpcib/reply_cache.h"
 
 #include "core/address.h"
+#include "core/counters.h"
+#include "core/report.h"
+#include "rpcib/link.h"
 #include "rpcib/message.h"
 
 #include <algorithm>
@@ -9,19 +13,12 @@
 namespace rp::rpc {
 namespace {
 
-// Outlasts several of a client's timeouts, yet not the time in which a restarted client may reuse an XID.
+// From the end of the connection, or its last reply if that is later. Outlasts several of a client's timeouts.
 constexpr uint64_t lifetime_ns = 300 * RP_SECOND;
-// Past the largest credential and verifier, and into the arguments.
-constexpr size_t digested_bytes = 1536;
-
-// FNV-1a, a word at a time.
-uint64_t digest_of(ConstBytes call)
-{
-    uint64_t digest = 0xCBF29CE484222325;
-    for (XdrReader in{call.first(std::min(call.size(), digested_bytes))}; in.ok();)
-        digest = (digest ^ in.u32()) * 0x100000001B3;
-    return digest;
-}
+// Beyond this, asking whether the replies have arrived costs less than keeping them.
+constexpr size_t unconfirmed_bytes = RP_RPC_MAX_MESSAGE_BYTES + (64 << 10);
+constexpr size_t max_spare_bytes = RP_RPC_MAX_MESSAGE_BYTES; // for each connection
+constexpr size_t reply_granule_bytes = 256;
 
 } // namespace
 
@@ -29,73 +26,293 @@ bool CachedReply::Key::operator<(const Key& other) const
 {
     if (xid != other.xid)
         return xid < other.xid;
-    if (digest != other.digest)
-        return digest < other.digest;
-    return bytes != other.bytes ? bytes < other.bytes : compare_hosts(host, other.host) < 0;
+    if (const int order = compare_hosts(host, other.host); order != 0)
+        return order < 0;
+    return digest != other.digest ? digest < other.digest : bytes < other.bytes;
 }
 
 rp_rpc_message CachedReply::message() const
 {
-    const uint8_t* item = flat + head_bytes;
-    return {flat, item, item + round_up(item_bytes, 4U), head_bytes, item_bytes, tail_bytes};
+    const uint8_t* item = flat.data() + head_bytes;
+    return {flat.data(), item, item + round_up(item_bytes, 4U), head_bytes, item_bytes, tail_bytes};
 }
 
-// No entry is running: its request would still hold the server.
+ReplyCache::ReplyCache(rp_loop* loop, const Settings& settings)
+    : loop_{loop}, settings_{settings}, sweeper_{loop, method<&ReplyCache::sweep>, this}
+{
+    if (is_enabled())
+        rp_random(loop_, &key_, sizeof key_);
+}
+
+// No log is live and no entry running: their links would still hold the server.
 ReplyCache::~ReplyCache()
 {
     entries_.clear();
-    destroy_all(loop_, finished_);
-    destroy_all(loop_, spare_);
+    for (ReplyLog& log : ended_) {
+        while (CachedReply* entry = take_front(log.answered_))
+            free_entry(*entry);
+    }
+    destroy_all(loop_, ended_);
 }
 
-ReplyCache::Found ReplyCache::look_up(const rp_addr& host, ConstBytes call)
+ReplyLog* ReplyCache::open_log(Link& link)
 {
-    const auto bytes = static_cast<uint32_t>(call.size());
-    if (settings_.is_cacheable != nullptr && !settings_.is_cacheable(call.data(), bytes))
-        return {};
-    const CachedReply::Key key{host, boost::endian::load_big_u32(call.data()), bytes, digest_of(call)};
-    CachedReply* entry = find(entries_, key);
-    if (entry != nullptr && (entry->is_running || rp_now_ns(loop_) - entry->finished_ns < lifetime_ns))
-        return {entry, false};
+    ++serial_;
+    auto* log = create<ReplyLog>(loop_, *this, link);
+    if (log != nullptr)
+        live_.push_back(*log);
+    return log;
+}
 
+ReplyCache::Verdict ReplyCache::look_up(ReplyLog& log, Request& request)
+{
+    if (settings_.is_cacheable != nullptr && !settings_.is_cacheable(request.call, request.bytes))
+        return {Verdict::run};
+    const CachedReply::Key key{log.peer_, request.xid, request.bytes,
+                               digest_of(key_, bytes_at(request.call, request.bytes))};
+    if (forget_rivals(log, key))
+        return {Verdict::run};
+
+    CachedReply* own = nullptr;
+    CachedReply* original = nullptr;
+    ReplyLog* doubtful = nullptr;
+    for (auto entry = entries_.lower_bound(key); entry != entries_.end() && !(key < entry->key); ++entry) {
+        if (entry->log == &log) {
+            own = entry->runner == nullptr ? &*entry : own;
+        } else if (entry->log->link_ == nullptr) {
+            original = original == nullptr || entry->runner == nullptr ? &*entry : original;
+        } else if (entry->log->may_be_broken_before(log)) {
+            doubtful = entry->log;
+        }
+    }
+    if (own != nullptr || (original == nullptr && doubtful == nullptr))
+        return start(log, request, key, own);
+    if (original == nullptr) {
+        doubtful->waiting_.push_back(request);
+        doubtful->probe();
+        return {.kind = Verdict::wait, .log = doubtful};
+    }
+    ReplyLog& former = *original->log;
+    detach(*original);
+    attach(*original, log);
+    free_if_spent(former);
+    return {Verdict::resend, original};
+}
+
+// Two different calls that run at once under one XID may get each other's replies, if a relay pairs them by XID.
+bool ReplyCache::forget_rivals(const ReplyLog& log, const CachedReply::Key& key)
+{
+    bool has_rival = false;
+    auto next = entries_.lower_bound(CachedReply::Key{key.host, key.xid});
+    while (next != entries_.end() && next->key.xid == key.xid && compare_hosts(next->key.host, key.host) == 0) {
+        CachedReply& entry = *next++;
+        if (entry.log == &log && entry.runner != nullptr && entry.resend == nullptr &&
+            (entry.key < key || key < entry.key)) {
+            release(entry);
+            has_rival = true;
+        }
+    }
+    return has_rival;
+}
+
+// `entry` is null, or holds this connection's reply to the same call, which the new one supersedes.
+ReplyCache::Verdict ReplyCache::start(ReplyLog& log, Request& request, const CachedReply::Key& key, CachedReply* entry)
+{
     if (entry != nullptr) {
-        erase(finished_, *entry);
+        detach(*entry);
     } else {
-        entry = take_entry();
+        entry = log.spare_.empty() ? create<CachedReply>(loop_) : &take_spare(log, log.spare_.front());
         if (entry == nullptr)
-            return {};
+            return {Verdict::no_memory};
         entry->key = key;
         entries_.insert(*entry);
     }
-    entry->is_running = true;
-    return {entry, true};
+    entry->runner = &request;
+    attach(*entry, log);
+    return {Verdict::run, entry};
 }
 
-CachedReply* ReplyCache::take_entry()
+void ReplyCache::settle(CachedReply& entry, const rp_rpc_message& reply, const TailItems& tail_items)
 {
-    CachedReply* entry = take_front(spare_);
-    if (entry == nullptr && entries_.size() < settings_.reply_cache_entries)
-        entry = create<CachedReply>(loop_);
-    if (entry == nullptr && !finished_.empty()) {
-        entry = take_front(finished_);
-        erase(entries_, *entry);
+    ReplyLog& log = *entry.log;
+    if (!make_room(entry, round_up<size_t>(flat_bytes(reply), reply_granule_bytes))) {
+        report_limit(loop_, "rpc: no memory to keep a reply, so a resend of its call would run again", log.peer_);
+        return forget(entry);
     }
+    flatten(reply, entry.flat.data());
+    entry.head_bytes = reply.head_bytes;
+    entry.item_bytes = reply.item_bytes;
+    entry.tail_bytes = reply.tail_bytes;
+    entry.tail_items = tail_items;
+    detach(entry);
+    entry.runner = nullptr;
+    attach(entry, log);
+    if (log.link_ != nullptr)
+        log.acknowledge_by_credits();
+    else
+        restart_lifetime(log);
+    // Linux's siw breaks a connection on which an empty Read arrives while it is sending.
+    if (log.answered_bytes_ > unconfirmed_bytes && log.link_ != nullptr &&
+        rp_device_query(log.link_->device())->transport != RP_TRANSPORT_IWARP)
+        log.confirm_delivery();
+    trim();
+}
+
+// Entries trade buffers, so that replies of mixed sizes need no allocation, and a small one never holds a large buffer.
+bool ReplyCache::make_room(CachedReply& entry, size_t bytes)
+{
+    const auto fits = [&](const CachedReply& each) {
+        return each.flat.size() >= bytes && each.flat.size() <= 2 * bytes;
+    };
+    if (fits(entry))
+        return true;
+    ReplyLog& log = *entry.log;
+    const auto spare = std::ranges::find_if(log.spare_, fits);
+    CachedReply* other = spare != log.spare_.end() ? &take_spare(log, *spare) : create<CachedReply>(loop_);
+    if (other == nullptr)
+        return false;
+    if (void* block = other->flat.empty() ? rp_alloc(loop_, bytes) : nullptr)
+        other->flat = {static_cast<uint8_t*>(block), bytes};
+    std::swap(entry.flat, other->flat);
+    keep_spare(log, *other);
+    return !entry.flat.empty();
+}
+
+// A live connection keeps some entries for its next calls.
+void ReplyCache::keep_spare(ReplyLog& log, CachedReply& entry)
+{
+    if (log.link_ == nullptr || entry.flat.empty() || log.spare_bytes_ > max_spare_bytes)
+        return free_entry(entry);
+    log.spare_.push_front(entry);
+    log.spare_bytes_ += entry.cost();
+    bytes_ += entry.cost();
+}
+
+CachedReply& ReplyCache::take_spare(ReplyLog& log, CachedReply& entry)
+{
+    erase(log.spare_, entry);
+    log.spare_bytes_ -= entry.cost();
+    bytes_ -= entry.cost();
     return entry;
 }
 
-void ReplyCache::settle(CachedReply& entry, const rp_rpc_message* reply)
+void ReplyCache::free_entry(CachedReply& entry)
 {
-    entry.is_running = false;
-    if (reply == nullptr || flat_bytes(*reply) > CachedReply::max_bytes) {
-        erase(entries_, entry);
-        return spare_.push_front(entry);
+    rp_free(loop_, entry.flat.data(), entry.flat.size());
+    destroy(loop_, &entry);
+}
+
+void ReplyCache::forget(CachedReply& entry)
+{
+    ReplyLog& log = *entry.log;
+    release(entry);
+    free_if_spent(log);
+}
+
+void ReplyCache::attach(CachedReply& entry, ReplyLog& log)
+{
+    entry.log = &log;
+    if (entry.runner != nullptr)
+        return log.running_.push_back(entry);
+    entry.number = log.link_ != nullptr && log.link_->is_up() ? log.link_->replies_sent() : CachedReply::never_sent;
+    log.answered_.push_back(entry);
+    log.answered_bytes_ += entry.cost();
+    bytes_ += entry.cost();
+    ended_replies_ += log.link_ == nullptr;
+}
+
+void ReplyCache::detach(CachedReply& entry)
+{
+    ReplyLog& log = *entry.log;
+    if (entry.runner != nullptr)
+        return erase(log.running_, entry);
+    erase(log.answered_, entry);
+    log.answered_bytes_ -= entry.cost();
+    bytes_ -= entry.cost();
+    ended_replies_ -= log.link_ == nullptr;
+}
+
+void ReplyCache::release(CachedReply& entry)
+{
+    ReplyLog& log = *entry.log;
+    detach(entry);
+    erase(entries_, entry);
+    if (entry.runner != nullptr)
+        std::exchange(entry.runner, nullptr)->lose_entry();
+    if (entry.resend != nullptr)
+        std::exchange(entry.resend, nullptr)->deliver_later();
+    keep_spare(log, entry);
+}
+
+void ReplyCache::free_spares(ReplyLog& log)
+{
+    while (!log.spare_.empty())
+        free_entry(take_spare(log, log.spare_.front()));
+}
+
+void ReplyCache::free_if_spent(ReplyLog& log)
+{
+    if (log.link_ != nullptr || !log.running_.empty() || !log.answered_.empty())
+        return;
+    erase(ended_, log);
+    destroy(loop_, &log);
+}
+
+// The connection that holds the most gives way, so nobody within an equal share loses a reply to a neighbour.
+void ReplyCache::trim()
+{
+    const auto evict_from = [this](ReplyLog& log, const char* limit) {
+        count(loop_, Counter::rpc_reply_cache_evictions);
+        report_limit(loop_, limit, log.peer_);
+        forget(log.answered_.front());
+    };
+    // Among equals: a connection that was closed before one that was cut, and then the oldest.
+    const auto has_fewer = [](const ReplyLog& left, const ReplyLog& right) {
+        return 2 * left.answered_.size() + !left.was_cut_ < 2 * right.answered_.size() + !right.was_cut_;
+    };
+    while (ended_replies_ > settings_.reply_cache_entries) {
+        evict_from(*std::max_element(ended_.begin(), ended_.end(), has_fewer),
+                   "rpc: evicted a cached reply, so a resend of its call would run again; raise reply_cache_entries");
     }
-    flatten(*reply, entry.flat);
-    entry.head_bytes = reply->head_bytes;
-    entry.item_bytes = reply->item_bytes;
-    entry.tail_bytes = reply->tail_bytes;
-    entry.finished_ns = rp_now_ns(loop_);
-    finished_.push_back(entry);
+    while (bytes_ > settings_.reply_cache_bytes) {
+        ReplyLog* largest = nullptr;
+        for (List<ReplyLog>* logs : {&ended_, &live_}) {
+            for (ReplyLog& log : *logs) {
+                free_spares(log);
+                if (largest == nullptr || log.answered_bytes_ > largest->answered_bytes_)
+                    largest = &log;
+            }
+        }
+        if (bytes_ > settings_.reply_cache_bytes) {
+            evict_from(*largest,
+                       "rpc: evicted a cached reply, so a resend of its call would run again; raise reply_cache_bytes");
+        }
+    }
+}
+
+// A call that is still running keeps its log.
+void ReplyCache::sweep()
+{
+    const uint64_t now_ns = rp_now_ns(loop_);
+    while (!ended_.empty() && now_ns - ended_.front().ended_ns_ >= lifetime_ns) {
+        ReplyLog& log = ended_.front();
+        if (log.was_cut_ && !log.answered_.empty())
+            report_limit(loop_, "rpc: evicted the cached replies of a connection that broke 5 minutes ago", log.peer_);
+        while (!log.answered_.empty())
+            release(log.answered_.front());
+        restart_lifetime(log);
+        free_if_spent(log);
+    }
+    if (!ended_.empty())
+        sweeper_.start(lifetime_ns - std::min(lifetime_ns, now_ns - std::min(now_ns, ended_.front().ended_ns_)));
+}
+
+void ReplyCache::restart_lifetime(ReplyLog& log)
+{
+    log.ended_ns_ = rp_now_ns(loop_);
+    ended_.splice(ended_.end(), ended_, ended_.iterator_to(log));
+    if (ended_.size() == 1)
+        sweeper_.start(lifetime_ns);
 }
 
 } // namespace rp::rpc

@@ -5,7 +5,6 @@
 #include "core/counters.h"
 #include "rpcib/link.h"
 #include "rpcib/message.h"
-#include "rpcib/server.h"
 
 #include <algorithm>
 
@@ -27,71 +26,48 @@ void Request::start(Receive& receive, const Header& header, uint32_t buffered_by
                                            .conn = &link_.conn()};
     if (header.form != Header::sound || (has_chunks_ && !link_.is_server()))
         return refuse();
-    if (header.type == rdma_msg && header.reads.size() == 0)
+    const bool is_inline = header.type == rdma_msg && header.reads.size() == 0;
+    if (is_inline && !responder_.must_wait_to_deliver())
         return deliver();
 
-    const rp_status status = gather(header);
+    const rp_status status = is_inline ? RP_OK : gather(header);
     if (status == RP_E_CHUNK)
         return refuse();
     // An error would be final for the call, whereas a lost connection makes the client send it again.
     if (status != RP_OK)
         link_.stop(status);
-    is_gathering_ = pending_ != 0;
-    if (!is_gathering_)
-        deliver();
+    stage_ = is_inline || link_.is_up() ? Stage::gathering : Stage::broken;
+    responder_.line_up(*this);
+    if (pending_ == 0)
+        responder_.deliver_in_turn(*this);
 }
 
 void Request::deliver()
 {
-    if (!link_.is_up())
+    if (stage_ == Stage::broken)
+        link_.take_no_more_calls();
+    if (!link_.takes_calls())
         return discard();
     if (!starts_rpc(bytes_at(call, bytes), xid, rpc_call))
         return refuse();
-    if (link_.is_server() && link_.server()->reply_cache().is_enabled() && consult_cache())
+    stage_ = Stage::held;
+    if (link_.reply_log() != nullptr && consult_cache())
         return;
     count(link_.loop(), Counter::rpc_requests);
     const Settings& settings = link_.conn().settings();
     settings.on_request(settings.context, this);
 }
 
-// True if this is a repeat, which the application must not see.
-bool Request::consult_cache()
+void Request::start_as_refusal(uint32_t discarded_xid)
 {
-    ReplyCache& cache = link_.server()->reply_cache();
-    const auto [entry, is_new] = cache.look_up(link_.peer(), bytes_at(call, bytes));
-    if (entry == nullptr || is_new) {
-        entry_ = entry;
-        return false;
-    }
-    count(link_.loop(), Counter::rpc_reply_cache_hits);
-    if (entry->is_running) {
-        original_ = entry;
-        entry->repeats.push_back(*this);
-        responder_.park(*this);
-    } else {
-        reply(entry->message());
-    }
-    return true;
+    xid = discarded_xid;
+    buffered_bytes_ = 0;
+    refuse();
 }
 
-// Repeats that waited share the reply. Without one, they go to the application after all.
-void Request::leave_cache(const rp_rpc_message* message)
+rp_loop* Request::loop() const
 {
-    if (original_ != nullptr)
-        erase(std::exchange(original_, nullptr)->repeats, *this);
-    CachedReply* entry = std::exchange(entry_, nullptr);
-    if (entry == nullptr)
-        return;
-    while (Request* repeat = take_front(entry->repeats)) {
-        repeat->original_ = nullptr;
-        if (message != nullptr) {
-            repeat->responder_.unpark(*repeat);
-            repeat->answer(*message);
-        } else {
-            repeat->responder_.redeliver_later(*repeat);
-        }
-    }
-    link_.server()->reply_cache().settle(*entry, message);
+    return link_.loop();
 }
 
 void* Request::reply_space(uint32_t space_bytes)
@@ -101,23 +77,23 @@ void* Request::reply_space(uint32_t space_bytes)
     return space_.get(link_.device(), space_bytes) == RP_OK ? space_.data() : nullptr;
 }
 
-rp_status Request::reply(const rp_rpc_message& message)
+rp_status Request::reply(const rp_rpc_message& message, const TailItems& tail_items)
 {
-    rp_status status = check_message(message, rpc_reply);
+    rp_status status = check_message(link_.loop(), message, rpc_reply);
     if (status == RP_OK && xid_of(message) != xid)
-        status = RP_E_INVALID;
+        status = fail(link_.loop(), RP_E_INVALID, "the reply has XID ", xid_of(message), ", and its call ", xid);
     if (status != RP_OK) {
         refuse();
         return status;
     }
     if (entry_ != nullptr)
-        leave_cache(&message);
-    return answer(message);
+        cache_reply(message, tail_items);
+    return answer(message, tail_items);
 }
 
 void Request::refuse()
 {
-    leave_cache(nullptr);
+    leave_cache();
     if (link_.is_up())
         send_error();
     end();
@@ -125,7 +101,9 @@ void Request::refuse()
 
 void Request::discard()
 {
-    leave_cache(nullptr);
+    leave_cache();
+    if (link_.is_up())
+        responder_.note_discarded(xid);
     end();
 }
 
@@ -160,7 +138,9 @@ void Request::transfer(rp_op op, const Segments& chunk, uint32_t offset, rp_segm
 
 void Request::send(uint32_t send_bytes)
 {
-    responder_.recycle(*std::exchange(receive_, nullptr));
+    if (receive_ != nullptr)
+        responder_.recycle(*std::exchange(receive_, nullptr));
+    link_.count_reply();
     send_.segments[0] = send_buffer_.segment(0, send_bytes);
     post(send_);
 }
@@ -182,20 +162,27 @@ void Request::on_transferred(rp_wr& wr)
 
 RP_HOT_PATH void Request::on_completed(rp_wr& wr)
 {
-    if (link_.check(wr))
-        link_.note_progress();
-    if (--pending_ != 0)
+    if (!link_.check(wr)) {
+        if (stage_ == Stage::ended)
+            link_.note_lost_reply();
+        else
+            stage_ = Stage::broken;
+    }
+    if (--pending_ == 0)
+        responder_.note_not_busy();
+    link_.end_if_drained();
+    if (pending_ != 0)
         return;
-    responder_.note_not_busy();
-    if (std::exchange(is_gathering_, false))
-        deliver();
-    else
+    if (stage_ == Stage::ended)
         end();
+    else
+        responder_.deliver_in_turn(*this);
 }
 
 // Runs when the application lets go, and again when the device does.
 void Request::end()
 {
+    stage_ = Stage::ended;
     if (receive_ != nullptr)
         responder_.recycle(*std::exchange(receive_, nullptr));
     if (pending_ == 0)

@@ -6,18 +6,18 @@
 #pragma once
 
 #include "core/callbacks.h"
-#include "rdmaport/rpc.h"
+#include "rpcib/message.h"
 #include "rpcib/resources.h"
-#include "rpcib/wire.h"
 
 namespace rp::rpc {
 
 class Link;
+class ReplyLog;
 class Responder;
 struct CachedReply;
-struct RepeatTag;
+struct ResendTag;
 
-class Request : public rp_rpc_request, public LightHook, public ListHook<RepeatTag>, Pinned {
+class Request : public rp_rpc_request, public LightHook, public ListHook<ResendTag>, Pinned {
 public:
     Request(Link& link, Responder& responder) : rp_rpc_request{}, link_{link}, responder_{responder} {}
 
@@ -27,25 +27,48 @@ public:
     void start(Receive& receive, const Header& header, uint32_t buffered_bytes);
     void deliver();
     void* reply_space(uint32_t space_bytes);
+    // Returns the credit of a call that was discarded earlier.
+    void start_as_refusal(uint32_t discarded_xid);
+
+    rp_loop* loop() const;
+    bool is_held() const { return stage_ == Stage::held; }
+    bool is_gathered() const { return pending_ == 0; } // of one that has not been delivered
+    bool is_awaiting_original() const { return stage_ == Stage::awaiting_original; }
 
     // Each ends the request, which may be freed before it returns.
-    rp_status reply(const rp_rpc_message& message);
+    rp_status reply(const rp_rpc_message& message, const TailItems& tail_items);
     RP_SIDE_PATH void refuse();
     RP_SIDE_PATH void discard();
 
+    // For the reply cache.
+    void lose_entry() { entry_ = nullptr; }
+    void deliver_later();
+
 private:
+    enum class Stage : uint8_t {
+        gathering,         // its Read chunks are on their way, or it waits its turn
+        broken,            // a Read failed, or never started
+        awaiting_probe,    // of another connection, which carried the same call
+        awaiting_original, // it is a resend, and the first copy is still running
+        resuming,          // that wait is over, and the Responder will deliver it again
+        held,              // by the application
+        ended,             // its reply is at the device, or it is idle
+    };
+
     // request_call.cc
     rp_status gather(const Header& header);
 
     // request_reply.cc
-    rp_status answer(const rp_rpc_message& message);
-    RP_SIDE_PATH rp_status answer_with_chunks(const rp_rpc_message& message);
-    rp_status write_item(const rp_rpc_message& message, const Segments& chunk);
-    rp_status write_long_reply(const rp_rpc_message& message, const Segments& chunk);
+    rp_status answer(const rp_rpc_message& message, const TailItems& tail_items);
+    RP_SIDE_PATH rp_status answer_with_chunks(const rp_rpc_message& message, const TailItems& tail_items);
+    rp_status write_items(const rp_rpc_message& message, const TailItems& tail_items, const Header& offer);
     RP_SIDE_PATH void send_error();
 
+    // request_cache.cc
     RP_SIDE_PATH bool consult_cache();
-    RP_SIDE_PATH void leave_cache(const rp_rpc_message* message);
+    RP_SIDE_PATH void cache_reply(const rp_rpc_message& message, const TailItems& tail_items);
+    void leave_cache();
+
     void transfer(rp_op op, const Segments& chunk, uint32_t offset, rp_segment local);
     void send(uint32_t send_bytes);
     bool post(rp_wr& wr);
@@ -60,9 +83,9 @@ private:
     uint32_t buffered_bytes_ = 0;
     uint32_t pending_ = 0; // work requests at the device
     bool has_chunks_ = false;
-    bool is_gathering_ = false;
-    CachedReply* entry_ = nullptr;    // where our reply will be remembered
-    CachedReply* original_ = nullptr; // the running call that this one repeats
+    Stage stage_ = Stage::ended;
+    CachedReply* entry_ = nullptr;   // where our reply will be kept, or that of the original
+    ReplyLog* probed_log_ = nullptr; // while awaiting_probe
 
     Buffer call_buffer_;
     Buffer space_;
@@ -71,5 +94,8 @@ private:
     Buffer send_buffer_;
     rp_wr send_{.done = wr_method<&Request::on_completed>, .context = this, .op = RP_OP_SEND, .segment_count = 1};
 };
+
+// Opens each public call that takes a request.
+[[nodiscard]] rp_status check_request(rp_rpc_request* request, const char* call = __builtin_FUNCTION());
 
 } // namespace rp::rpc

@@ -2,23 +2,121 @@
 #include "rpcib/requester.h"
 
 #include "core/counters.h"
+#include "core/report.h"
 #include "rpcib/link.h"
 
 #include <algorithm>
 
 namespace rp::rpc {
+namespace {
+
+constexpr uint64_t stall_look_ns = RP_SECOND;
+// A busy connection waits for credits all the time. It is worth a line only when none comes back.
+constexpr uint64_t reported_stall_ns = 10 * RP_SECOND;
+
+} // namespace
+
+Requester::Requester(Link& link)
+    : link_{link}, keeps_order_{link.conn().settings().keeps_order()}, stall_timer_{link.loop(),
+                                                                                    method<&Requester::look_for_stall>,
+                                                                                    this}
+{
+}
+
+void Requester::accept(const Offer& offer)
+{
+    grant_ = offer.first_grant;
+    gives_receipts_ = true;
+}
 
 Exchange* Requester::claim()
 {
-    if (!link_.is_up() || credits_spent_ >= grant_)
+    if (!link_.is_up())
         return nullptr;
-    Exchange* exchange = idle_.empty() ? grow() : take_front(idle_);
+    Exchange* exchange = credits_spent_ >= grant_ ? nullptr : idle_.empty() ? grow() : take_front(idle_);
     if (exchange != nullptr) {
         ++credits_spent_;
         active_.push_back(*exchange);
-        link_.watch();
+    } else if (stalled_since_ns_ == RP_FOREVER) {
+        watch_for_stall();
     }
     return exchange;
+}
+
+void Requester::watch_for_stall()
+{
+    stalled_since_ns_ = rp_now_ns(link_.loop());
+    replies_at_stall_ = replies_received_;
+    stall_timer_.start(std::min(stall_look_ns, link_.conn().settings().dead_peer_ns));
+}
+
+// A slow call looks like one that will never be answered, so the link ends only if nobody wants any of the replies
+// that it is owed. A new link then has fresh credits, and repeats nothing.
+void Requester::look_for_stall()
+{
+    const Conn& conn = link_.conn();
+    if (!link_.is_up() || !conn.has_queued()) {
+        stalled_since_ns_ = RP_FOREVER;
+        return;
+    }
+    if (replies_received_ != replies_at_stall_)
+        return watch_for_stall();
+    const uint64_t stalled_ns = rp_now_ns(link_.loop()) - stalled_since_ns_;
+    const uint64_t dead_peer_ns = conn.settings().dead_peer_ns;
+    const bool is_hopeless = !link_.is_server() && credits_spent_ != 0 && abandoned_.size() == credits_spent_;
+    if (is_hopeless && (conn.should_redial() || stalled_ns >= dead_peer_ns)) {
+        const char* const cause =
+            "rpc: ended a connection whose credits were all held by calls that timed out or were canceled";
+        report_limit(link_.loop(), cause, link_.peer());
+        return link_.stop(fail(link_.loop(), RP_E_TIMEOUT, cause));
+    }
+    if (stalled_ns >= std::min(reported_stall_ns, dead_peer_ns)) {
+        report_limit(link_.loop(),
+                     "rpc: calls wait, since unanswered ones hold every credit; raise credits at both ends",
+                     link_.peer(), ", ", credits_spent_, " unanswered");
+        if (!is_hopeless) {
+            stalled_since_ns_ = RP_FOREVER; // until the next call, or one that is given up
+            return;
+        }
+    }
+    stall_timer_.start(std::min(stall_look_ns, dead_peer_ns));
+}
+
+void Requester::send_in_turn(Exchange& exchange)
+{
+    if (keeps_order_)
+        return send_ready();
+    erase(unsent_, exchange);
+    exchange.send_with_chunks();
+}
+
+void Requester::send_ready()
+{
+    while (keeps_order_ && !unsent_.empty() && unsent_.front().is_ready_to_send())
+        take_front(unsent_)->send_with_chunks();
+}
+
+void Requester::refund(Exchange& unsent)
+{
+    --credits_spent_;
+    if (unsent.ListHook<TurnTag>::is_linked())
+        erase(unsent_, unsent);
+    send_ready();
+}
+
+void Requester::finish_in_turn(Exchange& exchange)
+{
+    if (!keeps_order_) {
+        erase(replied_, exchange);
+        return exchange.finish_and_retire();
+    }
+    while (link_.is_up() && !replied_.empty() && replied_.front().is_ready_to_finish())
+        take_front(replied_)->finish_and_retire();
+}
+
+bool Requester::has_withdrawn_memory() const
+{
+    return std::ranges::any_of(abandoned_, &Exchange::has_lent_callers_memory);
 }
 
 Exchange* Requester::grow()
@@ -44,25 +142,42 @@ void Requester::retire(Exchange& exchange)
     idle_.push_front(exchange);
 }
 
-Exchange* Requester::match(uint32_t xid)
+Exchange* Requester::match(const Receive& receive, const Header& header)
 {
-    if (Exchange* exchange = abandoned_.size() == 0 ? nullptr : find(abandoned_, xid)) {
-        erase(abandoned_, *exchange);
-        count(link_.loop(), Counter::rpc_unmatched_replies);
-        return exchange;
+    if ((link_.conn().settings().flags & RP_RPC_REPEAT_XIDS) != 0 || has_abandoned(header.xid))
+        return match_among_several(receive, header);
+    const Call* call = link_.conn().find_call(header.xid);
+    return call != nullptr && call->exchange != nullptr && call->exchange->awaits_reply() ? call->exchange : nullptr;
+}
+
+// A reply belongs to the call whose key it names. Failing that, to the oldest that somebody still waits for.
+Exchange* Requester::match_among_several(const Receive& receive, const Header& header)
+{
+    const Segments& chunk = header.writes[0].size() != 0 ? header.writes[0] : header.reply_chunk;
+    const bool has_key = chunk.size() != 0 || (receive.wr.flags & RP_WR_INVALIDATE) != 0;
+    const uint32_t key = chunk.size() != 0 ? chunk[0].key : receive.wr.remote_key;
+    Exchange* best = nullptr;
+    for (Exchange& exchange : active_) {
+        if (exchange.xid != header.xid || !exchange.awaits_reply())
+            continue;
+        if (has_key ? exchange.has_offered(key) : !exchange.is_abandoned())
+            return &exchange;
+        if (best == nullptr || (best->is_abandoned() && !exchange.is_abandoned()))
+            best = &exchange;
     }
-    const Call* call = link_.conn().find_call(xid);
-    if (call != nullptr && call->exchange != nullptr && call->exchange->awaits_reply())
-        return call->exchange;
-    count(link_.loop(), Counter::rpc_unmatched_replies);
-    return nullptr;
+    return best;
 }
 
 void Requester::on_reply(Receive& receive, const Header& header)
 {
-    Exchange* exchange = match(header.xid);
+    ++replies_received_;
+    Exchange* exchange = match(receive, header);
+    if (exchange == nullptr || exchange->is_abandoned())
+        count(link_.loop(), Counter::rpc_unmatched_replies);
     if (exchange == nullptr)
         return link_.recycle(receive);
+    if (exchange->is_abandoned())
+        erase(abandoned_, *exchange);
     has_had_reply_ = true;
     --credits_spent_;
     if (header.form == Header::sound)
@@ -72,12 +187,15 @@ void Requester::on_reply(Receive& receive, const Header& header)
 
 void Requester::shut_down()
 {
-    abandoned_.clear();
+    stall_timer_.stop();
+    while (Exchange* exchange = take_front(replied_))
+        exchange->shut_down();
     while (!active_.empty()) {
         Exchange& exchange = active_.back();
         exchange.shut_down();
         retire(exchange);
     }
+    abandoned_.clear(); // last, since a `done` above may cancel another call
     destroy_all(link_.loop(), idle_);
 }
 

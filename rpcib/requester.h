@@ -12,13 +12,17 @@ namespace rp::rpc {
 
 class Requester : Pinned {
 public:
-    explicit Requester(Link& link) : link_{link} {}
+    explicit Requester(Link& link);
 
     void set_limit(uint32_t credits) { limit_ = credits; }
-    uint32_t limit() const { return limit_; }
+    uint32_t credit_request() const { return gives_receipts_ ? with_receipt(limit_, replies_received_) : limit_; }
     uint32_t grant() const { return grant_; }
-    bool is_owed() const { return credits_spent_ != 0; }
+    void accept(const Offer& offer);
+    uint64_t replies_received() const { return replies_received_; }
     bool has_had_reply() const { return has_had_reply_; }
+    bool has_unsent() const { return !unsent_.empty(); }
+    // Whether the peer may yet reach for memory that went back to the owner of an abandoned call.
+    bool has_withdrawn_memory() const;
     bool has_abandoned(uint32_t xid) { return abandoned_.size() != 0 && find(abandoned_, xid) != nullptr; }
 
     // Spends a credit. Null if the next call must wait.
@@ -28,23 +32,46 @@ public:
     void shut_down();
 
     // For an Exchange.
-    void refund() { --credits_spent_; }
+    void refund(Exchange& unsent);
     void keep_abandoned(Exchange& exchange) { abandoned_.insert(exchange); }
     void retire(Exchange& exchange);
 
+    // An Exchange with chunks lines up while they are exposed, and again while they are revoked. With RP_RPC_IN_ORDER
+    // those behind it wait, chunks or not.
+    bool must_wait_to_send() const { return keeps_order_ && !unsent_.empty(); }
+    bool must_wait_to_finish() const { return keeps_order_ && !replied_.empty(); }
+    void line_up_to_send(Exchange& exchange) { unsent_.push_back(exchange); }
+    void line_up_to_finish(Exchange& exchange) { replied_.push_back(exchange); }
+    void send_in_turn(Exchange& exchange);
+    void finish_in_turn(Exchange& exchange);
+
 private:
     RP_SIDE_PATH Exchange* grow();
-    Exchange* match(uint32_t xid);
+    Exchange* match(const Receive& receive, const Header& header);
+    RP_SIDE_PATH Exchange* match_among_several(const Receive& receive, const Header& header);
+    RP_SIDE_PATH void watch_for_stall();
+    void look_for_stall();
+    void send_ready();
 
     Link& link_;
+    const bool keeps_order_;
     uint32_t limit_ = 0;
     uint32_t grant_ = 1;
     uint32_t credits_spent_ = 0;
+    uint64_t replies_received_ = 0; // matched or not, as the peer counts them
     bool has_had_reply_ = false;
+    bool gives_receipts_ = false;
     uint32_t exchanges_ = 0;
     LightList<Exchange> idle_;
     LightList<Exchange> active_; // oldest first
+    List<Exchange, TurnTag> unsent_;
+    List<Exchange, TurnTag> replied_;
     Tree<Exchange, &Exchange::xid> abandoned_;
+
+    // While calls wait for a credit.
+    uint64_t stalled_since_ns_ = RP_FOREVER;
+    uint64_t replies_at_stall_ = 0;
+    Timer stall_timer_;
 };
 
 } // namespace rp::rpc

@@ -8,6 +8,11 @@
 
 namespace rp::rpc {
 
+inline bool is_shortage(rp_status status)
+{
+    return status == RP_E_NO_MEMORY || status == RP_E_NO_RESOURCES || status == RP_E_LOCKED_MEMORY;
+}
+
 // A pool buffer. Its contents are stale, so every byte is written before a peer may see it.
 class Buffer : Pinned {
 public:
@@ -70,19 +75,22 @@ struct Receive : ListHook<>, Pinned {
     rp_wr wr{};
     Buffer buffer;
 
-    // Null without memory. `wr.context` is the Receive's owner.
-    static Receive* make(rp_loop* loop, rp_device* device, uint32_t bytes, void (*done)(rp_wr*), void* owner)
+    // `wr.context` is the Receive's owner.
+    [[nodiscard]] static rp_status make(rp_loop* loop, rp_device* device, uint32_t bytes, void (*done)(rp_wr*),
+                                        void* owner, Receive*& receive)
     {
-        auto* receive = create<Receive>(loop);
-        if (receive == nullptr || receive->buffer.get(device, bytes) != RP_OK) {
+        receive = create<Receive>(loop);
+        if (const rp_status status = receive != nullptr ? receive->buffer.get(device, bytes) : RP_E_NO_MEMORY;
+            status != RP_OK) {
             destroy(loop, receive);
-            return nullptr;
+            return status;
         }
         receive->wr = {.done = done, .context = owner, .op = RP_OP_RECEIVE, .segment_count = 1};
         receive->wr.segments[0] = receive->buffer.segment(0, bytes);
-        return receive;
+        return RP_OK;
     }
 
+    // The core fails a completion that claims more than the segment holds.
     ConstBytes message() const { return {buffer.data(), wr.bytes}; }
 };
 

@@ -2,6 +2,7 @@
 #include "rpcib/responder.h"
 
 #include "core/counters.h"
+#include "core/report.h"
 #include "rpcib/link.h"
 
 #include <algorithm>
@@ -9,20 +10,29 @@
 namespace rp::rpc {
 namespace {
 
+// How long a peer may be without any credit, because its calls were discarded.
+constexpr uint64_t max_creditless_ns = 10 * RP_SECOND;
+
 // The most that a call and its reply can hold in buffers.
 uint32_t buffered_bytes_of(const Header& header)
 {
     if (header.form != Header::sound || !header.has_chunks())
         return 0;
-    uint32_t total = 0;
-    for (const Segments* chunk : {&header.reads, &header.writes[0], &header.reply_chunk})
-        total += static_cast<uint32_t>(std::min<uint64_t>(chunk->total_bytes(), RP_RPC_MAX_MESSAGE_BYTES));
+    const auto bytes_of = [](const Segments& chunk) {
+        return static_cast<uint32_t>(std::min<uint64_t>(chunk.total_bytes(), RP_RPC_MAX_MESSAGE_BYTES));
+    };
+    uint32_t total = bytes_of(header.reads) + bytes_of(header.reply_chunk);
+    for (const Segments& chunk : std::span{header.writes, header.write_chunk_count})
+        total += bytes_of(chunk);
     return total;
 }
 
 } // namespace
 
-Responder::Responder(Link& link) : link_{link}, resume_task_{link.loop(), method<&Responder::resume>, this}
+Responder::Responder(Link& link)
+    : link_{link}, keeps_order_{link.conn().settings().keeps_order()}, resume_task_{link.loop(),
+                                                                                    method<&Responder::resume>, this},
+      refusal_timer_{link.loop(), method<&Responder::refuse_discarded>, this}
 {
 }
 
@@ -45,8 +55,11 @@ void Responder::on_call(Receive& receive, const Header& header)
 
 bool Responder::try_start(Receive& receive, const Header& header, uint32_t buffered_bytes)
 {
-    if (buffered_bytes != 0 && buffered_bytes_ != 0 && buffered_bytes_ + buffered_bytes > max_buffered_bytes_)
+    if (buffered_bytes != 0 && buffered_bytes_ != 0 && buffered_bytes_ + buffered_bytes > max_buffered_bytes_) {
+        report_limit(link_.loop(), "rpc: calls wait for their connection's memory; raise max_buffered_bytes",
+                     link_.peer());
         return false;
+    }
     Request* request = idle_.empty() ? make_request() : take_front(idle_);
     if (request == nullptr)
         return false;
@@ -69,6 +82,9 @@ Request* Responder::make_request()
     destroy(link_.loop(), request);
     if (active_ == 0)
         link_.stop(status);
+    else
+        report_limit(link_.loop(), "rpc: calls wait, for lack of memory", link_.peer(), ": ",
+                     rp_status_message(status));
     return nullptr;
 }
 
@@ -78,10 +94,54 @@ void Responder::recycle(Receive& receive)
     link_.recycle(receive);
 }
 
-void Responder::note_busy()
+void Responder::deliver_in_turn(Request& request)
 {
-    ++busy_;
-    link_.watch();
+    if (!keeps_order_) {
+        erase(arriving_, request);
+        request.deliver();
+    }
+    deliver_ready();
+    raise_shutdown_if_due();
+}
+
+void Responder::deliver_ready()
+{
+    while (keeps_order_ && probing_ == nullptr && !arriving_.empty() && arriving_.front().is_gathered())
+        take_front(arriving_)->deliver();
+}
+
+void Responder::park_for_probe(Request& request)
+{
+    park(request);
+    if (keeps_order_ && probing_ == nullptr)
+        probing_ = &request;
+}
+
+// Only a reply returns a credit. So once the peer has none left, its discarded calls get an RDMA_ERROR after all.
+// Closing instead would make it send them again.
+void Responder::note_discarded(uint32_t xid)
+{
+    if (discarded_.size() == 0 && discarded_.allocate(link_.loop(), max_grant_) != RP_OK)
+        return link_.stop(RP_E_NO_MEMORY);
+    if (discarded_count_ < discarded_.size())
+        discarded_[discarded_count_++] = xid;
+    if (discarded_count_ >= link_.announced_grant())
+        refusal_timer_.start(std::min(max_creditless_ns, link_.conn().settings().dead_peer_ns));
+}
+
+void Responder::refuse_discarded()
+{
+    if (link_.is_up())
+        report_limit(link_.loop(), "rpc: discarded calls held all of a peer's credits, and now get errors",
+                     link_.peer());
+    while (discarded_count_ != 0 && link_.is_up()) {
+        Request* request = idle_.empty() ? make_request() : take_front(idle_);
+        if (request == nullptr)
+            return refusal_timer_.start(max_creditless_ns);
+        ++active_;
+        link_.retain();
+        request->start_as_refusal(discarded_[--discarded_count_]);
+    }
 }
 
 // May free the link, if it is down.
@@ -99,17 +159,22 @@ void Responder::retire(Request& request, uint32_t buffered_bytes)
     link_.release();
 }
 
-void Responder::redeliver_later(Request& request)
+void Responder::resume_later(Request& request)
 {
     unpark(request);
-    orphans_.push_back(request);
+    resuming_.push_back(request);
     resume_task_.post();
 }
 
 void Responder::resume()
 {
-    while (link_.is_up() && !orphans_.empty())
-        take_front(orphans_)->deliver();
+    while (link_.takes_calls() && !resuming_.empty()) {
+        Request* request = take_front(resuming_);
+        if (request == probing_)
+            probing_ = nullptr;
+        request->deliver();
+    }
+    deliver_ready();
     while (link_.is_up() && !waiting_.empty()) {
         Receive& receive = *take_front(waiting_);
         Header header;
@@ -117,12 +182,32 @@ void Responder::resume()
         if (!try_start(receive, header, buffered_bytes_of(header)))
             return waiting_.push_front(receive);
     }
+    raise_shutdown_if_due();
+}
+
+void Responder::on_shutdown()
+{
+    if (shutdown_ == Shutdown::none)
+        shutdown_ = Shutdown::pending;
+    raise_shutdown_if_due();
+}
+
+void Responder::raise_shutdown_if_due()
+{
+    if (shutdown_ != Shutdown::pending || !arriving_.empty() || !waiting_.empty() || !resuming_.empty())
+        return;
+    if (link_.takes_calls() && std::ranges::all_of(parked_, &Request::is_awaiting_original)) {
+        shutdown_ = Shutdown::raised;
+        link_.conn().raise(RP_RPC_SHUTDOWN, RP_OK);
+    }
 }
 
 void Responder::shut_down()
 {
     resume_task_.cancel();
-    parked_.splice(parked_.end(), orphans_);
+    refusal_timer_.stop();
+    parked_.splice(parked_.end(), resuming_);
+    parked_.splice(parked_.end(), arriving_);
     while (Request* request = take_front(parked_))
         request->discard();
     while (Receive* receive = take_front(waiting_))

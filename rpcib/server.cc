@@ -3,9 +3,17 @@
 
 #include "core/assert.h"
 #include "core/counters.h"
-#include "core/trace.h"
+#include "core/report.h"
+
+#include <algorithm>
 
 namespace rp::rpc {
+namespace {
+
+// A client has this long for its first call before a newcomer may take its place.
+constexpr uint64_t first_call_grace_ns = 2 * RP_SECOND;
+
+} // namespace
 
 Server::~Server()
 {
@@ -67,20 +75,52 @@ rp_status Server::admit(const rp_cm_event& request)
 {
     rp_cm_info cm{.size = sizeof cm};
     RP_TRY(rp_cm_query(request.id, &cm));
-    if (conns_.size() >= settings_.max_connections) {
-        trace(loop_, "rpc ", cm.peer, ": rejected, at the limit of ", settings_.max_connections, " connections");
-        return RP_E_NO_RESOURCES;
-    }
     if (settings_.admit != nullptr && !settings_.admit(settings_.context, &cm.peer))
         return RP_E_PERMISSION;
     if (listener_ == nullptr)
         return RP_E_CLOSED;
+    if (is_full() && !evict_silent()) {
+        report_limit(loop_, "rpc: rejected a client at the limit of connections; raise max_connections", cm.peer,
+                     ", limit ", settings_.max_connections);
+        return RP_E_NO_RESOURCES;
+    }
 
     Conn* conn = create<Conn>(loop_, loop_, settings_, cm.peer, this);
     const rp_status status = conn != nullptr ? conn->accept(request) : RP_E_NO_MEMORY;
-    if (status != RP_OK)
+    if (status != RP_OK) {
         destroy(loop_, conn);
+        note_shortage(cm.peer, status);
+    }
     return status;
+}
+
+bool Server::is_full() const
+{
+    const auto holds_place = [](const Conn& conn) { return conn.link() != nullptr && conn.link()->holds_place(); };
+    return conns_.size() >= settings_.max_connections &&
+           std::ranges::count_if(conns_, holds_place) >= settings_.max_connections;
+}
+
+bool Server::evict_silent(const SharedReceives* shared)
+{
+    for (const Conn& conn : conns_) {
+        Link* link = conn.link();
+        if (link != nullptr && link->has_been_silent_for(first_call_grace_ns) &&
+            (shared == nullptr || link->shared_receives() == shared)) {
+            report_limit(loop_, "rpc: dropped a client that never made a call, to make room for another", link->peer());
+            link->evict();
+            return true;
+        }
+    }
+    return false;
+}
+
+// What a silent client gives back serves the next attempt.
+void Server::note_shortage(const rp_addr& peer, rp_status cause)
+{
+    report_limit(loop_, "rpc: turned a client away, for lack of memory or device resources", peer, ": ",
+                 rp_status_message(cause));
+    evict_silent();
 }
 
 rp_status Server::shared_receives(rp_device* device, SharedReceives*& shared)

@@ -24,12 +24,19 @@ public:
     void add(Conn& conn);
     void remove(Conn& conn);
 
+    // Ends the oldest connection whose client has never spoken, among those of `shared` if given. False if none.
+    bool evict_silent(const SharedReceives* shared = nullptr);
+    // A connection failed for lack of memory or the like.
+    void note_shortage(const rp_addr& peer, rp_status cause);
+
+    rp_loop* loop() const { return loop_; }
     ReplyCache& reply_cache() { return reply_cache_; }
     // Leaves `shared` null where each link is to have receives of its own.
     [[nodiscard]] rp_status shared_receives(rp_device* device, SharedReceives*& shared);
 
 private:
     void on_event(const rp_cm_event* event);
+    bool is_full() const;
     rp_status admit(const rp_cm_event& request);
 
     rp_loop* const loop_;

@@ -11,8 +11,9 @@ enum class Role : uint8_t { client, server };
 struct Settings : rp_rpc_options {
     Role role;
 
-    [[nodiscard]] rp_status load(const rp_rpc_options* given, Role for_role);
+    [[nodiscard]] rp_status load(rp_loop* loop, const rp_rpc_options* given, Role for_role);
 
+    bool keeps_order() const { return (flags & RP_RPC_IN_ORDER) != 0; }
     // Linux and illumos may both send more than the threshold that we offer.
     uint32_t receive_bytes() const { return inline_bytes > 4096 ? inline_bytes : 4096; }
 };

@@ -11,13 +11,18 @@ rp_status SharedReceives::open(uint32_t depth, uint32_t receive_bytes)
 {
     depth_ = std::min(depth, rp_device_query(device_)->max_queue_depth);
     RP_TRY(rp_srq_create(device_, depth_, &queue_));
-    for (uint32_t left = depth_; left != 0 && queue_ != nullptr; --left) {
-        Receive* receive = Receive::make(loop_, device_, receive_bytes, wr_method<&SharedReceives::on_received>, this);
-        if (receive == nullptr)
-            return RP_E_NO_MEMORY;
-        ++receives_;
-        recycle(*receive);
-    }
+    receive_bytes_ = receive_bytes;
+    for (uint32_t left = depth_; left != 0; --left)
+        RP_TRY(add_receive());
+    return RP_OK;
+}
+
+rp_status SharedReceives::add_receive()
+{
+    Receive* receive = nullptr;
+    RP_TRY(Receive::make(loop_, device_, receive_bytes_, wr_method<&SharedReceives::on_received>, this, receive));
+    ++receives_;
+    recycle(*receive);
     return queue_ != nullptr ? RP_OK : RP_E_NO_RESOURCES;
 }
 
@@ -37,25 +42,26 @@ void SharedReceives::destroy_queue()
 
 void SharedReceives::free_if_unused()
 {
-    if (is_closed_ && members_ == 0 && receives_ == 0)
+    if (is_closed_ && receives_ == 0)
         destroy(loop_, this);
 }
 
-rp_status SharedReceives::join(Link& link, uint32_t first_grant)
+bool SharedReceives::join(Link& link, uint32_t first_grant)
 {
     if (first_grant > depth_ - reserved_)
-        return RP_E_NO_RESOURCES;
+        return false;
     reserved_ += first_grant;
-    ++members_;
     links_.insert(link);
-    return RP_OK;
+    return true;
 }
 
-void SharedReceives::leave(uint32_t reserved)
+uint32_t SharedReceives::leave(Link& link, uint32_t held)
 {
-    reserved_ -= reserved;
-    --members_;
-    free_if_unused();
+    erase(links_, link);
+    uint32_t replaced = 0;
+    while (replaced != held && add_receive() == RP_OK)
+        ++replaced;
+    return replaced;
 }
 
 bool SharedReceives::reserve_one()
@@ -71,7 +77,7 @@ bool SharedReceives::reserve_one()
 uint32_t SharedReceives::adjust_grant(uint32_t grant, uint32_t useful_grant)
 {
     const uint32_t divisible = depth_ - depth_ / 4;
-    const uint32_t share = std::clamp(divisible / members_, 1U, useful_grant);
+    const uint32_t share = std::clamp(divisible / static_cast<uint32_t>(links_.size()), 1U, useful_grant);
     const uint32_t spare = divisible - std::min(divisible, reserved_);
     const uint32_t adjusted = grant > share ? grant - 1 : std::min(share, grant + spare);
     reserved_ += adjusted - grant;
@@ -83,9 +89,14 @@ void SharedReceives::recycle(Receive& receive)
 {
     if (queue_ != nullptr && rp_srq_post(queue_, &receive.wr) == RP_OK)
         return;
+    drop(receive);
+    destroy_queue();
+}
+
+void SharedReceives::drop(Receive& receive)
+{
     destroy(loop_, &receive);
     --receives_;
-    destroy_queue();
 }
 
 void SharedReceives::on_received(rp_wr& wr)

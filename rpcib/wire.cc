@@ -10,6 +10,7 @@ constexpr uint32_t private_magic = 0xF6AB0E18;
 constexpr uint8_t private_version = 1;
 constexpr uint8_t flag_accepts_invalidation = 1;
 constexpr uint32_t size_unit = 1024;
+constexpr uint32_t extension_magic = 0x72707831; // "rpx1"
 
 Segments parse_read_list(XdrReader& in)
 {
@@ -139,6 +140,40 @@ void PrivateData::put(std::span<uint8_t, wire_bytes> to) const
     to[5] = accepts_invalidation ? flag_accepts_invalidation : 0;
     to[6] = static_cast<uint8_t>(send_bytes / size_unit - 1);
     to[7] = static_cast<uint8_t>(receive_bytes / size_unit - 1);
+}
+
+Offer Offer::parse(ConstBytes private_data)
+{
+    XdrReader in{private_data};
+    const bool follows_rfc8797 = in.u32() == private_magic;
+    in.u32();
+    return {follows_rfc8797 && in.u32() == extension_magic ? in.u32() : 0};
+}
+
+void Offer::put(Bytes to) const
+{
+    XdrWriter out{to};
+    out.u32(extension_magic);
+    out.u32(first_grant);
+}
+
+Notice Notice::parse(ConstBytes message)
+{
+    XdrReader in{message};
+    in.fixed(12);
+    const bool is_ours = in.u32() == rdma_done && in.u32() == extension_magic;
+    const uint32_t kind = in.u32();
+    const uint64_t replies = in.u64();
+    return is_ours && in.ok() && kind <= closing_for_good ? Notice{static_cast<Kind>(kind), replies} : Notice{};
+}
+
+void Notice::put(Bytes to) const
+{
+    XdrWriter out{to};
+    put_fixed_words(out, 0, 1, rdma_done);
+    out.u32(extension_magic);
+    out.u32(kind);
+    out.u64(replies_received);
 }
 
 } // namespace rp::rpc

@@ -130,4 +130,45 @@ struct PrivateData {
     void put(std::span<uint8_t, wire_bytes> to) const;
 };
 
+// Our own extension. A server that keeps replies puts this behind RFC 8797's private data, where others ignore it.
+struct Offer {
+    static constexpr uint32_t wire_bytes = 8;
+
+    uint32_t first_grant = 0; // 0: there is no offer
+
+    static Offer parse(ConstBytes private_data);
+    void put(Bytes to) const;
+};
+
+// A client that got the Offer says in each call how many replies it has received. The upper half of its credit request
+// holds a tag and the low bits of that count, which are enough: no more than a grant of replies is ever under way.
+constexpr uint32_t receipt_tag = 5;
+constexpr uint32_t receipt_modulus = 1 << 13;
+
+inline uint32_t with_receipt(uint32_t credits, uint64_t replies_received)
+{
+    return (receipt_tag * receipt_modulus + static_cast<uint32_t>(replies_received % receipt_modulus)) << 16 | credits;
+}
+
+// The count, or 0 if there is none.
+inline uint64_t receipt_in(uint32_t credits, uint64_t replies_sent)
+{
+    const uint64_t under_way = (replies_sent - (credits >> 16)) % receipt_modulus;
+    return (credits >> 16) / receipt_modulus == receipt_tag && under_way <= replies_sent ? replies_sent - under_way : 0;
+}
+
+// From our client to a server that made the Offer. It takes no credit, and has no reply. Its type is RDMA_DONE, which
+// RFC 8166 retires.
+struct Notice {
+    static constexpr uint32_t wire_bytes = 32;
+
+    enum Kind : uint32_t { none, no_more_calls, closing, closing_for_good };
+
+    Kind kind = none;
+    uint64_t replies_received = 0;
+
+    static Notice parse(ConstBytes message);
+    void put(Bytes to) const;
+};
+
 } // namespace rp::rpc

@@ -86,6 +86,7 @@ typedef enum rp_status {
     RP_E_CONGESTED,
     RP_E_FORKED,
     RP_E_UNDELIVERED,
+    RP_E_WITHDRAWN,
 } rp_status;
 
 // Any context. A stable word for programs ("timeout"), and a phrase for people.

@@ -4,6 +4,7 @@
 // It carries whole ONC RPC messages of any program, from the XID on, and reads only the XID and the direction.
 // Both ends of a connection are an rp_rpc_conn: each can make calls and answer requests. Calls from the accepting
 // end are the backchannel. Every function runs on the loop, from any callback, unless it says otherwise.
+// Elsewhere it does nothing, logs that, and gives RP_E_CONTEXT if it has a status.
 #ifndef RDMAPORT_RPC_H
 #define RDMAPORT_RPC_H
 
@@ -47,7 +48,8 @@ struct rp_rpc_call {
     uint32_t (*locate)(const struct rp_rpc_call* call, const void* reply, uint32_t bytes);
 
     // RP_E_TIMEOUT, RP_E_CANCELED, RP_E_CHUNK or RP_E_VERSION (the peer's RDMA_ERROR), RP_E_PROTOCOL (a malformed
-    // reply), a lack of resources, or whatever ended the connection.
+    // reply), a lack of resources, or whatever ended the connection. That is RP_E_WITHDRAWN if the server reached for
+    // the large item or the `result` of another call, which had timed out or been canceled.
     rp_status status;
     uint32_t reserved;
     // Valid until `done` returns. An item that was placed is `reply.item`; any other stays in `reply.head`.
@@ -72,6 +74,7 @@ enum rp_rpc_event_type {
     RP_RPC_INTERRUPTED,    // a connection or an attempt failed, and another attempt will follow
     RP_RPC_CLOSED,         // the last event of `conn`, after all its calls are done
     RP_RPC_SERVER_STOPPED, // the listener failed; `conn` is null. Its connections live on
+    RP_RPC_SHUTDOWN,       // server: on_request has seen the client's last call. Replies still reach it
 };
 
 struct rp_rpc_event {
@@ -84,6 +87,12 @@ enum rp_rpc_flag {
     RP_RPC_RECONNECT = 1 << 0,    // client: once it has been up, redial without end and resend unanswered calls
     RP_RPC_KEEP_DIALING = 1 << 1, // client: the same, even if the first attempt fails
     RP_RPC_NO_REMOTE_INVALIDATION = 1 << 2,
+    // For relays: a call may share the XID of an unanswered one. A reply goes to the call whose chunk it names, or else
+    // to the oldest.
+    RP_RPC_REPEAT_XIDS = 1 << 3,
+    // Calls leave, reach on_request and are done in order, as over TCP. Otherwise one without chunks may overtake.
+    // Only calls that wait for max_buffered_bytes are still overtaken.
+    RP_RPC_IN_ORDER = 1 << 4,
 };
 
 struct rp_rpc_options {
@@ -98,25 +107,30 @@ struct rp_rpc_options {
     uint32_t inline_bytes;        // offered each way: a multiple of 1024, up to 65536 (4096)
     uint32_t max_calls;           // in flight and queued on one connection (4096)
     uint64_t connect_timeout_ns;  // for each attempt (10 s)
-    uint64_t dead_peer_ns;        // a peer that owes an answer and stays silent this long is dropped (60 s)
+    uint64_t dead_peer_ns;        // as in rp_cm_params: for a dead host, never a slow application (60 s)
     uint64_t max_backoff_ns;      // between attempts; the delay doubles from 50 ms (5 s)
 
     // Server only.
     bool (*admit)(void* context, const struct rp_addr* peer); // false rejects; null admits all
-    uint32_t max_connections;                                 // more are rejected (4096)
+    uint32_t max_connections;                                 // more are rejected, or replace a silent one (4096)
     uint32_t max_buffered_bytes; // of chunks, for each connection; further calls wait unread (32 MiB)
     uint32_t shared_receives;    // size of one receive queue for all connections, where the device has them (none)
-    // Replies of up to 2 KiB to remember across connections (none). A repeated call from the same host gets the
-    // first one's reply, and on_request does not see it.
+    // Not 0: a call that is resent after its connection broke gets the first one's reply, and on_request does not see
+    // it. This many replies are kept for connections that have ended; a live one keeps at most one for each credit.
     uint32_t reply_cache_entries;
     bool (*is_cacheable)(const void* call, uint32_t bytes); // null: every call
+    uint64_t reply_cache_bytes; // of all connections; the one that holds the most gives way (128 MiB)
 };
 
 // Starts to connect, and takes calls at once. Without RP_RPC_KEEP_DIALING, a failure ends them with its cause and
 // raises RP_RPC_CLOSED. The connection is the caller's until rp_rpc_close. `options` may be null.
 RP_API RP_CHECKED rp_status rp_rpc_connect(struct rp_loop* loop, const struct rp_addr* server,
                                            const struct rp_rpc_options* options, struct rp_rpc_conn** conn);
-// No event or request follows, but unfinished calls still complete, with RP_E_CANCELED. Takes null.
+// Client: makes no more calls, like a half-close of TCP. The server gets RP_RPC_SHUTDOWN, and forgets this client's
+// calls at rp_rpc_close. RP_E_UNSUPPORTED unless it is rdmaport's, with a reply cache and no shared_receives.
+RP_API rp_status rp_rpc_shutdown(struct rp_rpc_conn* conn);
+// No event or request follows, but unfinished calls still complete, with RP_E_CANCELED. Replies that rp_rpc_reply took
+// are still sent, unless the peer takes nothing for 10 s, which is logged. Takes null.
 // A server's connection needs no closing: it is freed when its RP_RPC_CLOSED returns.
 RP_API void rp_rpc_close(struct rp_rpc_conn* conn);
 RP_API void rp_rpc_set_context(struct rp_rpc_conn* conn, void* context);
@@ -127,7 +141,7 @@ struct rp_rpc_info {
     const char* provider; // null until one has been picked
     struct rp_addr local;
     struct rp_addr peer;
-    uint32_t credits; // the peer's latest grant for our calls: 1 until its first reply
+    uint32_t credits; // the peer's latest grant for our calls; 1 until it has made one
     uint32_t calls;   // in flight and queued
     uint32_t inline_send_bytes;
     uint32_t inline_receive_bytes;
@@ -146,7 +160,7 @@ RP_API RP_CHECKED rp_status rp_rpc_send(struct rp_rpc_conn* conn, struct rp_rpc_
 // Hastens `done`, with RP_E_CANCELED unless the outcome is already settled. Harmless after `done`.
 RP_API void rp_rpc_cancel(struct rp_rpc_call* call);
 // Sleeps. Sends `call`, whose `done` and `context` it overwrites, and waits. `call->reply` is then flat, in `reply`.
-// RP_E_TOO_BIG if `capacity` does not hold it.
+// RP_E_TOO_BIG if `capacity` does not hold it. A close meanwhile gives RP_E_CANCELED or RP_E_CLOSED.
 RP_API RP_CHECKED rp_status rp_rpc_send_wait(struct rp_rpc_conn* conn, struct rp_rpc_call* call, void* reply,
                                              size_t capacity);
 
@@ -165,8 +179,8 @@ struct rp_rpc_server_info {
 
 RP_API rp_status rp_rpc_server_query(const struct rp_rpc_server* server, struct rp_rpc_server_info* info);
 
-// Ends the request, whatever it returns; `reply` and its memory are the caller's again. A placed item is sent without
-// a copy if it lies in a large `request->call` or in rp_rpc_reply_space.
+// Ends the request, whatever it returns but RP_E_CONTEXT; `reply` and its memory are the caller's again. A placed item
+// is sent without a copy if it lies in a large `request->call` or in rp_rpc_reply_space.
 // RP_E_TOO_BIG: the caller offered too little room. It gets an RDMA_ERROR, as it does after RP_E_INVALID.
 // RP_E_CLOSED: the connection is gone, but the reply cache has taken note. A lack of memory ends the connection.
 RP_API rp_status rp_rpc_reply(struct rp_rpc_request* request, const struct rp_rpc_message* reply);
@@ -174,7 +188,8 @@ RP_API rp_status rp_rpc_reply(struct rp_rpc_request* request, const struct rp_rp
 RP_API RP_CHECKED void* rp_rpc_reply_space(struct rp_rpc_request* request, uint32_t bytes);
 // Ends the request with an RDMA_ERROR.
 RP_API void rp_rpc_refuse(struct rp_rpc_request* request);
-// Ends the request in silence. The peer is a credit short until it reconnects.
+// Ends the request in silence, as if it had never come: a resend reaches on_request. Only a reply returns a credit, so
+// when discarded calls have held all of the peer's for 10 s, they get an RDMA_ERROR after all.
 RP_API void rp_rpc_discard(struct rp_rpc_request* request);
 
 // Client connections by server address: made on first use, shared, and closed when idle or broken.

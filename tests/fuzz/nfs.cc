@@ -130,6 +130,11 @@ std::vector<Data> nfs_seeds()
          xdr(v4_reply, 4, front_result, 38, 0, zeros(16), 27, 0, data)},
         {xdr(v4, 2, 6, 5, data, text("name"), 1, 0, 0, 26, zeros(16), 512, 4096, 1, 2), xdr(v4_reply, 1, 6, 17)},
         {xdr(v4, 1, 12, zeros(24), 1, 0, state, 0, 0, 0, text("owner")), xdr(v4_reply, 1, 12, 0, state)},
+        {xdr(v4, 3, 26, zeros(16), 512, 4096, 0, read, read),
+         xdr(v4_reply, 3, 26, 0, zeros(8), 1, zeros(8), text("name"), 0, 0, 0, 1, read_result, read_result)},
+        {xdr(v4, 3, 33, text("name"), 68, state, 0, 0, 99, read),
+         xdr(v4_reply, 3, 33, 0, 2, 1, 6, text("oid"), 0, 1, 68, 0, 1, 1, 0, zeros(8), data, read_result)},
+        {xdr(call_header(1, 6, 100003, 2), zeros(32), 0, 99, 0), xdr(reply_header(1), 0, zeros(68), data)},
     };
     std::vector<Data> seeds;
     for (const auto& [call, reply] : exchanges) {

@@ -14,7 +14,7 @@ namespace {
 constexpr uint32_t rpc_inline_bytes = 2048;
 
 // The third byte of a script.
-enum RpcTrait : uint8_t { holds_requests = 1, shares_receives = 2, caches_replies = 4, reconnects = 8 };
+enum RpcTrait : uint8_t { holds_requests = 1, shares_receives = 2, caches_replies = 4, reconnects = 8, relays = 16 };
 
 class RpcEnd : public Rig {
 public:
@@ -22,7 +22,8 @@ public:
     {
         const rp_rpc_options options{
             .size = sizeof options,
-            .flags = (traits_ & reconnects) != 0 ? uint32_t{RP_RPC_KEEP_DIALING} : 0,
+            .flags = ((traits_ & reconnects) != 0 ? uint32_t{RP_RPC_KEEP_DIALING} : 0) |
+                     ((traits_ & relays) != 0 ? uint32_t{RP_RPC_REPEAT_XIDS | RP_RPC_IN_ORDER} : 0),
             .context = this,
             .on_event = [](void* self, const rp_rpc_event* event) { static_cast<RpcEnd*>(self)->on_event(*event); },
             .on_request = [](void* self, rp_rpc_request* request) { static_cast<RpcEnd*>(self)->on_request(request); },
@@ -135,6 +136,8 @@ private:
             arguments.u8() % 2 == 0 ? answer(request) : rp_rpc_refuse(request);
         } else if (const size_t which = arguments.u8(); step == app_ends && which < calls_.size()) {
             rp_rpc_cancel(calls_[which]);
+        } else if (step == app_ends && which == UINT8_MAX) {
+            rp_rpc_shutdown(conn_);
         } else if (step == app_ends) {
             rp_rpc_close(std::exchange(conn_, nullptr));
         }
@@ -163,7 +166,8 @@ private:
                 offers_.push_back({connection.number, op, chunk[index]});
         };
         note(RP_OP_READ, header.reads);
-        note(RP_OP_WRITE, header.writes[0]);
+        for (const rpc::Segments& chunk : header.writes)
+            note(RP_OP_WRITE, chunk);
         note(RP_OP_WRITE, header.reply_chunk);
 
         const bool may_be_call =
@@ -174,6 +178,8 @@ private:
 
     void on_send(Connection& connection, const Data& message) override
     {
+        if (rpc::Notice::parse(message).kind != rpc::Notice::none)
+            return REQUIRE(!is_server_ && rpc::Offer::parse(connection.hello).first_grant != 0);
         rpc::Header header;
         rpc::parse_header(message, header);
         REQUIRE(header.form == rpc::Header::sound && header.credits != 0);
@@ -190,7 +196,7 @@ private:
             return offer.connection == connection.number && offer.op == wr.op && offer.segment.key == wr.remote_key &&
                    offset < offer.segment.bytes && offset + wr.segments[0].bytes <= offer.segment.bytes;
         };
-        REQUIRE(is_server_ && std::ranges::any_of(offers_, covers));
+        REQUIRE(is_server_ && (wr.segment_count == 0 || std::ranges::any_of(offers_, covers)));
     }
 
     const bool is_server_;
@@ -224,7 +230,26 @@ std::vector<Data> rpc_seeds()
         whole{app_sends, 1, 3, 0, 0, 0, 0, 0x20};
     const Data placed = sent(xdr(2, 1, 3, 0, 0, 1, 1, Segment{2, 5001}, 0, 0, 2, 1, 5001, 7), 0, with_invalidation);
     const Data long_reply = sent(xdr(3, 1, 3, 1, 0, 0, 1, 1, Segment{4, 4000}));
+    const auto notice = [](uint32_t kind) { return sent(xdr(0, 1, 1, 3, 0x72707831, kind, 0, 1)); };
     return {
+        script({{0, 1, caches_replies | relays},
+                dial,
+                {peer_answers},
+                with_items,
+                bare(1, 0),
+                bare(1, 0),
+                notice(1),
+                notice(3),
+                {peer_hangs_up}}),
+        script({{0, 0, relays},
+                record({peer_answers, 4}, xdr(rfc8797, 0x72707831, 3)),
+                large,
+                small,
+                small,
+                {app_ends, UINT8_MAX},
+                placed,
+                bare(1, 1),
+                {app_ends, 9}}),
         script({{0, 1, 0},
                 dial,
                 {peer_answers},

@@ -275,6 +275,44 @@ TEST(RpcCalls, the_server_calls_back_under_its_own_credits_and_xids)
     CHECK_OK(forward.wait(loop));
 }
 
+TEST(RpcCalls, keeps_the_order_of_large_and_small_calls_if_asked)
+{
+    Server server{loop, {.flags = RP_RPC_IN_ORDER}};
+    Client client{loop, server.addr, {.flags = RP_RPC_IN_ORDER}};
+    std::list<TestCall> calls;
+    std::vector<uint32_t> finished;
+    for (uint32_t xid = 0; xid < 100; ++xid) {
+        TestCall& call = calls.emplace_back(xid, random_bytes(xid % 3 == 1 ? 60000 : 8, xid));
+        call.then = [&finished, xid] { finished.push_back(xid); };
+        CHECK_OK(rp_rpc_send(client.conn, &call.call));
+    }
+    for (TestCall& call : calls)
+        CHECK_OK(call.wait(loop));
+    for (uint32_t xid = 0; xid < 100; ++xid) {
+        LONGS_EQUAL(xid, word_at(server.calls.at(xid), 0));
+        LONGS_EQUAL(xid, finished.at(xid));
+    }
+}
+
+TEST(RpcCalls, a_repeated_xid_gets_the_reply_that_names_its_chunk_or_else_the_oldest)
+{
+    Server server{loop, {.flags = RP_RPC_IN_ORDER, .reply_cache_entries = 8}};
+    server.hold_requests();
+    Client client{loop, server.addr, {.flags = RP_RPC_REPEAT_XIDS | RP_RPC_IN_ORDER}};
+    TestCall calls[] = {
+        {7, random_bytes(8, 1)}, {7, random_bytes(9000, 2)}, {7, random_bytes(8, 3)}, {7, random_bytes(9000, 4)}};
+    for (TestCall& call : calls)
+        CHECK_OK(rp_rpc_send(client.conn, &call.call));
+    loop.run_until([&] { return server.held.size() == 4; });
+    for (const size_t index : {3, 1, 0, 2})
+        CHECK_OK(reply_with_echo(server.held[index]));
+    server.held.clear();
+    for (TestCall& call : calls) {
+        CHECK_OK(call.wait(loop));
+        CHECK(call.reply == call.echo());
+    }
+}
+
 TEST(RpcCalls, a_thread_waits_for_its_reply)
 {
     Server server{loop};

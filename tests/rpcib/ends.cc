@@ -134,6 +134,17 @@ rp_status End::call(TestCall& test_call)
     return test_call.wait(loop);
 }
 
+Log::Log(rp_loop* loop) : os_env_ops{*core_loop_env(loop)->ops}, env_{core_loop_env(loop)}
+{
+    real_ = std::exchange(env_->ops, this);
+    log = [](os_env* env, const char* line) { static_cast<const Log*>(env->ops)->lines.emplace_back(line); };
+}
+
+size_t Log::count(std::string_view words) const
+{
+    return std::ranges::count_if(lines, [&](const std::string& line) { return line.find(words) != std::string::npos; });
+}
+
 Server::Server(TestLoop& test_loop, rp_rpc_options options, const rp_addr& local) : End{test_loop}
 {
     options = wired(options, true);

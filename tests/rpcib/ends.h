@@ -2,12 +2,14 @@
 // Our own client and server, as the tests drive them.
 #pragma once
 
+#include "os/os.h"
 #include "rdmaport/rpc.h"
 #include "tests/rpcib/data.h"
 
 #include <deque>
 #include <functional>
 #include <memory>
+#include <string>
 #include <utility>
 
 #include "tests/support/test_loop.h"
@@ -77,6 +79,22 @@ struct Client : End {
     Client(TestLoop& test_loop, const rp_addr& server, rp_rpc_options options = {}, bool has_backchannel = false);
     ~Client() { close(); }
     void close();
+};
+
+// Keeps what a loop logs, for as long as it lives.
+class Log : public os_env_ops {
+public:
+    explicit Log(rp_loop* loop);
+    Log(const Log&) = delete;
+    ~Log() { env_->ops = real_; }
+
+    size_t count(std::string_view words) const;
+
+    mutable std::vector<std::string> lines;
+
+private:
+    os_env* env_;
+    const os_env_ops* real_;
 };
 
 // A test's ends and peers are its locals, and have closed by the time the loop is checked for leaks.

@@ -201,6 +201,123 @@ TEST(NfsBinding, fills_the_write_chunk_of_a_client_that_offers_one_for_readlink)
     }
 }
 
+TEST(NfsBinding, the_first_read_gets_the_write_chunk_whatever_comes_before_it)
+{
+    const Data none = xdr(0), bitmap = xdr(2, 1, 2), u64 = zeros(8), change = zeros(20), time = zeros(12);
+    const Data entry = xdr(1, u64, text("name"), bitmap, text("attributes"));
+    const Data flavors = xdr(3, 1, 6, text("oid"), 0, 1, 390003);
+    const Data channel = xdr(0, 4096, 4096, 0, 2, 16, 1, 0);
+    const Data written = xdr(1, state_id, u64, 2, u64);
+    const Data place = xdr(3, text("tcp"), text("192.0.2.1.8.1"));
+    const Data owner = xdr(u64, text("owner"), text("scope"));
+    const struct {
+        uint32_t opcode;
+        Data arguments;
+        Data results;
+    } operations[] = {
+        {12, xdr(1, 0, u64, u64, 1, 0, state_id, 0, u64, text("owner")), state_id},
+        {26, xdr(u64, u64, 64, 256, bitmap), xdr(u64, entry, entry, 0, 1)},
+        {33, text("name"), flavors},
+        {40, xdr(9, 3, 0, 1, 0, text("host"), 0, 0, 1, 5, 6, 1, text("a"), text("b")), {}},
+        {42, xdr(u64, text("me"), 0, 0, 1, text("domain"), text("name"), time), xdr(u64, 1, 0, 0, owner, 0)},
+        {42, xdr(u64, text("me"), 0, 2, bitmap, bitmap, 1, text("hash"), 0, 1, 1, 0),
+         xdr(u64, 1, 0, 2, bitmap, bitmap, 0, 0, 32, 1, 1, text("handle"), owner, 1, text("domain"), text("name"),
+             time)},
+        {43, xdr(u64, 1, 0, channel, channel, 9, 1, 0), xdr(state_id, 1, 0, channel, channel)},
+        {46, xdr(0, bitmap, time, time, bitmap, bitmap), xdr(0, u64, state_id, bitmap, bitmap, bitmap)},
+        {47, xdr(state_id, 1, 4096, bitmap), xdr(1, text("address"), bitmap)},
+        {48, xdr(1, 2, u64, u64), xdr(u64, u64, 2, state_id, state_id, 1)},
+        {49, xdr(u64, u64, 0, state_id, 1, u64, 1, time, 1, text("body")), xdr(1, u64)},
+        {50, xdr(0, 1, 1, u64, u64, u64, state_id, 4096), xdr(0, state_id, 1, u64, u64, 1, 1, text("layout"))},
+        {51, xdr(0, 1, 1, 1, u64, u64, state_id, text("body")), xdr(1, state_id)},
+        {51, xdr(0, 1, 1, 3), none},
+        {52, none, flavors},
+        {54, xdr(text("ssv"), text("digest")), text("digest")},
+        {55, xdr(2, state_id, state_id), xdr(2, 0, 10025)},
+        {56, xdr(0x100, 1, 1), xdr(3, 2, 1)},
+        {60, xdr(state_id, state_id, u64, u64, u64, 0, 1, 2, place, 1, text("host")), xdr(written, 1, 1)},
+        {61, xdr(state_id, place), xdr(time, state_id, 1, place)},
+        {63, xdr(state_id, u64, u64, bitmap), bitmap},
+        {64, xdr(u64, u64, state_id, 1, state_id, 5, 25), {}},
+        {65, xdr(u64, u64, state_id, zeros(32), state_id, 4, text("body")), {}},
+        {66, state_id, {}},
+        {67, state_id, xdr(u64, 1, 0)},
+        {68, xdr(state_id, u64, 100), xdr(1, 2, 0, u64, text("data"), 1, u64, u64)},
+        {70, xdr(state_id, 2, u64, u64, u64, u64, 0, u64, text("pattern")), written},
+        {72, text("user.a"), text("value")},
+        {73, xdr(0, text("user.a"), text("value")), change},
+        {74, xdr(u64, 512), xdr(u64, 2, text("a"), text("b"), 1)},
+        {75, text("user.a"), change},
+    };
+    const Data data = random_bytes(4097, 1);
+    Server server{loop};
+    server.hold_requests();
+    RawPeer peer{loop, private_data(false)};
+    CHECK_OK(peer.connect(server.addr));
+    for (const auto& [opcode, arguments, results] : operations) {
+        const Data call = v4(2, putfh, xdr(opcode, arguments), v4_read(4097));
+        LONGS_EQUAL(4097, prepared(call).max_result_bytes);
+        const Data head = v4_reply(0, putfh_result, xdr(opcode, 0, results), xdr(25, 0, 1, 4097));
+        const Data reply = xdr(head, data, pad_of(data));
+        peer.send(Frame{.xid = 1, .writes = {{peer.offer_room(4097)}}, .body = call});
+        CHECK_OK(rp_nfs_reply(server.next_held(), reply.data(), static_cast<uint32_t>(reply.size())));
+        const Frame frame = peer.receive();
+        CHECK(frame.body == head);
+        CHECK(peer.contents(frame.writes.at(0).at(0)) == data);
+    }
+}
+
+TEST(NfsBinding, write_chunks_pair_with_read_and_readlink_in_order)
+{
+    const Data items[] = {random_bytes(1001, 1), Data(30, 'l'), {}, random_bytes(1503, 2), random_bytes(7, 3)};
+    const Data call = v4(0, v4_read(9999), xdr(27), v4_read(9999), v4_read(9999), v4_read(9999), v4_read(9999));
+    const auto reply_without = [&](uint32_t placed) {
+        const auto item = [&](size_t rank) {
+            return (placed >> rank & 1) != 0 ? xdr(items[rank].size()) : opaque(items[rank]);
+        };
+        return v4_reply(5, xdr(25, 0, 0, item(0)), xdr(27, 0, item(1)), xdr(25, 0, 1, item(2)), xdr(25, 0, 0, item(3)),
+                        xdr(25, 0, 0, item(4)), xdr(25, 5));
+    };
+    const Data reply = reply_without(0);
+    Server server{loop};
+    server.handler = [&](rp_rpc_request* request) { CHECK_OK(rp_nfs_reply(request, reply.data(), reply.size())); };
+    RawPeer peer{loop, private_data(false, 4, 1)};
+    CHECK_OK(peer.connect(server.addr));
+    // A chunk with no segments asks for its item inline, and what then outgrows 1 KiB goes in the Reply chunk.
+    for (uint32_t placed = 0; placed < 16; ++placed) {
+        Frame offer{.xid = 1, .reply_chunk = {{peer.offer_room(4000)}}, .body = call};
+        for (uint32_t rank = 0; rank < 4; ++rank)
+            offer.writes.push_back((placed >> rank & 1) != 0 ? Chunk{peer.offer_room(2000)} : Chunk{});
+        peer.send(offer);
+        const Frame frame = peer.receive();
+        CHECK((frame.reply_chunk ? peer.contents(frame.reply_chunk->at(0)) : frame.body) == reply_without(placed));
+        for (uint32_t rank = 0; rank < 4; ++rank) {
+            LONGS_EQUAL(placed >> rank & 1, frame.writes.at(rank).size());
+            CHECK(frame.writes[rank].empty() || peer.contents(frame.writes[rank][0]) == items[rank]);
+        }
+    }
+}
+
+TEST(NfsBinding, read_plus_gets_a_reply_chunk_of_its_own_size)
+{
+    const Data data = opaque(random_bytes(2 << 20, 1));
+    CHECK_FALSE(relay(v4(2, sequence, putfh, xdr(68, state_id, 0, 0, 2 << 20)),
+                      v4_reply(0, sequence_result, putfh_result, xdr(68, 0, 1, 1, 0, 0, 0, data))));
+}
+
+TEST(NfsBinding, places_the_items_of_version_2)
+{
+    const auto v2 = [](uint32_t procedure, const Data& rest) {
+        return xdr(call_header(1, procedure, 100003, 2), zeros(32), rest);
+    };
+    const Data data = random_bytes(8191, 1);
+    CHECK(relay(v2(6, xdr(0, 8192, 0)), xdr(reply_header(1), 0, zeros(68), opaque(data))));
+    CHECK(item_of(v2(8, xdr(0, 0, 0, opaque(data)))) == data);
+    CHECK(item_of(v2(13, xdr(text("name"), opaque(data), zeros(32)))) == data);
+    CHECK(is_cacheable(v2(10, text("name"))));
+    CHECK_FALSE(is_cacheable(v2(4, text("name"))));
+}
+
 TEST(NfsBinding, protected_calls_travel_whole_and_untouched)
 {
     const Data data = opaque(random_bytes(9000, 1));

@@ -149,7 +149,13 @@ void RawPeer::open(bool is_passive)
                               .private_data_bytes = static_cast<uint32_t>(private_data_.size()),
                               .responder_resources = is_passive ? 0 : read_depth,
                               .initiator_depth = is_passive ? read_depth : 0};
-    CHECK_OK(is_passive ? rp_cm_accept(id_, &params) : rp_cm_connect(id_, &params));
+    // To the connection manager 0 is the default, so a peer that serves no Reads needs a device that cannot.
+    auto& device = const_cast<rp_device_info&>(*rp_device_query(rp_cm_device(id_)));
+    const uint32_t most = device.max_responder_resources;
+    device.max_responder_resources = std::min(most, read_depth);
+    const rp_status status = is_passive ? rp_cm_accept(id_, &params) : rp_cm_connect(id_, &params);
+    device.max_responder_resources = most;
+    CHECK_OK(status);
 }
 
 RawPeer::Work& RawPeer::post(rp_op op, Data bytes, uint32_t flags, const Segment& remote)

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
-// Deadlines, dead peers, reconnects, and the reply cache that makes a resend safe.
+// Deadlines, slow peers, calls that are given up or never answered, and reconnects.
 #include "tests/rpcib/raw_peer.h"
 
 using namespace rp::test;
@@ -68,8 +68,9 @@ TEST(RpcRecovery, each_deadline_passes_in_its_turn_and_never_early)
     LONGS_EQUAL(3, loop.counter("rpc_calls_timed_out"));
 }
 
-TEST(RpcRecovery, an_xid_that_timed_out_is_sent_again_only_on_a_new_connection)
+TEST(RpcRecovery, redials_when_abandoned_calls_hold_every_credit)
 {
+    Log log{loop};
     Server server{loop};
     server.hold_requests();
     Client client{loop, server.addr, quick_redial};
@@ -83,51 +84,123 @@ TEST(RpcRecovery, an_xid_that_timed_out_is_sent_again_only_on_a_new_connection)
     TestCall again{call_header(1)};
     CHECK_OK(client.call(again));
     LONGS_EQUAL(1, client.info().reconnects);
+    LONGS_EQUAL(1, log.count("credits were all held"));
 }
 
-TEST(RpcRecovery, notices_a_dead_peer_when_every_credit_is_spent)
+TEST(RpcRecovery, closes_with_a_cause_when_abandoned_calls_hold_every_credit)
 {
-    RawPeer peer{loop, private_data(false)};
-    rp_rpc_options options = quick_redial;
-    options.dead_peer_ns = 400 * RP_MILLISECOND;
-    Client client{loop, peer.listen(), options};
-    TestCall first{1, random_bytes(9000, 1)};
-    TestCall second{call_header(2)};
-    first.call.timeout_ns = second.call.timeout_ns = RP_FOREVER;
-    CHECK_OK(rp_rpc_send(client.conn, &first.call));
-    CHECK_OK(rp_rpc_send(client.conn, &second.call));
-    const uint64_t start_ns = rp_now_ns(loop);
-    peer.receive();
-
-    const uint64_t turns = loop.counter("loop_turns");
-    CHECK_STATUS(RP_E_TIMEOUT, client.await(RP_RPC_INTERRUPTED));
-    const uint64_t waited_ns = rp_now_ns(loop) - start_ns;
-    CHECK(waited_ns >= options.dead_peer_ns);
-    CHECK_TEXT(loop.counter("loop_turns") - turns < waited_ns / RP_MILLISECOND, "it must not spin");
-    LONGS_EQUAL(1, loop.counter("rpc_dead_peers"));
-
-    const Frame resent = peer.receive();
-    LONGS_EQUAL(1, resent.xid);
-    CHECK(peer.read(resent.reads.at(0).segment) == first.item);
-    peer.send(Frame{.xid = 1, .body = reply_header(1)});
-    peer.send(Frame{.xid = peer.receive().xid, .body = reply_header(2)});
-    CHECK_OK(first.wait(loop));
-    CHECK_OK(second.wait(loop));
-}
-
-TEST(RpcRecovery, new_calls_do_not_hide_a_dead_peer)
-{
-    Server server{loop, {.credits = 1000}};
-    Client client{loop, server.addr, {.credits = 1000, .dead_peer_ns = 100 * RP_MILLISECOND}};
-    std::list<TestCall> calls;
-    CHECK_OK(client.call(calls.emplace_back(call_header(0))));
+    Log log{loop};
+    Server server{loop};
     server.hold_requests();
-    while (client.info().is_connected) {
-        CHECK_TEXT(calls.size() < 200, "each call postponed the verdict");
-        CHECK_OK(rp_rpc_send(client.conn, &calls.emplace_back(call_header(calls.size())).call));
-        loop.run_for(5 * RP_MILLISECOND);
+    Client client{loop, server.addr, {.dead_peer_ns = 100 * RP_MILLISECOND}};
+    TestCall unanswered{call_header(1)};
+    TestCall next{call_header(2)};
+    next.call.timeout_ns = RP_FOREVER;
+    CHECK_OK(rp_rpc_send(client.conn, &unanswered.call));
+    loop.run_until([&] { return !server.held.empty(); });
+    rp_rpc_cancel(&unanswered.call);
+    CHECK_STATUS(RP_E_TIMEOUT, client.call(next));
+    LONGS_EQUAL(1, log.count("credits were all held"));
+    LONGS_EQUAL(1, server.calls.size());
+}
+
+TEST(RpcRecovery, an_abandoned_xid_is_sent_again_without_disturbing_other_calls)
+{
+    Server server{loop};
+    Client client{loop, server.addr, quick_redial};
+    TestCall warm{call_header(0)};
+    CHECK_OK(client.call(warm));
+    server.hold_requests();
+    TestCall first{call_header(1)};
+    TestCall other{call_header(2)};
+    CHECK_OK(rp_rpc_send(client.conn, &first.call));
+    CHECK_OK(rp_rpc_send(client.conn, &other.call));
+    loop.run_until([&] { return server.held.size() == 2; });
+    rp_rpc_cancel(&first.call);
+    first.wait(loop);
+    rp_rpc_discard(server.next_held());
+
+    server.handler = reply_with_echo;
+    TestCall again{call_header(1)};
+    CHECK_OK(client.call(again));
+    CHECK_OK(reply_with_echo(server.next_held()));
+    CHECK_OK(other.wait(loop));
+    LONGS_EQUAL(0, client.info().reconnects);
+}
+
+TEST(RpcRecovery, a_slow_call_runs_once_and_is_answered)
+{
+    constexpr uint64_t dead_peer_ns = 200 * RP_MILLISECOND;
+    Log log{loop};
+    Server server{loop, {.dead_peer_ns = dead_peer_ns}};
+    server.hold_requests();
+    Client client{loop, server.addr, {.flags = RP_RPC_RECONNECT, .dead_peer_ns = dead_peer_ns}};
+    TestCall slow{1, random_bytes(9000, 1)};
+    TestCall waiting{call_header(2)};
+    CHECK_OK(rp_rpc_send(client.conn, &slow.call));
+    CHECK_OK(rp_rpc_send(client.conn, &waiting.call));
+    loop.run_until([&] { return log.count("hold every credit") == 1; });
+    loop.run_for(2 * dead_peer_ns);
+    for (TestCall* call : {&slow, &waiting}) {
+        CHECK_OK(reply_with_echo(server.next_held()));
+        CHECK_OK(call->wait(loop));
     }
-    CHECK_STATUS(RP_E_TIMEOUT, client.await(RP_RPC_CLOSED));
+    LONGS_EQUAL(2, server.calls.size());
+    LONGS_EQUAL(0, client.info().reconnects);
+}
+
+TEST(RpcRecovery, discarded_calls_get_errors_once_they_hold_every_credit)
+{
+    for (const uint32_t answered_first : {0U, 1U}) {
+        Server server{loop, {.credits = 3, .dead_peer_ns = 100 * RP_MILLISECOND}};
+        server.handler = [](rp_rpc_request* request) {
+            request->xid < 100 ? rp_rpc_discard(request) : static_cast<void>(reply_with_echo(request));
+        };
+        Client client{loop, server.addr, quick_redial};
+        std::list<TestCall> calls;
+        if (answered_first != 0)
+            calls.emplace_back(call_header(100));
+        for (uint32_t xid = answered_first != 0 ? 3 : 1; xid != 0; --xid)
+            calls.emplace_back(call_header(xid));
+        calls.emplace_back(call_header(101));
+        for (TestCall& call : calls)
+            CHECK_OK(rp_rpc_send(client.conn, &call.call));
+        for (TestCall& call : calls)
+            CHECK_STATUS(word_at(call.head, 0) < 100 ? RP_E_CHUNK : RP_OK, call.wait(loop));
+        LONGS_EQUAL(calls.size(), server.calls.size());
+    }
+}
+
+TEST(RpcRecovery, a_late_reply_to_an_abandoned_call_harms_others_only_through_the_callers_own_memory)
+{
+    enum Kind { write_chunk, reply_chunk, long_call, callers_result };
+    for (const Kind kind : {write_chunk, reply_chunk, long_call, callers_result}) {
+        Server server{loop};
+        Client client{loop, server.addr};
+        TestCall warm{call_header(0)};
+        CHECK_OK(client.call(warm));
+        server.hold_requests();
+
+        Data result(9000);
+        TestCall hasty{xdr(call_header(1), zeros(kind == long_call ? 9000 : 0)), kind == reply_chunk ? 9028U : 28U};
+        hasty.call.max_result_bytes = kind == write_chunk || kind == callers_result ? 9000 : 0;
+        hasty.call.result = kind == callers_result ? result.data() : nullptr;
+        TestCall other{call_header(2)};
+        CHECK_OK(rp_rpc_send(client.conn, &hasty.call));
+        rp_rpc_request* late = server.next_held();
+        CHECK_OK(rp_rpc_send(client.conn, &other.call));
+        rp_rpc_request* later = server.next_held();
+        rp_rpc_cancel(&hasty.call);
+        CHECK_STATUS(RP_E_CANCELED, hasty.wait(loop));
+
+        const Data item(kind == long_call ? 0 : 9000, 7);
+        const Data head = xdr(reply_header(1), item.size());
+        const rp_rpc_message reply{head.data(), item.data(), nullptr, 28, static_cast<uint32_t>(item.size())};
+        CHECK_OK(rp_rpc_reply(late, &reply));
+        reply_with_echo(later);
+        CHECK_STATUS(kind == callers_result ? RP_E_WITHDRAWN : RP_OK, other.wait(loop));
+        CHECK(result == zeros(9000));
+    }
 }
 
 TEST(RpcRecovery, an_idle_peer_is_not_dead)
@@ -140,19 +213,20 @@ TEST(RpcRecovery, an_idle_peer_is_not_dead)
     CHECK(client.info().is_connected);
 }
 
-TEST(RpcRecovery, drops_a_client_that_stops_serving_its_chunks)
+TEST(RpcRecovery, waits_for_a_client_that_is_slow_to_serve_its_chunks)
 {
-    Server server{loop, {.dead_peer_ns = 100 * RP_MILLISECOND}};
+    Server server{loop, {.dead_peer_ns = 200 * RP_MILLISECOND}};
     TestLoop frozen_loop;
     Client client{frozen_loop, server.addr};
     TestCall call{1, zeros(9000)};
     CHECK_OK(rp_rpc_send(client.conn, &call.call));
-    frozen_loop.run_until([&] {
-        rp_loop_run(loop, 0);
-        return loop.counter("wr_receives") != 0;
-    });
-    CHECK_STATUS(RP_E_TIMEOUT, server.await(RP_RPC_CLOSED));
-    LONGS_EQUAL(0, server.calls.size());
+    const auto turn_both_until = [&](const std::function<bool()>& done) {
+        frozen_loop.run_until([&] { return rp_loop_run(loop, 0), done(); });
+    };
+    turn_both_until([&] { return loop.counter("wr_receives") != 0; });
+    loop.run_for(500 * RP_MILLISECOND);
+    turn_both_until([&] { return call.completions != 0; });
+    CHECK_OK(call.call.status);
     client.close();
     frozen_loop.finish();
 }
@@ -195,89 +269,4 @@ TEST(RpcRecovery, every_call_runs_once_and_completes_once_through_many_cuts)
     }
     LONGS_EQUAL(300, runs);
     CHECK(client.info().reconnects >= 13);
-}
-
-TEST_GROUP_BASE(RpcReplyCache, RpcTest){};
-
-TEST(RpcReplyCache, a_resend_gets_the_first_result_in_fresh_framing)
-{
-    Server server{loop, {.reply_cache_entries = 8}};
-    server.hold_requests();
-    const Data payload = random_bytes(1501, 1);
-    const Data call = xdr(call_header(1), opaque(payload));
-    RawPeer peer{loop, private_data(false)};
-    CHECK_OK(peer.connect(server.addr));
-    peer.send(Frame{.xid = 1, .body = call});
-    rp_rpc_request* request = server.next_held();
-    peer.drop();
-    server.await(RP_RPC_CLOSED);
-    CHECK_STATUS(RP_E_CLOSED, reply_with_echo(request));
-
-    CHECK_OK(peer.connect(server.addr));
-    const Segment room = peer.offer_room(1501);
-    peer.send(Frame{.xid = 1, .type = rdma_nomsg, .reads = {{0, peer.expose(call)}}, .writes = {{room}}});
-    CHECK(peer.receive().body == xdr(reply_header(1), 1501));
-    CHECK(peer.contents(room) == payload);
-    LONGS_EQUAL(1, server.calls.size());
-}
-
-TEST(RpcReplyCache, a_resend_waits_for_the_call_that_is_still_running)
-{
-    for (const bool is_answered : {true, false}) {
-        Server server{loop, {.reply_cache_entries = 8}};
-        server.hold_requests();
-        RawPeer peer{loop, {}};
-        const uint64_t hits = loop.counter("rpc_reply_cache_hits");
-        for (uint64_t attempt = 0; attempt < 3; ++attempt) {
-            peer.drop();
-            CHECK_OK(peer.connect(server.addr));
-            peer.send(Frame{.xid = 1, .body = call_header(1)});
-            loop.run_until(
-                [&] { return !server.held.empty() && loop.counter("rpc_reply_cache_hits") == hits + attempt; });
-        }
-        server.await(RP_RPC_CLOSED, 2);
-        if (!is_answered)
-            rp_rpc_discard(server.next_held());
-        reply_with(server.next_held(), xdr(reply_header(1), 42));
-        CHECK(peer.receive().body == xdr(reply_header(1), 42));
-        LONGS_EQUAL(is_answered ? 1 : 2, server.calls.size());
-    }
-}
-
-TEST(RpcReplyCache, remembers_only_the_same_recent_small_cacheable_call)
-{
-    const auto is_cacheable = [](const void* call, uint32_t bytes) { return word_at(data_at(call, bytes), 20) != 0; };
-    Server server{loop, {.reply_cache_entries = 2, .is_cacheable = is_cacheable}};
-    Client client{loop, server.addr};
-    const auto runs = [&](const Data& flat) {
-        const size_t before = server.calls.size();
-        TestCall call{flat};
-        CHECK_OK(client.call(call));
-        return server.calls.size() != before;
-    };
-    const Data remove_a = xdr(call_header(1), text("a"));
-    const Data remove_b = xdr(call_header(1), text("b"));
-    CHECK(runs(remove_a));
-    CHECK_FALSE(runs(remove_a));
-    CHECK(runs(remove_b));
-    CHECK(runs(call_header(2)));
-    CHECK_FALSE(runs(remove_b));
-    CHECK(runs(remove_a));
-    for (const Data& never_cached : {call_header(3, 0), xdr(call_header(4), opaque(zeros(2048)))}) {
-        CHECK(runs(never_cached));
-        CHECK(runs(never_cached));
-    }
-}
-
-TEST(RpcReplyCache, one_host_never_gets_the_reply_of_another)
-{
-    Server server{loop, {.reply_cache_entries = 8}};
-    for (const char* host : {"127.0.0.2", "127.0.0.3", "127.0.0.2"}) {
-        RawPeer peer{loop, {}};
-        peer.local = address(host);
-        CHECK_OK(peer.connect(server.addr));
-        peer.send(Frame{.xid = 1, .body = call_header(1)});
-        peer.receive();
-    }
-    LONGS_EQUAL(2, server.calls.size());
 }

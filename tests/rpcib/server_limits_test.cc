@@ -4,11 +4,22 @@
 
 using namespace rp::test;
 
+namespace {
+
+void speak(RawPeer& peer)
+{
+    peer.send(Frame{.xid = 999, .body = call_header(999)});
+    CHECK(peer.receive().body == reply_header(999));
+}
+
+} // namespace
+
 TEST_GROUP_BASE(RpcServerLimits, RpcTest){};
 
 TEST(RpcServerLimits, rejects_whom_the_filter_or_the_limit_excludes)
 {
     const auto admit = [](void*, const rp_addr* peer) { return peer->ip[3] == 1; };
+    Log log{loop};
     Server server{loop, {.admit = admit, .max_connections = 1}};
     RawPeer stranger{loop, {}};
     stranger.local = address("127.0.0.2");
@@ -18,7 +29,9 @@ TEST(RpcServerLimits, rejects_whom_the_filter_or_the_limit_excludes)
     RawPeer first{loop, {}};
     RawPeer second{loop, {}};
     CHECK_OK(first.connect(server.addr));
+    speak(first);
     CHECK_STATUS(RP_E_REJECTED, second.connect(server.addr));
+    LONGS_EQUAL(1, log.count("raise max_connections"));
     first.drop();
     server.await(RP_RPC_CLOSED);
     CHECK_OK(second.connect(server.addr));
@@ -42,6 +55,7 @@ TEST(RpcServerLimits, each_connection_can_have_its_own_context)
 
 TEST(RpcServerLimits, leaves_chunks_unread_beyond_its_memory_but_lets_small_calls_by)
 {
+    Log log{loop};
     Server server{loop, {.max_buffered_bytes = 450000}};
     Client client{loop, server.addr};
     TestCall larger_than_the_limit{100, zeros(500000)};
@@ -55,6 +69,7 @@ TEST(RpcServerLimits, leaves_chunks_unread_beyond_its_memory_but_lets_small_call
     loop.run_until([&] { return server.held.size() == 2; });
     CHECK_OK(rp_rpc_send(client.conn, &calls.emplace_back(8, Data{}).call));
     loop.run_until([&] { return server.held.size() == 3; });
+    LONGS_EQUAL(1, log.count("raise max_buffered_bytes"));
     LONGS_EQUAL(8, server.held.back()->xid);
     LONGS_EQUAL(200000, loop.counter("bytes_read") - bytes_read);
 
@@ -141,16 +156,70 @@ TEST(RpcServerLimits, quiet_clients_leave_the_shared_queue_to_a_busy_one)
 
 TEST(RpcServerLimits, a_full_shared_queue_rejects_newcomers_until_someone_leaves)
 {
+    Log log{loop};
     Server server{loop, {.shared_receives = 2}};
     RawPeer first{loop, private_data(false)};
     RawPeer second{loop, private_data(false)};
     RawPeer third{loop, private_data(false)};
     CHECK_OK(first.connect(server.addr));
     CHECK_OK(second.connect(server.addr));
+    speak(first);
+    speak(second);
     CHECK_STATUS(RP_E_REJECTED, third.connect(server.addr));
+    LONGS_EQUAL(1, log.count("raise shared_receives"));
     first.drop();
     server.await(RP_RPC_CLOSED);
     CHECK_OK(third.connect(server.addr));
+}
+
+TEST(RpcServerLimits, a_client_that_never_spoke_gives_way_and_an_idle_one_does_not)
+{
+    Log log{loop};
+    struct Crowd {
+        Crowd(TestLoop& loop, const rp_rpc_options& options)
+            : server{loop, options}, idle{loop, private_data(false)}, silent{loop, private_data(false)}
+        {
+            CHECK_OK(idle.connect(server.addr));
+            CHECK_OK(silent.connect(server.addr));
+            speak(idle);
+        }
+
+        Server server;
+        RawPeer idle;
+        RawPeer silent;
+    } crowds[] = {{loop, {.max_connections = 2}}, {loop, {.shared_receives = 2}}};
+    for (Crowd& crowd : crowds) {
+        RawPeer newcomer{loop, private_data(false)};
+        for (int attempts = 0; newcomer.connect(crowd.server.addr) != RP_OK; ++attempts) {
+            CHECK(attempts < 30);
+            loop.run_for(100 * RP_MILLISECOND);
+        }
+        speak(newcomer);
+        speak(crowd.idle);
+        crowd.silent.await_end();
+        CHECK_STATUS(RP_E_NO_RESOURCES, crowd.server.await(RP_RPC_CLOSED));
+    }
+    CHECK(log.count("never made a call") != 0);
+}
+
+TEST(RpcServerLimits, clients_that_left_with_calls_unanswered_keep_no_place_or_grant)
+{
+    Server server{loop, {.credits = 2, .max_connections = 1, .shared_receives = 2}};
+    server.hold_requests();
+    RawPeer peer{loop, {}};
+    for (size_t round = 1; round <= 5; ++round) {
+        CHECK_OK(peer.connect(server.addr));
+        for (const uint32_t xid : {1U, 2U})
+            peer.send(Frame{.xid = xid, .body = call_header(xid)});
+        loop.run_until([&] { return server.held.size() == 2 * round; });
+        peer.drop();
+        server.await(RP_RPC_CLOSED, round);
+    }
+    while (!server.held.empty())
+        CHECK_STATUS(RP_E_CLOSED, reply_with_echo(server.next_held()));
+    server.handler = reply_with_echo;
+    CHECK_OK(peer.connect(server.addr));
+    speak(peer);
 }
 
 TEST(RpcServerLimits, callbacks_work_over_a_shared_queue)

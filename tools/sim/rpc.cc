@@ -7,9 +7,6 @@ namespace {
 
 constexpr uint32_t shortages =
     RP_SIM_FAIL_ALLOCATION | RP_SIM_FAIL_REGISTRATION | RP_SIM_FAIL_QUEUE | RP_SIM_RESTART | RP_SIM_REMOVE_DEVICE;
-constexpr uint32_t max_cached_reply_bytes = 2048;
-// The library does not probe an idle client, so a server closes those that stay silent, as NFS servers do.
-constexpr uint64_t max_silence_ns = 20 * RP_SECOND;
 
 class RpcWorkload final : public Workload {
 public:
@@ -37,7 +34,6 @@ private:
         bool is_closed = false;
         uint32_t held = 0;
         uint32_t interruptions = 0;
-        uint64_t heard_ns = 0;
     };
 
     struct Call {
@@ -51,6 +47,8 @@ private:
         rp_status status = RP_E_AGAIN; // until it is done
         uint64_t deadline_ns = 0;
         uint32_t run_by = 0; // the latest life of the server that ran it
+        uint32_t runs = 0;   // in that life
+        uint32_t sends = 0;
         std::unique_ptr<rp_rpc_call> native;
         std::vector<uint8_t> head;
         void* item = nullptr;
@@ -115,6 +113,8 @@ rp_rpc_options RpcWorkload::choose_options(bool is_server)
                            .connect_timeout_ns = 2 * RP_SECOND,
                            .dead_peer_ns = trial.between(4, 12) * RP_SECOND,
                            .max_backoff_ns = RP_SECOND};
+    if (trial.one_in(3))
+        options.flags |= RP_RPC_IN_ORDER;
     if (is_server || calls_back_)
         options.on_request = method<&End::on_request>;
     if (!is_server) {
@@ -131,7 +131,6 @@ RpcWorkload::End& RpcWorkload::add_end(Machine& machine, const rp_rpc_options& o
 {
     End& end = ends_.emplace_back(End{*this, machine, options});
     end.options.context = &end;
-    end.heard_ns = trial.now_ns();
     return end;
 }
 
@@ -196,10 +195,6 @@ void RpcWorkload::tend(Machine& machine)
         if (index < held_.size() && &held_[index].end->machine == &machine && !trial.one_in(3))
             answer(index);
     }
-    const auto is_silent = [&](End* end) { return trial.now_ns() - end->heard_ns > max_silence_ns; };
-    const auto silent = std::find_if(accepted_.begin(), accepted_.end(), is_silent);
-    if (machine.index == 0 && silent != accepted_.end())
-        close(**silent);
 }
 
 void RpcWorkload::on_event(End& end, const rp_rpc_event& event)
@@ -248,8 +243,7 @@ bool RpcWorkload::act(Machine& machine)
         rp_rpc_cancel(call.native.get());
         return true;
     }
-    // On iWARP a callback leaves only after the client's first message.
-    return (machine.index != 0 || (calls_back_ && end->held != 0)) && start_call(*end);
+    return (machine.index != 0 || calls_back_) && start_call(*end);
 }
 
 RpcWorkload::Call& RpcWorkload::add_call(End& end)
@@ -327,6 +321,7 @@ bool RpcWorkload::send(Call& call, uint64_t timeout_ns)
     trial.note("host%u sends call %u of %u+%u+%u bytes, for a reply of %u+%u+%u", end.machine.index + 1, call.call.xid,
                call.call.head_bytes, call.call.item_bytes, call.call.tail_bytes, call.reply.head_bytes,
                call.reply.item_bytes, call.reply.tail_bytes);
+    ++call.sends;
     active_.push_back(&call);
     return true;
 }
@@ -390,13 +385,13 @@ void RpcWorkload::on_request(End& end, rp_rpc_request& request)
     trial.count_verified();
     trial.note("host%u runs call %u", end.machine.index + 1, request.xid);
 
-    // A cache that finds no memory for an entry lets the call run unguarded.
-    const bool is_guarded = server_options_.reply_cache_entries != 0 && !call.is_refused &&
-                            call.reply.flat_bytes() <= max_cached_reply_bytes &&
-                            !trial.may_suffer(RP_SIM_FAIL_ALLOCATION);
-    if (is_server && std::exchange(call.run_by, server_life_) == server_life_)
-        VERIFY(!is_guarded, "call %u ran twice in spite of the reply cache", request.xid);
-    end.heard_ns = trial.now_ns();
+    // The library's resends never run, unless there was no memory to keep the reply.
+    const bool is_guarded =
+        server_options_.reply_cache_entries != 0 && !call.is_refused && !trial.may_suffer(RP_SIM_FAIL_ALLOCATION);
+    if (is_server) {
+        call.runs = std::exchange(call.run_by, server_life_) == server_life_ ? call.runs + 1 : 1;
+        VERIFY(!is_guarded || call.runs <= call.sends, "call %u ran twice in spite of the reply cache", request.xid);
+    }
     ++end.held;
     VERIFY(!is_server || end.held <= server_options_.credits, "a client has more calls in flight than credits");
     held_.push_back({&end, &request});
