@@ -4,6 +4,8 @@
  *
  * The event handler never destroys an id, except by refusing a new request.
  */
+#define pr_fmt(fmt) KBUILD_MODNAME ": " fmt
+
 #include <net/ipv6.h>
 #include <rdma/ib_cm.h>
 
@@ -138,8 +140,10 @@ static int on_request(struct rdma_cm_id *id, const struct rdma_cm_event *event)
 	struct os_request *request;
 	bool taken;
 
-	if (!conn)
+	if (!conn) {
+		pr_warn_ratelimited("rejected a connection for lack of memory\n");
 		return -ENOMEM;
+	}
 	conn->id = id;
 	conn->passive = true;
 	request = &conn->request;
@@ -281,6 +285,8 @@ static int cm_event(struct rdma_cm_id *id, struct rdma_cm_event *event)
 		return on_request(id, event);
 	if (event->event == RDMA_CM_EVENT_ADDR_RESOLVED)
 		device_id = rpk_adapter_id(id->device);
+	if (event->event == RDMA_CM_EVENT_ESTABLISHED && conn->stream)
+		rpk_stream_watch(conn->stream, id);
 	if (event->event == RDMA_CM_EVENT_CONNECT_RESPONSE) {
 		event->status = rpk_confirm_reply(conn);
 		event->event =

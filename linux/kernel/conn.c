@@ -131,13 +131,18 @@ rp_status rpk_qp_create(struct os_ep *ep)
 	conn->rnr_retry = ep->flags & RP_CM_RNR_RETRY;
 	conn->pd = shares_pd ? device->pd : ib_alloc_pd(device->adapter->ib, 0);
 	if (IS_ERR(conn->pd))
-		return rpk_status(PTR_ERR(conn->pd));
+		return rpk_refused(ep->device, PTR_ERR(conn->pd), "a protection domain");
 	if (!shares_pd)
 		conn->own_pd = conn->pd;
 
 	err = create_qp(conn, &init);
 	if (err)
-		return rpk_status(err);
+		return rpk_refused(ep->device, err, "a queue pair");
+	if (device->adapter->quirks.uses_host_tcp) {
+		conn->stream = rpk_stream_alloc(ep);
+		if (!conn->stream)
+			return RP_E_NO_MEMORY;
+	}
 	ep->qp_number = conn->qp->qp_num;
 	ep->qkey = RDMA_UDP_QKEY;
 	if (ep->srq)
@@ -182,6 +187,8 @@ void rpk_ep_stop(struct os_ep *ep)
 		tell_peer(conn);
 		err = ib_modify_qp(conn->qp, &attr, IB_QP_STATE);
 	}
+	if (conn->stream)
+		rpk_stream_close(conn);
 	/* Failure means that the QP or its device has stopped already. */
 	if (!err && ep->srq && !conn->device->adapter->quirks.no_last_wqe_event)
 		wait_for_completion_timeout(&conn->last_wqe, LAST_WQE_TIMEOUT);

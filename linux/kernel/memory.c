@@ -175,7 +175,7 @@ rp_status rpk_region_create(struct os_region *region)
 
 	mr = ib_alloc_mr(conn->pd, IB_MR_TYPE_MEM_REG, conn->device->adapter->region_pages);
 	if (IS_ERR(mr))
-		return rpk_status(PTR_ERR(mr));
+		return rpk_refused(region->ep->device, PTR_ERR(mr), "a memory region");
 	kref_get(&conn->ref);
 	state->conn = conn;
 	state->mr = mr;

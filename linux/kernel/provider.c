@@ -79,6 +79,16 @@ rp_status rpk_status(int err)
 	}
 }
 
+/* Any thread. The status for `err`, with what the device would not make as its cause. */
+rp_status rpk_refused(const struct os_device *device, int err, const char *what)
+{
+	char cause[160];
+
+	snprintf(cause, sizeof(cause), "%s would not make %s (error %d); see `rdma resource`",
+		 device->info.name, what, err);
+	return core_loop_note(device->instance->loop, rpk_status(err), cause);
+}
+
 static void describe_transport(const struct ib_device *ib, struct rp_device_info *info)
 {
 	u32 port = rdma_start_port(ib);
@@ -327,7 +337,7 @@ static rp_status cq_create(struct os_cq *base)
 	struct ib_cq *cq = ib_create_cq(ib, cq_ready, cq_event, base, &attr);
 
 	if (IS_ERR(cq))
-		return rpk_status(PTR_ERR(cq));
+		return rpk_refused(base->device, PTR_ERR(cq), "a completion queue");
 	*(struct ib_cq **)base->state = cq;
 	return RP_OK;
 }
@@ -352,7 +362,7 @@ static rp_status srq_create(struct os_srq *base)
 	struct ib_srq *srq = ib_create_srq(to_device(base->device)->pd, &init);
 
 	if (IS_ERR(srq))
-		return rpk_status(PTR_ERR(srq));
+		return rpk_refused(base->device, PTR_ERR(srq), "a shared receive queue");
 	*(struct ib_srq **)base->state = srq;
 	return RP_OK;
 }

@@ -97,6 +97,7 @@ struct rpk_conn {
 	struct ib_pd *own_pd; /* `pd`, unless that is the device's */
 	struct completion last_wqe;
 	struct task_struct *connector; /* calls rdma_connect(), where that blocks */
+	struct rpk_stream *stream; /* on siw, from qp_create to ep_stop */
 	u32 exposures; /* so far; for the loop alone */
 	bool rnr_retry;
 	bool passive;
@@ -161,6 +162,7 @@ static inline void rpk_dma_unmap_nosync(struct ib_device *ib, u64 dma, size_t by
 /* provider.c */
 extern struct workqueue_struct *rpk_reap_wq;
 rp_status rpk_status(int err);
+rp_status rpk_refused(const struct os_device *device, int err, const char *what);
 u64 rpk_adapter_id(const struct ib_device *ib);
 
 /* memory.c */
@@ -188,6 +190,11 @@ void rpk_wait_for_orphans(struct rpk_device *device);
 rp_status rpk_qp_create(struct os_ep *ep);
 void rpk_ep_stop(struct os_ep *ep);
 void rpk_ep_close(struct os_ep *ep);
+
+/* stream.c */
+struct rpk_stream *rpk_stream_alloc(struct os_ep *ep);
+void rpk_stream_watch(struct rpk_stream *stream, const struct rdma_cm_id *id);
+void rpk_stream_close(struct rpk_conn *conn);
 
 /* datagram.c */
 void rpk_read_destination(const struct rdma_ud_param *param, struct rp_destination *destination);

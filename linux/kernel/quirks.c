@@ -37,6 +37,7 @@ static const struct rpk_quirks quirks[] = {
 		.reply_depths = RPK_DEPTHS_SWAPPED,
 		.reset = RPK_RESET_REJECTION,
 		.connect_blocks = true,
+		.uses_host_tcp = true,
 		.no_last_wqe_event = true,
 		.overlooks_first_message = true,
 		.keeps_unsignalled_memory = true,

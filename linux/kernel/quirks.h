@@ -26,6 +26,7 @@ struct rpk_quirks {
 	enum rpk_depths reply_depths;
 	enum rpk_reset reset;
 	bool connect_blocks; /* rdma_connect() waits for TCP's handshake */
+	bool uses_host_tcp; /* see stream.c */
 	bool no_datagrams;
 	bool no_shared_receives;
 	bool no_last_wqe_event;

@@ -2,6 +2,10 @@
 /* Cases on making and losing connections. */
 #include <linux/delay.h>
 #include <linux/module.h>
+#include <linux/netfilter.h>
+#include <linux/netfilter_ipv4.h>
+#include <linux/tcp.h>
+#include <net/ip.h>
 
 #include "bench.h"
 
@@ -76,6 +80,72 @@ static const char *silent_host(struct bench *bench)
 	return NULL;
 }
 
+static unsigned int drop_for_rig(void *context, struct sk_buff *skb,
+				 const struct nf_hook_state *state)
+{
+	const struct rig *rig = context;
+	__be16 port = htons(rig->addr.port);
+
+	if (ip_hdr(skb)->protocol != IPPROTO_TCP)
+		return NF_ACCEPT;
+	if (tcp_hdr(skb)->source != port && tcp_hdr(skb)->dest != port)
+		return NF_ACCEPT;
+	/* NF_DROP would tell the sender. */
+	kfree_skb(skb);
+	return NF_STOLEN;
+}
+
+/* Runs `steps` while the rig's TCP packets vanish. For siw over IPv4. */
+static const char *while_cut(struct bench *bench, const char *(*steps)(struct bench *bench))
+{
+	const struct nf_hook_ops hook = {
+		.hook = drop_for_rig,
+		.priv = &bench->rig,
+		.pf = NFPROTO_IPV4,
+		.hooknum = NF_INET_LOCAL_OUT,
+	};
+	const char *failure;
+
+	EXPECT(!nf_register_net_hook(&init_net, &hook));
+	failure = steps(bench);
+	nf_unregister_net_hook(&init_net, &hook);
+	synchronize_net();
+	return failure;
+}
+
+static const char *send_and_close(struct bench *bench)
+{
+	struct rig_end *end = &bench->pair->active;
+
+	EXPECT(!rig_run(end, make_op(bench, 1, RP_OP_SEND, NEAR, 0, 8)));
+	EXPECT(!rp_loop_call(bench->rig.loop, disconnect, end));
+	EXPECT(ends_in_error(end) && end->status == RP_E_UNDELIVERED);
+	return NULL;
+}
+
+static const char *undelivered(struct bench *bench)
+{
+	return greet(bench, bench->pair) ?: while_cut(bench, send_and_close);
+}
+
+static const char *stay_idle(struct bench *bench)
+{
+	struct rig_pair *pair = bench->pair;
+
+	EXPECT(ends_in_error(&pair->active) && pair->active.status == RP_E_TIMEOUT);
+	EXPECT(ends_in_error(&pair->passive) && pair->passive.status == RP_E_TIMEOUT);
+	return NULL;
+}
+
+static const char *dead_host(struct bench *bench)
+{
+	bench->rig.connect.dead_peer_ns = 2 * RP_SECOND;
+	bench->rig.accept.dead_peer_ns = 2 * RP_SECOND;
+	bench->pair = rig_connect(&bench->rig, true);
+	EXPECT(bench->pair);
+	return greet(bench, bench->pair) ?: while_cut(bench, stay_idle);
+}
+
 /* Reads and Writes that repeat, and receives that wait, in every slot but the exposure's. */
 static const char *start_load(struct bench *bench)
 {
@@ -127,6 +197,8 @@ const struct bench_case connection_cases[] = {
 	{ "deepest", deepest },
 	{ "read_depths", read_depths },
 	{ "silent_host", silent_host },
+	{ "undelivered", undelivered },
+	{ "dead_host", dead_host },
 	{ "removal", removal },
 	{},
 };

@@ -215,7 +215,8 @@ static int control_release(struct inode *inode, struct file *file)
 		echo_server_stop(session->servers[--session->server_count]);
 	status = rp_loop_destroy(session->loop);
 	/* The loop lives on, and may still call into this module. */
-	if (WARN(status, "cannot destroy a loop: %s\n", rp_status_name(status)))
+	if (WARN(status && status != RP_E_UNDELIVERED, "cannot destroy a loop: %s\n",
+		 rp_status_name(status)))
 		__module_get(THIS_MODULE);
 	kvfree(session);
 	return 0;

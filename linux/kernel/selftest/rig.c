@@ -92,9 +92,12 @@ static rp_status close_on_loop(void *context)
 
 rp_status rig_close(struct rig *rig)
 {
+	rp_status status;
+
 	if (!rig->loop)
 		return RP_OK;
-	return rp_loop_call(rig->loop, close_on_loop, rig) ?: rp_loop_destroy(rig->loop);
+	status = rp_loop_call(rig->loop, close_on_loop, rig) ?: rp_loop_destroy(rig->loop);
+	return status == RP_E_UNDELIVERED ? RP_OK : status;
 }
 
 static rp_status connect_on_loop(void *context)
