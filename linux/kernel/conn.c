@@ -13,6 +13,7 @@
  * answer or the driver's timeout. A connection that is closed in that state becomes an orphan. Its
  * QP is in error, and a work item does the waiting, so that the loop's other connections go on.
  */
+#include <linux/random.h>
 #include <rdma/ib_cm.h>
 #include <rdma/rdma_cm_ib.h>
 
@@ -29,6 +30,8 @@ struct rpk_conn *rpk_conn_alloc(void)
 	kref_init(&conn->ref);
 	spin_lock_init(&conn->lock);
 	init_completion(&conn->last_wqe);
+	/* Where a domain is shared, another peer must then guess an address as well as a key. */
+	conn->exposure_serial = get_random_u32();
 	return conn;
 }
 

@@ -238,7 +238,7 @@ static u64 region_iova(const struct os_region *region, u64 dma)
 		return dma;
 	if (region->flags & RP_WR_ZERO_BASED)
 		return offset_in_page(dma);
-	return (u64)++state->conn->exposures << 32 | offset_in_page(dma);
+	return (u64)++state->conn->exposure_serial << 32 | offset_in_page(dma);
 }
 
 /* Points the region at its segment under a fresh key, and fills in the request that says so. */

@@ -98,7 +98,7 @@ struct rpk_conn {
 	struct completion last_wqe;
 	struct task_struct *connector; /* calls rdma_connect(), where that blocks */
 	struct rpk_stream *stream; /* on siw, from qp_create to ep_stop */
-	u32 exposures; /* so far; for the loop alone */
+	u32 exposure_serial; /* for the loop alone */
 	bool rnr_retry;
 	bool passive;
 	bool accepted;
