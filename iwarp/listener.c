@@ -23,6 +23,7 @@ static const char backlog_is_full[] = "TCP's backlog of a listener is full, so c
                                       "4096 and net.core.somaxconn, which sysctl raises";
 static const char process_is_full[] = "a listener is out of descriptors; raise the process's limit with ulimit -n";
 static const char system_is_full[] = "a listener is out of descriptors; raise the system's limit, fs.file-max";
+static const char poller_is_full[] = "dropped a caller that epoll cannot watch; raise fs.epoll.max_user_watches";
 static const char memory_is_full[] = "a listener cannot accept, for lack of memory";
 
 static void report(const struct iwarp_endpoint* endpoint, const char* limit)
@@ -121,10 +122,12 @@ static void add_caller(struct iwarp_endpoint* endpoint, int fd, const struct soc
     struct iwarp_silence silence;
     if (iwarp_tcp_silence(fd, &silence))
         caller->since_ns -= silence.length_ns < PLACE_KEPT_NS ? silence.length_ns : PLACE_KEPT_NS;
-    if (posix_watch_set(loop, &caller->watch, POSIX_READABLE) != RP_OK)
+    if (posix_watch_set(loop, &caller->watch, POSIX_READABLE) != RP_OK) {
+        report(endpoint, poller_is_full);
         drop_caller(caller);
-    else if (listener->caller_count == 1)
+    } else if (listener->caller_count == 1) {
         rp_timer_start(loop, &listener->expiry, REQUEST_TIMEOUT_NS);
+    }
 }
 
 // The socket stays readable while we cannot accept, so watching it would spin.

@@ -126,6 +126,11 @@ TEST(Transfer, EmptyReadIsAnsweredWhateverItsKey)
     Link link{loop, *listener, addr};
     link.socket.write(read_of(1, 0, 0, 0).fpdu());
     CHECK(link.socket.read_segment() == response_of(sink_key, sink_addr, {}));
+    Work& read = link.end->post(RP_OP_READ, {});
+    const Segment request = link.socket.read_segment();
+    CHECK(request.opcode == read_request && number_at(request.payload, 12, 4) == 0);
+    link.socket.write(response_of(number_at(request.payload, 0, 4), 0, {}).fpdu());
+    CHECK_OK(link.end->finish(read));
 }
 
 TEST(Transfer, ReceivePostedBetweenTurnsIsInTime)
