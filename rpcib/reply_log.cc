@@ -56,7 +56,8 @@ void ReplyLog::probe()
         return;
     probe_ = {.done = wr_method<&ReplyLog::on_probed>,
               .context = this,
-              .op = static_cast<uint16_t>(link_->may_read() ? RP_OP_READ : RP_OP_WRITE)};
+              .op = static_cast<uint16_t>(link_->may_read() ? RP_OP_READ : RP_OP_WRITE),
+              .remote_key = 1}; // nothing is accessed, but some cards refuse key 0
     if (!link_->post(probe_))
         return;
     probe_state_ = Probe::posted;

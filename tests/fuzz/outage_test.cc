@@ -37,6 +37,8 @@ struct Outage : Rig {
         return rp_now_ns(loop) - start_ns;
     }
 
+    using Rig::connections;
+
     void heal_and_finish()
     {
         wait_until(true);
@@ -71,6 +73,7 @@ TEST(Outages, AServerThatAcceptsAndDropsIsRedialedAtACappedRateEvenAfterAFailedL
     for (uint64_t elapsed_ns = 0; elapsed_ns < 30 * RP_SECOND; ++attempts) {
         outage.step({peer_answers});
         outage.step({peer_hangs_up});
+        outage.wait_until(false);
         first_memory = attempts == 0 ? outage.memory() : first_memory;
         LONGS_EQUAL(first_memory, outage.memory());
         if (attempts == 2)
@@ -83,12 +86,23 @@ TEST(Outages, AServerThatAcceptsAndDropsIsRedialedAtACappedRateEvenAfterAFailedL
     outage.heal_and_finish();
 }
 
-TEST(Outages, AFrozenServerIsDroppedWithinAQuarterPastItsTime)
+TEST(Outages, ASlowServerIsKeptAndADeadOneIsDroppedWithEveryCreditSpent)
 {
     Outage outage;
     outage.step({peer_answers});
-    const uint64_t waited_ns = outage.wait_until(false);
-    CHECK(waited_ns >= 60 * RP_SECOND && waited_ns <= 75 * RP_SECOND + 5 * Outage::tick_ns);
+    const int trace_lines = outage.trace_lines;
+    for (int seconds = 0; seconds < 300; ++seconds)
+        outage.step({time_passes, 10});
+    LONGS_EQUAL(trace_lines, outage.trace_lines);
+
+    outage.step({device_stalls, 1});
+    for (int seconds = 0; outage.connections.back()->requests.empty(); ++seconds) {
+        CHECK_TEXT(seconds < 60, "no probe left");
+        outage.step({time_passes, 10});
+    }
+    outage.step({peer_hangs_up, 2}); // the device's retries run out
+    outage.wait_until(false);
+    outage.step({device_stalls, 0});
     outage.heal_and_finish();
 }
 

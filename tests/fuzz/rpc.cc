@@ -145,9 +145,10 @@ private:
 
     void close() override
     {
-        while (!held_.empty()) {
+        // A resend waits until its first connection has drained.
+        for (int steps = 0; steps < 32 || !held_.empty(); ++steps) {
             act(app_takes, Input{{}});
-            settle();
+            take_steps(Input{Data{time_passes, 8}});
         }
         for (const Connection* connection : connections) {
             const auto is_here = [&](uint64_t call) { return call >> 32 == connection->number; };
