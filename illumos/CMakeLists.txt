@@ -1,5 +1,6 @@
 # SPDX-License-Identifier: MIT OR GPL-2.0-only
 set(ILLUMOS_GATE "" CACHE PATH "The root of an illumos-gate checkout, whose headers the illumos code is then built with")
+set(ILLUMOS_LD "" CACHE FILEPATH "illumos's linker, built for this system, with which the modules are then linked")
 
 file(GLOB glue CONFIGURE_DEPENDS module.c os/*.c ibtf/*.c)
 set(ILLUMOS_GLUE_SOURCES ${glue} PARENT_SCOPE)
@@ -18,6 +19,7 @@ set(ILLUMOS_KERNEL_HEADER_FLAGS ${header_flags} PARENT_SCOPE)
 set(RDMAPORT_ILLUMOS_ADDRESS "" CACHE STRING "This host's IP-over-InfiniBand address, for the self-test and the example")
 if(CMAKE_SYSTEM_NAME STREQUAL "SunOS")
   set(native ON)
+  set(ILLUMOS_LD /usr/bin/ld)
 endif()
 if(NOT native AND NOT ILLUMOS_GATE)
   add_custom_target(illumos-check
@@ -33,11 +35,11 @@ set(c_flags ${RDMAPORT_KERNEL_CXX_FLAGS} ${RDMAPORT_illumos_FLAGS} -ffreestandin
 list(REMOVE_ITEM c_flags -fno-rtti -fno-threadsafe-statics)
 set(subset ${PROJECT_BINARY_DIR}/kernel-subset)
 
-# illumos_module(NAME SOURCES c... [CXX subset-name] NEEDS module...)
-# On illumos, links the module. Elsewhere, folds it into one object for illumos-check, since only illumos's own linker
-# can make a module.
+# illumos_module(NAME [LAB] SOURCES c... [CXX subset-name] [CONF driver.conf] NEEDS module...)
+# Target NAME_module makes illumos/NAME in the build folder. Only illumos's own linker can make a module: without it,
+# that is one object for illumos-check. A LAB module is made only on demand.
 function(illumos_module name)
-  cmake_parse_arguments(PARSE_ARGV 1 arg "" "CXX" "SOURCES;NEEDS")
+  cmake_parse_arguments(PARSE_ARGV 1 arg "LAB" "CXX;CONF" "SOURCES;NEEDS")
   add_library(${name}_glue OBJECT EXCLUDE_FROM_ALL ${arg_SOURCES})
   set_target_properties(${name}_glue PROPERTIES
     POSITION_INDEPENDENT_CODE OFF C_VISIBILITY_PRESET default EXPORT_COMPILE_COMMANDS OFF)
@@ -51,10 +53,16 @@ function(illumos_module name)
     list(APPEND inputs ${subset}/${arg_CXX}.illumos.o)
     list(APPEND makers ${arg_CXX}_illumos)
   endif()
-  set(output ${CMAKE_CURRENT_BINARY_DIR}/${name})
-  if(native)
+  set(output ${PROJECT_BINARY_DIR}/illumos/${name})
+  if(arg_CONF)
+    configure_file(${arg_CONF} ${output}.conf COPYONLY)
+  endif()
+  if(ILLUMOS_LD)
+    if(NOT arg_LAB)
+      set(by_default ALL)
+    endif()
     list(TRANSFORM arg_NEEDS PREPEND -N)
-    add_custom_target(${name}_module ALL COMMAND /usr/bin/ld -ztype=kmod ${arg_NEEDS} -o ${output} ${inputs}
+    add_custom_target(${name}_module ${by_default} COMMAND ${ILLUMOS_LD} -ztype=kmod ${arg_NEEDS} -o ${output} ${inputs}
                       COMMAND_EXPAND_LISTS VERBATIM)
   else()
     add_custom_target(${name}_module
@@ -64,7 +72,9 @@ function(illumos_module name)
     add_dependencies(illumos-check ${name}_module)
   endif()
   add_dependencies(${name}_module ${makers})
-  if(NOT name STREQUAL rdmaport)
+  if(arg_LAB)
+    add_dependencies(illumos-lab ${name}_module)
+  elseif(NOT name STREQUAL rdmaport)
     add_dependencies(${name}_module rdmaport_module)
   endif()
 endfunction()
@@ -87,4 +97,8 @@ illumos_module(rdmaport SOURCES ${glue} CXX rdmaport_shared NEEDS misc/ibtl misc
 illumos_module(rdmaport_adder SOURCES modules/adder.c ${PROJECT_SOURCE_DIR}/examples/adder.c NEEDS misc/rdmaport)
 if(RDMAPORT_TESTS)
   illumos_module(rdmaport_selftest SOURCES modules/selftest.c CXX contract_suites NEEDS misc/rdmaport)
+endif()
+if(ILLUMOS_LD AND RDMAPORT_TESTS)
+  add_custom_target(illumos-lab)
+  add_subdirectory(${PROJECT_SOURCE_DIR}/lab/illumos ${PROJECT_BINARY_DIR}/lab/illumos)
 endif()

@@ -12,6 +12,8 @@ from pathlib import Path
 
 from . import cache, scenario
 from .cache import LabError
+from .illumos_run import IllumosRun
+from .linux_run import LinuxRun
 from .run import Options, Run
 from .scenario import LAB, Platform, Scenario
 
@@ -32,24 +34,28 @@ def parse_arguments(words: list[str]) -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="lab", usage=USAGE)
     parser.add_argument("what", nargs="*", help=argparse.SUPPRESS)
     parser.add_argument("--on", action="append", default=[], metavar="KERNEL/DEVICE",
-                        help="run on this platform, such as 6.12/rxe, in place of those declared; may be repeated")
+                        help="run on this platform, such as 6.12/rxe or illumos, in place of those declared; "
+                             "may be repeated")
     parser.add_argument("-j", "--jobs", type=positive, default=2, metavar="N",
                         help="virtual CPUs at a time (2); 1 runs one scenario at a time")
     parser.add_argument("--patience", type=positive, default=1, metavar="N", help="multiply every timeout by N")
     parser.add_argument("--build", type=Path, default=LAB.parent / "build", metavar="DIR", help="the build to test")
     parser.add_argument("--keep", action="store_true", help="keep logs and captures of passing runs too")
     parser.add_argument("-v", "--verbose", action="store_true", help="show the output of every command")
-    parser.add_argument("--module", action="append", default=[], type=Path, metavar="FILE.ko",
+    parser.add_argument("--module", action="append", default=[], type=Path, metavar="FILE",
                         help="exec: load this module first; may be repeated")
     parser.add_argument("--package", action="append", default=[], metavar="NAME",
                         help="exec: unpack this Debian package into the guest; may be repeated")
     split = words.index("--") if "--" in words else len(words)
     arguments = parser.parse_intermixed_args(words[:split])
     arguments.command = words[split + 1:]
-    if arguments.what == ["exec"] and not arguments.command:
+    on_illumos = bool(arguments.on) and set(arguments.on) <= set(scenario.ILLUMOS_CPUS)
+    if arguments.what == ["exec"] and not arguments.command and not (on_illumos and arguments.module):
         parser.error("exec needs -- and a command")
     if arguments.what != ["exec"] and (arguments.command or arguments.module or arguments.package):
         parser.error("a command, --module and --package go only with exec")
+    if on_illumos and arguments.package:
+        parser.error("--package is for Linux")
     if arguments.what[:1] == ["kdir"] and arguments.what[1:] not in ([name] for name in cache.HEADER_METAPACKAGES):
         parser.error(f"kdir takes one of {', '.join(cache.HEADER_METAPACKAGES)}")
     return arguments
@@ -67,8 +73,9 @@ def plan(arguments: argparse.Namespace) -> list[Run]:
     chosen = [Platform.parse(text) for text in dict.fromkeys(arguments.on)]
     pairs: list[tuple[Scenario, Platform]]
     if arguments.what == ["exec"]:
-        own = replace(scenario.load(LAB / "guest/exec.sh"), packages=tuple(sorted(arguments.package)))
-        options = replace(options, verbose=True, variables={
+        script = "illumos/exec.sh" if chosen and chosen[0].is_illumos else "guest/exec.sh"
+        own = replace(scenario.load(LAB / script), packages=tuple(sorted(arguments.package)))
+        options = replace(options, verbose=True, own_modules=tuple(arguments.module), variables={
             "LAB_COMMAND": shlex.join(arguments.command), "LAB_DIRECTORY": str(Path.cwd()),
             "LAB_MODULES": "\n".join(str(module.resolve()) for module in arguments.module)})
         pairs = [(own, platform) for platform in chosen or own.runs]
@@ -80,7 +87,10 @@ def plan(arguments: argparse.Namespace) -> list[Run]:
                  for platform in chosen or each.runs]
     if not pairs:
         raise LabError("no scenario runs on that platform")
-    return [Run(each, platform, options) for each, platform in pairs]
+    for each, platform in pairs:
+        if each.is_illumos != platform.is_illumos:
+            raise LabError(f"{each.name} is for {'illumos' if each.is_illumos else 'Linux'}, not for {platform}")
+    return [(IllumosRun if platform.is_illumos else LinuxRun)(each, platform, options) for each, platform in pairs]
 
 
 def execute(runs: list[Run], cores: int) -> None:

@@ -7,7 +7,8 @@ from pathlib import Path
 
 CONTEXT_LINES = 25
 RECORD = re.compile(r"=== (begin|ok|FAILED|skipped|note|end) (.*)")
-KERNEL_COMPLAINT = re.compile(r"\bBUG\b|WARNING|Oops|Kernel panic|general protection fault|blocked for more than")
+KERNEL_COMPLAINT = re.compile(r"\bBUG\b|WARNING|Oops|Kernel panic|general protection fault|blocked for more than"
+                              r"|\bpanic\[cpu")
 
 
 class Report:

@@ -3,18 +3,18 @@
 
 import fcntl
 import os
-import shlex
 import shutil
 import signal
 import subprocess
 import tempfile
 import threading
 import time
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from . import cache, machine
 from .report import CONTEXT_LINES, Report, SideLog
 from .scenario import LAB, Platform, Scenario
 
@@ -29,6 +29,7 @@ class Options:
     verbose: bool
     keep: bool
     variables: dict[str, str] = field(default_factory=dict)
+    own_modules: tuple[Path, ...] = ()
     interrupted: threading.Event = field(default_factory=threading.Event)
 
 
@@ -38,41 +39,42 @@ def end_group(process: subprocess.Popen[bytes]) -> None:
     process.wait()
 
 
-class Run:
+class Run(ABC):
     def __init__(self, scenario: Scenario, platform: Platform, options: Options) -> None:
         self.scenario = scenario
         self.platform = platform
         self.options = options
-        self.kernel = cache.kernel(platform.series)
         self.report = Report(f"{scenario.name} {platform}", options.verbose)
-        self.out = options.build / "lab/runs" / f"{scenario.name}-{platform.series}-{platform.device}"
-        self.work = options.build / "lab/work" / self.kernel.release
+        self.out = options.build / "lab/runs" / f"{scenario.name}-{str(platform).replace('/', '-')}"
         self.timeout_s = scenario.timeout_s * options.patience
         self.cores = scenario.cpus * len(scenario.guests)
 
+    @abstractmethod
+    def prepare(self) -> bool:
+        """Builds and fetches what the guests need. If they cannot run, it reports why and returns false."""
+
+    @abstractmethod
+    def start_sides(self, held: ExitStack) -> dict[str, subprocess.Popen[bytes]]:
+        """Returns, for each side, the process that lasts as long as it does."""
+
     def variables(self) -> dict[str, str]:
         values = {"ROOT": LAB.parent, "BUILD": self.options.build, "SCENARIO": self.scenario.path,
-                  "HERE": self.scenario.path.parent, "KERNEL": self.platform.series, "KDIR": self.kernel.headers,
-                  "WORK": self.work, "DEVICE": self.platform.device, "SIDES": " ".join(self.scenario.sides),
-                  "TIMEOUT": self.timeout_s, "PATIENCE": self.options.patience, "HOST_ADDR": machine.HOST_ADDRESS}
+                  "HERE": self.scenario.path.parent, "SIDES": " ".join(self.scenario.sides),
+                  "TIMEOUT": self.timeout_s, "PATIENCE": self.options.patience}
         return {f"LAB_{name}": str(value) for name, value in values.items()} | self.options.variables
 
-    def prepare(self) -> bool:
-        """Fills the cache and runs the scenario's prepare(). Scenarios share a work folder, so they take turns."""
-        machine.boot_disk(self.kernel)
-        machine.uncompressed_image(self.kernel)
-        if self.scenario.packages:
-            cache.package_layer(self.scenario.packages)
-        if not self.scenario.prepares:
-            return True
-        self.work.mkdir(parents=True, exist_ok=True)
-        with open(self.work / ".lock", "w") as lock:
+    def build_in(self, work: Path, what: str, commands: Sequence[Sequence[str | Path]]) -> bool:
+        """Scenarios share a work folder, so they take turns."""
+        work.mkdir(parents=True, exist_ok=True)
+        with open(work / ".lock", "w") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
-            done = subprocess.run(["bash", "-euo", "pipefail", "-c", 'source "$LAB_SCENARIO"; prepare'], cwd=self.work,
-                                  env=os.environ | self.variables(), stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
-        if done.returncode:
-            self.report.add("FAILED", "prepare()", done.stdout.decode(errors="replace").splitlines()[-CONTEXT_LINES:])
-        return done.returncode == 0
+            for command in commands:
+                done = subprocess.run(command, cwd=work, env=os.environ | self.variables(), stdout=subprocess.PIPE,
+                                      stderr=subprocess.STDOUT)
+                if done.returncode:
+                    self.report.add("FAILED", what, done.stdout.decode(errors="replace").splitlines()[-CONTEXT_LINES:])
+                    return False
+        return True
 
     def spawn(self, held: ExitStack, command: list[str], log: str, environment: dict[str, str] | None = None,
               descriptors: tuple[int, ...] = ()) -> subprocess.Popen[bytes]:
@@ -82,30 +84,11 @@ class Run:
         held.callback(end_group, process)
         return process
 
-    def boot(self, held: ExitStack, side: str, network: str | None,
-             descriptors: tuple[int, ...] = ()) -> subprocess.Popen[bytes]:
-        command = machine.qemu_command(self.scenario, self.kernel, side, self.out, network)
-        return self.spawn(held, command, f"{side}.console", descriptors=descriptors)
-
-    def start_host(self, held: ExitStack, variables: dict[str, str]) -> subprocess.Popen[bytes]:
-        own = {"LAB_SIDE": "host", "LAB_OUT": str(self.out), "PATH": f"{self.options.build}:{os.environ['PATH']}",
+    def start_on_host(self, held: ExitStack, side: str, script: str,
+                      variables: dict[str, str]) -> subprocess.Popen[bytes]:
+        own = {"LAB_SIDE": side, "LAB_OUT": str(self.out), "PATH": f"{self.options.build}:{os.environ['PATH']}",
                "LAB_TMP": held.enter_context(tempfile.TemporaryDirectory(prefix="rdmaport-lab-"))}
-        command = ["bash", "-c", 'source "$LAB_ROOT/lab/library.bash"; run_side']
-        return self.spawn(held, command, "host.log", os.environ | variables | own)
-
-    def start_sides(self, held: ExitStack) -> dict[str, subprocess.Popen[bytes]]:
-        to_guest = {name: machine.reserve_port(held) for name in self.scenario.ports_to_guest}
-        to_host = {name: machine.reserve_port(held) for name in self.scenario.ports_to_host}
-        variables = self.variables() | {name: str(port) for name, port in (to_guest | to_host).items()}
-        (self.out / "settings").write_text("".join(f"export {name}={shlex.quote(value)}\n"
-                                                   for name, value in variables.items()))
-        if "peer" in self.scenario.sides:
-            return {side: self.boot(held, side, f"socket,fd={end}", (end,))
-                    for side, end in zip(self.scenario.guests, machine.cable(held))}
-        if "host" in self.scenario.sides:
-            network = machine.host_network(list(to_guest.values()), list(to_host.values()))
-            return {"guest": self.boot(held, "guest", network), "host": self.start_host(held, variables)}
-        return {"guest": self.boot(held, "guest", None)}
+        return self.spawn(held, ["bash", "-c", script], f"{side}.log", os.environ | variables | own)
 
     def last_words(self, side: str, log: SideLog) -> list[str]:
         console = self.out / f"{side}.console"

@@ -10,7 +10,8 @@ from .cache import HEADER_METAPACKAGES, LabError
 LAB = Path(__file__).resolve().parent.parent
 DEVICES = ("rxe", "siw", "rxe+siw", "siw+rxe", "none")
 DEFAULTS = {"about": "", "runs": "", "quick": "", "packages": "", "cpus": "1", "memory": "1024", "append": "",
-            "timeout": "600", "to-guest": "", "to-host": "", "allow": ""}
+            "timeout": "600", "to-guest": "", "to-host": "", "allow": "", "modules": ""}
+ILLUMOS_CPUS = {"illumos": 2, "illumos/1cpu": 1}
 
 
 @dataclass(frozen=True)
@@ -19,14 +20,18 @@ class Platform:
     device: str
 
     def __str__(self) -> str:
-        return f"{self.series}/{self.device}"
+        return f"{self.series}/{self.device}" if self.device else self.series
+
+    @property
+    def is_illumos(self) -> bool:
+        return str(self) in ILLUMOS_CPUS
 
     @staticmethod
     def parse(text: str) -> "Platform":
         series, _, device = text.partition("/")
-        if series not in HEADER_METAPACKAGES or device not in DEVICES:
+        if text not in ILLUMOS_CPUS and (series not in HEADER_METAPACKAGES or device not in DEVICES):
             raise LabError(f"'{text}' is not KERNEL/DEVICE: kernels are {', '.join(HEADER_METAPACKAGES)}; "
-                           f"devices are {', '.join(DEVICES)}")
+                           f"devices are {', '.join(DEVICES)}. Nor is it {' or '.join(ILLUMOS_CPUS)}")
         return Platform(series, device)
 
 
@@ -38,6 +43,7 @@ class Scenario:
     runs: list[Platform]
     quick: list[Platform]
     packages: tuple[str, ...]
+    modules: tuple[str, ...]
     cpus: int
     memory_mb: int
     append: str
@@ -51,6 +57,10 @@ class Scenario:
     @property
     def guests(self) -> list[str]:
         return [side for side in self.sides if side != "host"]
+
+    @property
+    def is_illumos(self) -> bool:
+        return self.runs[0].is_illumos
 
 
 def declarations(text: str) -> dict[str, str]:
@@ -73,6 +83,12 @@ def validate(scenario: Scenario) -> None:
         raise LabError("lab-quick names a platform that lab-runs lacks")
     if (scenario.ports_to_guest or scenario.ports_to_host) and "host" not in scenario.sides:
         raise LabError("it forwards ports but defines no host()")
+    if len({platform.is_illumos for platform in scenario.runs}) > 1:
+        raise LabError("it runs on both Linux and illumos, whose guests have nothing in common")
+    if scenario.is_illumos and ("host" in scenario.sides or scenario.packages or scenario.prepares):
+        raise LabError("host(), prepare() and lab-packages are for Linux")
+    if scenario.modules and not scenario.is_illumos:
+        raise LabError("lab-modules is for illumos")
     re.compile(scenario.allowed_warning)
 
 
@@ -88,6 +104,7 @@ def load(path: Path) -> Scenario:
             runs=[Platform.parse(word) for word in declared["runs"].split()],
             quick=[Platform.parse(word) for word in declared["quick"].split()],
             packages=tuple(sorted(declared["packages"].split())),
+            modules=tuple(declared["modules"].split()),
             cpus=int(declared["cpus"]),
             memory_mb=int(declared["memory"]),
             append=declared["append"],

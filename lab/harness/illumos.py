@@ -1,0 +1,138 @@
+# SPDX-License-Identifier: MIT OR GPL-2.0-only
+"""An illumos guest: the user's kernel, our modules and init in a boot archive, on a CD that GRUB boots."""
+
+import os
+import shutil
+import struct
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+
+from . import cache
+from .cache import LabError
+from .machine import escaped
+from .scenario import LAB
+
+UNIX = "platform/i86pc/kernel/amd64/unix"
+TREES = ("kernel", "platform", "usr/kernel")
+CABLE_BYTES = 32 << 20
+# What the kernel mounts its own file systems on.
+FOLDERS = ("dev", "devices", "proc", "system/contract", "system/object", "system/boot", "etc/svc/volatile", "etc/dfs")
+FILES = ("etc/mnttab", "etc/dfs/sharetab", "etc/minor_perm")
+FROM_THE_GATE = ("name_to_sysnum", "dacf.conf", "path_to_inst")
+ALIASES = {"asy": "pciclass,0700", "isa": "pciclass,060100", "ibp": "ib.ipib", "lab": "pci1af4,1110"}
+# Audit every buffer, and unload no module unasked.
+SETTINGS = ("kmem_flags=0xf", "moddebug=0x1000")
+ISO = ("xorriso", "-as", "mkisofs", "-quiet", "-graft-points", "-r")
+
+
+@dataclass(frozen=True)
+class Inputs:
+    root: Path
+    gate: Path
+    linker: Path | None
+    modules: Path | None
+
+
+def missing_inputs() -> str:
+    missing = [name for name in ("ILLUMOS_ROOT", "ILLUMOS_GATE") if not os.environ.get(name)]
+    if not os.environ.get("ILLUMOS_LD") and not os.environ.get("ILLUMOS_MODULES"):
+        missing.append("ILLUMOS_LD (or ILLUMOS_MODULES)")
+    return f"it needs {', '.join(missing)}; see docs/lab.md" if missing else ""
+
+
+def inputs() -> Inputs:
+    def given(name: str, holding: str) -> Path:
+        path = Path(os.environ[name]).resolve()
+        if not (path / holding).is_file():
+            raise LabError(f"{name} is set, but {path / holding} is not a file")
+        return path
+
+    linked = bool(os.environ.get("ILLUMOS_MODULES"))
+    return Inputs(given("ILLUMOS_ROOT", UNIX), given("ILLUMOS_GATE", "usr/src/uts/intel/os/name_to_sysnum"),
+                  None if linked else given("ILLUMOS_LD", ""), given("ILLUMOS_MODULES", "lab") if linked else None)
+
+
+def build_commands(given: Inputs, modules: tuple[str, ...], work: Path) -> list[list[str | Path]]:
+    """Leaves init in `work`, and the modules where module_files() says."""
+    source = given.gate / "usr/src"
+    commands: list[list[str | Path]] = [
+        ["gcc", "-O1", "-Wall", "-Wextra", "-Werror", "-static", "-nostdlib", "-nostdinc", "-ffreestanding",
+         "-fno-stack-protector", "-fcf-protection=none", "-D__sun", f"-I{LAB.parent}",
+         *(f"-isystem{source / folder}" for folder in ("head", "uts/common", "uts/intel")),
+         "-o", work / "init", *sorted(LAB.glob("illumos/init/*.c"))]]
+    if given.linker:
+        commands += [["cmake", "-G", "Ninja", "-S", LAB.parent, "-B", work / "build", "--log-level=WARNING",
+                      f"-DILLUMOS_GATE={given.gate}", f"-DILLUMOS_LD={given.linker}"],
+                     ["cmake", "--build", work / "build", "--target", *(f"{name}_module" for name in modules)]]
+    return commands
+
+
+def module_files(given: Inputs, modules: tuple[str, ...], work: Path) -> list[Path]:
+    return [(given.modules or work / "build/illumos") / name for name in modules]
+
+
+def is_driver(module: Path) -> bool:
+    return module.name in ALIASES or Path(f"{module}.conf").exists()
+
+
+def add_module(stage: Path, module: Path) -> None:
+    header = module.read_bytes()[:18]
+    if header[:5] != b"\x7fELF\x02" or header[16:] != struct.pack("<H", 1):
+        raise LabError(f"{module} is not a 64-bit kernel module")
+    folder = stage / "kernel" / ("drv" if is_driver(module) else "misc")
+    (folder / "amd64").mkdir(parents=True, exist_ok=True)
+    shutil.copy(module, folder / "amd64")
+    if Path(f"{module}.conf").exists():
+        shutil.copy(f"{module}.conf", folder)
+
+
+def add_configuration(stage: Path, given: Inputs, settings: list[str]) -> None:
+    """What installing the system's packages would have left in /etc."""
+    def write(name: str, lines: list[str]) -> None:
+        (stage / "etc" / name).write_text("".join(f"{line}\n" for line in lines))
+
+    for name in FOLDERS:
+        (stage / name).mkdir(parents=True)
+    for name in FILES:
+        (stage / name).touch()
+    for name in FROM_THE_GATE:
+        shutil.copy(given.gate / "usr/src/uts/intel/os" / name, stage / "etc")
+    trees = [stage / "kernel", given.root / "kernel", given.root / "usr/kernel", given.root / "platform/i86pc/kernel"]
+    drivers = sorted({driver.name for tree in trees for driver in tree.glob("drv/amd64/*")})
+    write("name_to_major", [f"{name} {major}" for major, name in enumerate(drivers, 1)])
+    write("driver_aliases", [f'{name} "{alias}"' for name, alias in ALIASES.items() if name in drivers])
+    write("driver_classes", ["pci pci", "isa sysbus"])
+    write("mach", ["pcplusmp"])
+    write("system", [f"set {setting}" for setting in (*SETTINGS, *settings)])
+
+
+def make_cd(cd: Path, given: Inputs, init: Path, modules: list[Path], settings: list[str]) -> None:
+    with tempfile.TemporaryDirectory(dir=cd.parent) as name:
+        work = Path(name)
+        stage = work / "stage"
+        (stage / "sbin").mkdir(parents=True)
+        shutil.copy(init, stage / "sbin/init")
+        for module in modules:
+            add_module(stage, module)
+        add_configuration(stage, given, settings)
+        # The root is mounted without Rock Ridge, so its plain names must be whole.
+        cache.output(*ISO, "-d", "-l", "-D", "-N", "-J", "-relaxed-filenames", "-o", work / "archive",
+                     *(f"{tree}={given.root / tree}" for tree in TREES if (given.root / tree).is_dir()), stage)
+        # QEMU's own multiboot loader does not put the archive on a page boundary, which the RAM disk needs.
+        (work / "grub.cfg").write_text(f"multiboot /unix /{UNIX} -B console=ttya,fstype=hsfs\nmodule /archive\nboot\n")
+        cache.output("grub-mkimage", "-O", "i386-pc-eltorito", "-p", "/", "-c", work / "grub.cfg", "-o", work / "grub",
+                     "biosdisk", "iso9660", "multiboot")
+        cache.output(*ISO, "-b", "grub", "-no-emul-boot", "-boot-load-size", "4", "-boot-info-table", "-o", cd,
+                     f"unix={given.root / UNIX}", work / "archive", work / "grub")
+
+
+def qemu_command(cd: Path, cpus: int, memory_mb: int, steps: Path, cable: Path) -> list[str]:
+    """`steps` is the stem of two FIFOs, .in and .out. The guest has no network but `cable`, a file to share."""
+    return ["qemu-system-x86_64", "-accel", "tcg", "-cpu", "Nehalem", "-m", str(memory_mb), "-smp", str(cpus),
+            "-nodefaults", "-display", "none", "-no-reboot", "-serial", "stdio",
+            "-chardev", f"pipe,id=steps,path={escaped(steps)}", "-serial", "chardev:steps",
+            "-drive", f"if=none,id=cd,media=cdrom,format=raw,file={escaped(cd)}",
+            "-device", "virtio-scsi-pci", "-device", "scsi-cd,drive=cd,bootindex=0",
+            "-object", f"memory-backend-file,id=cable,share=on,size={CABLE_BYTES},mem-path={escaped(cable)}",
+            "-device", "ivshmem-plain,memdev=cable,addr=0x10"]

@@ -1,0 +1,195 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0-only
+// The steps `ipoib` and `unplumb`: the ioctls by which dladm makes a partition link, and ifconfig an interface on it.
+#include "lab/illumos/driver/driver.h"
+
+#include <sys/dlpi.h>
+#include <sys/file.h>
+#include <sys/ibpart.h>
+#include <sys/socket.h>
+#include <sys/sockio.h>
+#include <sys/stropts.h>
+#include <sys/sunldi.h>
+
+#include <inet/ip.h>
+#include <inet/ip6.h>
+#include <inet/ip_if.h>
+#include <net/if.h>
+#include <netinet/in.h>
+#include <sys/dls.h>
+
+enum { MAX_INTERFACES = 8, DEFAULT_PKEY = 0xffff, POLL_US = 50000, POLLS = 1200, MODE = FREAD | FWRITE | FNOCTTY };
+
+// The streams that lie between a link and IP.
+enum stream { IPV4, ARP, IPV6, STREAMS };
+
+struct interface {
+    char name[LIFNAMSIZ]; // empty if the slot is free
+    ibpart_ioctl_t partition;
+    int mux_ids[STREAMS]; // 0 unless linked
+};
+
+static struct interface interfaces[MAX_INTERFACES];
+
+static struct interface* find(const char* name)
+{
+    for (struct interface* each = interfaces; each < interfaces + MAX_INTERFACES; ++each) {
+        if (strcmp(each->name, name) == 0)
+            return each;
+    }
+    return NULL;
+}
+
+static int open_device(char* path, ldi_handle_t* handle)
+{
+    ldi_ident_t identity = ldi_ident_from_anon();
+    const int error = ldi_open_by_name(path, MODE, kcred, handle, identity);
+    ldi_ident_release(identity);
+    return error;
+}
+
+// One ioctl on a device that is opened for it.
+static int control(char* path, int command, intptr_t argument, int* result)
+{
+    ldi_handle_t handle;
+    LAB_TRY(open_device(path, &handle));
+    const int error = ldi_ioctl(handle, command, argument, MODE | FKIOCTL | FNATIVE, kcred, result);
+    (void)ldi_close(handle, MODE, kcred);
+    return error;
+}
+
+static int control_partition(struct interface* interface, int command)
+{
+    int result;
+    return control("/devices/pseudo/dld@0:ctl", command, (intptr_t)&interface->partition, &result);
+}
+
+static char* multiplexor(enum stream stream)
+{
+    return stream == IPV6 ? "/devices/pseudo/udp6@0:udp6" : "/devices/pseudo/udp@0:udp";
+}
+
+static int control_ip(enum stream stream, unsigned command, struct lifreq* request)
+{
+    struct strioctl wrapped = {(int)command, 0, sizeof *request, (char*)request};
+    int result;
+    return control(multiplexor(stream), I_STR, (intptr_t)&wrapped, &result);
+}
+
+static int link_under_ip(struct interface* interface, enum stream stream, ldi_handle_t link)
+{
+    struct lifreq request = {.lifr_flags = stream == IPV6 ? IFF_IPV6 : IFF_IPV4 | IFF_BROADCAST};
+    struct strioctl wrapped = {(int)SIOCSLIFNAME, 0, sizeof request, (char*)&request};
+    char driver[LIFNAMSIZ];
+    int result;
+    if (ddi_parse(interface->name, driver, &request.lifr_ppa) != DDI_SUCCESS)
+        return EINVAL;
+    (void)strcpy(request.lifr_name, interface->name);
+    LAB_TRY(ldi_ioctl(link, I_PUSH, (intptr_t)(stream == ARP ? "arp" : "ip"), FKIOCTL, kcred, &result));
+    LAB_TRY(ldi_ioctl(link, I_STR, (intptr_t)&wrapped, FKIOCTL, kcred, &result));
+    return control(multiplexor(stream), I_PLINK, (intptr_t)link, &interface->mux_ids[stream]);
+}
+
+static int plumb(struct interface* interface, enum stream stream)
+{
+    char path[64];
+    ldi_handle_t link;
+    (void)snprintf(path, sizeof path, "/dev/net/%s", interface->name);
+    LAB_TRY(open_device(path, &link));
+    const int error = link_under_ip(interface, stream, link);
+    (void)ldi_close(link, MODE, kcred);
+    return error;
+}
+
+// An address is of no use until the search for a duplicate of it has ended.
+static int await_address(const struct sockaddr_storage* address)
+{
+    netstack_t* stack = netstack_find_by_zoneid(GLOBAL_ZONEID);
+    ip_stack_t* ip = stack->netstack_ip;
+    boolean_t ready = B_FALSE;
+    for (int poll = 0; poll < POLLS && !ready; ++poll) {
+        delay(drv_usectohz(POLL_US));
+        ipif_t* found = address->ss_family == AF_INET
+                            ? ipif_lookup_addr(((sin_t*)address)->sin_addr.s_addr, NULL, GLOBAL_ZONEID, ip)
+                            : ipif_lookup_addr_v6(&((sin6_t*)address)->sin6_addr, NULL, GLOBAL_ZONEID, ip);
+        if (found != NULL) {
+            ready = found->ipif_addr_ready;
+            ipif_refrele(found);
+        }
+    }
+    netstack_rele(stack);
+    return ready ? 0 : ETIMEDOUT;
+}
+
+static int bring_up(enum stream stream, struct lifreq* request)
+{
+    LAB_TRY(control_ip(stream, SIOCGLIFFLAGS, request));
+    request->lifr_flags |= IFF_UP;
+    return control_ip(stream, SIOCSLIFFLAGS, request);
+}
+
+// The prefix is 24 bits long, or 64 for IPv6.
+static int add_address(struct interface* interface, enum stream stream, char* text)
+{
+    struct sockaddr_storage address = {.ss_family = stream == IPV6 ? AF_INET6 : AF_INET}, mask = address;
+    void* bits = stream == IPV6 ? (void*)&((sin6_t*)&address)->sin6_addr : &((sin_t*)&address)->sin_addr;
+    if (inet_pton(address.ss_family, text, bits) != 1)
+        return EINVAL;
+    struct lifreq request = {0};
+    (void)strcpy(request.lifr_name, interface->name);
+    if (stream == IPV6) {
+        // The first logical interface is for the link-local address.
+        (void)memset(&((sin6_t*)&mask)->sin6_addr, 0xff, 8);
+        LAB_TRY(bring_up(stream, &request));
+        bzero(&request.lifr_addr, sizeof request.lifr_addr);
+        LAB_TRY(control_ip(stream, SIOCLIFADDIF, &request));
+    } else {
+        (void)memset(&((sin_t*)&mask)->sin_addr, 0xff, 3);
+    }
+    request.lifr_addr = mask;
+    LAB_TRY(control_ip(stream, SIOCSLIFNETMASK, &request));
+    request.lifr_addr = address;
+    LAB_TRY(control_ip(stream, SIOCSLIFADDR, &request));
+    LAB_TRY(bring_up(stream, &request));
+    return await_address(&address);
+}
+
+int lab_step_ipoib(int argc, char** argv)
+{
+    struct interface* interface = find("");
+    if (argc < 4 || argc > 5 || interface == NULL || find(argv[1]) != NULL || strlen(argv[1]) >= LIFNAMSIZ)
+        return EINVAL;
+    dev_info_t* port = e_ddi_hold_devi_by_path(argv[2], 0);
+    if (port == NULL)
+        return ENXIO;
+    *interface = (struct interface){.partition.ioc_pkey = DEFAULT_PKEY};
+    interface->partition.ibdioc.ioc_port_inst = ddi_get_instance(port);
+    ddi_release_devi(port);
+    LAB_TRY(dls_mgmt_create(argv[1], 0, DATALINK_CLASS_PART, DL_IB, B_FALSE, &interface->partition.ioc_partid));
+    LAB_TRY(control_partition(interface, IBD_CREATE_IBPART));
+    (void)strcpy(interface->name, argv[1]);
+
+    LAB_TRY(plumb(interface, IPV4));
+    LAB_TRY(plumb(interface, ARP));
+    LAB_TRY(add_address(interface, IPV4, argv[3]));
+    if (argc == 5) {
+        LAB_TRY(plumb(interface, IPV6));
+        LAB_TRY(add_address(interface, IPV6, argv[4]));
+    }
+    return 0;
+}
+
+int lab_step_unplumb(int argc, char** argv)
+{
+    struct interface* interface = argc == 2 ? find(argv[1]) : NULL;
+    if (interface == NULL)
+        return ENOENT;
+    for (int stream = STREAMS - 1; stream >= 0; --stream) {
+        int result;
+        if (interface->mux_ids[stream] != 0)
+            LAB_TRY(control(multiplexor(stream), I_PUNLINK, interface->mux_ids[stream], &result));
+        interface->mux_ids[stream] = 0;
+    }
+    LAB_TRY(control_partition(interface, IBD_DELETE_IBPART));
+    interface->name[0] = '\0';
+    return 0;
+}

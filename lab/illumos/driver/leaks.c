@@ -1,0 +1,108 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0-only
+// Finds what an unloaded module left allocated, from the stacks that kmem_flags=0xf records for each buffer.
+#include "lab/illumos/driver/driver.h"
+
+#include <sys/kmem_impl.h>
+#include <sys/vmem_impl.h>
+
+// A buffer is the module's if its code is among the last FRAMES callers. That takes in what it had the DDI or IBTF make
+// for it, such as a task queue, and leaves out what those allocate for themselves further down.
+enum { SHOWN = 3, FRAMES = 6, ARENA_FRAMES = FRAMES + 3 };
+
+struct leak {
+    const char* cache;
+    size_t bytes;
+    unsigned depth; // up to the module's frame
+    pc_t stack[ARENA_FRAMES];
+};
+
+// Nothing can be printed under the allocator's locks, so the first leaks are noted here.
+struct search {
+    uintptr_t text;
+    size_t text_bytes;
+    unsigned found;
+    struct leak shown[SHOWN];
+};
+
+static void consider(struct search* search, const char* cache, size_t bytes, const pc_t* stack, unsigned depth)
+{
+    for (unsigned frame = 0; frame < depth; ++frame) {
+        if (stack[frame] - search->text >= search->text_bytes)
+            continue;
+        if (search->found < SHOWN) {
+            struct leak* leak = &search->shown[search->found];
+            *leak = (struct leak){.cache = cache, .bytes = bytes, .depth = frame};
+            bcopy(stack, leak->stack, (frame + 1) * sizeof *stack);
+        }
+        ++search->found;
+        return;
+    }
+}
+
+// The kernel keeps spent callouts, and the latest log messages, on lists of its own.
+static boolean_t is_recycled(const char* name)
+{
+    return strstr(name, "callout_") == name || strstr(name, "streams_") == name;
+}
+
+static void search_cache(struct search* search, kmem_cache_t* cache)
+{
+    const int needed = KMF_AUDIT | KMF_HASH | KMF_REDZONE;
+    if ((cache->cache_flags & needed) != needed || is_recycled(cache->cache_name))
+        return;
+    mutex_enter(&cache->cache_lock);
+    for (size_t bucket = 0; bucket <= cache->cache_hash_mask; ++bucket) {
+        for (kmem_bufctl_t* each = cache->cache_hash_table[bucket]; each != NULL; each = each->bc_next) {
+            // The table also has the free buffers that wait in magazines.
+            if ((KMEM_BUFTAG(cache, each->bc_addr)->bt_bxstat ^ (intptr_t)each) != KMEM_BUFTAG_ALLOC)
+                continue;
+            const kmem_bufctl_audit_t* audit = (kmem_bufctl_audit_t*)each;
+            consider(search, cache->cache_name, cache->cache_bufsize, audit->bc_stack, MIN(audit->bc_depth, FRAMES));
+        }
+    }
+    mutex_exit(&cache->cache_lock);
+}
+
+static void search_arena(struct search* search, vmem_t* arena)
+{
+    mutex_enter(&arena->vm_lock);
+    for (const vmem_seg_t* each = arena->vm_seg0.vs_anext; each != &arena->vm_seg0; each = each->vs_anext) {
+        if (each->vs_type == VMEM_ALLOC)
+            consider(search, arena->vm_name, VS_SIZE(each), each->vs_stack, MIN(each->vs_depth, ARENA_FRAMES));
+    }
+    mutex_exit(&arena->vm_lock);
+}
+
+static void show(const struct search* search, const struct leak* leak)
+{
+    lab_say("%lu bytes of %s, from", leak->bytes, leak->cache);
+    for (unsigned frame = 0; frame < leak->depth; ++frame) {
+        ulong_t offset = 0;
+        const char* name = kobj_getsymname(leak->stack[frame], &offset);
+        lab_say("    %s+0x%lx", name != NULL ? name : "?", offset);
+    }
+    lab_say("    the module's text+0x%lx", leak->stack[leak->depth] - search->text);
+}
+
+static void* private_symbol(char* name)
+{
+    const uintptr_t address = kobj_getsymvalue(name, 1);
+    if (address == 0)
+        panic("lab: this kernel has no %s", name);
+    return (void*)address;
+}
+
+unsigned lab_find_leaks(uintptr_t text, size_t bytes)
+{
+    struct search search = {.text = text, .text_bytes = bytes};
+    kmutex_t* lock = private_symbol("kmem_cache_lock");
+    list_t* caches = private_symbol("kmem_caches");
+    mutex_enter(lock);
+    for (kmem_cache_t* cache = list_head(caches); cache != NULL; cache = list_next(caches, cache))
+        search_cache(&search, cache);
+    mutex_exit(lock);
+    search_arena(&search, *(vmem_t**)private_symbol("kmem_oversize_arena"));
+    for (unsigned index = 0; index < MIN(search.found, SHOWN); ++index)
+        show(&search, &search.shown[index]);
+    return search.found;
+}
