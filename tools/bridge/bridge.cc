@@ -3,87 +3,112 @@
 
 #include "tools/parse.h"
 
+#include <algorithm>
+#include <malloc.h>
+
 namespace rp::cli {
 
 namespace {
 
-constexpr uint64_t linger_ns = 60 * RP_SECOND;
+// A client that has just connected is about to speak.
+constexpr uint64_t first_message_ns = 2 * RP_SECOND;
 constexpr uint64_t log_period_ns = 10 * RP_SECOND;
 constexpr unsigned max_lines_in_period = 10;
+constexpr unsigned trims_after_a_session = 8;
+
+using Host = std::array<uint8_t, sizeof(rp_addr::ip)>;
 
 } // namespace
 
-Session::Session(Bridge& bridge, const rp_addr& client) : bridge_{bridge}, client_{client}
+Bridge::Bridge(const Loop& rdma, Settings chosen)
+    : loop{rdma}, reactor{rdma}, settings{std::move(chosen)}, trim_timer_{rdma, method<&Bridge::trim_heap>, this}
 {
-    rp_callback* give_up = [](void* self) { static_cast<Session*>(self)->fail("gave up on unanswered requests"); };
-    rp_callback* destroy = [](void* self) {
-        const Session& session = *static_cast<Session*>(self);
-        session.bridge_.sessions_.erase(session.place_);
-    };
-    rp_timer_init(&timer_, give_up, this);
-    rp_task_init(&leaving_, destroy, this);
-}
-
-Session::~Session()
-{
-    rp_timer_stop(bridge_.loop, &timer_);
-    rp_task_cancel(bridge_.loop, &leaving_);
-}
-
-void Session::log(const std::string& problem) const
-{
-    bridge_.log(client_, problem);
-}
-
-void Session::fail(const std::string& problem)
-{
-    if (!problem.empty())
-        log(problem);
-    close();
-}
-
-void Session::linger()
-{
-    if (!std::exchange(lingering_, true))
-        rp_timer_start(bridge_.loop, &timer_, linger_ns);
-}
-
-void Session::leave()
-{
-    rp_loop_post(bridge_.loop, &leaving_);
 }
 
 Bridge::~Bridge()
 {
-    close_sessions();
+    abort_sessions();
     loop.run_until([this] { return sessions_.empty(); });
 }
 
-void Bridge::close_sessions()
+void Bridge::abort_sessions()
 {
     for (const auto& session : sessions_)
-        session->close();
+        session->abort("");
+}
+
+size_t Bridge::count(Session::Standing standing) const
+{
+    return std::ranges::count(sessions_, standing, &Session::standing);
 }
 
 bool Bridge::admits(const rp_addr& client)
 {
-    if (!settings.allowed.contain(client))
+    using enum Session::Standing;
+    if (!settings.allowed.contain(client)) {
         log(client, "refused: not within --allow");
-    else if (sessions_.size() >= settings.max_clients)
-        log(client, "refused: --max-clients has been reached");
-    else
+        return false;
+    }
+    if (sessions_.size() < settings.max_clients)
         return true;
-    return false;
+    const size_t present = count(silent) + count(active);
+    if (present >= settings.max_clients) {
+        if (evict(silent, first_message_ns, "dropped: it has sent nothing, and --max-clients has been reached"))
+            return true;
+        log(client, "refused: --max-clients has been reached");
+        return false;
+    }
+    if (present + count(departed) >= max_sessions())
+        evict(departed, 0, "dropped with what it left unanswered or unread, since --max-clients has been reached");
+    return true;
+}
+
+// The oldest session of the host that has most of them, so that one host's churn costs only itself.
+bool Bridge::evict(Session::Standing standing, uint64_t min_age_ns, const std::string& problem)
+{
+    struct Share {
+        Session* oldest;
+        size_t sessions;
+    };
+    const uint64_t now_ns = rp_now_ns(loop);
+    std::map<Host, Share> shares;
+    Share largest{};
+    for (const auto& session : sessions_) {
+        if (session->standing() != standing || now_ns - session->since_ns() < min_age_ns)
+            continue;
+        Share& share = shares.try_emplace(std::to_array(session->client().ip), Share{session.get(), 0}).first->second;
+        if (++share.sessions > largest.sessions)
+            largest = share;
+    }
+    if (largest.oldest != nullptr)
+        largest.oldest->abort(problem);
+    return largest.oldest != nullptr;
+}
+
+void Bridge::remove(const Session& session)
+{
+    sessions_.remove_if([&](const auto& other) { return other.get() == &session; });
+    if (std::exchange(trims_left_, trims_after_a_session) == 0)
+        trim_timer_.start(RP_SECOND);
+}
+
+// glibc keeps freed memory that lies below any block in use. The library frees its idle buffers only after a while.
+void Bridge::trim_heap()
+{
+#ifdef __GLIBC__
+    malloc_trim(0);
+#endif
+    if (--trims_left_ != 0)
+        trim_timer_.start(RP_SECOND);
 }
 
 void Bridge::log(const rp_addr& client, const std::string& problem)
 {
     if (const uint64_t period = rp_now_ns(loop) / log_period_ns; period != std::exchange(log_period_, period))
-        log_lines_ = 0;
-    if (++log_lines_ <= max_lines_in_period)
-        print_diagnostic("rdmaport: client " + format_address(client) + ": " + problem);
-    else if (log_lines_ == max_lines_in_period + 1)
-        print_diagnostic("rdmaport: further problems are not shown for a few seconds");
+        log_lines_.clear();
+    if (const unsigned lines = ++log_lines_[problem]; lines <= max_lines_in_period)
+        print_diagnostic("rdmaport: client " + format_address(client) + ": " + problem +
+                         (lines == max_lines_in_period ? " (more of these are not shown for a few seconds)" : ""));
 }
 
 } // namespace rp::cli

@@ -1,47 +1,16 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
 // A bridge gives each client its own connection to the server, and relays whole messages between the two.
 // One of them is RDMA and the other TCP. Everything runs on the main thread.
+//
+// This file decides who has a place. session.h has the life of a client, and each protocol adds its messages to that.
 #pragma once
 
 #include "tools/bridge/networks.h"
-#include "tools/bridge/tcp.h"
+#include "tools/bridge/session.h"
 
 #include <list>
 
 namespace rp::cli {
-
-class Bridge;
-
-// One client.
-class Session {
-public:
-    Session(Bridge& bridge, const rp_addr& client);
-    Session(const Session&) = delete;
-    virtual ~Session();
-
-    // Ends both connections. The session then leaves the bridge, now or when its last request is back.
-    virtual void close() = 0;
-
-protected:
-    // Logs the problem, if there is one, and closes.
-    void fail(const std::string& problem);
-    // Closes in a while at the latest: one side has gone, and the other still owes answers.
-    void linger();
-    // From close() on. The session is destroyed in a later turn.
-    void leave();
-    void log(const std::string& problem) const;
-
-    Bridge& bridge_;
-
-private:
-    friend class Bridge;
-
-    rp_addr client_;
-    std::list<std::unique_ptr<Session>>::iterator place_;
-    bool lingering_ = false;
-    rp_timer timer_;
-    rp_task leaving_;
-};
 
 // An RDMA listener that makes sessions.
 struct Listener {
@@ -67,30 +36,34 @@ class Bridge {
 public:
     struct Settings {
         std::vector<rp_addr> server;
+        bool server_is_on_rdma;
         Networks allowed;
         uint32_t max_clients;
         bool reserved_port;
+        uint64_t credit_timeout_ns;
     };
 
-    Bridge(const Loop& rdma, Settings chosen) : loop{rdma}, reactor{rdma}, settings{std::move(chosen)} {}
+    Bridge(const Loop& rdma, Settings chosen);
     // Closes every session, and waits for them. No listener may be left.
     ~Bridge();
 
-    // Logs why not.
+    // Makes room if it can, and otherwise logs why not. A session takes its place only in add(), so a listener asks
+    // again then.
     bool admits(const rp_addr& client);
+    // For a listener: so many that it is admits() which turns clients away.
+    uint32_t max_connections() const { return 2 * max_sessions(); }
     Stream dial_server() { return {reactor, settings.server, settings.reserved_port}; }
 
     template <class Kind, class... Args>
     Kind& add(Args&&... args)
     {
-        auto session = std::make_unique<Kind>(*this, std::forward<Args>(args)...);
-        Kind& added = *session;
-        added.place_ = sessions_.insert(sessions_.end(), std::move(session));
-        return added;
+        return static_cast<Kind&>(*sessions_.emplace_back(std::make_unique<Kind>(*this, std::forward<Args>(args)...)));
     }
 
-    void close_sessions();
-    // To stderr, at a bounded rate, since a client chooses how often it happens.
+    // Destroys it.
+    void remove(const Session& session);
+    void abort_sessions();
+    // To stderr, at a bounded rate, since a client chooses how often it happens. `problem` holds nothing that it chose.
     void log(const rp_addr& client, const std::string& problem);
 
     const Loop& loop;
@@ -99,11 +72,17 @@ public:
     rp_status listener_status = RP_OK;
 
 private:
-    friend class Session;
+    // Departed clients have some places of their own, so that one who comes back does not displace its former self.
+    uint32_t max_sessions() const { return settings.max_clients + settings.max_clients / 4 + 8; }
+    size_t count(Session::Standing standing) const;
+    bool evict(Session::Standing standing, uint64_t min_age_ns, const std::string& problem);
+    void trim_heap();
 
-    std::list<std::unique_ptr<Session>> sessions_;
+    std::list<std::unique_ptr<Session>> sessions_; // oldest first
     uint64_t log_period_ = 0;
-    unsigned log_lines_ = 0;
+    std::map<std::string, unsigned> log_lines_; // by problem, in this period
+    unsigned trims_left_ = 0;
+    Timer trim_timer_;
 };
 
 } // namespace rp::cli

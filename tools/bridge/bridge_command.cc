@@ -61,8 +61,12 @@ Bridge::Settings settings_from(const Arguments& arguments, const Side& from, con
     const uint64_t max_clients = parse_count("--max-clients", arguments.value("max-clients", "256"));
     if (max_clients > most_clients)
         throw usage_error("--max-clients can be at most " + std::to_string(most_clients));
-    return {to.addresses, allowed_clients(arguments, from), static_cast<uint32_t>(max_clients),
-            arguments.has("reserved-port")};
+    return {.server = to.addresses,
+            .server_is_on_rdma = to.is_rdma,
+            .allowed = allowed_clients(arguments, from),
+            .max_clients = static_cast<uint32_t>(max_clients),
+            .reserved_port = arguments.has("reserved-port"),
+            .credit_timeout_ns = parse_seconds("--credit-timeout", arguments.value("credit-timeout", "60"))};
 }
 
 // On the first of the addresses that this host has.
@@ -77,21 +81,24 @@ std::unique_ptr<Listener> listen_on_rdma(Bridge& bridge, const Protocol& protoco
     return listener;
 }
 
-// The provider that the library would pick for the server, found without connecting.
-std::string provider_for(const Loop& loop, const rp_addr& server)
+// The provider that the library would pick for the first address that it can reach, found without connecting.
+std::string provider_for(const Loop& loop, const std::vector<rp_addr>& server)
 {
-    rp_cm_id* id = nullptr;
-    rp_cm_info info{.size = sizeof info};
-    rp_status status = rp_cm_create(
-        loop, [](void*, const rp_cm_event*) {}, nullptr, &id);
-    if (status == RP_OK)
-        status = rp_cm_resolve_addr(id, &server, 0);
-    if (status == RP_OK)
-        status = rp_cm_query(id, &info);
-    rp_cm_destroy(id);
-    if (status != RP_OK)
-        throw loop.failure(status, "cannot reach rdma://" + format_address(server));
-    return info.provider;
+    rp_status status = RP_OK;
+    for (const rp_addr& addr : server) {
+        rp_cm_id* id = nullptr;
+        rp_cm_info info{.size = sizeof info};
+        status = rp_cm_create(
+            loop, [](void*, const rp_cm_event*) {}, nullptr, &id);
+        if (status == RP_OK)
+            status = rp_cm_resolve_addr(id, &addr, 0);
+        if (status == RP_OK)
+            status = rp_cm_query(id, &info);
+        rp_cm_destroy(id);
+        if (status == RP_OK)
+            return info.provider;
+    }
+    throw loop.failure(status, "cannot reach rdma://" + format_address(server.back()));
 }
 
 void run_bridge(const Arguments& arguments)
@@ -126,7 +133,7 @@ void run_bridge(const Arguments& arguments)
                                 if (bridge.admits(peer))
                                     protocol.adopt(bridge, std::move(client), peer);
                             }};
-    serve(acceptor.local(), provider_for(loop, to.addresses.front()));
+    serve(acceptor.local(), provider_for(loop, to.addresses));
 }
 
 constexpr Option bridge_options[] = {
@@ -135,6 +142,7 @@ constexpr Option bridge_options[] = {
     {"allow", "CIDR", "who may connect; repeatable, and required unless --from is on loopback"},
     {"reserved-port", nullptr, "reach a TCP server from a port below 1024, vouching for every client"},
     {"max-clients", "COUNT", "refuse clients beyond this many (256)"},
+    {"credit-timeout", "SECONDS", "close an RPC client whose unanswered calls hold up another this long (60)"},
 };
 
 } // namespace

@@ -1,118 +1,129 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
 // Relays 9P. The transport follows tags, flushes and msize, so a message only has to cross.
 //
-// Memory: an RDMA client has a bounded number of requests unanswered. A TCP client is read only while the transport has
-// room for its next request, and its replies are leaving.
-#include "core/callbacks.h"
+// Memory: an RDMA client has a bounded number of requests unanswered. A TCP client is read only while few of its
+// requests wait for the transport, and its replies are leaving.
 #include "rdmaport/p9.h"
 #include "tools/bridge/bridge.h"
-#include "tools/parse.h"
 
-#include <optional>
+#include <algorithm>
+#include <boost/endian/conversion.hpp>
+#include <deque>
 
 namespace rp::cli {
 
 namespace {
 
 constexpr size_t max_unsent_bytes = 4 << 20;
+constexpr size_t max_waiting_bytes = 1 << 20;
+constexpr size_t max_waiting_requests = 1024;
+
+constexpr size_t type_offset = 4, tag_offset = 5, old_tag_offset = RP_P9_HEADER_BYTES;
+constexpr uint8_t t_flush = 108;
 
 class P9Session : public Session {
 public:
-    P9Session(Bridge& bridge, const rp_addr& client, Stream&& tcp) : Session{bridge, client}, tcp_{std::move(tcp)}
+    P9Session(Bridge& bridge, const rp_addr& client, Stream&& tcp)
+        : Session{bridge, client, std::move(tcp), Framing::size_first, RP_P9_MAX_MSIZE},
+          stall_timer_{bridge.loop, method<&P9Session::on_stalled>, this}
     {
-        tcp_->start({Framing::size_first, RP_P9_MAX_MSIZE,
-                     [this](Message&& message) {
-                         waiting_ = std::move(message);
-                         forward();
-                     },
-                     [this](const std::string& problem) { on_tcp_end(problem); }});
     }
 
     void serve(rp_p9_conn* conn)
     {
         conn_ = conn;
         rp_p9_set_handler(conn, method<&P9Session::on_event>, this);
-    }
-
-    void dial()
-    {
-        is_dialer_ = true;
-        const rp_status status = rp_p9_connect(bridge_.loop, &bridge_.settings.server.front(), nullptr,
-                                               method<&P9Session::on_event>, this, &conn_);
-        if (status != RP_OK)
-            fail(explain(status));
-    }
-
-    void close() override
-    {
-        tcp_.reset();
-        rp_p9_close(std::exchange(conn_, nullptr));
-        leave();
+        on_rdma_up();
     }
 
 private:
-    std::string explain(rp_status status, const char* problem = nullptr) const
+    rp_status connect_rdma(const rp_addr& server) override
     {
-        const std::string doing = is_dialer_ ? "rdma://" + format_address(bridge_.settings.server.front()) : "RDMA";
-        return bridge_.loop.failure(status, doing).message + (problem != nullptr ? std::string{": "} + problem : "");
+        const rp_p9_options options{.size = sizeof options, .flags = RP_P9_HALF_CLOSE};
+        return rp_p9_connect(bridge_.loop, &server, &options, method<&P9Session::on_event>, this, &conn_);
+    }
+
+    void shut_down_rdma() override { std::ignore = rp_p9_shutdown(conn_); }
+    void close_rdma() override { rp_p9_close(std::exchange(conn_, nullptr)); }
+    bool has_waiting() const override { return !waiting_.empty(); }
+
+    bool has_unanswered() const override
+    {
+        rp_p9_info info{.size = sizeof info};
+        return rp_p9_query(conn_, &info) == RP_OK && info.awaited != 0;
     }
 
     void on_event(const rp_p9_event* event)
     {
-        if (event->type == RP_P9_CLOSED)
-            return fail(event->status == RP_E_PEER_CLOSED && !is_dialer_ ? "" : explain(event->status, event->problem));
-        if (event->type == RP_P9_MESSAGE) {
-            const auto* bytes = static_cast<const uint8_t*>(event->message);
-            unsent_bytes_ += event->bytes;
-            tcp_->send({bytes, bytes + event->bytes}, [this, size = event->bytes] {
-                unsent_bytes_ -= size;
-                regulate();
-            });
-        }
-        forward();
+        const auto* bytes = static_cast<const uint8_t*>(event->message);
+        if (event->type == RP_P9_MESSAGE)
+            to_tcp({bytes, bytes + event->bytes});
+        else if (event->type == RP_P9_CONNECTED)
+            on_rdma_up();
+        else if (event->type == RP_P9_SHUTDOWN)
+            on_rdma_shutdown();
+        else if (event->type == RP_P9_CLOSED)
+            on_rdma_down(event->status, event->problem);
+        advance();
     }
 
-    void forward()
+    void on_tcp_message(Message&& message) override
     {
-        if (!waiting_.empty()) {
-            const rp_status status =
-                rp_p9_send(conn_, waiting_.data(), static_cast<uint32_t>(waiting_.size()), nullptr, 0);
-            // A flushed request's reply is dropped, and a closing connection will say why itself.
-            if (status != RP_OK && status != RP_E_AGAIN && status != RP_E_CANCELED && status != RP_E_CLOSED)
-                return fail(bridge_.loop.failure(status, "cannot pass on a 9P message from TCP").message);
-            if (status != RP_E_AGAIN)
-                waiting_ = {};
-        }
-        regulate();
+        if (message.size() < RP_P9_HEADER_BYTES)
+            return close("the TCP peer sent something that is not 9P");
+        waiting_bytes_ += message.size();
+        waiting_.insert(place_for(message), std::move(message));
     }
 
-    void regulate()
+    // The requests ahead of a Tflush may be waiting for the very place that it frees, so it overtakes them.
+    std::deque<Message>::iterator place_for(const Message& message)
     {
+        if (message[type_offset] != t_flush || message.size() < old_tag_offset + 2)
+            return waiting_.end();
+        const auto tag_at = [](const Message& of, size_t at) { return boost::endian::load_little_u16(&of[at]); };
+        const auto must_precede = [&](const Message& earlier) {
+            return earlier[type_offset] == t_flush || tag_at(earlier, tag_offset) == tag_at(message, old_tag_offset);
+        };
+        return std::find_if(waiting_.rbegin(), waiting_.rend(), must_precede).base();
+    }
+
+    void forward() override
+    {
+        while (!waiting_.empty()) {
+            const Message& next = waiting_.front();
+            const rp_status status = rp_p9_send(conn_, next.data(), static_cast<uint32_t>(next.size()), nullptr, 0);
+            if (status == RP_E_AGAIN)
+                break;
+            if (status == RP_E_CANCELED)
+                return close("the TCP server answered a tag that awaits no reply");
+            // A closing connection will say why itself.
+            if (status != RP_OK && status != RP_E_CLOSED)
+                return close(bridge_.loop.failure(status, "cannot pass on a 9P message from TCP").message);
+            waiting_bytes_ -= next.size();
+            waiting_.pop_front();
+            if (std::exchange(is_stalled_, false))
+                stall_timer_.stop();
+        }
+        if (!waiting_.empty() && !std::exchange(is_stalled_, true))
+            stall_timer_.start(bridge_.settings.credit_timeout_ns);
         // A server is always read, or each side could wait for the other to read first.
-        tcp_->pause(is_dialer_ && (!waiting_.empty() || unsent_bytes_ > max_unsent_bytes));
-        if (!client_is_done_ || unsent_bytes_ != 0)
-            return;
-        rp_p9_info info{.size = sizeof info};
-        rp_p9_query(conn_, &info);
-        if (info.awaited == 0)
-            close();
+        tcp_.pause(client_is_on_tcp() &&
+                   (waiting_.size() >= max_waiting_requests || waiting_bytes_ >= max_waiting_bytes ||
+                    tcp_.unsent_bytes() > max_unsent_bytes));
     }
 
-    void on_tcp_end(const std::string& problem)
+    // Every request is owed a reply, and a mount cannot reconnect, so this is no reason to close.
+    void on_stalled()
     {
-        if (!problem.empty() || !is_dialer_)
-            return fail(problem);
-        client_is_done_ = true;
-        linger();
-        regulate();
+        if (is_relaying())
+            log("requests wait, since unanswered ones hold all the places that 9P has on RDMA");
     }
 
-    std::optional<Stream> tcp_; // until closed
     rp_p9_conn* conn_ = nullptr;
-    bool is_dialer_ = false; // of RDMA, so the client is on TCP
-    bool client_is_done_ = false;
-    Message waiting_; // from TCP
-    size_t unsent_bytes_ = 0;
+    std::deque<Message> waiting_; // from TCP
+    size_t waiting_bytes_ = 0;
+    Timer stall_timer_;
+    bool is_stalled_ = false;
 };
 
 struct P9Listener : Listener {
@@ -128,7 +139,10 @@ struct P9Listener : Listener {
         } else if (event->type == RP_P9_CONNECTED) {
             rp_p9_info info{.size = sizeof info};
             rp_p9_query(event->conn, &info);
-            bridge.add<P9Session>(info.peer, bridge.dial_server()).serve(event->conn);
+            if (bridge.admits(info.peer))
+                bridge.add<P9Session>(info.peer, bridge.dial_server()).serve(event->conn);
+            else
+                rp_p9_close(event->conn);
         } else if (event->type == RP_P9_CLOSED) {
             rp_p9_close(event->conn);
         }
@@ -142,7 +156,7 @@ rp_status listen_9p(Bridge& bridge, const rp_addr& local, std::unique_ptr<Listen
 {
     auto listener = std::make_unique<P9Listener>(bridge);
     const rp_p9_options options{
-        .size = sizeof options, .max_connections = bridge.settings.max_clients, .admit = method<&P9Listener::admit>};
+        .size = sizeof options, .max_connections = bridge.max_connections(), .admit = method<&P9Listener::admit>};
     const rp_status status =
         rp_p9_listen(bridge.loop, &local, &options, method<&P9Listener::on_event>, listener.get(), &listener->native);
     if (status != RP_OK)

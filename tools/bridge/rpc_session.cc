@@ -1,26 +1,31 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
 // Relays ONC RPC. Calls may start at either end, as NFSv4.1's callbacks do, so one session serves both directions.
+// A call that repeats an XID crosses like any other, and each reply goes to the oldest call with its XID.
 //
 // Memory: a call from RDMA holds one of the peer's credits until TCP answers it. Calls from TCP are counted until their
 // replies have been written, and reading pauses while they hold too much.
-#include "core/callbacks.h"
 #include "core/xdr.h"
 #include "rdmaport/nfs.h"
 #include "tools/bridge/bridge.h"
-#include "tools/parse.h"
+#include "tools/bridge/rpc_calls.h"
 
-#include <optional>
+#include <algorithm>
 
 namespace rp::cli {
 
 namespace {
 
+constexpr uint32_t as_on_tcp = RP_RPC_REPEAT_XIDS | RP_RPC_IN_ORDER;
 constexpr size_t max_calls = 128;
 constexpr size_t max_held_bytes = 32 << 20;
-constexpr uint32_t reply_cache_entries = 4096;
+constexpr uint32_t backchannel_credits = 8;
+// Callbacks travel inline, and Linux's TCP client offers its server 4096 bytes for each.
+constexpr uint32_t inline_bytes = 8192;
+constexpr uint32_t inline_header_bytes = 28;
+constexpr uint32_t reply_cache_entries = 65536;
+constexpr unsigned looks_per_credit_timeout = 4;
 
-// RFC 5531.
-enum : uint32_t { rpc_call = 0, rpc_reply = 1, accepted = 0, auth_none = 0, system_error = 5 };
+enum : uint32_t { rpc_call = 0, rpc_reply = 1 };
 
 // What differs between NFS and a program that we know nothing about.
 struct Binding {
@@ -40,75 +45,43 @@ constexpr Binding plain_binding{[](rp_rpc_call* call, const void* flat, uint32_t
                                 },
                                 nullptr};
 
-Message system_error_reply(uint32_t xid)
-{
-    Message reply(24);
-    XdrWriter writer{reply};
-    for (uint32_t word : {xid, +rpc_reply, +accepted, +auth_none, 0U, +system_error})
-        writer.u32(word);
-    return reply;
-}
-
 class RpcSession : public Session {
 public:
     RpcSession(Bridge& bridge, const Binding& binding, const rp_addr& client, Stream&& tcp)
-        : Session{bridge, client}, binding_{binding}, tcp_{std::move(tcp)}
+        : Session{bridge, client, std::move(tcp), Framing::record_marking, RP_RPC_MAX_MESSAGE_BYTES}, binding_{binding},
+          watchdog_{bridge.loop, method<&RpcSession::look_for_credits>, this}
     {
-        tcp_->start({Framing::record_marking, RP_RPC_MAX_MESSAGE_BYTES,
-                     [this](Message&& message) { on_tcp_message(std::move(message)); },
-                     [this](const std::string& problem) { on_tcp_end(problem); }});
     }
 
     void serve(rp_rpc_conn* conn)
     {
         conn_ = conn;
         rp_rpc_set_context(conn, this);
-    }
-
-    void dial()
-    {
-        is_dialer_ = true;
-        const rp_rpc_options options{.size = sizeof options,
-                                     .flags = RP_RPC_RECONNECT,
-                                     .context = this,
-                                     .on_event = method<&RpcSession::on_event>,
-                                     .on_request = method<&RpcSession::on_request>};
-        const rp_status status = rp_rpc_connect(bridge_.loop, &bridge_.settings.server.front(), &options, &conn_);
-        if (status != RP_OK)
-            fail(explain(status));
+        on_connected();
     }
 
     void on_event(const rp_rpc_event* event)
     {
-        if (event->type == RP_RPC_INTERRUPTED)
-            log(explain(event->status) + "; trying again");
-        if (event->type != RP_RPC_CLOSED)
-            return;
-        if (is_dialer_)
-            return fail(explain(event->status));
-        conn_ = nullptr;
-        if (event->status != RP_E_PEER_CLOSED)
-            log(explain(event->status));
-        // The client will resend what is unanswered, and the reply cache must know by then what the server did.
-        linger();
-        close_if_done();
+        if (event->type == RP_RPC_CONNECTED) {
+            on_connected();
+        } else if (event->type == RP_RPC_SHUTDOWN) {
+            on_rdma_shutdown();
+        } else if (event->type == RP_RPC_CLOSED) {
+            if (!client_is_on_tcp())
+                conn_ = nullptr; // it frees itself
+            on_rdma_down(event->status);
+        }
     }
 
     void on_request(rp_rpc_request* request)
     {
+        const auto* bytes = static_cast<const uint8_t*>(request->call);
+        Message call{bytes, bytes + request->bytes};
+        if (is_tls_probe(call))
+            return reply(request, decline_tls(request->xid));
+        fit_callbacks(call);
         requests_.emplace(request->xid, request);
-        const auto* call = static_cast<const uint8_t*>(request->call);
-        tcp_->send({call, call + request->bytes});
-    }
-
-    void close() override
-    {
-        tcp_.reset();
-        for (const auto& [xid, request] : std::exchange(requests_, {}))
-            rp_rpc_discard(request);
-        rp_rpc_close(std::exchange(conn_, nullptr));
-        if (unfinished_calls_ == 0)
-            leave();
+        to_tcp(std::move(call));
     }
 
 private:
@@ -116,110 +89,192 @@ private:
         rp_rpc_call native;
         RpcSession& session;
         Message message;
-        uint32_t xid;
-        size_t cost = 0;
+        std::list<Call>::iterator place;
+
+        size_t memory() const { return message.size() + native.max_reply_bytes + native.max_result_bytes; }
     };
 
-    std::string explain(rp_status status) const
+    rp_status connect_rdma(const rp_addr& server) override
     {
-        const std::string doing = is_dialer_ ? "rdma://" + format_address(bridge_.settings.server.front()) : "RDMA";
-        return bridge_.loop.failure(status, doing).message;
+        const rp_rpc_options options{.size = sizeof options,
+                                     .flags = as_on_tcp,
+                                     .context = this,
+                                     .on_event = method<&RpcSession::on_event>,
+                                     .on_request = method<&RpcSession::on_request>,
+                                     .backchannel_credits = backchannel_credits,
+                                     .inline_bytes = inline_bytes};
+        return rp_rpc_connect(bridge_.loop, &server, &options, &conn_);
     }
 
-    void on_tcp_message(Message&& message)
+    void shut_down_rdma() override { rp_rpc_shutdown(conn_); }
+
+    void close_rdma() override
+    {
+        rp_rpc_close(std::exchange(conn_, nullptr));
+        for (const auto& [xid, request] : std::exchange(requests_, {}))
+            rp_rpc_discard(request);
+    }
+
+    bool has_waiting() const override { return !waiting_.empty(); }
+    bool has_unanswered() const override { return client_is_on_tcp() ? !calls_.empty() : !requests_.empty(); }
+    bool is_in_use() const override { return !calls_.empty(); }
+
+    // By then the reply cache must know what the server did.
+    bool awaits_resend() const override
+    {
+        return std::ranges::any_of(requests_, [this](const auto& entry) {
+            return binding_.is_cacheable == nullptr || binding_.is_cacheable(entry.second->call, entry.second->bytes);
+        });
+    }
+
+    rp_rpc_info query() const
+    {
+        rp_rpc_info info{.size = sizeof info};
+        if (conn_ != nullptr)
+            rp_rpc_query(conn_, &info);
+        return info;
+    }
+
+    void on_connected()
+    {
+        const rp_rpc_info info = query();
+        max_callback_bytes_ = info.inline_receive_bytes - inline_header_bytes;
+        max_callback_reply_bytes_ = info.inline_send_bytes - inline_header_bytes;
+        if (!client_is_on_tcp())
+            std::swap(max_callback_bytes_, max_callback_reply_bytes_);
+        on_rdma_up();
+    }
+
+    void fit_callbacks(Message& call) const
+    {
+        lower_backchannel_offer(call, max_callback_bytes_, max_callback_reply_bytes_);
+    }
+
+    Message decline_tls(uint32_t xid) const
+    {
+        log("declined to start TLS, which RPC-over-RDMA cannot carry");
+        return tls_refusal(xid);
+    }
+
+    void on_tcp_message(Message&& message) override
     {
         XdrReader reader{message};
         const uint32_t xid = reader.u32();
         const uint32_t direction = reader.u32();
         if (!reader.ok() || direction > rpc_reply)
-            return fail("the TCP peer sent something that is not ONC RPC");
+            return close("the TCP peer sent something that is not ONC RPC");
         if (direction == rpc_call)
-            return forward_call(xid, std::move(message));
-        if (const auto found = requests_.find(xid); found != requests_.end()) {
-            rp_rpc_request* request = requests_.extract(found).mapped();
-            const rp_status status = binding_.reply(request, message.data(), static_cast<uint32_t>(message.size()));
-            if (status != RP_OK && status != RP_E_CLOSED)
-                log(bridge_.loop.failure(status, "cannot pass on a reply").message);
-        }
-        close_if_done();
+            return take_call(std::move(message));
+        const auto oldest = requests_.lower_bound(xid);
+        if (oldest == requests_.end() || oldest->first != xid)
+            return close("the TCP peer sent a reply that no call awaits, which RPC-over-RDMA cannot carry");
+        reply(requests_.extract(oldest).mapped(), message);
     }
 
-    void forward_call(uint32_t xid, Message&& message)
+    void reply(rp_rpc_request* request, const Message& message)
     {
-        Call& call = calls_.emplace_back(Call{{}, *this, std::move(message), xid});
+        const rp_status status = binding_.reply(request, message.data(), static_cast<uint32_t>(message.size()));
+        if (status != RP_OK && status != RP_E_CLOSED)
+            log(bridge_.loop.failure(status, "cannot pass on a reply").message);
+    }
+
+    void take_call(Message&& message)
+    {
+        fit_callbacks(message);
+        Call& call = waiting_.emplace_back(Call{{}, *this, std::move(message), {}});
+        call.place = std::prev(waiting_.end());
         binding_.prepare(&call.native, call.message.data(), static_cast<uint32_t>(call.message.size()));
         call.native.done = [](rp_rpc_call* native) {
             Call& finished = *static_cast<Call*>(native->context);
-            --finished.session.unfinished_calls_;
-            finished.session.answer(finished, native->status);
+            finished.session.on_done(finished);
         };
         call.native.context = &call;
         call.native.timeout_ns = RP_FOREVER; // the caller has its own
-        call.cost = call.message.size() + call.native.max_reply_bytes + call.native.max_result_bytes;
-        held_bytes_ += call.cost;
-        regulate();
-
-        const rp_status status = conn_ != nullptr ? rp_rpc_send(conn_, &call.native) : RP_E_CLOSED;
-        if (status == RP_OK)
-            ++unfinished_calls_;
-        else
-            answer(call, status);
+        if (!std::exchange(is_watching_, true))
+            watchdog_.start(bridge_.settings.credit_timeout_ns / looks_per_credit_timeout);
     }
 
-    void answer(Call& call, rp_status status)
+    // The replies that the TCP peer has not read. What waits for a server is mostly calls, which credits bound; if
+    // those kept us from reading, each side could wait for the other to read first.
+    size_t unread_bytes() const
     {
-        if (!tcp_)
-            return close();
-        // A caller's resend will be answered with the original. A broken connection is passed on as one.
-        rp_rpc_info info{.size = sizeof info};
-        const bool is_up = conn_ != nullptr && rp_rpc_query(conn_, &info) == RP_OK && info.is_connected != 0;
-        if (status == RP_E_BUSY || (status != RP_OK && !is_up && status != RP_E_INVALID))
-            return forget(call);
-        Message reply;
-        if (status == RP_OK) {
-            reply.resize(rp_rpc_flatten(&call.native.reply, nullptr, 0));
-            rp_rpc_flatten(&call.native.reply, reply.data(), reply.size());
-        } else {
-            log(bridge_.loop.failure(status, "cannot pass on a call").message);
-            reply = system_error_reply(call.xid);
+        return tcp_.unsent_bytes() - std::min(tcp_.unsent_bytes(), client_is_on_tcp() ? 0 : 2 * max_held_bytes);
+    }
+
+    void forward() override
+    {
+        while (!waiting_.empty() && calls_.size() < max_calls &&
+               held_bytes_ + unread_bytes() + waiting_.front().memory() <= max_held_bytes) {
+            Call& call = waiting_.front();
+            if (is_tls_probe(call.message)) {
+                tcp_.send(decline_tls(XdrReader{call.message}.u32()));
+                waiting_.pop_front();
+                continue;
+            }
+            const rp_status status = conn_ != nullptr ? rp_rpc_send(conn_, &call.native) : RP_E_CLOSED;
+            if (status == RP_OK) {
+                held_bytes_ += call.memory();
+                calls_.splice(calls_.end(), waiting_, call.place);
+            } else {
+                waiting_.pop_front();
+                on_call_failed(status);
+            }
         }
-        tcp_->send(std::move(reply), [this, &call] { forget(call); });
+        if (is_relaying())
+            tcp_.pause(!waiting_.empty());
     }
 
-    void forget(Call& call)
+    void on_done(Call& call)
     {
-        held_bytes_ -= call.cost;
-        calls_.remove_if([&](const Call& other) { return &other == &call; });
-        regulate();
-        close_if_done();
+        const rp_status status = call.native.status;
+        if (status == RP_OK) {
+            Message flat(rp_rpc_flatten(&call.native.reply, nullptr, 0));
+            rp_rpc_flatten(&call.native.reply, flat.data(), flat.size());
+            tcp_.send(std::move(flat));
+        }
+        starved_looks_ = 0;
+        held_bytes_ -= call.memory();
+        calls_.erase(call.place);
+        if (status != RP_OK)
+            on_call_failed(status);
+        if (status == RP_OK || !is_relaying())
+            advance();
     }
 
-    void regulate() { tcp_->pause(calls_.size() >= max_calls || held_bytes_ >= max_held_bytes); }
-
-    void on_tcp_end(const std::string& problem)
+    // No reply that we could make up would be true, since the server may have run the call.
+    void on_call_failed(rp_status status)
     {
-        if (!problem.empty() || !is_dialer_)
-            return fail(problem);
-        client_is_done_ = true;
-        linger();
-        close_if_done();
+        // A connection that is ending will say why itself, after its last replies.
+        if (query().is_connected != 0)
+            close(bridge_.loop.failure(status, "cannot pass on a call or its reply").message);
     }
 
-    void close_if_done()
+    // Only a reply returns a credit, so calls that the server will never answer can use them all up.
+    void look_for_credits()
     {
-        if (is_dialer_ ? client_is_done_ && calls_.empty() : conn_ == nullptr && requests_.empty())
-            close();
+        is_watching_ = is_relaying() && (!calls_.empty() || !waiting_.empty());
+        const size_t credits = std::min<size_t>(query().credits, client_is_on_tcp() ? max_calls : backchannel_credits);
+        const bool is_starved = calls_.size() > credits || (!waiting_.empty() && unread_bytes() == 0);
+        starved_looks_ = is_starved ? starved_looks_ + 1 : 0;
+        if (!is_watching_)
+            return;
+        if (starved_looks_ <= looks_per_credit_timeout)
+            return watchdog_.start(bridge_.settings.credit_timeout_ns / looks_per_credit_timeout);
+        close("closed: unanswered calls have held every credit for " + format_time(bridge_.settings.credit_timeout_ns) +
+              " while another waits; see --credit-timeout");
     }
 
     const Binding& binding_;
-    std::optional<Stream> tcp_; // until closed
     rp_rpc_conn* conn_ = nullptr;
-    bool is_dialer_ = false; // of RDMA, so the client is on TCP
-    bool client_is_done_ = false;
-    std::multimap<uint32_t, rp_rpc_request*> requests_;
-    std::list<Call> calls_;
-    size_t unfinished_calls_ = 0; // those of calls_ that the library holds
-    size_t held_bytes_ = 0;
+    uint32_t max_callback_bytes_ = 0;
+    uint32_t max_callback_reply_bytes_ = 0;
+    std::multimap<uint32_t, rp_rpc_request*> requests_; // from RDMA, by XID
+    std::list<Call> waiting_;                           // from TCP: at most one, for which there is no room
+    std::list<Call> calls_;                             // from TCP, in the library's hands
+    size_t held_bytes_ = 0;                             // by calls_
+    Timer watchdog_;
+    bool is_watching_ = false;
+    unsigned starved_looks_ = 0;
 };
 
 struct RpcListener : Listener {
@@ -228,7 +283,7 @@ struct RpcListener : Listener {
     // Closing the server would close the sessions' connections under them.
     ~RpcListener() override
     {
-        bridge.close_sessions();
+        bridge.abort_sessions();
         rp_rpc_server_close(server);
     }
 
@@ -246,7 +301,10 @@ struct RpcListener : Listener {
         }
         rp_rpc_info info{.size = sizeof info};
         rp_rpc_query(event->conn, &info);
-        self.bridge.add<RpcSession>(self.binding, info.peer, self.bridge.dial_server()).serve(event->conn);
+        if (self.bridge.admits(info.peer))
+            self.bridge.add<RpcSession>(self.binding, info.peer, self.bridge.dial_server()).serve(event->conn);
+        else
+            rp_rpc_close(event->conn);
     }
 
     Bridge& bridge;
@@ -259,11 +317,14 @@ rp_status listen_rpc(Bridge& bridge, const rp_addr& local, std::unique_ptr<Liste
 {
     auto listener = std::make_unique<RpcListener>(bridge, binding);
     const rp_rpc_options options{.size = sizeof options,
+                                 .flags = as_on_tcp,
                                  .context = listener.get(),
                                  .on_event = RpcListener::on_event,
                                  .on_request = method<&RpcSession::on_request>,
+                                 .backchannel_credits = backchannel_credits,
+                                 .inline_bytes = inline_bytes,
                                  .admit = method<&RpcListener::admit>,
-                                 .max_connections = bridge.settings.max_clients,
+                                 .max_connections = bridge.max_connections(),
                                  .reply_cache_entries = reply_cache_entries,
                                  .is_cacheable = binding.is_cacheable};
     if (const rp_status status = rp_rpc_listen(bridge.loop, &local, &options, &listener->server); status != RP_OK)

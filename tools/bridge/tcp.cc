@@ -10,6 +10,7 @@
 #include <boost/asio/steady_timer.hpp>
 #include <boost/endian/conversion.hpp>
 #include <deque>
+#include <optional>
 
 namespace rp::cli {
 
@@ -19,12 +20,14 @@ using Error = boost::system::error_code;
 // Naming the executor spares the compiler Asio's type-erased one.
 using Executor = asio::io_context::executor_type;
 using Socket = asio::basic_stream_socket<tcp, Executor>;
+using Alarm =
+    asio::basic_waitable_timer<std::chrono::steady_clock, asio::wait_traits<std::chrono::steady_clock>, Executor>;
 
 namespace {
 
-constexpr size_t prefix_bytes = 4;
-constexpr uint32_t last_fragment = 0x80000000;
 constexpr size_t staging_bytes = 64 << 10;
+// How long a peer may take to answer our FIN with its own.
+constexpr std::chrono::seconds close_wait{5};
 // The range that Linux's own RPC client uses.
 constexpr uint16_t highest_reserved_port = 1023;
 constexpr uint16_t lowest_reserved_port = 665;
@@ -62,6 +65,27 @@ Error open_for(Socket& socket, const tcp::endpoint& peer, bool from_reserved_por
             break;
     }
     return error;
+}
+
+// A host that stops answering is noticed after 60 s, as on RDMA. A failure here shows at the first read.
+void set_options(Socket& socket)
+{
+    const auto set = [&](int level, int name, int value) {
+        setsockopt(socket.native_handle(), level, name, &value, sizeof value);
+    };
+    set(IPPROTO_TCP, TCP_NODELAY, 1);
+    set(IPPROTO_TCP, TCP_KEEPIDLE, 30);
+    set(IPPROTO_TCP, TCP_KEEPINTVL, 10);
+    set(IPPROTO_TCP, TCP_KEEPCNT, 3);
+    set(SOL_SOCKET, SO_KEEPALIVE, 1);
+}
+
+Error pending_error(Socket& socket)
+{
+    int value = 0;
+    socklen_t bytes = sizeof value;
+    getsockopt(socket.native_handle(), SOL_SOCKET, SO_ERROR, &value, &bytes);
+    return {value, boost::system::system_category()};
 }
 
 Failure system_failure(const std::string& doing, const Error& error)
@@ -109,28 +133,40 @@ void Reactor::run_until(const std::function<bool()>& done)
 
 // Each pending operation holds a reference, so the state outlives the Stream that closed it.
 struct Stream::State : std::enable_shared_from_this<State> {
+    enum class Phase {
+        connecting, // or not yet started
+        open,
+        over,   // the socket is closed
+        closed, // and no handler may run
+    };
+    enum class Input { idle, reading, ended };
+    enum class Output { idle, writing, ended };
+
     struct Outgoing {
         uint8_t prefix[prefix_bytes];
         size_t prefix_left;
         Message message;
         size_t message_sent;
-        std::function<void()> on_sent;
+
+        size_t memory() const { return sizeof *this + message.size(); }
     };
 
-    explicit State(Socket&& opened) : socket{std::move(opened)} {}
+    explicit State(Socket&& opened) : socket{std::move(opened)}, alarm{socket.get_executor()} {}
 
-    void dial(size_t index)
+    void dial(size_t index, const std::string& earlier_problems)
     {
         const tcp::endpoint peer = to_endpoint(peers[index]);
-        auto settle = [self = shared_from_this(), index](const Error& error) {
-            if (self->closed)
+        auto settle = [self = shared_from_this(), index, earlier_problems](const Error& error) {
+            if (self->phase != Phase::connecting)
                 return;
             if (!error)
-                self->on_connected();
-            else if (index + 1 < self->peers.size())
-                self->dial(index + 1);
+                return self->on_connected();
+            const std::string problems =
+                earlier_problems + system_failure("tcp://" + format_address(self->peers[index]), error).message;
+            if (index + 1 < self->peers.size())
+                self->dial(index + 1, problems + "; ");
             else
-                self->end(system_failure("cannot reach tcp://" + format_address(self->peers[0]), error).message);
+                self->end(End::failed, "cannot reach " + problems);
         };
         if (const Error error = open_for(socket, peer, from_reserved_port))
             post(socket.get_executor(), [settle, error] { settle(error); });
@@ -140,104 +176,111 @@ struct Stream::State : std::enable_shared_from_this<State> {
 
     void on_connected()
     {
-        Error ignored; // a peer that is already gone shows at the first read
-        socket.set_option(tcp::no_delay{true}, ignored);
-        socket.set_option(asio::socket_base::keep_alive{true}, ignored);
-        connected = true;
+        phase = Phase::open;
+        set_options(socket);
+        // For the times when no read is pending.
+        socket.async_wait(Socket::wait_error, [self = shared_from_this()](const Error&) {
+            if (self->phase == Phase::open)
+                self->on_error(pending_error(self->socket));
+        });
         resume_reading();
         write();
     }
 
-    void end(const std::string& problem)
+    // What arrived before the error can still be read, so the reader reports it if there is one.
+    void on_error(const Error& error)
     {
-        at_end = true;
-        if (!closed)
-            reader.on_end(problem);
-        closed = closed || !problem.empty();
+        if (!first_error)
+            first_error = error;
+        if (!first_error || input == Input::reading)
+            return;
+        const bool is_reset = first_error == asio::error::connection_reset || first_error == asio::error::broken_pipe;
+        end(is_reset ? End::reset : End::failed, lower_case(first_error.message()));
+    }
+
+    void end(End how, const std::string& problem)
+    {
+        close(Phase::over);
+        if (on_finished)
+            on_finished();
+        else
+            handlers.on_end(how, problem);
+    }
+
+    void close(Phase next)
+    {
+        Error ignored;
+        phase = next;
+        socket.close(ignored);
+        alarm.cancel();
     }
 
     void resume_reading()
     {
-        if (connected && !paused && !at_end && !std::exchange(reading, true))
-            post(socket.get_executor(), [self = shared_from_this()] { self->deliver(); });
+        if (phase != Phase::open || paused || input != Input::idle)
+            return;
+        input = Input::reading;
+        post(socket.get_executor(), [self = shared_from_this()] { self->deliver(); });
     }
 
     // Passes on the messages that have arrived, and then reads more.
     void deliver()
     {
-        while (!closed && !paused && !at_end && take_staged()) {
+        while (phase == Phase::open && !paused && !on_finished && !staged.empty()) {
+            const Deframer::Outcome outcome = deframer->feed(staged);
+            if (outcome == Deframer::Outcome::whole) {
+                handlers.on_message(deframer->take());
+            } else if (outcome == Deframer::Outcome::too_big) {
+                paused = true;
+                handlers.on_end(End::failed, "a message of more than " + format_size(max_bytes));
+            }
         }
-        reading = !closed && !paused && !at_end;
-        if (!reading)
+        if (phase != Phase::open)
             return;
-        staging.erase(staging.begin(), staging.begin() + static_cast<ptrdiff_t>(std::exchange(consumed, 0)));
-        const size_t kept = staging.size();
-        staging.resize(staging_bytes);
-        socket.async_read_some(
-            asio::buffer(staging) + kept, [self = shared_from_this(), kept](Error error, size_t got) {
-                self->staging.resize(kept + got);
-                if (!error)
-                    return self->deliver();
-                const bool between_messages = kept == 0 && self->fragment_left == 0 && self->incoming.empty();
-                if (error != asio::error::eof)
-                    self->end(lower_case(error.message()));
-                else
-                    self->end(between_messages ? "" : "the TCP peer closed in the middle of a message");
-            });
+        if (paused) {
+            input = Input::idle;
+            return on_error({});
+        }
+        socket.async_read_some(asio::buffer(staging), [self = shared_from_this()](const Error& error, size_t got) {
+            if (self->phase != Phase::open)
+                return;
+            self->staged = std::span{self->staging}.first(got);
+            if (error)
+                self->on_input_ended(error);
+            else
+                self->deliver();
+        });
     }
 
-    // Takes a prefix or a run of a fragment. False when the staged bytes are too few for either.
-    bool take_staged()
+    void on_input_ended(const Error& error)
     {
-        const std::span<const uint8_t> staged = std::span{staging}.subspan(consumed);
-        if (staged.size() < (fragment_left == 0 ? prefix_bytes : 1))
-            return false;
-        if (fragment_left == 0) {
-            if (!begin_fragment(staged.data()))
-                return false;
-        } else {
-            const size_t taken = std::min(fragment_left, staged.size());
-            incoming.insert(incoming.end(), staged.data(), staged.data() + taken);
-            consumed += taken;
-            fragment_left -= taken;
-        }
-        if (fragment_left == 0 && is_last)
-            reader.on_message(std::exchange(incoming, {}));
-        return true;
-    }
-
-    bool begin_fragment(const uint8_t* prefix)
-    {
-        if (reader.framing == Framing::record_marking) {
-            const uint32_t mark = boost::endian::load_big_u32(prefix);
-            is_last = (mark & last_fragment) != 0;
-            fragment_left = mark & ~last_fragment;
-            consumed += prefix_bytes;
-        } else {
-            is_last = true;
-            fragment_left = std::max<size_t>(boost::endian::load_little_u32(prefix), prefix_bytes);
-        }
-        if (fragment_left > reader.max_bytes - incoming.size()) {
-            end("the TCP peer sent a message of more than " + format_size(reader.max_bytes));
-            return false;
-        }
-        if (incoming.empty())
-            incoming.reserve(fragment_left);
-        return true;
+        input = Input::ended;
+        if (first_error || error != asio::error::eof)
+            return on_error(error);
+        if (on_finished)
+            return check_finished();
+        handlers.on_end(End::eof, deframer->is_between_messages() ? "" : "closed in the middle of a message");
     }
 
     void write()
     {
-        if (!connected || closed || outgoing.empty() || std::exchange(writing, true))
+        if (phase != Phase::open || output != Output::idle)
             return;
+        if (outgoing.empty()) {
+            if (is_shut_down)
+                end_output({});
+            return;
+        }
+        output = Output::writing;
         const Outgoing& next = outgoing.front();
         const std::array<asio::const_buffer, 2> parts{asio::buffer(next.prefix) + (prefix_bytes - next.prefix_left),
                                                       asio::buffer(next.message) + next.message_sent};
         socket.async_write_some(parts, [self = shared_from_this()](const Error& error, size_t sent) {
-            self->writing = false;
+            if (self->phase != Phase::open)
+                return;
             if (error)
-                self->end(lower_case(error.message()));
-            else if (!self->closed)
+                self->end_output(error);
+            else
                 self->on_written(sent);
         });
     }
@@ -248,32 +291,59 @@ struct Stream::State : std::enable_shared_from_this<State> {
         const size_t of_prefix = std::min(sent, next.prefix_left);
         next.prefix_left -= of_prefix;
         next.message_sent += sent - of_prefix;
+        output = Output::idle;
         if (next.prefix_left == 0 && next.message_sent == next.message.size()) {
-            const std::function<void()> on_sent = std::move(next.on_sent);
+            unsent_bytes -= next.memory();
             outgoing.pop_front();
-            if (on_sent)
-                on_sent();
+            if (!on_finished)
+                handlers.on_sent();
         }
         write();
     }
 
-    Socket socket;
-    std::vector<rp_addr> peers;
-    bool from_reserved_port = false;
-    Reader reader{};
-    bool connected = false;
-    bool closed = false; // no handler may run
-    bool paused = false;
-    bool at_end = false;
-    bool reading = false;
-    bool writing = false;
+    void end_output(const Error& error)
+    {
+        Error ignored;
+        output = Output::ended;
+        socket.shutdown(Socket::shutdown_send, ignored);
+        if (error)
+            on_error(error);
+        if (on_finished && phase == Phase::open)
+            check_finished();
+    }
 
-    Message staging;
-    size_t consumed = 0;
-    Message incoming;
-    size_t fragment_left = 0;
-    bool is_last = false;
+    void check_finished()
+    {
+        if (phase == Phase::open && output != Output::ended)
+            return;
+        alarm.expires_after(phase == Phase::open && input != Input::ended ? close_wait : std::chrono::seconds{});
+        alarm.async_wait([self = shared_from_this()](const Error& error) {
+            if (!error && self->phase != Phase::closed)
+                self->end(End::eof, "");
+        });
+    }
+
+    Socket socket;
+    Alarm alarm;
+    std::vector<rp_addr> peers; // none if the socket was accepted
+    bool from_reserved_port = false;
+    Framing framing{};
+    size_t max_bytes = 0;
+    Handlers handlers;
+    std::function<void()> on_finished;
+    Phase phase = Phase::connecting;
+    Error first_error;
+
+    Input input = Input::idle;
+    bool paused = false;
+    Message staging = Message(staging_bytes);
+    std::span<const uint8_t> staged;
+    std::optional<Deframer> deframer; // from start() on
+
+    Output output = Output::idle;
+    bool is_shut_down = false;
     std::deque<Outgoing> outgoing;
+    size_t unsent_bytes = 0;
 };
 
 Stream::Stream(std::shared_ptr<State> state) : state_{std::move(state)}
@@ -287,22 +357,16 @@ Stream::Stream(Reactor& reactor, const std::vector<rp_addr>& peers, bool from_re
     state_->from_reserved_port = from_reserved_port;
 }
 
-Stream::~Stream()
+void Stream::start(Framing framing, size_t max_bytes, Handlers handlers)
 {
-    if (state_ == nullptr)
-        return;
-    Error ignored;
-    state_->closed = true;
-    state_->socket.close(ignored);
-}
-
-void Stream::start(Reader reader)
-{
-    state_->reader = std::move(reader);
+    state_->framing = framing;
+    state_->max_bytes = max_bytes;
+    state_->deframer = Deframer{framing, max_bytes};
+    state_->handlers = std::move(handlers);
     if (state_->peers.empty())
         state_->on_connected();
     else
-        state_->dial(0);
+        state_->dial(0, "");
 }
 
 void Stream::pause(bool paused)
@@ -311,13 +375,42 @@ void Stream::pause(bool paused)
     state_->resume_reading();
 }
 
-void Stream::send(Message message, std::function<void()> on_sent)
+void Stream::send(Message message)
 {
+    if (state_->phase > State::Phase::open || state_->is_shut_down || state_->output == State::Output::ended)
+        return;
     const auto bytes = static_cast<uint32_t>(message.size());
-    const bool is_marked = state_->reader.framing == Framing::record_marking;
-    state_->outgoing.push_back({{}, is_marked ? prefix_bytes : 0, std::move(message), 0, std::move(on_sent)});
+    const bool is_marked = state_->framing == Framing::record_marking;
+    state_->outgoing.push_back({{}, is_marked ? prefix_bytes : 0, std::move(message), 0});
     boost::endian::store_big_u32(state_->outgoing.back().prefix, last_fragment | bytes);
+    state_->unsent_bytes += state_->outgoing.back().memory();
     state_->write();
+}
+
+size_t Stream::unsent_bytes() const
+{
+    return state_->unsent_bytes;
+}
+
+void Stream::shutdown()
+{
+    state_->is_shut_down = true;
+    state_->write();
+}
+
+void Stream::finish(std::function<void()> on_finished)
+{
+    state_->on_finished = std::move(on_finished);
+    pause(false);
+    shutdown();
+    if (state_->phase != State::Phase::connecting)
+        state_->check_finished();
+}
+
+void Stream::close()
+{
+    if (state_ != nullptr)
+        state_->close(State::Phase::closed);
 }
 
 struct Acceptor::State : std::enable_shared_from_this<State> {
@@ -342,23 +435,27 @@ struct Acceptor::State : std::enable_shared_from_this<State> {
             if (!self->acceptor.is_open())
                 return;
             if (error)
-                return self->accept_later();
+                return self->accept_later(error);
             self->on_accept(Stream{std::make_shared<Stream::State>(std::move(socket))}, to_addr(self->peer));
             self->accept();
         });
     }
 
     // Out of descriptors, most likely: trying again at once would spin.
-    void accept_later()
+    void accept_later(const Error& error)
     {
+        if (std::exchange(last_error, error) != error)
+            print_diagnostic("rdmaport: " + system_failure("cannot accept a client", error).message +
+                             (error == asio::error::no_descriptors ? "; raise the limit with ulimit -n" : ""));
         rest.expires_after(std::chrono::milliseconds{100});
         rest.async_wait([self = shared_from_this()](const Error&) { self->accept(); });
     }
 
     asio::basic_socket_acceptor<tcp, Executor> acceptor;
-    asio::basic_waitable_timer<std::chrono::steady_clock, asio::wait_traits<std::chrono::steady_clock>, Executor> rest;
+    Alarm rest;
     Handler on_accept;
     tcp::endpoint peer;
+    Error last_error;
 };
 
 Acceptor::Acceptor(Reactor& reactor, const std::vector<rp_addr>& addresses, Handler on_accept)

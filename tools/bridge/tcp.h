@@ -3,18 +3,12 @@
 // No handler runs inside a call made here, nor after the object that it was given to has been destroyed.
 #pragma once
 
+#include "tools/bridge/framing.h"
 #include "tools/loop.h"
 
 #include <memory>
 
 namespace rp::cli {
-
-using Message = std::vector<uint8_t>;
-
-enum class Framing {
-    record_marking, // RFC 5531 section 11; the marks are not part of the message
-    size_first,     // 9P: a little-endian length that counts itself
-};
 
 // Waits for the sockets and for the loop's descriptor together.
 class Reactor {
@@ -30,12 +24,17 @@ public:
 
 class Stream {
 public:
-    struct Reader {
-        Framing framing;
-        size_t max_bytes;
+    enum class End {
+        eof,    // the peer sends no more, but may still be listening, so `reset` or `failed` can follow
+        reset,  // the peer has gone
+        failed, // it could not be reached, stopped answering, or sent too large a message
+    };
+
+    struct Handlers {
         std::function<void(Message&&)> on_message;
-        // The last call. `problem` is empty if the peer just stopped sending, and then it may still be listening.
-        std::function<void(const std::string& problem)> on_end;
+        std::function<void()> on_sent; // the system has taken a message
+        // Comes after the messages that arrived before it, unless reading is paused. A clean eof has no `problem`.
+        std::function<void(End end, const std::string& problem)> on_end;
     };
 
     struct State;
@@ -43,12 +42,22 @@ public:
     // Tries each address in turn. What is sent meanwhile waits.
     Stream(Reactor& reactor, const std::vector<rp_addr>& peers, bool from_reserved_port);
     Stream(Stream&&) = default;
-    ~Stream();
+    ~Stream() { close(); }
 
-    void start(Reader reader);
+    void start(Framing framing, size_t max_bytes, Handlers handlers);
     void pause(bool paused);
-    // `on_sent` runs once the system has taken the message, unless the stream breaks first.
-    void send(Message message, std::function<void()> on_sent = {});
+    // Does nothing once the stream has broken, or after shutdown().
+    void send(Message message);
+    // The memory that waits to be written.
+    size_t unsent_bytes() const;
+
+    // Sends a FIN after what is unsent.
+    void shutdown();
+    // As shutdown(), but discards whatever arrives, since closing with unread input would reset the connection and so
+    // lose what was sent last. `on_finished` runs when closing is harmless, and no other handler does.
+    void finish(std::function<void()> on_finished);
+    // At once. No handler runs.
+    void close();
 
 private:
     std::shared_ptr<State> state_;

@@ -1,0 +1,196 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0-only
+#include "tools/bridge/session.h"
+
+#include "tools/bridge/bridge.h"
+#include "tools/parse.h"
+
+namespace rp::cli {
+namespace {
+
+// For the last messages of a client that reset its connection to reach the server.
+constexpr uint64_t last_messages_ns = 2 * RP_SECOND;
+// For the server to answer, or to read, what a client on RDMA left behind.
+constexpr uint64_t left_behind_ns = 600 * RP_SECOND;
+
+} // namespace
+
+Session::Session(Bridge& bridge, const rp_addr& client, Stream&& tcp, Framing framing, size_t max_bytes)
+    : bridge_{bridge}, tcp_{std::move(tcp)}, address_{client}, framing_{framing},
+      max_bytes_{max_bytes}, since_ns_{rp_now_ns(bridge.loop)}, deadline_{bridge.loop, method<&Session::give_up>, this},
+      leaving_{bridge.loop, method<&Session::leave>, this}
+{
+}
+
+bool Session::client_is_on_tcp() const
+{
+    return bridge_.settings.server_is_on_rdma;
+}
+
+Session::Standing Session::standing() const
+{
+    if (state_ == State::closed)
+        return Standing::closed;
+    if (state_ == State::flushing || client_ >= Client::finished)
+        return Standing::departed;
+    return client_ == Client::silent && state_ == State::relaying ? Standing::silent : Standing::active;
+}
+
+void Session::log(const std::string& problem) const
+{
+    if (!problem.empty())
+        bridge_.log(address_, problem);
+}
+
+std::string Session::explain(rp_status status, const char* detail) const
+{
+    const std::string peer =
+        client_is_on_tcp() ? "rdma://" + format_address(bridge_.settings.server[server_index_]) : "RDMA";
+    return bridge_.loop.failure(status, peer).message + (detail != nullptr ? std::string{": "} + detail : "");
+}
+
+void Session::dial()
+{
+    for (; server_index_ < bridge_.settings.server.size(); ++server_index_) {
+        const rp_status status = connect_rdma(bridge_.settings.server[server_index_]);
+        if (status == RP_OK)
+            return;
+        on_dial_failed(explain(status, nullptr));
+    }
+    start_tcp();
+    close(dial_problems_);
+}
+
+void Session::on_dial_failed(const std::string& problem)
+{
+    dial_problems_ += (dial_problems_.empty() ? "cannot reach " : "; ") + problem;
+}
+
+void Session::on_rdma_up()
+{
+    state_ = State::relaying;
+    start_tcp();
+}
+
+void Session::start_tcp()
+{
+    tcp_.start(framing_, max_bytes_,
+               {[this](Message&& message) {
+                    if (client_is_on_tcp())
+                        client_ = Client::active;
+                    on_tcp_message(std::move(message));
+                    advance();
+                },
+                [this] { advance(); },
+                [this](Stream::End end, const std::string& problem) { on_tcp_end(end, problem); }});
+}
+
+void Session::to_tcp(Message&& message)
+{
+    if (!client_is_on_tcp() && client_ == Client::silent)
+        client_ = Client::active;
+    tcp_.send(std::move(message));
+}
+
+void Session::on_tcp_end(Stream::End end, const std::string& problem)
+{
+    if (!client_is_on_tcp()) {
+        const bool is_expected = problem.empty() && (client_ >= Client::finished || !has_unanswered());
+        return close(is_expected ? "" : "TCP server: " + (problem.empty() ? "closed with calls unanswered" : problem));
+    }
+    if (end == Stream::End::failed)
+        return close("TCP: " + problem);
+    if (end == Stream::End::eof) {
+        log(problem);
+        client_ = Client::finished;
+    } else {
+        // Some clients end every connection with a reset.
+        if (has_waiting() || has_unanswered())
+            log(problem + ", with calls unanswered");
+        client_ = Client::gone;
+        deadline_.start(last_messages_ns);
+    }
+    advance();
+}
+
+void Session::on_rdma_shutdown()
+{
+    client_ = Client::finished;
+    tcp_.shutdown();
+}
+
+void Session::on_rdma_down(rp_status status, const char* detail)
+{
+    const std::string problem = explain(status, detail);
+    if (state_ == State::dialing) {
+        close_rdma();
+        on_dial_failed(problem);
+        ++server_index_;
+        return dial();
+    }
+    // A server's close cannot be told from a link that was cut, so it is logged too.
+    if (client_is_on_tcp())
+        return close(client_ == Client::gone ? "" : problem);
+
+    const bool has_finished = std::exchange(client_, Client::gone) == Client::finished;
+    if (status != RP_E_PEER_CLOSED && !(has_finished && status == RP_E_CONNECTION_LOST))
+        log(problem);
+    deadline_.start(left_behind_ns);
+    if (has_finished)
+        close("");
+    advance();
+}
+
+void Session::advance()
+{
+    if (state_ == State::relaying)
+        forward();
+    if (state_ == State::closed)
+        leaving_.post();
+    if (state_ != State::relaying || client_ < Client::finished)
+        return;
+    if (!client_is_on_tcp()) {
+        if (client_ == Client::gone && !awaits_resend())
+            close("");
+    } else if (!has_waiting()) {
+        if (!std::exchange(has_shut_down_, true))
+            shut_down_rdma();
+        if (!has_unanswered())
+            close("");
+    }
+}
+
+void Session::give_up()
+{
+    abort(client_is_on_tcp() ? ""
+                             : "gave up on what the client left unanswered " + format_time(left_behind_ns) + " ago");
+}
+
+void Session::close(const std::string& problem)
+{
+    if (state_ >= State::flushing)
+        return;
+    log(problem);
+    state_ = State::flushing;
+    close_rdma();
+    tcp_.finish([this] { abort(""); });
+}
+
+void Session::abort(const std::string& problem)
+{
+    if (state_ == State::closed)
+        return;
+    log(problem);
+    state_ = State::closed;
+    deadline_.stop();
+    close_rdma();
+    tcp_.close();
+    leaving_.post();
+}
+
+void Session::leave()
+{
+    if (!is_in_use())
+        bridge_.remove(*this);
+}
+
+} // namespace rp::cli
