@@ -29,18 +29,24 @@ void verbs_exposures_close(struct verbs_exposures* exposures)
     }
 }
 
-static struct ibv_mr* register_range(struct ibv_pd* pd, void* addr, size_t bytes, uint64_t iova, unsigned access)
+// Null with errno set on failure.
+static struct ibv_mr* register_range(struct os_device* device, struct ibv_pd* pd, void* addr, size_t bytes,
+                                     uint64_t iova, unsigned access)
 {
     struct ibv_mr* mr = ibv_reg_mr_iova2(pd, addr, bytes, iova, access);
-    return mr == NULL && verbs_make_room() ? ibv_reg_mr_iova2(pd, addr, bytes, iova, access) : mr;
+    if (mr == NULL && verbs_make_room())
+        mr = ibv_reg_mr_iova2(pd, addr, bytes, iova, access);
+    if (mr == NULL && errno == ENOMEM && core_device_reclaim(device))
+        mr = ibv_reg_mr_iova2(pd, addr, bytes, iova, access);
+    return mr;
 }
 
 static struct ibv_mr* register_segment(const struct os_region* region)
 {
     const unsigned access = (region->flags & RP_WR_REMOTE_READ ? IBV_ACCESS_REMOTE_READ : 0) |
                             (region->flags & RP_WR_REMOTE_WRITE ? IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_LOCAL_WRITE : 0);
-    return register_range(verbs_ep_of(region->ep)->domain.pd, region->segment.addr, region->segment.bytes, region->addr,
-                          access);
+    return register_range(region->ep->device, verbs_ep_of(region->ep)->domain.pd, region->segment.addr,
+                          region->segment.bytes, region->addr, access);
 }
 
 // Takes `mr`, and keeps its key at the cost of one page. False with errno set on failure.
@@ -51,7 +57,7 @@ static bool park(struct verbs_device* device, struct ibv_mr* mr)
     // mlx5 would give a registration of another size another key. The drivers that cannot re-register would not.
     if (ibv_rereg_mr(mr, everything, device->pd, &harmless, 1, 0) != 0) {
         ibv_dereg_mr(mr);
-        mr = register_range(device->pd, &harmless, 1, (uintptr_t)&harmless, 0);
+        mr = register_range(device->owner, device->pd, &harmless, 1, (uintptr_t)&harmless, 0);
         if (mr == NULL)
             return false;
     }

@@ -114,18 +114,23 @@ static void conclude(struct verbs_stream* stream, rp_status status)
     core_ep_delivered(ep, status);
 }
 
+// TCP does not note the acknowledgements on a stream that only receives.
+static uint64_t silence_ns(const struct tcp_info* info)
+{
+    return verbs_min(info->tcpi_last_ack_recv, info->tcpi_last_data_recv) * RP_MILLISECOND;
+}
+
 // The core's probes see to it that a silent peer has something to acknowledge.
 static bool is_dead(const struct os_ep* ep, const struct tcp_info* info)
 {
-    return info->tcpi_last_ack_recv * RP_MILLISECOND >= ep->dead_peer_ns &&
-           (info->tcpi_retransmits != 0 || info->tcpi_probes > 1);
+    return silence_ns(info) >= ep->dead_peer_ns && (info->tcpi_retransmits != 0 || info->tcpi_probes > 1);
 }
 
 static void check_peer(struct verbs_stream* stream)
 {
     const uint64_t limit_ns = stream->ep->dead_peer_ns;
     const struct tcp_info info = look(stream->ep).info;
-    const uint64_t silent_ns = info.tcpi_last_ack_recv * RP_MILLISECOND;
+    const uint64_t silent_ns = silence_ns(&info);
     if (is_dead(stream->ep, &info))
         core_ep_ended(stream->ep, RP_E_TIMEOUT, NULL);
     look_again_in(stream, silent_ns < limit_ns ? limit_ns - silent_ns : limit_ns / LOOKS_AT_A_SILENT_PEER);

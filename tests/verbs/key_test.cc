@@ -140,6 +140,18 @@ TEST(keys, idle_registrations_give_way_to_another_loop)
     other.finish();
 }
 
+TEST(keys, idle_pool_buffers_give_way_to_an_exposure)
+{
+    Host host{mlx5_ib};
+    host.card.pin_limit = 8 * mib;
+    const Dialled end{host.loop, usual_params};
+    const rp_buffer* buffer = nullptr;
+    CHECK_OK(rp_buffer_get(rp_cm_device(end.id), 4 * mib, &buffer));
+    rp_buffer_put(buffer);
+    const Block block{end, 6 * mib, RP_MEM_SINK | RP_MEM_EXPOSE_ONLY};
+    CHECK_OK(Request(RP_OP_EXPOSE, block.all(), RP_WR_REMOTE_WRITE).run(host.loop, end));
+}
+
 TEST(keys, a_send_that_cannot_be_pinned_ends_its_connection_with_the_cause)
 {
     Host host{mlx5_ib};

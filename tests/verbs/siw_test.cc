@@ -66,9 +66,6 @@ TEST(siw, an_idle_peer_is_kept_and_a_dead_one_is_noticed)
     CHECK_FALSE(connection.client.is_over || connection.server.is_over);
     {
         const Impairment impaired{"loss 100%"};
-        Request probe{RP_OP_WRITE};
-        probe.remote_key = 1;
-        CHECK_OK(probe.run(loop, connection.client));
         connection.client.await(loop, RP_CM_DISCONNECTED);
         CHECK_STATUS(RP_E_TIMEOUT, connection.client.status);
     }
