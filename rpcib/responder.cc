@@ -94,12 +94,19 @@ void Responder::recycle(Receive& receive)
     link_.recycle(receive);
 }
 
+// A Read may be reported only when its connection has drained, long after the call was resent and answered. So with a
+// reply cache the call waits for a task, by when we know whether the link is up.
 void Responder::deliver_in_turn(Request& request)
 {
-    if (!keeps_order_) {
+    if (!keeps_order_)
         erase(arriving_, request);
-        request.deliver();
+    if (link_.reply_log() != nullptr) {
+        if (!keeps_order_)
+            resuming_.push_back(request);
+        return resume_task_.post();
     }
+    if (!keeps_order_)
+        request.deliver();
     deliver_ready();
     raise_shutdown_if_due();
 }
@@ -168,13 +175,14 @@ void Responder::resume_later(Request& request)
 
 void Responder::resume()
 {
-    while (link_.takes_calls() && !resuming_.empty()) {
+    while (link_.is_up() && !resuming_.empty()) {
         Request* request = take_front(resuming_);
         if (request == probing_)
             probing_ = nullptr;
         request->deliver();
     }
-    deliver_ready();
+    if (link_.is_up())
+        deliver_ready();
     while (link_.is_up() && !waiting_.empty()) {
         Receive& receive = *take_front(waiting_);
         Header header;

@@ -64,7 +64,7 @@ private:
     LightList<Request> idle_;
     LightList<Request> arriving_;
     LightList<Request> parked_;   // by the reply cache
-    LightList<Request> resuming_; // no longer parked
+    LightList<Request> resuming_; // to be delivered by the task
     Request* probing_ = nullptr;  // with RP_RPC_IN_ORDER, the one of these that all later calls wait for
     List<Receive> waiting_;
     Task resume_task_;
