@@ -11,6 +11,7 @@ TEST_GROUP(p9_ending)
     static constexpr uint32_t big = 100000;
 
     TestLoop loop;
+    LoopLog log{loop};
     rp_p9_listener* listener = nullptr;
     User client{loop}, server{loop};
 
@@ -61,14 +62,13 @@ TEST(p9_ending, RepliesSentBeforeACloseArrive)
     mount();
     ask(31, 7);
     loop.run_until([&] { return server.messages.size() == 31; });
-    const CapturedLog log;
     for (uint16_t tag = 0; tag < 31; ++tag)
         CHECK_OK(server.send(sized(Rwrite, tag, big)));
     server.close();
     for (uint16_t tag = 0; tag < 31; ++tag)
         CHECK(client.next() == sized(Rwrite, tag, big));
     CHECK_STATUS(RP_E_PEER_CLOSED, client.await_end());
-    LONGS_EQUAL(0, log.count("9p"));
+    LONGS_EQUAL(0, log.count("\n"));
 }
 
 TEST(p9_ending, RequestsSentBeforeACloseArrive)

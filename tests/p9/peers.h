@@ -13,7 +13,7 @@
 #include <string>
 #include <utility>
 
-#include "tests/support/captured_log.h"
+#include "tests/support/loop_log.h"
 #include "tests/support/test_loop.h"
 
 namespace rp::test {

@@ -7,6 +7,7 @@ using namespace rp::test;
 TEST_GROUP(p9_server)
 {
     TestLoop loop;
+    LoopLog log{loop};
     rp_p9_options options{.size = sizeof options};
     rp_p9_listener* listener = nullptr;
     std::deque<RawPeer> clients;
@@ -297,7 +298,6 @@ TEST(p9_server, RefusesClientsPastItsLimitUntilOneLeaves)
     options.max_connections = 2;
     auto [first, first_server] = mount();
     mount();
-    const CapturedLog log;
     CHECK_STATUS(RP_E_REJECTED, dial().await_end());
     CHECK_STATUS(RP_E_REJECTED, dial().await_end());
     LONGS_EQUAL(1, log.count("raise max_connections"));
@@ -313,7 +313,6 @@ TEST(p9_server, SilentClientsLoseTheirPlacesAndAnIdleMountKeepsItsOwn)
     auto [idle, idle_server] = mount();
     auto [older, older_server] = connect();
     auto [newer, newer_server] = connect();
-    const CapturedLog log;
     mount();
     CHECK_STATUS(RP_E_NO_RESOURCES, older_server.await_end());
     STRCMP_CONTAINS("made no request", older_server.problem.c_str());

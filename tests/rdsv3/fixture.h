@@ -10,7 +10,7 @@
 #include <string>
 #include <utility>
 
-#include "tests/support/captured_log.h"
+#include "tests/support/loop_log.h"
 #include "tests/support/test_loop.h"
 
 namespace rp::test {
@@ -119,6 +119,7 @@ struct Outcome {
 
 struct RdsTest : Utest {
     TestLoop loop;
+    LoopLog log{loop};
     std::list<TestNode> nodes;
     std::list<TestSocket> sockets;
 

@@ -72,6 +72,7 @@ TEST(Recovery, FailingAllocationsLoseAndLeakNothing)
     auto &a = open(left), &b = open(right), &neighbour = open(left);
     os_env* env = core_loop_env(loop);
     failing = *(real = env->ops);
+    failing.log = [](os_env*, const char*) {};
     failing.alloc = [](os_env* self, size_t bytes, os_memory kind) {
         const bool fails = random() % 12 == 0;
         failures += fails ? 1 : 0;
@@ -155,7 +156,6 @@ TEST(Recovery, ClosedPortIsReportedAndTriedUntilItOpens)
 TEST(Recovery, GivingUpFreesTheSendBufferAndStopsDialing)
 {
     auto& a = open(node({.max_retry_ns = RP_MILLISECOND, .give_up_ns = 20 * RP_MILLISECOND}));
-    const CapturedLog log;
     CHECK_OK(a.send(port_at(vacant_address(), 9), text("in vain")));
     CHECK_STATUS(RP_E_UNREACHABLE, rp_rds_drain_wait(a.handle, RP_FOREVER));
     CHECK_OK(rp_rds_drain_wait(a.handle, RP_FOREVER));

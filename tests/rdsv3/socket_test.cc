@@ -374,14 +374,13 @@ TEST(Sockets, ClosingLogsWhatWasNeitherAcknowledgedNorCancelled)
 {
     auto& near = node();
     auto &drained = open(near), &cancelled = open(near), &hasty = open(near), &b = open(node());
-    const CapturedLog log;
     CHECK_OK(drained.send(b, {}));
     drain(drained);
     drained.close();
     CHECK_OK(cancelled.send(b, {}));
     rp_rds_cancel(cancelled.handle, nullptr, 0);
     cancelled.close();
-    LONGS_EQUAL(0, log.count("rds"));
+    LONGS_EQUAL(0, log.count("\n"));
     CHECK_OK(hasty.send(b, {}));
     near.destroy();
     LONGS_EQUAL(1, log.count("may not have arrived"));

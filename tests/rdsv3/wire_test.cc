@@ -325,7 +325,6 @@ TEST(Wire, CongestionMapsGoBothWays)
 TEST(Wire, PeerThatIgnoresCongestionIsHeldBackAndLosesNothing)
 {
     start({}, {.receive_bytes = 1000, .overflow_bytes = 1000});
-    const CapturedLog log;
     ScriptedLink& peer = call_in();
     for (uint8_t sequence = 1; sequence <= 100; ++sequence)
         peer.send(datagram(sequence, {sequence}, sequence == 100 ? ack_flag : 0));
@@ -345,7 +344,6 @@ TEST(Wire, PeerThatIgnoresCongestionIsHeldBackAndLosesNothing)
 TEST(Wire, HeldPeerIsStillHeardWhenWeAwaitItsAckAndThenSendsTheRestAgain)
 {
     start({.window = 4}, {.receive_bytes = 1, .overflow_bytes = 1});
-    const CapturedLog log;
     CHECK_OK(socket->send(port_at(listen(), their_port), text("question")));
     ScriptedLink& before = answer();
     before.next_datagram();
@@ -372,7 +370,6 @@ TEST(Wire, HeldPeerIsStillHeardWhenWeAwaitItsAckAndThenSendsTheRestAgain)
 TEST(Wire, HeldDatagramOfARestartedPeerIsNoDuplicateWhenItComesAgain)
 {
     start({}, {.receive_bytes = 1, .overflow_bytes = 1});
-    const CapturedLog log;
     ScriptedLink& first = call_in();
     first.send(datagram(50, text("old life")));
     first.await_ack(50);
@@ -389,7 +386,6 @@ TEST(Wire, HeldDatagramOfARestartedPeerIsNoDuplicateWhenItComesAgain)
 TEST(Wire, PeerThatNeverSpokeLosesItsPlace)
 {
     start({.max_peers = 2});
-    const CapturedLog log;
     auto& resident = open(node());
     exchange(resident, *socket);
     ScriptedLink& silent = call_in();

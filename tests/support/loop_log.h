@@ -28,6 +28,16 @@ public:
         return std::exchange(lines_, {});
     }
 
+    // How often these words are in what has not been taken.
+    size_t count(const std::string& words)
+    {
+        const std::lock_guard lock{mutex_};
+        size_t found = 0;
+        for (size_t at = lines_.find(words); at != std::string::npos; at = lines_.find(words, at + 1))
+            ++found;
+        return found;
+    }
+
 private:
     struct Ops : os_env_ops {
         LoopLog* owner;
