@@ -15,7 +15,8 @@ template <class... Parts>
     char line[RP_EXPLANATION_BYTES];
     Text text{line};
     (text << ... << parts);
-    return core_loop_note(loop, status, line);
+    core_loop_note(loop, status, line);
+    return status;
 }
 
 // Any context. core_report, with the parts as its detail. `limit` is a literal that names the limit and how to raise

@@ -3,6 +3,7 @@
 import contextlib
 import resource
 import socket
+import struct
 import threading
 
 import harness
@@ -28,6 +29,21 @@ class EchoLimits(harness.CommandTest):
                 self.succeeds("ping", protocol, server.address, "--timeout", harness.PATIENCE)
                 status, _, log = server.stop()
                 self.assertEqual((status, log.count("loses its place")), (0, 1), log)
+
+    def test_an_rds_client_that_takes_no_echoes_holds_up_nobody(self):
+        server = self.serve("rds")
+        connection = socket.create_connection(("127.0.0.1", server.port), harness.PATIENCE)
+        self.addCleanup(connection.close)
+        deaf = iwarp.Endpoint(connection)
+        deaf.connect(private=socket.inet_aton("127.0.0.1") * 2 + struct.pack(">BBH", 3, 1, 3) + bytes(20))
+        for _ in range(2):  # a map in which every port is congested
+            deaf.send(struct.pack(">QQIHHB23x", 0, 0, 8192, 0, 0, 1) + b"\xff" * 4096)
+        deaf.send(struct.pack(">QQIHHB23x", 1, 0, 0, 5000, 4000, 2))
+        while struct.unpack_from(">QQ", deaf.receive())[1] != 1:
+            pass
+        self.still_serves("rds", server)
+        status, _, log = server.stop()
+        self.assertEqual((status, log.count("an echo is dropped")), (0, 1), log)
 
     def test_ping_rds_outlasts_rejections(self):
         """Linux rejects requests while it takes down the connection of an earlier ping."""
