@@ -334,29 +334,40 @@ static bool is_held_by_peer(const struct verbs_link* link)
     return link->is_handshaking && is_iwarp(link->ep);
 }
 
-void verbs_ep_stop(struct os_ep* ep)
+static void stop(struct os_ep* ep, bool is_held)
 {
-    struct verbs_instance* instance = verbs_instance_of(ep->instance);
     struct verbs_link* link = verbs_ep_of(ep)->link;
-    if (link == NULL)
-        return;
-    pthread_mutex_lock(&instance->lock);
-    link->has_stopped = true;
-    verbs_dial_abandon(link);
-    const bool is_held = is_held_by_peer(link);
-    pthread_mutex_unlock(&instance->lock);
-
     // Each of these fails, harmlessly, if the peer or the device has gone first.
     if (link->is_passive && !link->has_spoken)
         rdma_reject(link->id, NULL, 0);
     if (link->qp != NULL && (is_held || !link->has_spoken || !is_iwarp(ep)))
         ibv_modify_qp(link->qp, &(struct ibv_qp_attr){.qp_state = IBV_QPS_ERR}, IBV_QP_STATE);
-    if (verbs_ep_of(ep)->stream.ep != NULL)
-        verbs_stream_stop(ep);
-    else if (link->has_spoken && !is_held && !ep->is_datagram) // on iWARP this stops the queue pair too
+    if (link->has_spoken && !is_held && !ep->is_datagram) // on iWARP this stops the queue pair too
         rdma_disconnect(link->id);
     if (link->qp != NULL && ep->srq != NULL && link->has_spoken && !is_iwarp(ep))
         await_last_receive(ep);
+}
+
+void verbs_ep_stop(struct os_ep* ep)
+{
+    struct verbs_instance* instance = verbs_instance_of(ep->instance);
+    struct verbs_ep* state = verbs_ep_of(ep);
+    if (state->link == NULL) {
+        core_ep_stopped(ep);
+        return;
+    }
+    pthread_mutex_lock(&instance->lock);
+    state->link->has_stopped = true;
+    verbs_dial_abandon(state->link);
+    const bool is_held = is_held_by_peer(state->link);
+    const bool has_stream = state->stream.ep != NULL;
+    if (has_stream)
+        verbs_stream_stop(&state->stream);
+    pthread_mutex_unlock(&instance->lock);
+    if (has_stream)
+        return;
+    stop(ep, is_held);
+    core_ep_stopped(ep);
 }
 
 // An orphan's queue pair is stopped, so it touches no memory. The event that ends its handshake frees it.

@@ -108,7 +108,7 @@ static rp_status verbs_open(struct os_instance* owner)
 
 const struct os_provider verbs_provider = {
     .name = "verbs",
-    .flags = OS_PROVIDER_SIGNALS_SELECTIVELY,
+    .flags = OS_PROVIDER_SIGNALS_SELECTIVELY | OS_PROVIDER_STOPS_LATER,
     .instance_bytes = sizeof(struct verbs_instance),
     .device_bytes = sizeof(struct verbs_device),
     .cq_bytes = sizeof(void*),

@@ -3,7 +3,7 @@
 //
 // siw completes a Send or Write once TCP has queued it. So a completion does not show that the peer has it, and the
 // core's probes succeed for the quarter of an hour that TCP takes to give up on a dead host. TCP's own state tells
-// both. Everything here is under the instance's lock, but for the first part of verbs_stream_stop.
+// both. Everything here is under the instance's lock.
 #include "linux/verbs/verbs.h"
 
 #include <errno.h>
@@ -16,9 +16,10 @@
 #include <time.h>
 #include <unistd.h>
 
-enum { LONGEST_DELAYED_ACK_MS = 200, ACK_POLL_MS = 2, LOOKS_AT_A_SILENT_PEER = 8 };
+enum { LOOKS_AT_A_SILENT_PEER = 8 };
 
-static const uint64_t closing_poll_ns = 10 * RP_MILLISECOND;
+static const uint64_t poll_ns = 10 * RP_MILLISECOND;
+static const uint64_t longest_delayed_ack_ns = 200 * RP_MILLISECOND;
 static const uint64_t closing_limit_ns = 5 * RP_SECOND;
 
 struct sighting {
@@ -76,12 +77,10 @@ static struct sighting look(const struct os_ep* ep)
         char bytes[1024];
     } reply;
 
-    struct verbs_streams* streams = &verbs_device_of(ep->device)->streams;
-    pthread_mutex_lock(&streams->asking);
+    const struct verbs_streams* streams = &verbs_device_of(ep->device)->streams;
     const ssize_t bytes = send(streams->diagnostics, &request, sizeof request, 0) > 0
                               ? recv(streams->diagnostics, &reply, sizeof reply, MSG_DONTWAIT)
                               : -1;
-    pthread_mutex_unlock(&streams->asking);
     return bytes > 0 && NLMSG_OK(&reply.header, (size_t)bytes) ? read_sighting(&reply.header) : (struct sighting){0};
 }
 
@@ -136,16 +135,39 @@ static void check_peer(struct verbs_stream* stream)
     look_again_in(stream, silent_ns < limit_ns ? limit_ns - silent_ns : limit_ns / LOOKS_AT_A_SILENT_PEER);
 }
 
+// The end that closes second vanishes at once, with no word on how. So an acknowledgement that is merely delayed is
+// awaited beforehand.
+static void disconnect_when_acknowledged(struct verbs_stream* stream)
+{
+    struct os_ep* ep = stream->ep;
+    const bool was_acknowledged = look(ep).unacknowledged_bytes == 0;
+    if (!was_acknowledged && now_ns() < stream->deadline_ns) {
+        look_again_in(stream, poll_ns);
+        return;
+    }
+    rdma_disconnect(verbs_ep_of(ep)->link->id);
+    const struct sighting seen = look(ep); // siw may have sent more meanwhile
+    ep->awaits_delivery = !was_acknowledged || seen.unacknowledged_bytes != 0;
+    if (ep->awaits_delivery) {
+        stream->state = VERBS_STREAM_CLOSING;
+        stream->deadline_ns = now_ns() + (is_dead(ep, &seen.info) ? 0 : closing_limit_ns);
+        look_again_in(stream, 0);
+    } else {
+        forget(stream);
+    }
+    core_ep_stopped(ep);
+}
+
 // The end that closes first stays in sight once all is acknowledged, so one that vanishes was most likely reset.
 static void check_delivery(struct verbs_stream* stream)
 {
     const struct sighting seen = look(stream->ep);
     if (seen.exists && seen.unacknowledged_bytes == 0)
         conclude(stream, RP_OK);
-    else if (!seen.exists || now_ns() >= stream->closes_by_ns)
+    else if (!seen.exists || now_ns() >= stream->deadline_ns)
         conclude(stream, RP_E_UNDELIVERED);
     else
-        look_again_in(stream, closing_poll_ns);
+        look_again_in(stream, poll_ns);
 }
 
 void verbs_streams_check(struct verbs_device* device)
@@ -160,10 +182,12 @@ void verbs_streams_check(struct verbs_device* device)
         next = LIST_NEXT(each, entry);
         if (each->due_ns > now)
             wake_by(streams, each->due_ns);
-        else if (each->closes_by_ns != 0)
-            check_delivery(each);
-        else
+        else if (each->state == VERBS_STREAM_OPEN)
             check_peer(each);
+        else if (each->state == VERBS_STREAM_STOPPING)
+            disconnect_when_acknowledged(each);
+        else
+            check_delivery(each);
     }
 }
 
@@ -175,44 +199,16 @@ void verbs_stream_watch(struct os_ep* ep)
     look_again_in(stream, ep->dead_peer_ns);
 }
 
-// The end that closes second vanishes at once, with no word on how. So an acknowledgement that is merely delayed is
-// awaited beforehand. Connections that close together share the wait, as it counts from their last byte.
-static bool await_acknowledgement(const struct os_ep* ep)
+void verbs_stream_stop(struct verbs_stream* stream)
 {
-    for (int polls = 0;; ++polls) {
-        const struct sighting seen = look(ep);
-        if (seen.unacknowledged_bytes == 0)
-            return true;
-        if (polls == LONGEST_DELAYED_ACK_MS / ACK_POLL_MS || seen.info.tcpi_last_data_sent > LONGEST_DELAYED_ACK_MS ||
-            seen.info.tcpi_retransmits != 0)
-            return false;
-        nanosleep(&(struct timespec){.tv_nsec = ACK_POLL_MS * RP_MILLISECOND}, NULL);
-    }
-}
-
-void verbs_stream_stop(struct os_ep* ep)
-{
-    struct verbs_instance* instance = verbs_instance_of(ep->instance);
-    struct verbs_stream* stream = &verbs_ep_of(ep)->stream;
-    const bool was_acknowledged = await_acknowledgement(ep);
-    rdma_disconnect(verbs_ep_of(ep)->link->id);
-    // siw may have sent more meanwhile.
-    const struct sighting seen = look(ep);
-
-    pthread_mutex_lock(&instance->lock);
-    ep->awaits_delivery = !was_acknowledged || seen.unacknowledged_bytes != 0;
-    if (ep->awaits_delivery) {
-        stream->closes_by_ns = now_ns() + (is_dead(ep, &seen.info) ? 0 : closing_limit_ns);
-        look_again_in(stream, 0);
-    } else {
-        forget(stream);
-    }
-    pthread_mutex_unlock(&instance->lock);
+    stream->state = VERBS_STREAM_STOPPING;
+    stream->deadline_ns = now_ns() + longest_delayed_ack_ns;
+    disconnect_when_acknowledged(stream);
 }
 
 int verbs_streams_open(struct verbs_streams* streams, struct rp_loop* loop)
 {
-    *streams = (struct verbs_streams){.asking = PTHREAD_MUTEX_INITIALIZER, .due_ns = RP_FOREVER};
+    *streams = (struct verbs_streams){.due_ns = RP_FOREVER};
     streams->timer = timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC);
     if (streams->timer < 0)
         return errno;

@@ -88,18 +88,24 @@ struct verbs_exposures {
     uint32_t recent_keys[VERBS_RECENT_KEYS]; // a ring of the last that were revoked
 };
 
+enum verbs_stream_state {
+    VERBS_STREAM_OPEN,
+    VERBS_STREAM_STOPPING, // core_ep_stopped is owed
+    VERBS_STREAM_CLOSING,  // core_ep_delivered is owed
+};
+
 // The TCP stream under a connection on siw.
 struct verbs_stream {
     struct os_ep* ep; // null unless it is watched
     uint64_t due_ns;
-    uint64_t closes_by_ns; // 0 until it is closing
+    enum verbs_stream_state state;
+    uint64_t deadline_ns; // of stopping or closing
     LIST_ENTRY(verbs_stream) entry;
 };
 
 struct verbs_streams {
     LIST_HEAD(, verbs_stream) all;
     int diagnostics;
-    pthread_mutex_t asking; // pairs each request on `diagnostics` with its reply
     int timer;
     uint64_t due_ns;
 };
@@ -241,12 +247,12 @@ void verbs_dial_abandon(struct verbs_link* link);
 // siw_stream.c
 // Returns 0 or an errno.
 int verbs_streams_open(struct verbs_streams* streams, struct rp_loop* loop);
-// These three with the lock.
+// The rest with the lock.
 void verbs_streams_close(struct verbs_streams* streams);
 void verbs_streams_check(struct verbs_device* device);
 void verbs_stream_watch(struct os_ep* ep);
-// Slow. Disconnects a watched stream, and settles os_ep.awaits_delivery.
-void verbs_stream_stop(struct os_ep* ep);
+// Takes the place of rdma_disconnect and core_ep_stopped for a watched stream.
+void verbs_stream_stop(struct verbs_stream* stream);
 
 // datagram.c
 // Takes a UD queue pair from INIT to ready-to-send. Returns 0 or an errno.
