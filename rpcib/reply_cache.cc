@@ -283,7 +283,7 @@ void ReplyCache::trim()
                     largest = &log;
             }
         }
-        if (bytes_ > settings_.reply_cache_bytes) {
+        if (largest != nullptr && bytes_ > settings_.reply_cache_bytes) {
             evict_from(*largest,
                        "rpc: evicted a cached reply, so a resend of its call would run again; raise reply_cache_bytes");
         }

@@ -60,6 +60,36 @@ struct Outage : Rig {
     int trace_lines = 0;
 };
 
+// A server with a reply cache, whose client keeps leaving without a word.
+struct Deserted : Rig {
+    Deserted() : Rig{0}
+    {
+        const auto answer = [](void* self, rp_rpc_request* request) {
+            ++static_cast<Deserted*>(self)->runs;
+            const Data head = reply_header(request->xid);
+            const rp_rpc_message reply{.head = head.data(), .head_bytes = static_cast<uint32_t>(head.size())};
+            REQUIRE(rp_rpc_reply(request, &reply) == RP_OK);
+        };
+        const rp_rpc_options options{
+            .size = sizeof options, .context = this, .on_request = answer, .reply_cache_entries = 8};
+        REQUIRE(rp_rpc_listen(loop, &our_address, &options, &server) == RP_OK);
+    }
+
+    void act(Step, Input) override {}
+    void close() override { rp_rpc_server_close(server); }
+
+    void call_and_stay_away(int seconds)
+    {
+        take_steps(Input{
+            script({{peer_dials}, {peer_answers}, sent(xdr(1, 1, 1, 0, 0, 0, 0, call_header(1))), {peer_hangs_up}})});
+        for (const uint64_t end_ns = rp_now_ns(loop) + seconds * RP_SECOND; rp_now_ns(loop) < end_ns;)
+            take_steps(Input{Data{time_passes, 8}});
+    }
+
+    rp_rpc_server* server = nullptr;
+    int runs = 0;
+};
+
 } // namespace
 
 TEST_GROUP(Outages){};
@@ -84,6 +114,17 @@ TEST(Outages, AServerThatAcceptsAndDropsIsRedialedAtACappedRateEvenAfterAFailedL
     }
     CHECK(attempts <= 14 && outage.trace_lines <= 7 * attempts);
     outage.heal_and_finish();
+}
+
+TEST(Outages, ACachedReplyLastsFiveMinutesFromTheEndOfItsLatestConnection)
+{
+    Deserted server;
+    for (const int seconds : {290, 290, 320})
+        server.call_and_stay_away(seconds);
+    LONGS_EQUAL(1, server.runs);
+    server.call_and_stay_away(0);
+    LONGS_EQUAL(2, server.runs);
+    server.play(Input{{}});
 }
 
 TEST(Outages, ASlowServerIsKeptAndADeadOneIsDroppedWithEveryCreditSpent)

@@ -95,6 +95,21 @@ TEST(RpcMistakes, null_is_invalid)
     CHECK_STATUS(RP_E_CHUNK, call.wait(loop));
 }
 
+TEST(RpcMistakes, zeroed_options_are_the_defaults_but_others_need_their_size)
+{
+    Server server{loop};
+    rp_rpc_options options{};
+    rp_rpc_conn* conn = nullptr;
+    CHECK_OK(rp_rpc_connect(loop, &server.addr, &options, &conn));
+    TestCall call{1, random_bytes(9000, 1)};
+    CHECK_OK(rp_rpc_send(conn, &call.call));
+    CHECK_OK(call.wait(loop));
+    rp_rpc_close(conn);
+
+    options.credits = 1;
+    CHECK_STATUS(RP_E_INVALID, rp_rpc_connect(loop, &server.addr, &options, &conn));
+}
+
 TEST(RpcMistakes, the_loop_explains_which)
 {
     Server server{loop};

@@ -150,11 +150,10 @@ void RawPeer::open(bool is_passive)
                               .responder_resources = is_passive ? 0 : read_depth,
                               .initiator_depth = is_passive ? read_depth : 0};
     // To the connection manager 0 is the default, so a peer that serves no Reads needs a device that cannot.
-    auto& device = const_cast<rp_device_info&>(*rp_device_query(rp_cm_device(id_)));
-    const uint32_t most = device.max_responder_resources;
-    device.max_responder_resources = std::min(most, read_depth);
+    const uint32_t most = device().max_responder_resources;
+    device().max_responder_resources = std::min(most, read_depth);
     const rp_status status = is_passive ? rp_cm_accept(id_, &params) : rp_cm_connect(id_, &params);
-    device.max_responder_resources = most;
+    device().max_responder_resources = most;
     CHECK_OK(status);
 }
 

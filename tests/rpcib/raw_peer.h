@@ -57,6 +57,8 @@ public:
     // Accepts one connection at a time, for as long as it lives.
     rp_addr listen();
     void drop();
+    // To make it pass for another kind. It is the one device of the loop.
+    rp_device_info& device() const { return const_cast<rp_device_info&>(*rp_device_query(rp_cm_device(id_))); }
 
     // The memory is the peer's own, and stays where it is.
     Segment expose(Data contents, rp_wr_flag access = RP_WR_REMOTE_READ);

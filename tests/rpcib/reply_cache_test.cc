@@ -202,6 +202,23 @@ TEST(RpcReplyCache, forgets_a_reply_once_credits_prove_that_it_arrived)
     LONGS_EQUAL(0, loop.counter("rpc_reply_cache_evictions"));
 }
 
+TEST(RpcReplyCache, an_empty_read_confirms_large_replies_except_on_iwarp)
+{
+    for (const rp_transport transport : {RP_TRANSPORT_IWARP, RP_TRANSPORT_ROCE}) {
+        CachingServer server{loop};
+        RawPeer peer{loop, {}};
+        CHECK_OK(peer.connect(server.addr));
+        peer.device().transport = transport;
+        for (const Data& call : calls_from(0, 4, 1500000))
+            CHECK(server.runs(peer, call));
+        peer.device().transport = RP_TRANSPORT_IWARP;
+        peer.drop();
+        server.await(RP_RPC_CLOSED);
+        LONGS_EQUAL(transport != RP_TRANSPORT_IWARP, server.runs_then_breaks(calls_from(0, 1, 1500000)));
+        LONGS_EQUAL(0, server.runs_then_breaks(calls_from(3, 1, 1500000)));
+    }
+}
+
 TEST(RpcReplyCache, our_own_clients_next_call_says_which_replies_have_arrived)
 {
     CachingServer server{loop, {.reply_cache_entries = 64, .reply_cache_bytes = 30000}};
