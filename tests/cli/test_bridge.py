@@ -136,16 +136,13 @@ class BothBridges(BridgeTest):
         self.crosses(client, server, rpc.call(1, 1))
         self.crosses(client, server, rpc.call(2, rpc.NULL))
         self.crosses(server, client, rpc.accepted(2))
-        calls = [rpc.call(xid, 1) for xid in range(3, 100)]
-        client.sendall(b"".join(map(record, calls)))
+        for xid in range(3, 33):
+            self.crosses(client, server, rpc.call(xid, 1))
+        client.sendall(record(rpc.call(33, rpc.NULL)))
         self.is_dropped(client)
         self.logs(self.front, "held every credit .* --credit-timeout")
         self.back.stop()
-        seen = []
-        with self.assertRaises(EOFError):
-            while True:
-                seen.append(take_record(server))
-        self.assertEqual(seen, calls[:30])
+        self.is_dropped(server)
 
     def test_a_server_that_is_down_closes_the_client(self):
         down = self.closed_port()

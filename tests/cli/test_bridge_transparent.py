@@ -289,6 +289,10 @@ class Transparency(BridgeTest):
             for each in answered:
                 send(server, [each.reply])
                 expect(client, [each.reply])
+            has_half_closed = bool(running) and rng.random() < 0.3
+            if has_half_closed:
+                client.shutdown(socket.SHUT_WR)
+                self.is_dropped(server)
             self.link.loses_replies = True
             send(server, [each.reply for each in lost])
             self.assertTrue(not lost or self.link.lost.wait(harness.PATIENCE))

@@ -135,8 +135,6 @@ void Session::on_rdma_down(rp_status status, const char* detail)
     if (status != RP_E_PEER_CLOSED && !(has_finished && status == RP_E_CONNECTION_LOST))
         log(problem);
     deadline_.start(left_behind_ns);
-    if (has_finished)
-        close("");
     advance();
 }
 
