@@ -212,7 +212,6 @@ struct Stream::State : std::enable_shared_from_this<State> {
         Error ignored;
         phase = next;
         socket.close(ignored);
-        alarm.cancel();
     }
 
     void resume_reading()
