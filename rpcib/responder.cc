@@ -13,6 +13,9 @@ namespace {
 // How long a peer may be without any credit, because its calls were discarded.
 constexpr uint64_t max_creditless_ns = 10 * RP_SECOND;
 
+// Large calls take turns at the memory all the time. It is worth a line only when none of them gets its turn.
+constexpr uint64_t reported_wait_ns = 2 * RP_SECOND;
+
 // The most that a call and its reply can hold in buffers.
 uint32_t buffered_bytes_of(const Header& header)
 {
@@ -32,7 +35,9 @@ uint32_t buffered_bytes_of(const Header& header)
 Responder::Responder(Link& link)
     : link_{link}, keeps_order_{link.conn().settings().keeps_order()}, resume_task_{link.loop(),
                                                                                     method<&Responder::resume>, this},
-      refusal_timer_{link.loop(), method<&Responder::refuse_discarded>, this}
+      wait_timer_{link.loop(), method<&Responder::report_wait>, this}, refusal_timer_{
+                                                                           link.loop(),
+                                                                           method<&Responder::refuse_discarded>, this}
 {
 }
 
@@ -56,8 +61,8 @@ void Responder::on_call(Receive& receive, const Header& header)
 bool Responder::try_start(Receive& receive, const Header& header, uint32_t buffered_bytes)
 {
     if (buffered_bytes != 0 && buffered_bytes_ != 0 && buffered_bytes_ + buffered_bytes > max_buffered_bytes_) {
-        report_limit(link_.loop(), "rpc: calls wait for their connection's memory; raise max_buffered_bytes",
-                     link_.peer());
+        if (!std::exchange(is_timing_wait_, true))
+            wait_timer_.start(reported_wait_ns);
         return false;
     }
     Request* request = idle_.empty() ? make_request() : take_front(idle_);
@@ -68,6 +73,11 @@ bool Responder::try_start(Receive& receive, const Header& header, uint32_t buffe
     link_.retain();
     request->start(receive, header, buffered_bytes);
     return true;
+}
+
+void Responder::report_wait()
+{
+    report_limit(link_.loop(), "rpc: calls wait for their connection's memory; raise max_buffered_bytes", link_.peer());
 }
 
 // A reply's credit may be spent again before its Send completes here, hence twice the grant.
@@ -189,6 +199,8 @@ void Responder::resume()
         parse_header(receive.message(), header);
         if (!try_start(receive, header, buffered_bytes_of(header)))
             return waiting_.push_front(receive);
+        is_timing_wait_ = false;
+        wait_timer_.stop();
     }
     raise_shutdown_if_due();
 }
@@ -213,6 +225,7 @@ void Responder::raise_shutdown_if_due()
 void Responder::shut_down()
 {
     resume_task_.cancel();
+    wait_timer_.stop();
     refusal_timer_.stop();
     parked_.splice(parked_.end(), resuming_);
     parked_.splice(parked_.end(), arriving_);

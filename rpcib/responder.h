@@ -48,6 +48,7 @@ private:
 
     bool try_start(Receive& receive, const Header& header, uint32_t buffered_bytes);
     RP_SIDE_PATH Request* make_request();
+    void report_wait();
     void resume();
     void deliver_ready();
     void raise_shutdown_if_due();
@@ -68,6 +69,8 @@ private:
     Request* probing_ = nullptr;  // with RP_RPC_IN_ORDER, the one of these that all later calls wait for
     List<Receive> waiting_;
     Task resume_task_;
+    bool is_timing_wait_ = false;
+    Timer wait_timer_;
     Shutdown shutdown_ = Shutdown::none;
 
     Array<uint32_t> discarded_; // the XIDs of calls whose credits the peer is short of

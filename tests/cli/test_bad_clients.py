@@ -159,6 +159,8 @@ class BadClients(harness.CommandTest):
                 refused += 1
         self.assertTrue(0 < refused < 32, refused)
         self.is_answered(bystander)
+        status, _, log = server.stop()
+        self.assertEqual((status, log.count("for lack of memory")), (0, 1), log)
 
 
 if __name__ == "__main__":

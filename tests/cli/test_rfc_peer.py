@@ -236,6 +236,9 @@ class Rping(PeerTest):
         self.offer(peer, peer.expose(bytes(100), iwarp.READ_REQUEST))
         self.assertRaises(iwarp.Closed, self.offer, peer, peer.expose(bytes(99), iwarp.WRITE))
         self.still_serves("cm", server)
+        status, _, log = server.stop()
+        self.assertEqual(status, 0)
+        self.assertIn("asks to echo more than 1 MiB", log)
 
     def test_the_server_holds_32_mib_and_makes_the_rest_wait(self):
         server = self.serve("cm")

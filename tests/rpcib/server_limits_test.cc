@@ -69,7 +69,7 @@ TEST(RpcServerLimits, leaves_chunks_unread_beyond_its_memory_but_lets_small_call
     loop.run_until([&] { return server.held.size() == 2; });
     CHECK_OK(rp_rpc_send(client.conn, &calls.emplace_back(8, Data{}).call));
     loop.run_until([&] { return server.held.size() == 3; });
-    LONGS_EQUAL(1, log.count("raise max_buffered_bytes"));
+    loop.run_until([&] { return log.count("raise max_buffered_bytes") == 1; });
     LONGS_EQUAL(8, server.held.back()->xid);
     LONGS_EQUAL(200000, loop.counter("bytes_read") - bytes_read);
 
