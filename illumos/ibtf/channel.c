@@ -29,7 +29,7 @@ void ibtf_srq_destroy(struct os_srq* srq)
     ibt_set_srq_private(state->handle, NULL);
     mutex_exit(&ibtf_lock);
     ibt_status_t status;
-    IBTF_INSIST(status, ibt_free_srq(state->handle));
+    IBTF_RETRY(status, ibt_free_srq(state->handle));
     ibtf_domain_close(&state->domain);
 }
 
@@ -145,14 +145,13 @@ static void await_last_receive(struct ibtf_ep* state)
     ibtf_inbox_mark(&state->inbox);
 }
 
-// The flush is refused until the CM has begun to close the channel, so once it succeeds the channel may be freed.
 void ibtf_channel_flush(struct os_ep* ep)
 {
     struct ibtf_ep* state = ep->state;
     if (state->channel == NULL)
         return;
     ibt_status_t status;
-    IBTF_INSIST(status, ibt_flush_channel(state->channel));
+    IBTF_RETRY(status, ibt_flush_channel(state->channel));
     if (ep->srq != NULL)
         await_last_receive(state);
 }
@@ -163,13 +162,16 @@ void ibtf_channel_free(struct os_ep* ep)
     if (state->channel != NULL) {
         mutex_enter(&ibtf_lock);
         ibt_set_chan_private(state->channel, NULL);
+        if (state->link_state != IBTF_UNUSED)
+            ibtf_device_of(ep->device)->hca->last_close_ns = rp_clock_ns();
         mutex_exit(&ibtf_lock);
         ibt_status_t status;
-        IBTF_INSIST(status, ibt_free_channel(state->channel));
+        IBTF_RETRY(status, ibt_free_channel(state->channel));
         state->channel = NULL;
     }
     ibtf_inbox_destroy(&state->inbox);
     if (state->domain != NULL) {
+        ibtf_registrar_wait(ep);
         ibtf_revoke_all(ep);
         list_destroy(&state->exposures);
         ibtf_domain_close(&state->own_domain);

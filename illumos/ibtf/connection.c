@@ -1,12 +1,10 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
-// The CM's events, and the opening and closing of a connection.
+// The CM's events, and the opening of a connection.
 //
 // Once a channel is opened or accepted, the CM uses it until it has delivered one last event, a failure or a close.
-// The exception is a close without callbacks.
 #include "illumos/ibtf/ibtf.h"
 
 enum { TRANSPORT_RETRIES = 7 };
-#define CLOSE_PAUSE_NS (10 * RP_MILLISECOND)
 
 void ibtf_set_link(struct ibtf_ep* state, enum ibtf_link link)
 {
@@ -62,6 +60,21 @@ static void connection_event(struct os_ep* ep, const ibt_cm_event_t* event)
     cv_broadcast(&ibtf_changed);
 }
 
+// The CM loads an alternate path with an acknowledgement timeout of 0, which means none: after a migration, a Send to
+// a dead peer would wait for ever.
+static rp_status time_alternate_path(const struct os_ep* ep, ibt_channel_hdl_t channel)
+{
+    ibt_qp_query_attr_t attr;
+    const ibt_status_t status = ibt_query_qp(channel, &attr);
+    if (status != IBT_SUCCESS)
+        return ibtf_status(ep->instance, "ibt_query_qp", status);
+    ibt_qp_info_t* info = &attr.qp_info;
+    info->qp_current_state = info->qp_state = IBT_STATE_RTS;
+    info->qp_transport.rc.rc_alt_path.cep_timeout = info->qp_transport.rc.rc_path.cep_timeout;
+    return ibtf_status(ep->instance, "ibt_modify_qp",
+                       ibt_modify_qp(channel, IBT_CEP_SET_STATE | IBT_CEP_SET_ALT_PATH, info, NULL));
+}
+
 // An accepted connection's events still carry the listener's pointer, which may be stale by then.
 ibt_cm_status_t ibtf_cm_handler(void* service, ibt_cm_event_t* event, ibt_cm_return_args_t* reply, void* reply_data,
                                 ibt_priv_data_len_t reply_room)
@@ -72,6 +85,14 @@ ibt_cm_status_t ibtf_cm_handler(void* service, ibt_cm_event_t* event, ibt_cm_ret
         return IBT_CM_REJECT;
     mutex_enter(&ibtf_lock);
     struct os_ep* ep = event->cm_channel != NULL ? ibt_get_chan_private(event->cm_channel) : NULL;
+    if (ep != NULL && event->cm_type == IBT_CM_EVENT_CONN_EST && ep->paths.count > 1) {
+        // The endpoint stays: the CM's last event waits for this handler.
+        mutex_exit(&ibtf_lock);
+        const rp_status status = time_alternate_path(ep, event->cm_channel);
+        mutex_enter(&ibtf_lock);
+        if (status != RP_OK)
+            core_ep_ended(ep, status, NULL);
+    }
     if (ep != NULL)
         connection_event(ep, event);
     mutex_exit(&ibtf_lock);
@@ -113,26 +134,4 @@ rp_status ibtf_connect(struct os_ep* ep, const struct os_hello* hello)
     if (status != IBT_SUCCESS)
         ibtf_set_link(state, IBTF_UNUSED);
     return ibtf_status(ep->instance, "ibt_open_rc_channel", status);
-}
-
-// An open connection is closed without callbacks, which does not wait for the peer. That is unsafe before the CM has
-// announced the connection, so a handshake is aborted with a blocking close, and its last event awaited. The close is
-// refused while an accept is still on the CM's task queue, and returns early if a failure is on its way.
-// No status pointer is passed: the CM would keep it, and write to it when the peer answers.
-void ibtf_disconnect(struct os_ep* ep)
-{
-    struct ibtf_ep* state = ep->state;
-    mutex_enter(&ibtf_lock);
-    while (state->link_state == IBTF_OPENING || state->link_state == IBTF_OPEN) {
-        const enum ibtf_link before = state->link_state;
-        mutex_exit(&ibtf_lock);
-        const ibt_status_t status = ibt_close_rc_channel(
-            state->channel, before == IBTF_OPEN ? IBT_NOCALLBACKS : IBT_BLOCKING, NULL, 0, NULL, NULL, NULL);
-        mutex_enter(&ibtf_lock);
-        if (before == IBTF_OPEN && status == IBT_SUCCESS)
-            state->link_state = IBTF_OVER;
-        else if (state->link_state == before)
-            (void)rpi_wait_until(&ibtf_changed, &ibtf_lock, rp_clock_ns() + CLOSE_PAUSE_NS);
-    }
-    mutex_exit(&ibtf_lock);
 }

@@ -26,7 +26,7 @@ static void release(ibt_cq_hdl_t handle)
     ibt_set_cq_private(handle, NULL);
     mutex_exit(&ibtf_lock);
     ibt_status_t status;
-    IBTF_INSIST(status, ibt_free_cq(handle));
+    IBTF_RETRY(status, ibt_free_cq(handle));
 }
 
 static void cq_handler(ibt_cq_hdl_t handle, void* cq)
@@ -90,8 +90,9 @@ static uint32_t drain(struct os_cq* cq, ibt_cq_hdl_t handle, uint32_t qp_number,
     while (total < budget) {
         const uint_t wanted = budget - total < IBTF_BATCH ? budget - total : IBTF_BATCH;
         uint_t taken;
-        ibt_status_t status;
-        IBTF_RETRY(status, take(handle, completions, wanted, &taken));
+        ibt_status_t status = take(handle, completions, wanted, &taken);
+        if (status != IBT_SUCCESS) // spares each poll the clock
+            IBTF_RETRY(status, take(handle, completions, wanted, &taken));
         for (uint_t index = 0; index < taken; ++index)
             complete(&completions[index], qp_number);
         total += taken;
@@ -128,11 +129,35 @@ static uint32_t drain_inboxes(struct os_cq* cq, uint32_t budget)
     return total;
 }
 
-// Sends come first: they are bounded by what the loop itself posts, so they cannot starve the inboxes.
+void ibtf_cq_add(struct os_cq* cq, struct rp_wr* wr, rp_status status)
+{
+    struct ibtf_cq* state = cq->state;
+    os_wr_of(wr)->scratch[0] = (uint64_t)status;
+    mutex_enter(&state->lock);
+    ibtf_requests_add(&state->registered, wr);
+    mutex_exit(&state->lock);
+    core_cq_ready(cq);
+}
+
+static uint32_t drain_registered(struct ibtf_cq* state, uint32_t budget)
+{
+    for (uint32_t total = 0; total < budget; ++total) {
+        mutex_enter(&state->lock);
+        struct rp_wr* wr = ibtf_requests_take(&state->registered);
+        mutex_exit(&state->lock);
+        if (wr == NULL)
+            return total;
+        core_complete(wr, (rp_status)os_wr_of(wr)->scratch[0], 0);
+    }
+    return budget;
+}
+
+// The inboxes come last: the others are bounded by what the loop itself posts, so they cannot starve them.
 uint32_t ibtf_cq_poll(struct os_cq* cq, uint32_t budget)
 {
-    const struct ibtf_cq* state = cq->state;
-    const uint32_t taken = drain(cq, state->handle, 0, budget);
+    struct ibtf_cq* state = cq->state;
+    uint32_t taken = drain_registered(state, budget);
+    taken += drain(cq, state->handle, 0, budget - taken);
     return taken + drain_inboxes(cq, budget - taken);
 }
 

@@ -124,5 +124,5 @@ void ibtf_address_handle_destroy(struct os_address_handle* handle)
 {
     const struct ibtf_address_handle* state = handle->state;
     ibt_status_t status;
-    IBTF_INSIST(status, ibt_free_ud_dest(state->handle));
+    IBTF_RETRY(status, ibt_free_ud_dest(state->handle));
 }

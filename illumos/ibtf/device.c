@@ -92,8 +92,13 @@ rp_status ibtf_device_open(struct os_device* device)
     state->hca = hold_hca(device->id);
     if (state->hca == NULL)
         return RP_E_DEVICE_REMOVED;
+    if (!ibtf_registrar_start(&state->registrar)) {
+        release_hca(state->hca);
+        return RP_E_NO_RESOURCES;
+    }
     const ibt_status_t status = ibt_alloc_pd(state->hca->handle, IBT_PD_NO_FLAGS, &state->pd);
     if (status != IBT_SUCCESS) {
+        ibtf_registrar_stop(&state->registrar);
         release_hca(state->hca);
         return ibtf_status(device->instance, "ibt_alloc_pd", status);
     }
@@ -111,8 +116,9 @@ void ibtf_device_close(struct os_device* device)
     list_remove(&state->hca->devices, state);
     mutex_exit(&ibtf_lock);
 
+    ibtf_registrar_stop(&state->registrar);
     ibt_status_t status;
-    IBTF_INSIST(status, ibt_free_pd(state->hca->handle, state->pd));
+    IBTF_RETRY(status, ibt_free_pd(state->hca->handle, state->pd));
     list_destroy(&state->unsynced_regions);
     mutex_destroy(&state->memory_lock);
     release_hca(state->hca);

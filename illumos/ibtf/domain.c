@@ -64,7 +64,7 @@ void ibtf_domain_close(struct ibtf_domain* domain)
         }
     }
     ibt_status_t status;
-    IBTF_INSIST(status, ibt_free_pd(device->hca->handle, domain->pd));
+    IBTF_RETRY(status, ibt_free_pd(device->hca->handle, domain->pd));
     domain->device = NULL;
 }
 
@@ -122,5 +122,6 @@ rp_status ibtf_local_key(struct ibtf_domain* domain, const struct os_mem* mappin
             return RP_OK;
         }
     }
-    return add_alias(domain, mapping, key);
+    const rp_status status = add_alias(domain, mapping, key);
+    return status != RP_OK && core_device_reclaim(domain->device) ? add_alias(domain, mapping, key) : status;
 }

@@ -122,6 +122,7 @@ static void forget(struct ibtf_ep* ep, struct ibtf_region* state)
     biofini(&state->buf);
 }
 
+// A failure ends the connection, which takes the peer's access away.
 rp_status ibtf_revoke(struct os_region* region)
 {
     struct ibtf_ep* ep = region->ep->state;

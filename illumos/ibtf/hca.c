@@ -5,6 +5,12 @@
 // returns, so the handler tells every loop and waits for them. After a failed detach IBTF announces the HCA anew.
 #include "illumos/ibtf/ibtf.h"
 
+#define CLOSE_LIMIT_NS (30 * RP_SECOND)
+
+// How long the CM keeps a closed channel's number: the peer's response time and twice a packet's life. IBTF has no way
+// to ask, and this covers the defaults of illumos.
+uint32_t rdmaport_time_wait_ms = 1000;
+
 kmutex_t ibtf_lock;
 kcondvar_t ibtf_changed;
 ibt_clnt_hdl_t ibtf_client;
@@ -69,6 +75,7 @@ static struct ibtf_hca* open_hca(ib_guid_t guid)
         return NULL;
     }
     list_create(&hca->devices, sizeof(struct ibtf_device), offsetof(struct ibtf_device, link));
+    ibtf_groups_init(hca);
     return hca;
 }
 
@@ -104,6 +111,21 @@ static void condemn(struct ibtf_hca* hca)
         core_device_removed(device->owner);
 }
 
+// The close is refused while a freed channel is in time-wait, and IBTF prints each refusal on the console.
+static ibt_status_t close_hca(const struct ibtf_hca* hca)
+{
+    uint64_t pause_ns = rdmaport_time_wait_ms * RP_MILLISECOND;
+    const uint64_t started_ns = rp_clock_ns();
+    if (hca->last_close_ns != 0)
+        rpi_sleep_until(hca->last_close_ns + pause_ns);
+    ibt_status_t status;
+    while ((status = ibt_close_hca(hca->handle)) != IBT_SUCCESS && rp_clock_ns() - started_ns < CLOSE_LIMIT_NS) {
+        pause_ns = 2 * pause_ns + RP_MILLISECOND;
+        rpi_sleep_until(rp_clock_ns() + pause_ns);
+    }
+    return status;
+}
+
 static bool remove_hca(struct ibtf_hca* hca)
 {
     mutex_enter(&ibtf_lock);
@@ -113,13 +135,13 @@ static bool remove_hca(struct ibtf_hca* hca)
     mutex_exit(&ibtf_lock);
     ibtf_withdraw_hca(hca);
 
-    // Refused for as long as a freed channel's number is in time-wait.
-    ibt_status_t status;
-    IBTF_INSIST(status, ibt_close_hca(hca->handle));
+    const ibt_status_t status = close_hca(hca);
     if (status != IBT_SUCCESS) {
+        cmn_err(CE_WARN, "rdmaport: cannot close HCA %llx: IBTF status %d", (u_longlong_t)hca->guid, (int)status);
         publish(hca);
         return false;
     }
+    list_destroy(&hca->groups);
     list_destroy(&hca->devices);
     kmem_free(hca, sizeof *hca);
     return true;
@@ -150,6 +172,16 @@ static void hca_failed(ib_guid_t guid)
     mutex_exit(&ibtf_lock);
 }
 
+// The port has gone down, or a new subnet manager asks it to register again.
+static void port_forgotten(const ibt_async_event_t* event)
+{
+    mutex_enter(&ibtf_lock);
+    struct ibtf_hca* hca = ibtf_hca_by_guid(event->ev_hca_guid);
+    if (hca != NULL)
+        ibtf_groups_lost(hca, event->ev_port);
+    mutex_exit(&ibtf_lock);
+}
+
 // A broken queue serves many connections and cannot be repaired, so its loop starts afresh on the device.
 static void queue_failed(ibt_async_code_t code, const ibt_async_event_t* event)
 {
@@ -167,8 +199,12 @@ static void async_handler(void* unused, ibt_hca_hdl_t handle, ibt_async_code_t c
     case IBT_HCA_ATTACH_EVENT:
     case IBT_HCA_DETACH_EVENT:
     case IBT_EVENT_PORT_UP:
-    case IBT_ERROR_PORT_DOWN:
     case IBT_PORT_CHANGE_EVENT:
+        hca_event(code, event->ev_hca_guid);
+        break;
+    case IBT_ERROR_PORT_DOWN:
+    case IBT_CLNT_REREG_EVENT:
+        port_forgotten(event);
         hca_event(code, event->ev_hca_guid);
         break;
     case IBT_ERROR_LOCAL_CATASTROPHIC:
@@ -199,6 +235,7 @@ static ibt_clnt_modinfo_t client_info = {
 
 static void destroy_globals(void)
 {
+    ibtf_closes_fini();
     ibtf_paths_fini();
     ibtf_services_fini();
     list_destroy(&ibtf_hcas);
@@ -211,6 +248,10 @@ int ibtf_init(void)
 {
     if (!ibtf_paths_init())
         return ENOMEM;
+    if (!ibtf_closes_init()) {
+        ibtf_paths_fini();
+        return ENOMEM;
+    }
     mutex_init(&hotplug_lock, NULL, MUTEX_DRIVER, NULL);
     mutex_init(&ibtf_lock, NULL, MUTEX_DRIVER, NULL);
     cv_init(&ibtf_changed, NULL, CV_DRIVER, NULL);

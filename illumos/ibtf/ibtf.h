@@ -1,12 +1,12 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
 // The provider on IBTF, illumos's InfiniBand framework.
 //
-// Threads. The loop posts, polls, registers memory, binds and listens. Its worker makes the slow calls. Path lookups
-//   and multicast joins share a task queue. IBTF's CM, CQ and channel handlers only record and wake; its hot-plug and
-//   port handlers may sleep.
-// Lock order: hot-plug lock (hca.c), service lock (service.c), ibtf_lock, then the core's own. A CQ's lock and a
-//   device's memory_lock are leaves. Handlers take only ibtf_lock and leaves, so no call that waits for a handler is
-//   made under those.
+// Threads. The loop posts, polls, maps memory, binds and listens. Its worker makes the slow calls, and each device has
+//   a registrar for exposures. Path lookups and multicast joins share one task queue, and closes another. IBTF's CM, CQ
+//   and channel handlers only record and wake; its hot-plug and port handlers may sleep.
+// Lock order: hot-plug lock (hca.c), service lock (service.c), ibtf_lock, then the core's own. The locks of a CQ,
+//   a device and a registrar are leaves. Handlers take only ibtf_lock and leaves, so no call that waits for a handler
+//   is made under those.
 // Late events. IBTF may call a handler for a channel or queue that is being freed. A handler therefore finds its object
 //   through the handle's private pointer, under ibtf_lock, and the owner clears that pointer first.
 #ifndef RDMAPORT_ILLUMOS_IBTF_IBTF_H
@@ -54,7 +54,21 @@ struct ibtf_hca {
     struct ibtf_port ports[IBTF_MAX_PORTS]; // locked as the list is
     uint64_t id;                            // (L) 0 once it has failed or is leaving
     list_t devices;                         // (L)
+    list_t groups;                          // (L) of struct ibtf_group, while they have a membership
+    uint64_t last_close_ns;                 // (L) when a channel that the CM had used was last freed
     uint32_t holds;                         // (L) open devices, unanswered requests, and what waits for the subnet
+};
+
+// In order, through os_wr.next.
+struct ibtf_requests {
+    struct rp_wr *first, *last;
+};
+
+struct ibtf_registrar {
+    struct rpi_runner runner;
+    kmutex_t lock;
+    kcondvar_t served;
+    struct ibtf_requests waiting;
 };
 
 struct ibtf_device {
@@ -62,6 +76,7 @@ struct ibtf_device {
     struct os_device* owner;
     struct ibtf_hca* hca;
     ibt_pd_hdl_t pd; // of mappings and datagrams; nothing in it has remote access
+    struct ibtf_registrar registrar;
     kmutex_t memory_lock;
     list_t unsynced_regions; // under memory_lock: exposures for which the driver wants ibt_sync_mr
     // The loop's scratch space, too large for a kernel stack.
@@ -74,7 +89,8 @@ struct ibtf_device {
 struct ibtf_cq {
     ibt_cq_hdl_t handle;
     kmutex_t lock;
-    list_t ready_inboxes; // under `lock`
+    list_t ready_inboxes;            // under `lock`
+    struct ibtf_requests registered; // under `lock`: what the registrar has finished
 };
 
 // Neither driver says which channel took a shared receive. So such a channel gets a receive CQ of its own, which is
@@ -92,7 +108,7 @@ struct ibtf_domain {
     struct os_device* device; // null unless open
     ibt_pd_hdl_t pd;
     struct ibtf_alias* aliases[IBTF_ALIAS_BUCKETS]; // changed under the device's memory_lock
-    // The loop's, for exposures.
+    // The registrar's.
     uint64_t addresses_used;
     uint32_t revocations;
     uint32_t revoked_keys[IBTF_REVOKED_KEYS];
@@ -156,7 +172,8 @@ struct ibtf_ep {
     ibt_channel_hdl_t channel;
     struct ibtf_domain* domain; // its own or its shared queue's; null for datagrams
     struct ibtf_domain own_domain;
-    list_t exposures; // while it has a domain; the loop's until ep_close
+    list_t exposures;      // while it has a domain; the registrar's until ep_close
+    uint32_t at_registrar; // requests, under the registrar's lock
     struct ibtf_inbox inbox;
     enum ibtf_link link_state; // (L)
     bool drained;              // (L) the channel will take no more shared receives
@@ -166,6 +183,22 @@ struct ibtf_ep {
 static inline struct ibtf_device* ibtf_device_of(const struct os_device* device)
 {
     return device->state;
+}
+
+static inline void ibtf_requests_add(struct ibtf_requests* requests, struct rp_wr* wr)
+{
+    os_wr_of(wr)->next = NULL;
+    *(requests->first != NULL ? &os_wr_of(requests->last)->next : &requests->first) = wr;
+    requests->last = wr;
+}
+
+// Null if there is none.
+static inline struct rp_wr* ibtf_requests_take(struct ibtf_requests* requests)
+{
+    struct rp_wr* wr = requests->first;
+    if (wr != NULL)
+        requests->first = os_wr_of(wr)->next;
+    return wr;
 }
 
 static inline uint32_t ibtf_mtu_bytes(uint32_t code)
@@ -178,16 +211,20 @@ static inline ibt_hca_hdl_t ibtf_handle_of(const struct os_device* device)
     return ibtf_device_of(device)->hca->handle;
 }
 
-// Repeats a call that gives something back, and warns if IBTF keeps refusing. INSIST sleeps between attempts, for as
-// long as a connection's time-wait may take; RETRY never sleeps. Both leave the outcome in `status`.
-#define IBTF_INSIST(status, call) IBTF_REPEAT(status, call, true)
-#define IBTF_RETRY(status, call) IBTF_REPEAT(status, call, false)
-#define IBTF_REPEAT(status, call, may_sleep)                                                                           \
-    for (uint32_t attempt = 0; ((status) = (call)) != IBT_SUCCESS && ibtf_again(#call, status, attempt, may_sleep);)   \
-    ++attempt
+// Makes a call that must not fail, such as one that gives something back, and leaves the outcome in `status`. It tries
+// a few times and then warns. A failure that took long is not repeated: that is a dead card, which takes 3 s a command.
+#define IBTF_RETRY(status, call)                                                                                       \
+    for (struct ibtf_attempts attempts = {rp_clock_ns(), 0};                                                           \
+         ((status) = (call)) != IBT_SUCCESS && ibtf_again(#call, status, &attempts);)                                  \
+    ++attempts.repeats
+
+struct ibtf_attempts {
+    uint64_t started_ns;
+    uint32_t repeats;
+};
 
 // status.c
-bool ibtf_again(const char* call, ibt_status_t status, uint32_t attempt, bool may_sleep);
+bool ibtf_again(const char* call, ibt_status_t status, const struct ibtf_attempts* attempts);
 // Any thread. Translates the outcome of `call`, and notes a failure for rp_loop_explain.
 rp_status ibtf_status(const struct os_instance* instance, const char* call, ibt_status_t status);
 rp_status ibtf_completion_status(ibt_wc_status_t status);
@@ -226,6 +263,8 @@ rp_status ibtf_cq_create(struct os_cq* cq);
 void ibtf_cq_destroy(struct os_cq* cq);
 uint32_t ibtf_cq_poll(struct os_cq* cq, uint32_t budget);
 void ibtf_cq_arm(struct os_cq* cq);
+// Any thread. The next poll completes the request.
+void ibtf_cq_add(struct os_cq* cq, struct rp_wr* wr, rp_status status);
 rp_status ibtf_inbox_create(struct ibtf_inbox* inbox, struct os_cq* parent, uint32_t entries);
 // Any thread. The parent's next poll looks at the inbox.
 void ibtf_inbox_mark(struct ibtf_inbox* inbox);
@@ -247,13 +286,20 @@ rp_status ibtf_mem_map(struct os_mem* mem);
 void ibtf_mem_unmap(struct os_mem* mem);
 void ibtf_mem_sync(struct os_mem* mem, void* addr, size_t bytes, enum rp_sync direction);
 
-// exposure.c
+// exposure.c. The first two are the registrar's.
 rp_status ibtf_expose(struct os_region* region);
 rp_status ibtf_revoke(struct os_region* region);
 // Slow, once the channel is gone.
 void ibtf_revoke_all(struct os_ep* ep);
 // The peer reaches exposed bytes through registrations of their own.
 void ibtf_sync_exposures(struct os_device* device, uintptr_t start, uintptr_t end, enum rp_sync direction);
+
+// registrar.c. All but submit sleep.
+bool ibtf_registrar_start(struct ibtf_registrar* registrar);
+void ibtf_registrar_stop(struct ibtf_registrar* registrar);
+void ibtf_registrar_submit(struct os_ep* ep, struct rp_wr* wr);
+// Until it has none of the endpoint's requests.
+void ibtf_registrar_wait(struct os_ep* ep);
 
 // post.c
 rp_status ibtf_post_receive(struct os_ep* ep, struct rp_wr* batch);
@@ -308,10 +354,15 @@ ibt_cm_status_t ibtf_cm_handler(void* service, ibt_cm_event_t* event, ibt_cm_ret
                                 ibt_priv_data_len_t reply_room);
 rp_status ibtf_connect(struct os_ep* ep, const struct os_hello* hello);
 void ibtf_set_link(struct ibtf_ep* state, enum ibtf_link link);
-void ibtf_disconnect(struct os_ep* ep);
 // Writes the IP CM header and then the private data.
 rp_status ibtf_format_request(const struct os_ep* ep, const struct os_hello* hello, uint8_t* data);
 void ibtf_keep_data(struct os_hello* hello, const void* data, uint32_t bytes);
+
+// close.c
+bool ibtf_closes_init(void);
+void ibtf_closes_fini(void);
+// Slow. Closes and flushes the channel, if there is one, and then calls core_ep_stopped.
+void ibtf_close(struct os_ep* ep);
 
 // datagram.c
 rp_status ibtf_query(struct os_ep* ep, const struct os_hello* hello);
@@ -320,6 +371,9 @@ rp_status ibtf_address_handle_create(struct os_address_handle* handle);
 void ibtf_address_handle_destroy(struct os_address_handle* handle);
 
 // multicast.c
+void ibtf_groups_init(struct ibtf_hca* hca);
+// With ibtf_lock. The subnet has forgotten the port's memberships.
+void ibtf_groups_lost(struct ibtf_hca* hca, uint8_t port);
 rp_status ibtf_join(struct os_membership* membership);
 void ibtf_leave(struct os_membership* membership);
 

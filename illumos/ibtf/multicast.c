@@ -4,10 +4,12 @@
 #include "illumos/ibtf/ibtf.h"
 
 struct ibtf_group {
+    list_node_t link;                           // in its HCA
     struct os_membership* membership;           // under ibtf_lock; null once it has left
     enum { JOINING, ATTACHING, SETTLED } phase; // under ibtf_lock
     struct ibtf_hca* hca;
     ibt_channel_hdl_t channel;
+    uint8_t port;
     ib_gid_t port_gid;
     ibt_mcg_attr_t attr;
     ibt_mcg_info_t info;
@@ -79,6 +81,20 @@ static void join(void* argument)
         depart(group);
 }
 
+void ibtf_groups_init(struct ibtf_hca* hca)
+{
+    list_create(&hca->groups, sizeof(struct ibtf_group), offsetof(struct ibtf_group, link));
+}
+
+// A join that is under way may have reached the old subnet manager, so it fails too.
+void ibtf_groups_lost(struct ibtf_hca* hca, uint8_t port)
+{
+    for (struct ibtf_group* group = list_head(&hca->groups); group != NULL; group = list_next(&hca->groups, group)) {
+        if (group->port == port)
+            core_membership_changed(group->membership, RP_E_UNREACHABLE);
+    }
+}
+
 rp_status ibtf_join(struct os_membership* membership)
 {
     const struct ibtf_ep* ep = membership->ep->state;
@@ -88,18 +104,23 @@ rp_status ibtf_join(struct os_membership* membership)
     group->membership = membership;
     group->hca = ibtf_device_of(membership->ep->device)->hca;
     group->channel = ep->channel;
+    group->port = ep->port;
     group->attr.mc_mgid = group_gid(&membership->group, ep->pkey);
     group->attr.mc_qkey = IBTF_QKEY;
     group->attr.mc_pkey = ep->pkey;
     group->attr.mc_join_state = IB_MC_JSTATE_FULL;
     mutex_enter(&ibtf_lock);
     ++group->hca->holds;
+    list_insert_tail(&group->hca->groups, group);
     group->port_gid = ibtf_port_of(group->hca, ep->port).gid;
     mutex_exit(&ibtf_lock);
 
     ((struct ibtf_membership*)membership->state)->group = group;
     if (ibtf_dispatch(join, group))
         return RP_OK;
+    mutex_enter(&ibtf_lock);
+    list_remove(&group->hca->groups, group);
+    mutex_exit(&ibtf_lock);
     depart(group);
     return RP_E_NO_MEMORY;
 }
@@ -111,13 +132,14 @@ void ibtf_leave(struct os_membership* membership)
     while (group->phase == ATTACHING)
         cv_wait(&ibtf_changed, &ibtf_lock);
     group->membership = NULL;
+    list_remove(&group->hca->groups, group);
     const bool settled = group->phase == SETTLED;
     mutex_exit(&ibtf_lock);
     if (!settled)
         return;
     ibt_status_t status;
     if (group->attached)
-        IBTF_INSIST(status, ibt_detach_mcg(group->channel, &group->info));
+        IBTF_RETRY(status, ibt_detach_mcg(group->channel, &group->info));
     if (!ibtf_dispatch(depart, group))
         depart(group);
 }

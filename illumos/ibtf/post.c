@@ -128,15 +128,6 @@ static rp_status send_datagram(struct os_ep* ep, struct rp_wr* wr)
     return staged == RP_OK ? flush_sends(ep, &count) : staged;
 }
 
-// A key that cannot be revoked ends the connection, which takes the peer's access away.
-static rp_status revoke_now(struct rp_wr* wr)
-{
-    const rp_status status = ibtf_revoke(os_wr_of(wr)->region);
-    if (status == RP_OK)
-        core_complete(wr, RP_OK, 0);
-    return status;
-}
-
 rp_status ibtf_post_send(struct os_ep* ep, struct rp_wr* batch)
 {
     struct ibtf_device* device = ibtf_device_of(ep->device);
@@ -147,10 +138,8 @@ rp_status ibtf_post_send(struct os_ep* ep, struct rp_wr* batch)
         batch = os_wr_of(wr)->next;
         if (ep->is_datagram) {
             status = send_datagram(ep, wr);
-        } else if (wr->op == RP_OP_EXPOSE) {
-            core_complete(wr, ibtf_expose(os_wr_of(wr)->region), 0);
-        } else if (wr->op == RP_OP_REVOKE) {
-            status = revoke_now(wr);
+        } else if (wr->op == RP_OP_EXPOSE || wr->op == RP_OP_REVOKE) {
+            ibtf_registrar_submit(ep, wr);
         } else {
             status = stage_send(ep->state, wr, &device->sends[count], device->segments[count]);
             if (status == RP_OK && ++count == IBTF_BATCH)

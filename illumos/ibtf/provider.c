@@ -8,8 +8,7 @@ static void ep_stop(struct os_ep* ep)
     ibtf_query_abandon(ep);
     ibtf_unbind(ep);
     ibtf_request_drop(ep);
-    ibtf_disconnect(ep);
-    ibtf_channel_flush(ep);
+    ibtf_close(ep);
 }
 
 static rp_status ep_connect(struct os_ep* ep, const struct os_hello* hello)
@@ -20,7 +19,7 @@ static rp_status ep_connect(struct os_ep* ep, const struct os_hello* hello)
 // One lookup gives both address and route, so there is no ep_resolve_route.
 static const struct os_provider ibtf_provider = {
     .name = "ibtf",
-    .flags = OS_PROVIDER_SIGNALS_SELECTIVELY,
+    .flags = OS_PROVIDER_SIGNALS_SELECTIVELY | OS_PROVIDER_STOPS_LATER,
     .device_bytes = sizeof(struct ibtf_device),
     .cq_bytes = sizeof(struct ibtf_cq),
     .srq_bytes = sizeof(struct ibtf_srq),

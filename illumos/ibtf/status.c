@@ -2,17 +2,14 @@
 // IBTF's three kinds of failure (call, completion, handshake) as rp_status.
 #include "illumos/ibtf/ibtf.h"
 
-enum { QUICK_ATTEMPTS = 3, PATIENT_ATTEMPTS = 3000, PAUSE_US = 10000 };
+enum { MAX_REPEATS = 3 };
 
-bool ibtf_again(const char* call, ibt_status_t status, uint32_t attempt, bool may_sleep)
+bool ibtf_again(const char* call, ibt_status_t status, const struct ibtf_attempts* attempts)
 {
-    if (attempt >= (may_sleep ? PATIENT_ATTEMPTS : QUICK_ATTEMPTS)) {
-        cmn_err(CE_WARN, "rdmaport: %s keeps failing with IBTF status %d", call, (int)status);
-        return false;
-    }
-    if (may_sleep)
-        delay(drv_usectohz(PAUSE_US));
-    return true;
+    if (attempts->repeats < MAX_REPEATS && rp_clock_ns() - attempts->started_ns < RP_SECOND)
+        return true;
+    cmn_err(CE_WARN, "rdmaport: %s keeps failing with IBTF status %d", call, (int)status);
+    return false;
 }
 
 static rp_status translate(ibt_status_t status)

@@ -22,6 +22,7 @@
 
 // Sleeps. False once the deadline has come; the mutex is held again either way.
 bool rpi_wait_until(kcondvar_t* cv, kmutex_t* mutex, uint64_t deadline_ns);
+void rpi_sleep_until(uint64_t deadline_ns);
 
 // One thread that runs `step` after each kick, and by the deadline that the last step returned.
 struct rpi_runner {
@@ -35,7 +36,7 @@ struct rpi_runner {
 };
 
 void rpi_runner_init(struct rpi_runner* runner, uint64_t (*step)(void* context), void* context);
-// Sleeps. A kick that came earlier is not lost.
+// Sleeps. The thread's task queue is called NAME_N. A kick that came earlier is not lost.
 bool rpi_runner_start(struct rpi_runner* runner, const char* name);
 // Any context but a high-level interrupt, from init to fini.
 void rpi_runner_kick(struct rpi_runner* runner);

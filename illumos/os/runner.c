@@ -1,19 +1,41 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
 // The thread behind a loop or a worker: one entry that stays on a task queue of its own.
 // A dispatch for each kick could fail, or run twice at once; a flag and a condition variable can do neither.
+//
+// The system scheduling class has no time slice, and outranks every user thread. So a thread that has not slept for a
+// while takes a pause. Time spent waiting for the CPU counts as awake: threads that share one then pause together.
 #include "illumos/os/illumos.h"
+
+#define LONGEST_RUN_NS (10 * RP_MILLISECOND)
+#define PAUSE_NS RP_MILLISECOND
+
+static uint32_t runners_started;
+
+// Returns the new `awake_since_ns`.
+static uint64_t pause_if_due(uint64_t awake_since_ns)
+{
+    const uint64_t now_ns = rp_clock_ns();
+    if (now_ns - awake_since_ns < LONGEST_RUN_NS)
+        return awake_since_ns;
+    rpi_sleep_until(now_ns + PAUSE_NS);
+    return now_ns + PAUSE_NS;
+}
 
 static void run(void* argument)
 {
     struct rpi_runner* runner = argument;
-    uint64_t deadline_ns = RP_FOREVER;
+    uint64_t deadline_ns = RP_FOREVER, awake_since_ns = rp_clock_ns();
 
     mutex_enter(&runner->lock);
     while (runner->kicked || !runner->stopping) {
-        if (!runner->kicked && rpi_wait_until(&runner->changed, &runner->lock, deadline_ns))
+        if (!runner->kicked && deadline_ns > rp_clock_ns()) {
+            (void)rpi_wait_until(&runner->changed, &runner->lock, deadline_ns);
+            awake_since_ns = rp_clock_ns();
             continue;
+        }
         runner->kicked = false;
         mutex_exit(&runner->lock);
+        awake_since_ns = pause_if_due(awake_since_ns);
         deadline_ns = runner->step(runner->context);
         mutex_enter(&runner->lock);
     }
@@ -30,7 +52,10 @@ void rpi_runner_init(struct rpi_runner* runner, uint64_t (*step)(void* context),
 
 bool rpi_runner_start(struct rpi_runner* runner, const char* name)
 {
-    runner->taskq = ddi_taskq_create(NULL, name, 1, TASKQ_DEFAULTPRI, 0);
+    // Each task queue has a kstat under its name.
+    char unique[32];
+    (void)snprintf(unique, sizeof unique, "%s_%u", name, atomic_inc_32_nv(&runners_started));
+    runner->taskq = ddi_taskq_create(NULL, unique, 1, TASKQ_DEFAULTPRI, 0);
     if (runner->taskq == NULL)
         return false;
     if (ddi_taskq_dispatch(runner->taskq, run, runner, DDI_SLEEP) == DDI_SUCCESS)

@@ -30,6 +30,21 @@ bool rpi_wait_until(kcondvar_t* cv, kmutex_t* mutex, uint64_t deadline_ns)
     return rp_clock_ns() < deadline_ns;
 }
 
+// delay() counts in clock ticks, which are 10 ms on many systems.
+void rpi_sleep_until(uint64_t deadline_ns)
+{
+    kmutex_t mutex;
+    kcondvar_t never;
+    mutex_init(&mutex, NULL, MUTEX_DRIVER, NULL);
+    cv_init(&never, NULL, CV_DRIVER, NULL);
+    mutex_enter(&mutex);
+    while (rpi_wait_until(&never, &mutex, deadline_ns)) {
+    }
+    mutex_exit(&mutex);
+    cv_destroy(&never);
+    mutex_destroy(&mutex);
+}
+
 struct rp_mutex* rp_mutex_create(void)
 {
     struct rp_mutex* mutex = kmem_zalloc(sizeof *mutex, KM_NOSLEEP);

@@ -40,12 +40,12 @@ add_library(illumos_model OBJECT ${model_sources} misuse.c native_client.c
 target_link_libraries(illumos_model PRIVATE illumos_model_headers)
 
 add_executable(illumos_test model/host.cc rig.cc rule_test.cc module_test.cc connection_test.cc key_test.cc
-                            datagram_test.cc fault_test.cc)
+                            close_test.cc datagram_test.cc fault_test.cc)
 target_compile_options(illumos_test PRIVATE -O0)
 rdmaport_unify(illumos_test)
 target_link_libraries(illumos_test PRIVATE test_main rdmaport_shared_code contract_suites illumos_model
                                            illumos_model_rdmaport illumos_model_selftest illumos_model_adder)
-foreach(group Rules Module Suites Connections Keys Datagrams HotPlug Faults)
+foreach(group Rules Module Suites Connections Keys Closing Datagrams HotPlug Faults)
   string(TOLOWER ${group} name)
   add_test(NAME illumos_${name} COMMAND illumos_test -sg ${group})
   set_tests_properties(illumos_${name} PROPERTIES TIMEOUT 600 LABELS threaded)

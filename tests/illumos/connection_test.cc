@@ -82,6 +82,19 @@ TEST(Connections, BothSidesSeeTheAlternatePathOnceThereIsOne)
     }
 }
 
+TEST(Connections, ASendToADeadPeerFailsOnTheAlternatePathToo)
+{
+    model_set_port(0, 2, true);
+    auto [client, server] = connect();
+    model_migrate_and_lose_peers();
+    model_lose_closes(true);
+    Rig::Request &question = rig->post(client, {.op = RP_OP_SEND}), &answer = rig->post(server, {.op = RP_OP_SEND});
+    await_call(CALL_ibt_close_rc_channel, 2);
+    model_lose_closes(false);
+    CHECK_STATUS(RP_E_CONNECTION_LOST, rig->finish(question));
+    CHECK_STATUS(RP_E_CONNECTION_LOST, rig->finish(answer));
+}
+
 TEST(Connections, AStuckLookupBlocksNothingAndOutlivesItsLoop)
 {
     auto [client, server] = connect();

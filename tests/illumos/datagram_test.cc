@@ -106,6 +106,27 @@ TEST(Datagrams, AGroupReachesItsMembersAndNamesTheSender)
     CHECK(model_detach(0));
 }
 
+TEST(Datagrams, MembershipsThatTheSubnetForgetsAreReported)
+{
+    End& member = connect().first;
+    for (const bool port_goes_down : {false, true}) {
+        join(member, "239.1.2.3");
+        LONGS_EQUAL(RP_CM_MULTICAST_JOIN, rig->next(member).type);
+        model_restart_subnet_manager(0, 2);
+        model_restart_subnet_manager(1, 1);
+        const rp_addr group = address("239.1.2.3");
+        CHECK_STATUS(RP_E_ADDRESS_IN_USE, rig->call([&] { return rp_cm_join(member.id, &group); }));
+
+        if (port_goes_down)
+            model_set_port(0, 1, false);
+        else
+            model_restart_subnet_manager(0, 1);
+        const Event event = rig->next(member);
+        LONGS_EQUAL(RP_CM_MULTICAST_ERROR, event.type);
+        CHECK_STATUS(RP_E_UNREACHABLE, event.status);
+    }
+}
+
 TEST(Datagrams, AStuckJoinDoesNotHoldUpItsEndpoint)
 {
     End& member = connect().first;

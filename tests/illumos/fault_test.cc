@@ -31,6 +31,7 @@ bool echo(const echo_service* service, uint64_t timeout_ns)
 
 bool share_receives_and_detach(uint64_t /*timeout_ns*/)
 {
+    model_set_port(0, 2, true); // for an alternate path
     Rig rig;
     Rig::End &listener = rig.end(), &client = rig.end(), &unanswered = rig.end();
     rp_addr addr{};

@@ -184,12 +184,25 @@ static void close_channel(ibt_channel_hdl_t channel, ibt_execution_mode_t mode)
     MUST(ibt_close_rc_channel(channel, mode, NULL, 0, NULL, NULL, NULL));
 }
 
+static void free_under_cm(void)
+{
+    model_hold_peers_closes(true);
+    close_channel(me.active, IBT_NOCALLBACKS);
+    for (struct model_wire wire = {0}; wire.closes_held == 0; model_read_wire(&wire))
+        delay(1);
+    close_channel(me.passive, IBT_NOCALLBACKS);
+    MUST(ibt_free_channel(me.passive));
+    me.passive = NULL;
+    model_hold_peers_closes(false);
+}
+
 static void close_device(void)
 {
     if (breaking(RULE_freed_in_use))
         (void)ibt_free_cq(me.cq);
     MUST(ibt_free_channel(me.active));
-    MUST(ibt_free_channel(me.passive));
+    if (me.passive != NULL)
+        MUST(ibt_free_channel(me.passive));
     MUST(ibt_unbind_service(me.service, me.binding));
     MUST(ibt_deregister_service(me.client, me.service));
     MUST(ibt_deregister_mr(me.hca, me.mr));
@@ -212,6 +225,9 @@ static bool converse(enum model_rule rule, bool sync_for_device, bool sync_for_c
     if (breaking(RULE_early_silent_close)) {
         close_channel(me.active, IBT_NOCALLBACKS);
         MUST(answer(IBT_CM_REJECT));
+    } else if (breaking(RULE_freed_under_cm)) {
+        accept_connection();
+        free_under_cm();
     } else {
         accept_connection();
         if (sync_for_device)
@@ -258,6 +274,8 @@ static void misuse_ddi(enum model_rule rule)
     const char* name = rule == RULE_sleep_on_loop ? "rdmaport_loop" : "other";
     ddi_taskq_t* taskq = ddi_taskq_create(NULL, name, 1, TASKQ_DEFAULTPRI, 0);
     (void)ddi_taskq_dispatch(taskq, nap, NULL, DDI_SLEEP);
+    if (rule == RULE_name_in_use)
+        ddi_taskq_destroy(ddi_taskq_create(NULL, name, 1, TASKQ_DEFAULTPRI, 0));
     ddi_taskq_destroy(taskq);
 }
 

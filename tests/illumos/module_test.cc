@@ -2,9 +2,12 @@
 // Loading and unloading, and the modules that run the shared suites and the example.
 #include "tests/illumos/native_client.h"
 
+#include <atomic>
 #include <boost/endian/conversion.hpp>
 #include <cerrno>
 #include <future>
+
+#include "rdmaport/os.h"
 
 #include "tests/illumos/rig.h"
 
@@ -126,6 +129,44 @@ TEST(Module, KeepsWorkingAfterAnUnloadThatIbtfRefused)
     rdmaport_adder_address = "192.0.2.2";
     LONGS_EQUAL(0, adder_init());
     LONGS_EQUAL(0, adder_fini());
+    shut_down();
+}
+
+// Keeps a thread busy until it has paused three times. Nothing else here waits with a timeout.
+struct Spinner {
+    bool goes_on()
+    {
+        finished = model_pauses() >= enough;
+        return !finished;
+    }
+    void wait() const
+    {
+        await([&] { return finished.load(); }, "the thread never slept");
+    }
+
+    const uint32_t enough = model_pauses() + 3;
+    std::atomic<bool> finished{false};
+    rp_loop* loop = nullptr;
+    rp_task task{};
+    rp_workqueue* queue = nullptr;
+    rp_work work{};
+};
+
+TEST(Module, ABusyLoopLetsOtherThreadsRun)
+{
+    boot();
+    {
+        Spinner spinner;
+        const Rig rig;
+        spinner.loop = rig.loop();
+        const auto again = [](void* context) {
+            if (auto& self = *static_cast<Spinner*>(context); self.goes_on())
+                rp_loop_post(self.loop, &self.task);
+        };
+        rp_task_init(&spinner.task, again, &spinner);
+        rp_loop_post(rig.loop(), &spinner.task);
+        spinner.wait();
+    }
     shut_down();
 }
 

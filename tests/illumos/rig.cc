@@ -29,6 +29,7 @@ void start_model()
     const char* first = std::getenv("RDMAPORT_SEED");
     static uint32_t seed = first != nullptr ? std::stoul(first) : 1;
     model_start(seed++);
+    rdmaport_time_wait_ms = 0;
 }
 
 void stop_model()

@@ -20,6 +20,7 @@ extern "C" {
 struct modinfo;
 int rdmaport_init(), rdmaport_fini(), rdmaport_info(modinfo*);
 int selftest_init(), selftest_fini(), adder_init(), adder_fini();
+extern uint32_t rdmaport_time_wait_ms;
 extern const char *rdmaport_selftest_address, *rdmaport_selftest_second_address, *rdmaport_adder_address;
 }
 

@@ -34,6 +34,7 @@ int bcmp(const void*, const void*, size_t);
 void* memset(void*, int, size_t);
 void* memchr(const void*, int, size_t);
 int strcmp(const char*, const char*);
+int strncmp(const char*, const char*, size_t);
 size_t snprintf(char*, size_t, const char*, ...) __attribute__((format(printf, 3, 4)));
 size_t vsnprintf(char*, size_t, const char*, __builtin_va_list);
 uint16_t htons(uint16_t);

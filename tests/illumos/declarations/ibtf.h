@@ -43,6 +43,7 @@ typedef enum {
     IBT_ERROR_PORT_DOWN = 1 << 3, IBT_PORT_CHANGE_EVENT = 1 << 4, IBT_ERROR_LOCAL_CATASTROPHIC = 1 << 5,
     IBT_ERROR_CQ = 1 << 6, IBT_ERROR_CATASTROPHIC_SRQ = 1 << 7, IBT_ERROR_CATASTROPHIC_CHAN = 1 << 8,
     IBT_ERROR_INVALID_REQUEST_CHAN = 1 << 9, IBT_ERROR_ACCESS_VIOLATION_CHAN = 1 << 10, IBT_EVENT_EMPTY_CHAN = 1 << 11,
+    IBT_CLNT_REREG_EVENT = 1 << 12,
 } ibt_async_code_t;
 enum { IBTI_V_CURR = 1, IBT_GENERIC_MISC, IBT_PORT_DOWN, IBT_PORT_ACTIVE };
 enum { IBT_HCA_RNR_NAK = 1, IBT_HCA_SRQ = 2, IBT_HCA_UD_MULTICAST = 4, IBT_HCA_AUTO_PATH_MIG = 8 };
@@ -50,7 +51,7 @@ enum { IBT_HCA2_MEM_MGT_EXT = 1 };
 enum { IB_MTU_1K = 3, IB_MTU_2K };
 
 typedef struct {
-    ib_guid_t ev_hca_guid; ibt_channel_hdl_t ev_chan_hdl; ibt_cq_hdl_t ev_cq_hdl; ibt_srq_hdl_t ev_srq_hdl;
+    ib_guid_t ev_hca_guid; ibt_channel_hdl_t ev_chan_hdl; ibt_cq_hdl_t ev_cq_hdl; ibt_srq_hdl_t ev_srq_hdl; uint8_t ev_port;
 } ibt_async_event_t;
 typedef struct {
     int mi_ibt_version, mi_clnt_class;
@@ -181,7 +182,7 @@ typedef struct { ibt_ip_addr_t ip_primary; } ibt_path_ip_src_t;
 typedef struct {
     ibt_ip_addr_t* ipa_dst_ip; ibt_ip_addr_t ipa_src_ip; uint8_t ipa_ndst, ipa_max_paths, ipa_tclass; zoneid_t ipa_zoneid;
 } ibt_ip_path_attr_t;
-typedef struct { ibt_adds_vect_t cep_adds_vect; uint16_t cep_pkey_ix; uint8_t cep_hca_port_num; } ibt_cep_path_t;
+typedef struct { ibt_adds_vect_t cep_adds_vect; uint16_t cep_pkey_ix; uint8_t cep_hca_port_num, cep_timeout; } ibt_cep_path_t;
 typedef struct {
     ib_guid_t pi_hca_guid; ib_svc_id_t pi_sid; ibt_cep_path_t pi_prim_cep_path, pi_alt_cep_path;
     uint8_t pi_path_mtu, pi_prim_pkt_lt;
@@ -192,6 +193,19 @@ ibt_status_t ibt_get_ip_paths(ibt_clnt_hdl_t, ibt_path_flags_t, ibt_ip_path_attr
 ib_svc_id_t ibt_get_ip_sid(uint8_t, in_port_t);
 ibt_status_t ibt_format_ip_private_data(ibt_ip_cm_info_t*, ibt_priv_data_len_t, void*);
 ibt_status_t ibt_get_ip_data(ibt_priv_data_len_t, void*, ibt_ip_cm_info_t*);
+
+// A channel as a queue pair.
+typedef enum { IBT_STATE_RTS = 1 } ibt_cep_state_t;
+typedef enum { IBT_CEP_SET_STATE = 1, IBT_CEP_SET_ALT_PATH = 2 } ibt_cep_modify_flags_t;
+typedef struct ibt_queue_sizes_s ibt_queue_sizes_t;
+typedef struct {
+    ibt_cep_state_t qp_state, qp_current_state;
+    union { struct { ibt_cep_path_t rc_path, rc_alt_path; } rc; } qp_transport;
+} ibt_qp_info_t;
+typedef struct { ibt_qp_info_t qp_info; } ibt_qp_query_attr_t;
+
+ibt_status_t ibt_query_qp(ibt_channel_hdl_t, ibt_qp_query_attr_t*);
+ibt_status_t ibt_modify_qp(ibt_channel_hdl_t, ibt_cep_modify_flags_t, ibt_qp_info_t*, ibt_queue_sizes_t*);
 
 // The connection manager. The sizes are InfiniBand's.
 enum { IBT_REQ_PRIV_DATA_SZ = 92, IBT_REP_PRIV_DATA_SZ = 196, IBT_REJ_PRIV_DATA_SZ = 148, IBT_IP_HDR_PRIV_DATA_SZ = 36 };
@@ -211,6 +225,7 @@ typedef enum {
 enum { IBT_CM_FAILURE_REJ_SENT, IBT_CM_FAILURE_REJ_RCV, IBT_CM_FAILURE_TIMEOUT };
 enum {
     IBT_CM_CLOSED_DREQ_RCVD = 1, IBT_CM_CLOSED_DREP_RCVD, IBT_CM_CLOSED_REJ_RCVD, IBT_CM_CLOSED_DUP, IBT_CM_CLOSED_ABORT,
+    IBT_CM_CLOSED_DREQ_TIMEOUT,
 };
 enum { IBT_SRV_NO_FLAGS };
 

@@ -172,6 +172,27 @@ ibt_status_t ibt_query_rc_channel(ibt_channel_hdl_t channel, ibt_rc_chan_query_a
     return IBT_SUCCESS;
 }
 
+// The drivers spin for these two, so a CM handler may call them.
+ibt_status_t ibt_query_qp(ibt_channel_hdl_t channel, ibt_qp_query_attr_t* attr)
+{
+    FALLIBLE(ibt_query_qp);
+    attr->qp_info.qp_transport.rc.rc_path.cep_timeout = channel->timeout;
+    attr->qp_info.qp_transport.rc.rc_alt_path.cep_timeout = channel->alternate_timeout;
+    return IBT_SUCCESS;
+}
+
+ibt_status_t ibt_modify_qp(ibt_channel_hdl_t channel, ibt_cep_modify_flags_t flags, ibt_qp_info_t* info,
+                           ibt_queue_sizes_t* real)
+{
+    FALLIBLE(ibt_modify_qp);
+    if (flags != (IBT_CEP_SET_STATE | IBT_CEP_SET_ALT_PATH) || info->qp_state != IBT_STATE_RTS)
+        return refuse(RULE_bad_argument, "only a change of the alternate path is modelled", IBT_NOT_SUPPORTED);
+    if (channel->state != READY_TO_SEND)
+        return IBT_CHAN_STATE_INVALID;
+    channel->alternate_timeout = info->qp_transport.rc.rc_alt_path.cep_timeout;
+    return IBT_SUCCESS;
+}
+
 void ibt_set_chan_private(ibt_channel_hdl_t channel, void* private)
 {
     channel->private = private;

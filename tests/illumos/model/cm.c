@@ -2,6 +2,8 @@
 // The calls of the connection manager.
 #include "tests/illumos/model/cm.h"
 
+enum { MAX_CLOSES_UNDER_WAY = 12 };
+
 void cm_start(void)
 {
     LIST_OF(&fabric.connections, struct connection);
@@ -11,6 +13,55 @@ void model_forbid_rnr_retries(bool forbid)
 {
     FABRIC_LOCKED;
     fabric.forbid_rnr_retries = forbid;
+}
+
+void model_hold_peers_closes(bool hold)
+{
+    FABRIC_LOCKED;
+    fabric.hold_peers_closes = hold;
+    fabric_changed();
+}
+
+static void time_out_if_lost(struct session* session)
+{
+    if (session->close_was_lost)
+        cm_send(session, cm_message(TIMEOUT, NULL, 0), 0);
+    session->close_was_lost = false;
+}
+
+void model_lose_closes(bool lose)
+{
+    FABRIC_LOCKED;
+    fabric.lose_closes = lose;
+    FOR_EACH(struct connection, connection, &fabric.connections)
+    {
+        time_out_if_lost(&connection->active);
+        time_out_if_lost(&connection->passive);
+    }
+}
+
+static void migrate_and_lose_peer(ibt_channel_hdl_t channel)
+{
+    channel->timeout = channel->alternate_timeout;
+    channel->peer = NULL;
+}
+
+void model_migrate_and_lose_peers(void)
+{
+    FABRIC_LOCKED;
+    FOR_EACH(struct connection, connection, &fabric.connections)
+    {
+        if (connection->path.pi_alt_cep_path.cep_hca_port_num != 0 && connection->passive.state == ESTABLISHED) {
+            migrate_and_lose_peer(connection->active.channel);
+            migrate_and_lose_peer(connection->passive.channel);
+        }
+    }
+}
+
+void model_set_time_wait(uint64_t duration_ns)
+{
+    FABRIC_LOCKED;
+    fabric.time_wait_ns = duration_ns;
 }
 
 struct message* cm_message(int kind, const void* data, size_t bytes)
@@ -182,7 +233,7 @@ static bool begin_close(struct session* session, ibt_execution_mode_t mode)
 {
     if (mode == IBT_NOCALLBACKS && session->state != TIMEWAIT && session->state != DEAD)
         silence(session);
-    while (session->announcing)
+    while (session->announcing || (session->state == ESTABLISHED && fabric.closes_under_way == MAX_CLOSES_UNDER_WAY))
         fabric_wait();
     switch (session->state) {
     case REQ_SENT:
@@ -196,7 +247,10 @@ static bool begin_close(struct session* session, ibt_execution_mode_t mode)
     case ESTABLISHED:
         session->state = DREQ_SENT;
         channel_break(session->channel);
-        cm_send(session->peer, cm_message(DREQ, NULL, 0), 0);
+        ++fabric.closes_under_way;
+        session->close_was_lost = fabric.lose_closes;
+        if (!session->close_was_lost)
+            cm_send(session->peer, cm_message(DREQ, NULL, 0), 0);
         return mode == IBT_BLOCKING;
     case DREQ_SENT:
     case DREQ_RCVD:

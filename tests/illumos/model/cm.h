@@ -25,7 +25,7 @@ struct session {
     ibt_cm_handler_t handler;
     void* private;
     ibt_cm_ret_rep_t request; // what the active side offered
-    bool announcing, announced, abort, close_done;
+    bool announcing, announced, abort, close_done, close_was_lost;
     list_t inbox;
     struct job job;
 };

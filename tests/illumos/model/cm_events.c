@@ -3,7 +3,7 @@
 // client hears of it, and an aborted handshake sends nothing: the peer learns when its next message is rejected.
 #include "tests/illumos/model/cm.h"
 
-#define TIMEWAIT_NS RP_MILLISECOND
+enum { ACK_TIMEOUT = 16 };
 
 static ibt_cm_status_t tell(struct session* session, ibt_cm_event_t* event)
 {
@@ -169,6 +169,7 @@ static void establish(struct session* session)
     ibt_channel_hdl_t channel = session->channel;
     session->state = ESTABLISHED;
     channel->state = READY_TO_SEND;
+    channel->timeout = ACK_TIMEOUT;
     channel->in_handshake = false;
     channel->connected = true;
     ++channel->holds;
@@ -217,10 +218,24 @@ static void on_ready(struct session* session)
     fail_locally(session);
 }
 
-static void close_connection(struct session* session, uint8_t how)
+// Nothing keeps a client that has closed without callbacks from freeing the channel meanwhile.
+static void break_for_peer(ibt_channel_hdl_t channel)
 {
     fabric_dawdle();
-    channel_break(session->channel);
+    fabric.wire.closes_held += fabric.hold_peers_closes;
+    while (fabric.hold_peers_closes)
+        fabric_wait();
+    if (channel->freed)
+        host_breach(RULE_freed_under_cm, "the CM modifies a queue pair that has been freed");
+    channel_break(channel);
+}
+
+static void close_connection(struct session* session, uint8_t how)
+{
+    if (how == IBT_CM_CLOSED_DREQ_RCVD || how == IBT_CM_CLOSED_REJ_RCVD)
+        break_for_peer(session->channel);
+    else
+        --fabric.closes_under_way;
     fabric_dawdle();
     session->channel->closing = true;
     if (how == IBT_CM_CLOSED_REJ_RCVD)
@@ -228,7 +243,7 @@ static void close_connection(struct session* session, uint8_t how)
     tell_closed(session, how);
     session->close_done = true;
     session->state = TIMEWAIT;
-    cm_send(session, cm_message(EXPIRE, NULL, 0), TIMEWAIT_NS);
+    cm_send(session, cm_message(EXPIRE, NULL, 0), fabric.time_wait_ns);
 }
 
 static void on_reject(struct session* session, struct message* message)
@@ -287,6 +302,8 @@ static void dispatch(struct session* session, struct message* message)
         abort_handshake(session);
     else if (message->kind == TIMEOUT && session->state == REQ_SENT)
         fail(session, IBT_CM_FAILURE_TIMEOUT, IBT_CM_TIMEOUT, NULL);
+    else if (message->kind == TIMEOUT && session->state == DREQ_SENT)
+        close_connection(session, IBT_CM_CLOSED_DREQ_TIMEOUT);
     else if (message->kind == EXPIRE)
         expire(session);
 }

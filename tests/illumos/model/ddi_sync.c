@@ -6,6 +6,7 @@
 // A kcondvar_t has two bytes, so it holds an index into this table. Index 0 is a destroyed one.
 enum { MAX_CONDITIONS = 4096, MAX_TASKQ_THREADS = 16 };
 static struct host_cond* conditions[MAX_CONDITIONS];
+static uint32_t pauses;
 
 static struct host_mutex* mutex_of(kmutex_t* mutex)
 {
@@ -102,7 +103,13 @@ clock_t cv_timedwait_hires(kcondvar_t* cv, kmutex_t* mutex, hrtime_t duration, h
     const bool woken = wait_until(cv, mutex, host_now_ns() + (uint64_t)duration);
     // illumos touches the variable once more when a wake meets the timeout. The model always does.
     (void)condition_of(cv);
+    __atomic_fetch_add(&pauses, !woken, __ATOMIC_RELAXED);
     return woken ? 1 : -1;
+}
+
+uint32_t model_pauses(void)
+{
+    return __atomic_load_n(&pauses, __ATOMIC_RELAXED);
 }
 
 void cv_signal(kcondvar_t* cv)
@@ -114,6 +121,8 @@ void cv_broadcast(kcondvar_t* cv)
 {
     host_broadcast(condition_of(cv));
 }
+
+#define LOOP_NAME "rdmaport_loop"
 
 struct taskq_entry {
     list_node_t link;
@@ -129,6 +138,7 @@ struct ddi_taskq {
     int thread_count, thread_limit, unfinished;
     list_t tasks;
     bool is_loop, stopping;
+    char name[32];
 };
 
 static void serve(void* argument)
@@ -161,7 +171,9 @@ ddi_taskq_t* ddi_taskq_create(dev_info_t* device, const char* name, int threads,
     taskq->lock = host_mutex_create();
     taskq->changed = host_cond_create();
     taskq->thread_limit = threads < MAX_TASKQ_THREADS ? threads : MAX_TASKQ_THREADS;
-    taskq->is_loop = strcmp(name, "rdmaport_loop") == 0;
+    taskq->is_loop = strncmp(name, LOOP_NAME, sizeof LOOP_NAME - 1) == 0;
+    (void)snprintf(taskq->name, sizeof taskq->name, "%s", name);
+    host_claim_name(taskq->name);
     list_create(&taskq->tasks, sizeof(struct taskq_entry), offsetof(struct taskq_entry, link));
     host_count(HOST_TASKQ, 1);
     return taskq;
@@ -205,6 +217,7 @@ void ddi_taskq_destroy(ddi_taskq_t* taskq)
         host_thread_join(taskq->threads[index]);
     host_cond_destroy(taskq->changed);
     host_mutex_destroy(taskq->lock);
+    host_release_name(taskq->name);
     host_free(taskq);
     host_count(HOST_TASKQ, -1);
 }

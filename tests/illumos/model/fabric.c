@@ -153,6 +153,7 @@ void model_start(uint32_t seed)
     host_reset(seed);
     bzero(&fabric, sizeof fabric);
     fabric.rearm_limit_ns = 20 * RP_SECOND;
+    fabric.time_wait_ns = RP_MILLISECOND;
     LIST_OF(&jobs, struct job);
     LIST_OF(&fabric.cqs, struct ibtl_cq_s);
     LIST_OF(&fabric.srqs, struct ibtl_srq_s);

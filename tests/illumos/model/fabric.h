@@ -109,6 +109,7 @@ struct ibtl_channel_s {
     uint_t remote_access;
     bool signals_all, retries_rnr;
     uint8_t reads_out;
+    uint8_t timeout, alternate_timeout; // 0: a send is retried for ever. The CM sets only the first
     ibt_channel_hdl_t peer;
     uint64_t unanswered_since_ns;
     void* private;
@@ -139,8 +140,9 @@ struct ibcm_svc_info_s {
 struct fabric {
     struct ibtl_hca_s hcas[MODEL_HCAS];
     list_t cqs, srqs, channels, services, connections, queries, joins, attachments;
-    bool hold_lookups, lose_requests, forbid_rnr_retries;
-    uint64_t rearm_limit_ns;
+    bool hold_lookups, lose_requests, forbid_rnr_retries, hold_peers_closes, lose_closes;
+    int closes_under_way;
+    uint64_t rearm_limit_ns, time_wait_ns;
     struct model_wire wire;
 };
 extern struct fabric fabric;

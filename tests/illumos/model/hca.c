@@ -90,10 +90,15 @@ void client_tell(ibt_hca_hdl_t hca, ibt_async_code_t code, ibt_async_event_t* ev
     fabric_changed();
 }
 
+static void announce_port(ibt_hca_hdl_t hca, int port, ibt_async_code_t code)
+{
+    ibt_async_event_t event = {.ev_hca_guid = hca_guid(hca), .ev_port = (uint8_t)port};
+    client_tell(hca, code, &event);
+}
+
 static void announce(ibt_hca_hdl_t hca, ibt_async_code_t code)
 {
-    ibt_async_event_t event = {.ev_hca_guid = hca_guid(hca)};
-    client_tell(hca, code, &event);
+    announce_port(hca, 0, code);
 }
 
 void model_attach(int slot, enum model_driver driver)
@@ -129,7 +134,13 @@ void model_set_port(int slot, int port, bool active)
 {
     FABRIC_LOCKED;
     fabric.hcas[slot].active[port - 1] = active;
-    announce(&fabric.hcas[slot], active ? IBT_EVENT_PORT_UP : IBT_ERROR_PORT_DOWN);
+    announce_port(&fabric.hcas[slot], port, active ? IBT_EVENT_PORT_UP : IBT_ERROR_PORT_DOWN);
+}
+
+void model_restart_subnet_manager(int slot, int port)
+{
+    FABRIC_LOCKED;
+    announce_port(&fabric.hcas[slot], port, IBT_CLNT_REREG_EVENT);
 }
 
 void model_kill_hca(int slot)
@@ -219,8 +230,10 @@ ibt_status_t ibt_close_hca(ibt_hca_hdl_t hca)
     SLEEPS_AND_FALLIBLE(ibt_close_hca);
     if (hca->objects != 0)
         return refuse(RULE_freed_in_use, __func__, IBT_HCA_RESOURCES_NOT_FREED);
-    if (hca->numbers_in_timewait != 0)
+    if (hca->numbers_in_timewait != 0) {
+        cmn_err(CE_NOTE, "ibt_close_hca: a queue pair's number is not yet free");
         return IBT_HCA_RESOURCES_NOT_FREED;
+    }
     hca->open = false;
     host_count(HOST_IBTF, -1);
     return IBT_SUCCESS;

@@ -10,6 +10,7 @@
 #include <cstdlib>
 #include <cstring>
 #include <mutex>
+#include <set>
 #include <string>
 #include <thread>
 
@@ -29,6 +30,11 @@ struct host_thread {
 namespace {
 
 constexpr auto relaxed = std::memory_order_relaxed;
+
+std::atomic<uint64_t> failure_duration_ns;
+
+std::mutex names_lock;
+std::multiset<std::string> names;
 
 struct Call {
     std::atomic<uint32_t> made, first_to_fail, count_to_fail;
@@ -214,6 +220,7 @@ void host_reset(uint32_t seed)
 {
     draws = uint64_t{seed} << 32;
     failures = 0;
+    failure_duration_ns = 0;
     for (auto& count : breaches)
         count = 0;
     for (auto& count : objects)
@@ -237,7 +244,22 @@ bool host_fails(model_call which)
     if (number < first || number - first >= call.count_to_fail.load(relaxed))
         return false;
     failures.fetch_add(1, relaxed);
+    host_sleep(failure_duration_ns.load(relaxed));
     return true;
+}
+
+void host_claim_name(const char* name)
+{
+    const std::lock_guard guard{names_lock};
+    if (names.contains(name))
+        host_breach(RULE_name_in_use, name);
+    names.insert(name);
+}
+
+void host_release_name(const char* name)
+{
+    const std::lock_guard guard{names_lock};
+    names.erase(names.find(name));
 }
 
 void host_count(host_object kind, int change)
@@ -282,6 +304,11 @@ void model_fail(model_call which, uint32_t nth, uint32_t count)
     Call& call = calls.at(which);
     call.first_to_fail = call.made + nth;
     call.count_to_fail = count;
+}
+
+void model_fail_slowly(uint64_t duration_ns)
+{
+    failure_duration_ns = duration_ns;
 }
 
 uint32_t model_calls(model_call call)

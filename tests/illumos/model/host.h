@@ -46,6 +46,10 @@ void host_breach(enum model_rule rule, const char* detail);
 // Counts the call, and says whether it is to fail.
 bool host_fails(enum model_call call);
 
+// Each task queue has a kstat under its name, and the kernel warns of a second.
+void host_claim_name(const char* name);
+void host_release_name(const char* name);
+
 // Counts what must be gone at an audit.
 enum host_object { HOST_KMEM, HOST_LOCK, HOST_TASKQ, HOST_KSTAT, HOST_NETSTACK, HOST_MODULE, HOST_IBTF, HOST_OBJECTS };
 void host_count(enum host_object kind, int change);

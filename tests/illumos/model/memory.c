@@ -5,6 +5,7 @@
 // brings back the bytes that the device has written since.
 #include "tests/illumos/model/fabric.h"
 
+#define REMOTE (IBT_MR_ENABLE_REMOTE_READ | IBT_MR_ENABLE_REMOTE_WRITE)
 #define WRITES (IBT_MR_ENABLE_LOCAL_WRITE | IBT_MR_ENABLE_REMOTE_WRITE)
 
 // What shared regions have in common.
@@ -69,12 +70,13 @@ static ibt_status_t add_region(ibt_hca_hdl_t hca, struct ibc_mr_s wanted, void* 
     }
     desc->md_vaddr = mr->start;
     desc->md_lkey = mr->key;
-    if (mr->access & (IBT_MR_ENABLE_REMOTE_READ | IBT_MR_ENABLE_REMOTE_WRITE))
+    if (mr->access & REMOTE)
         desc->md_rkey = mr->key;
     desc->md_sync_required = mr->pages->shadow != NULL;
     return IBT_SUCCESS;
 }
 
+// A driver may sleep whatever the flags say. The loop is allowed that for mappings, whose API cannot wait, and no more.
 static void check_sleep(uint_t flags)
 {
     if (!(flags & IBT_MR_NOSLEEP))
@@ -93,8 +95,7 @@ ibt_status_t ibt_register_mr(ibt_hca_hdl_t hca, ibt_pd_hdl_t pd, ibt_mr_attr_t* 
 ibt_status_t ibt_register_buf(ibt_hca_hdl_t hca, ibt_pd_hdl_t pd, ibt_smr_attr_t* attr, struct buf* buf,
                               ibt_mr_hdl_t* handle, ibt_mr_desc_t* desc)
 {
-    check_sleep(attr->mr_flags);
-    FALLIBLE(ibt_register_buf);
+    SLEEPS_AND_FALLIBLE(ibt_register_buf);
     const uint64_t start = (attr->mr_flags & IBT_MR_PHYS_IOVA) ? attr->mr_vaddr : (uintptr_t)buf->b_un.b_addr;
     return add_region(hca, (struct ibc_mr_s){pd, start, buf->b_bcount, attr->mr_flags}, buf->b_un.b_addr, handle, desc);
 }
@@ -110,6 +111,8 @@ ibt_status_t ibt_register_shared_mr(ibt_hca_hdl_t hca, ibt_mr_hdl_t original, ib
 
 ibt_status_t ibt_deregister_mr(ibt_hca_hdl_t hca, ibt_mr_hdl_t mr)
 {
+    if (mr->access & REMOTE)
+        host_may_sleep(__func__);
     FALLIBLE(ibt_deregister_mr);
     hca->regions[mr->key >> 8] = NULL;
     --mr->pd->users;

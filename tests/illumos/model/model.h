@@ -21,7 +21,8 @@ extern "C" {
 #define MODEL_RULES(X)                                                                                                 \
     X(sleep_in_handler) X(sleep_on_loop) X(wrong_free_size) X(lock_not_held) X(undestroyed_lock) X(leak)               \
     X(unanswered_request) X(answered_twice) X(channel_not_closed) X(early_silent_close) X(send_before_ready)           \
-    X(bad_key) X(missed_rearm) X(queue_overflow) X(freed_in_use) X(hca_left_open) X(bad_argument)
+    X(bad_key) X(missed_rearm) X(queue_overflow) X(freed_in_use) X(hca_left_open) X(bad_argument)                 \
+    X(freed_under_cm) X(name_in_use)
 
 // The calls that a test can make fail. cm_transition is the CM's own moving of a channel to its next state.
 #define MODEL_CALLS(X)                                                                                                 \
@@ -36,7 +37,7 @@ extern "C" {
     X(ibt_pkey2index) X(ibt_index2pkey_byguid) X(ibt_alloc_ud_channel) X(ibt_query_ud_channel) X(ibt_alloc_ud_dest)    \
     X(ibt_modify_ud_dest) X(ibt_free_ud_dest) X(ibt_ud_get_dqpn) X(ibt_cm_ud_proceed) X(ibt_join_mcg)                  \
     X(ibt_leave_mcg) X(ibt_attach_mcg) X(ibt_detach_mcg) X(ibt_ofuvcm_get_req_data) X(ibt_register_buf)    \
-    X(ibt_register_shared_mr)
+    X(ibt_register_shared_mr) X(ibt_query_qp) X(ibt_modify_qp)
 // clang-format on
 
 #define MODEL_RULE(name) RULE_##name,
@@ -68,6 +69,8 @@ const char* model_log(void);
 
 // Makes `count` calls fail, from the nth (counted from 1) that comes after this.
 void model_fail(enum model_call call, uint32_t nth, uint32_t count);
+// From now on each such failure first takes this long, as a command to a dead card does.
+void model_fail_slowly(uint64_t duration_ns);
 uint32_t model_calls(enum model_call call);
 uint32_t model_failures(void);
 const char* model_call_name(enum model_call call);
@@ -76,7 +79,10 @@ const char* model_call_name(enum model_call call);
 void model_attach(int slot, enum model_driver driver);
 bool model_detach(int slot);
 void model_set_port(int slot, int port, bool active);
+void model_restart_subnet_manager(int slot, int port);
 void model_kill_hca(int slot);
+// Every connection with an alternate path moves to it. Then its peer answers no more.
+void model_migrate_and_lose_peers(void);
 // Each of these reports an error for the oldest such object.
 void model_break_cq(void);
 void model_break_srq(void);
@@ -86,6 +92,12 @@ void model_break_channel(void);
 void model_hold_lookups(bool hold);
 // While set, connection requests and datagram queries vanish, and the CM times out.
 void model_lose_requests(bool lose);
+// While held, the thread with a peer's close waits just before it moves the queue pair to the error state.
+void model_hold_peers_closes(bool hold);
+// While set, closes vanish as to a dead peer. They time out when it is cleared.
+void model_lose_closes(bool lose);
+// How long a closed channel's number is kept (1 ms).
+void model_set_time_wait(uint64_t duration_ns);
 // While set, each handshake arrives as from another stack that allows no RNR retries.
 void model_forbid_rnr_retries(bool forbid);
 // How long a completion may wait for its poll before that is a missed re-arm (20 s).
@@ -96,10 +108,14 @@ struct model_wire {
     uint64_t service_id;
     uint8_t private_data[92];
     uint32_t invalidated_key;
+    uint32_t closes_held;       // all so far
     uint32_t rnr_naks;          // all so far
     uint32_t unsignalled_sends; // all so far that succeeded without a completion
 };
 void model_read_wire(struct model_wire* wire);
+
+// How often a thread has slept until a timeout.
+uint32_t model_pauses(void);
 
 // The sum of a named value over all kstats; false if none has it.
 bool model_kstat(const char* name, uint64_t* value);

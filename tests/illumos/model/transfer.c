@@ -174,6 +174,8 @@ static ibt_wc_status_t transfer(ibt_channel_hdl_t channel, const ibt_send_wr_t* 
 static ibt_wc_status_t retry(ibt_channel_hdl_t channel)
 {
     const uint64_t now_ns = host_now_ns();
+    if (channel->timeout == 0)
+        return STALLED;
     if (channel->unanswered_since_ns == 0)
         channel->unanswered_since_ns = now_ns;
     if (now_ns - channel->unanswered_since_ns > RETRY_LIMIT_NS && !session_is_busy(channel->session))
