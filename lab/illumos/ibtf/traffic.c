@@ -1,0 +1,75 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0-only
+// Verified echoes over one of the protocols, which go on while the scenario breaks something.
+#include "lab/illumos/ibtf/steps.h"
+
+#include "tools/echo/echo.h"
+
+enum { ECHO_BYTES = 9001, ECHO_DEPTH = 4, ECHOES_TO_START = 10 };
+
+static struct echo_server* server;
+static struct echo_job job;
+static struct echo_result result;
+static struct echo_client* volatile client;
+
+static void on_done(void* unused)
+{
+    client = NULL;
+}
+
+static rp_status start(void* unused)
+{
+    struct echo_client* started = NULL;
+    const rp_status status = echo_client_start(client_loop, &job, &result, on_done, NULL, &started);
+    client = started;
+    return status;
+}
+
+static rp_status cancel(void* unused)
+{
+    if (client != NULL)
+        echo_client_cancel(client);
+    return RP_OK;
+}
+
+static uint64_t echoes(void)
+{
+    return *(volatile uint64_t*)&result.echoes;
+}
+
+// traffic_start PROTOCOL ADDRESS SECONDS: returns once echoes flow. One that takes SECONDS ends the traffic.
+int lab_step_traffic_start(int argc, char** argv)
+{
+    if (argc != 4)
+        return EINVAL;
+    job = (struct echo_job){.service = echo_service_find(argv[1]),
+                            .bytes = ECHO_BYTES,
+                            .depth = ECHO_DEPTH,
+                            .count = UINT64_MAX,
+                            .timeout_ns = lab_number(argv[3]) * RP_SECOND};
+    struct echo_server_info info;
+    MUST(rp_addr_parse(argv[2], 0, &job.peer));
+    MUST(echo_server_start(server_loop, job.service, &job.peer, &server, &info));
+    job.peer = info.local;
+    MUST(rp_loop_call(client_loop, start, NULL));
+    AWAIT(client == NULL || echoes() >= ECHOES_TO_START)
+    if (client != NULL)
+        return 0;
+    lab_say("%s after %lu echoes", rp_status_name(result.status), result.echoes);
+    echo_server_stop(server);
+    return EIO;
+}
+
+// Waits for the traffic to end by itself, and says how it did.
+int lab_step_traffic_await(int argc, char** argv)
+{
+    AWAIT(client == NULL)
+    echo_server_stop(server);
+    lab_say("ended: %s, after %lu echoes", rp_status_name(result.status), result.echoes);
+    return result.mismatch ? EILSEQ : 0;
+}
+
+int lab_step_traffic_stop(int argc, char** argv)
+{
+    MUST(rp_loop_call(client_loop, cancel, NULL));
+    return lab_step_traffic_await(argc, argv);
+}
