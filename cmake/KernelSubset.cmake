@@ -11,7 +11,7 @@ set(RDMAPORT_linux_FLAGS
   -mno-80387 -mno-fp-ret-in-387 -mpreferred-stack-boundary=3 -mfunction-return=thunk-extern -fcf-protection=branch
   -fno-jump-tables -funsigned-char -fshort-wchar -fno-delete-null-pointer-checks -fno-strict-overflow -fconserve-stack)
 set(RDMAPORT_illumos_FLAGS
-  -fno-builtin -fno-omit-frame-pointer -fno-optimize-sibling-calls -fcf-protection=none -mstack-protector-guard=global
+  -fno-omit-frame-pointer -fno-optimize-sibling-calls -fcf-protection=none -mstack-protector-guard=global
   -fno-shrink-wrap -fno-reorder-functions -fno-reorder-blocks-and-partition -fno-aggressive-loop-optimizations)
 
 if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|i386|i86pc)$"

@@ -42,7 +42,8 @@ void QueuePair::complete_shared(Request& request, rp_status status)
 void QueuePair::on_failed(Request& request, rp_status status)
 {
     rp_wr& wr = request.wr();
-    if (wr.op == RP_OP_EXPOSE && posting_ && status != RP_E_FLUSHED && !is_own(wr)) {
+    const bool lacks_resources = !halted_ && (status == RP_E_NO_RESOURCES || status == RP_E_NO_MEMORY);
+    if (wr.op == RP_OP_EXPOSE && (posting_ || lacks_resources) && status != RP_E_FLUSHED && !is_own(wr)) {
         leave_device(request);
         regions_.give_back(*static_cast<Region*>(request.region));
         return make_done(request, status);

@@ -52,21 +52,24 @@ struct rp_workqueue : Pinned {
         return true;
     }
 
-    // On the worker.
+    // On the worker. One item at a time, so that a system with no time slice can let others run in between.
     void run_ready()
     {
         Lock lock{monitor};
+        Work* work = take_front(ready);
+        if (work == nullptr)
+            return;
         thread = os_thread_id();
-        while (Work* work = take_front(ready)) {
-            running = work;
-            rp_callback* run = work->run;
-            void* context = work->context;
-            monitor.unlock();
-            run(context);
-            monitor.lock();
-            running = nullptr;
-            monitor.notify();
-        }
+        running = work;
+        rp_callback* run = work->run;
+        void* context = work->context;
+        monitor.unlock();
+        run(context);
+        monitor.lock();
+        running = nullptr;
+        monitor.notify();
+        if (!ready.empty())
+            kick();
     }
 
     // On the loop.

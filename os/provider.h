@@ -257,8 +257,8 @@ struct os_provider {
 
     // A batch is linked through os_wr.next, and fits the queue if each request takes one entry. Failure ends the
     // connection, so it does not matter how much of the batch went in. Sends come only after core_ep_established.
-    // RP_OP_EXPOSE and RP_OP_REVOKE may be done and completed on the spot. An exposure that fails for lack of
-    // resources is completed with that status during the call, and the batch goes on.
+    // RP_OP_EXPOSE and RP_OP_REVOKE may be done and completed on the spot. An exposure fails alone if it is completed
+    // during the call, or later with RP_E_NO_RESOURCES or RP_E_NO_MEMORY; the batch goes on.
     rp_status (*post_receive)(struct os_ep* ep, struct rp_wr* batch);
     rp_status (*post_send)(struct os_ep* ep, struct rp_wr* batch);
 

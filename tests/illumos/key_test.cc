@@ -128,6 +128,14 @@ TEST(Keys, ThatCannotBeRevokedEndTheConnection)
     LONGS_EQUAL(RP_CM_DISCONNECTED, rig->next(client).type);
 }
 
+TEST(Keys, ThatTheHcaHasNoRoomForFailAlone)
+{
+    auto [client, server] = connect();
+    model_fail(CALL_ibt_register_buf, 1, 1);
+    CHECK_STATUS(RP_E_NO_RESOURCES, rig->finish(rig->post(server, {.op = RP_OP_EXPOSE, .flags = RP_WR_REMOTE_WRITE})));
+    CHECK_OK(write(client, expose(server)));
+}
+
 TEST(Keys, ForLocalMemoryAreMadeOnceForEachConnection)
 {
     auto [client, server] = connect();

@@ -170,6 +170,25 @@ TEST(Module, ABusyLoopLetsOtherThreadsRun)
     shut_down();
 }
 
+TEST(Module, SoDoesWorkThatQueuesItself)
+{
+    boot();
+    {
+        Spinner spinner;
+        const Rig rig;
+        CHECK_OK(rp_workqueue_create(rig.loop(), &spinner.queue));
+        const auto again = [](void* context) {
+            if (auto& self = *static_cast<Spinner*>(context); self.goes_on())
+                rp_work_queue(self.queue, &self.work, 0);
+        };
+        rp_work_init(&spinner.work, again, &spinner);
+        rp_work_queue(spinner.queue, &spinner.work, 0);
+        spinner.wait();
+        CHECK_OK(rp_workqueue_destroy(spinner.queue));
+    }
+    shut_down();
+}
+
 TEST(Module, CountersAreKstats)
 {
     boot();
