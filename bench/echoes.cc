@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
 #include "bench/echoes.h"
 
-#include "core/callbacks.h"
-#include "core/xdr.h"
+#include "core/util/callbacks.h"
+#include "core/util/xdr.h"
 #include "rdmaport/p9.h"
 #include "rdmaport/rds.h"
 #include "rdmaport/rpc.h"

@@ -1,10 +1,10 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
 // rdmaport/cm.h, rdmaport/datagram.h and rp_post.
 #include "cma/id.h"
-#include "core/assert.h"
-#include "core/context.h"
-#include "core/report.h"
-#include "core/sized.h"
+#include "core/loop/context.h"
+#include "core/loop/report.h"
+#include "core/util/assert.h"
+#include "core/util/sized.h"
 
 static rp_status check_id(const rp_cm_id* id, const char* call = __builtin_FUNCTION())
 {

@@ -6,8 +6,8 @@
 #pragma once
 
 #include "cma/multicast.h"
-#include "core/device.h"
-#include "core/queue_pair.h"
+#include "core/queues/device.h"
+#include "core/queues/queue_pair.h"
 
 #include <atomic>
 

@@ -2,11 +2,11 @@
 // An id's way to a connection, and its end. passive.cc has what only listeners and their requests do.
 #include "cma/id.h"
 
-#include "core/address.h"
-#include "core/assert.h"
-#include "core/report.h"
-#include "core/sized.h"
-#include "core/trace.h"
+#include "core/loop/report.h"
+#include "core/loop/trace.h"
+#include "core/util/address.h"
+#include "core/util/assert.h"
+#include "core/util/sized.h"
 
 #include <algorithm>
 

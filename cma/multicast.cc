@@ -2,9 +2,9 @@
 #include "cma/multicast.h"
 
 #include "cma/id.h"
-#include "core/address.h"
-#include "core/assert.h"
-#include "core/report.h"
+#include "core/loop/report.h"
+#include "core/util/address.h"
+#include "core/util/assert.h"
 
 namespace rp::cma {
 

@@ -3,8 +3,8 @@
 // Join and leave are slow calls. A membership stays allocated until its leave is back, so no upcall finds it gone.
 #pragma once
 
-#include "core/callbacks.h"
-#include "core/slow_lane.h"
+#include "core/loop/slow_lane.h"
+#include "core/util/callbacks.h"
 
 #include <atomic>
 

@@ -2,9 +2,9 @@
 // Listeners, and their requests until these are answered.
 #include "cma/id.h"
 
-#include "core/assert.h"
-#include "core/report.h"
-#include "core/sized.h"
+#include "core/loop/report.h"
+#include "core/util/assert.h"
+#include "core/util/sized.h"
 
 #include <algorithm>
 

@@ -5,8 +5,8 @@
 // connection manager. It outlives a destroyed listener until both trees are empty.
 #pragma once
 
-#include "core/containers.h"
-#include "core/lock.h"
+#include "core/util/containers.h"
+#include "core/util/lock.h"
 
 namespace rp::cma {
 

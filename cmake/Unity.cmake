@@ -10,6 +10,10 @@ function(rdmaport_unify target)
   foreach(source ${sources})
     get_filename_component(folder ${source} ABSOLUTE)
     get_filename_component(folder ${folder} DIRECTORY)
+    # The core's sub-folders are one unit, so that the data path is inlined across them. So are the small commands.
+    if(folder MATCHES "/(core/[a-z]+|tools/(bench|common|demo|info|ping|serve))$")
+      get_filename_component(folder ${folder} DIRECTORY)
+    endif()
     get_filename_component(folder ${folder} NAME)
     # clang's analyzer looks into included sources only if the unit's name has this word.
     set_source_files_properties(${source} PROPERTIES UNITY_GROUP ${folder}_UnifiedSource)

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
 // The adder's client as it would be written for illumos alone, on IBTF: one thread, which blocks at each step.
-// docs/walkthrough.md ports it. The result is the client in adder.c, and both speak to the same server.
+// docs/porting/walkthrough.md ports it. The result is the client in adder.c, and both speak to the same server.
 #include "adder_ibtf.h"
 
 #include <sys/ddi.h>

@@ -81,7 +81,8 @@ endfunction()
 
 if(NOT native)
   # The process library's C. Its C++ includes no system header.
-  file(GLOB process_sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/os/posix/*.c ${PROJECT_SOURCE_DIR}/iwarp/*.c)
+  file(GLOB process_sources CONFIGURE_DEPENDS
+       ${PROJECT_SOURCE_DIR}/os/posix/*.c ${PROJECT_SOURCE_DIR}/soft/iwarp/*.c)
   add_library(illumos_process_check OBJECT EXCLUDE_FROM_ALL ${process_sources})
   set_target_properties(illumos_process_check PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
   execute_process(COMMAND ${CMAKE_C_COMPILER} -print-file-name=include

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: MIT OR GPL-2.0-only
-# What a scenario may call, in a guest and on the host alike. docs/lab.md describes each function.
+# What a scenario may call, in a guest and on the host alike. docs/using/lab.md describes each function.
 # A side's output goes to its log; the harness reads the lines that `record` puts there.
 # Forking is slow under emulation, so waiting uses builtins.
 

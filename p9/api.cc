@@ -1,9 +1,9 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
 // The C calls on a connection, and the options and answers that a listener shares with it.
-#include "core/assert.h"
-#include "core/context.h"
-#include "core/report.h"
-#include "core/sized.h"
+#include "core/loop/context.h"
+#include "core/loop/report.h"
+#include "core/util/assert.h"
+#include "core/util/sized.h"
 #include "p9/connection.h"
 
 using namespace rp;

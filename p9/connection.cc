@@ -9,11 +9,11 @@
 // Bad input: 9P cannot answer a message that it cannot match, so such a message ends the connection.
 #include "p9/connection.h"
 
-#include "core/assert.h"
-#include "core/counters.h"
-#include "core/report.h"
-#include "core/sized.h"
-#include "core/trace.h"
+#include "core/loop/counters.h"
+#include "core/loop/report.h"
+#include "core/loop/trace.h"
+#include "core/util/assert.h"
+#include "core/util/sized.h"
 
 using namespace rp;
 using namespace rp::p9;

@@ -1,11 +1,11 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
 // Admits 9P clients, up to a bound and past the user's filter. On the loop.
 // A 9P mount cannot reconnect, so a client keeps its place from its first request on, however long it is idle.
-#include "core/assert.h"
-#include "core/context.h"
-#include "core/counters.h"
-#include "core/report.h"
-#include "core/trace.h"
+#include "core/loop/context.h"
+#include "core/loop/counters.h"
+#include "core/loop/report.h"
+#include "core/loop/trace.h"
+#include "core/util/assert.h"
 #include "p9/connection.h"
 
 using namespace rp;

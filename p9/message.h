@@ -2,7 +2,7 @@
 // The little that a transport must know of 9P's messages. All dialects agree on it.
 #pragma once
 
-#include "core/memory.h"
+#include "core/util/objects.h"
 #include "rdmaport/p9.h"
 
 #include <algorithm>

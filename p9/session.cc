@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
 #include "p9/session.h"
 
-#include "core/assert.h"
+#include "core/util/assert.h"
 
 namespace rp::p9 {
 namespace {

@@ -3,7 +3,7 @@
 // sends them and replies as they come, a server the other way round.
 #pragma once
 
-#include "core/containers.h"
+#include "core/util/containers.h"
 #include "p9/message.h"
 #include "rdmaport/wr.h"
 

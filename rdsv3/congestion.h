@@ -2,7 +2,7 @@
 // One bit for each port of a node, kept as it travels: port p is bit p % 8 of byte p / 8.
 #pragma once
 
-#include "core/memory.h"
+#include "core/util/objects.h"
 
 #include <boost/endian/conversion.hpp>
 

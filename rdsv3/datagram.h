@@ -2,8 +2,8 @@
 // Datagrams as they wait in queues. Each is a block of the node's pool, with the payload as its tail.
 #pragma once
 
-#include "core/containers.h"
-#include "core/memory.h"
+#include "core/util/containers.h"
+#include "core/util/objects.h"
 #include "rdmaport/rds.h"
 
 namespace rp::rds {

@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
 #include "rdsv3/link.h"
 
-#include "core/assert.h"
-#include "core/counters.h"
+#include "core/loop/counters.h"
+#include "core/util/assert.h"
 #include "rdsv3/node.h"
 
 #include <algorithm>
@@ -153,7 +153,7 @@ rp_status Link::shake_hands(const rp_cm_event* request)
     HelloBuffer buffer;
     const ConstBytes data = encode_hello(ours, peer_->local(), peer_->remote(), buffer);
     const rp_cm_params params{.size = sizeof params,
-                              .flags = RP_CM_RNR_RETRY | flag_if(is_active_, RP_CM_PASSIVE_FIRST),
+                              .flags = RP_CM_RNR_RETRY,
                               .private_data = data.data(),
                               .private_data_bytes = static_cast<uint32_t>(data.size()),
                               .responder_resources = read_depth,

@@ -7,7 +7,7 @@
 //   without, and the side that has one owes a grant whenever the other is stalled.
 #pragma once
 
-#include "core/containers.h"
+#include "core/util/containers.h"
 #include "rdmaport/cm.h"
 #include "rdsv3/congestion.h"
 #include "rdsv3/rdma.h"

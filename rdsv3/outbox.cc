@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
 #include "rdsv3/outbox.h"
 
-#include "core/counters.h"
-#include "core/report.h"
+#include "core/loop/counters.h"
+#include "core/loop/report.h"
 #include "rdsv3/link.h"
 #include "rdsv3/node.h"
 

@@ -8,7 +8,7 @@
 //   congested ports can be parked while others pass. That is what lets such a peer shed load without losing any.
 #pragma once
 
-#include "core/assert.h"
+#include "core/util/assert.h"
 #include "rdsv3/datagram.h"
 #include "rdsv3/wire.h"
 

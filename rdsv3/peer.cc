@@ -1,10 +1,10 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
 #include "rdsv3/peer.h"
 
-#include "core/counters.h"
-#include "core/loop.h"
-#include "core/report.h"
-#include "core/trace.h"
+#include "core/loop/counters.h"
+#include "core/loop/loop.h"
+#include "core/loop/report.h"
+#include "core/loop/trace.h"
 #include "rdsv3/link.h"
 #include "rdsv3/node.h"
 

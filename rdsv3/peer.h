@@ -11,8 +11,8 @@
 // apart in their sockets. They are abandoned when there has been no link for give_up_ns.
 #pragma once
 
-#include "core/address.h"
-#include "core/callbacks.h"
+#include "core/util/address.h"
+#include "core/util/callbacks.h"
 #include "rdmaport/cm.h"
 #include "rdsv3/inbox.h"
 #include "rdsv3/outbox.h"

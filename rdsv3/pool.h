@@ -2,8 +2,8 @@
 // A node's cache of blocks for datagrams and RDMA operations, so that steady traffic allocates nothing.
 #pragma once
 
-#include "core/assert.h"
-#include "core/memory.h"
+#include "core/util/assert.h"
+#include "core/util/objects.h"
 #include "rdmaport/rds.h"
 
 #include <array>

@@ -1,9 +1,9 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
 #include "rdsv3/rdma.h"
 
-#include "core/assert.h"
-#include "core/report.h"
-#include "core/sized.h"
+#include "core/loop/report.h"
+#include "core/util/assert.h"
+#include "core/util/sized.h"
 #include "rdsv3/link.h"
 #include "rdsv3/node.h"
 

@@ -3,9 +3,9 @@
 // Both borrow the user's memory, so each reports its end exactly once, when no device can touch that memory.
 #pragma once
 
-#include "core/assert.h"
-#include "core/containers.h"
-#include "core/memory.h"
+#include "core/util/assert.h"
+#include "core/util/containers.h"
+#include "core/util/objects.h"
 #include "rdmaport/rds.h"
 #include "rdmaport/wr.h"
 

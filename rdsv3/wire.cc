@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
 #include "rdsv3/wire.h"
 
-#include "core/assert.h"
+#include "core/util/assert.h"
 #include "rdmaport/rds.h"
 
 #include <boost/endian/conversion.hpp>

@@ -2,7 +2,7 @@
 // The bytes of RDS over RDMA: the frame header, and the private data of the handshake.
 #pragma once
 
-#include "core/memory.h"
+#include "core/util/objects.h"
 
 #include <array>
 

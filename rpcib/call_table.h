@@ -2,9 +2,9 @@
 // A call as the library sees it, and a connection's unfinished calls by XID.
 #pragma once
 
-#include "core/assert.h"
-#include "core/containers.h"
-#include "core/memory.h"
+#include "core/util/assert.h"
+#include "core/util/containers.h"
+#include "core/util/objects.h"
 #include "rdmaport/rpc.h"
 
 namespace rp::rpc {

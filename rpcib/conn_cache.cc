@@ -1,10 +1,10 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
 // Client connections by server address, least recently used first.
-#include "core/address.h"
-#include "core/assert.h"
-#include "core/context.h"
-#include "core/report.h"
-#include "core/sized.h"
+#include "core/loop/context.h"
+#include "core/loop/report.h"
+#include "core/util/address.h"
+#include "core/util/assert.h"
+#include "core/util/sized.h"
 #include "rpcib/conn.h"
 
 #include <algorithm>

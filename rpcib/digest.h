@@ -6,7 +6,7 @@
 // SipHash-2-4 digests those.
 #pragma once
 
-#include "core/memory.h"
+#include "core/util/objects.h"
 
 namespace rp::rpc {
 

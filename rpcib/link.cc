@@ -1,10 +1,10 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
 #include "rpcib/link.h"
 
-#include "core/assert.h"
-#include "core/counters.h"
-#include "core/report.h"
-#include "core/trace.h"
+#include "core/loop/counters.h"
+#include "core/loop/report.h"
+#include "core/loop/trace.h"
+#include "core/util/assert.h"
 #include "rpcib/server.h"
 #include "rpcib/shared_receives.h"
 

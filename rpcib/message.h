@@ -2,7 +2,7 @@
 // Sizes and copies of an rp_rpc_message.
 #pragma once
 
-#include "core/report.h"
+#include "core/loop/report.h"
 #include "rdmaport/rpc.h"
 #include "rpcib/wire.h"
 

@@ -2,7 +2,7 @@
 // The functions of rdmaport/nfs.h: the RPC headers (RFC 5531) around each version's arguments and results.
 #include "rpcib/nfs.h"
 
-#include "core/assert.h"
+#include "core/util/assert.h"
 #include "rpcib/request.h"
 
 namespace rp::nfs {

@@ -3,7 +3,7 @@
 // a reader that has failed means "travel whole".
 #pragma once
 
-#include "core/xdr.h"
+#include "core/util/xdr.h"
 #include "rdmaport/nfs.h"
 
 #include <algorithm>

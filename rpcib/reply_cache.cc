@@ -2,9 +2,9 @@
 // Finding, keeping and evicting entries. What proves that a reply has arrived is in reply_log.cc.
 #include "rpcib/reply_cache.h"
 
-#include "core/address.h"
-#include "core/counters.h"
-#include "core/report.h"
+#include "core/loop/counters.h"
+#include "core/loop/report.h"
+#include "core/util/address.h"
 #include "rpcib/link.h"
 #include "rpcib/message.h"
 

@@ -5,7 +5,7 @@
 //   returns its credit. Only `start`, `deliver` and completions run the application's callbacks.
 #pragma once
 
-#include "core/callbacks.h"
+#include "core/util/callbacks.h"
 #include "rpcib/message.h"
 #include "rpcib/resources.h"
 

@@ -3,7 +3,7 @@
 // Every other Read chunk is an item, which is read straight into its place in that stream.
 #include "rpcib/request.h"
 
-#include "core/assert.h"
+#include "core/util/assert.h"
 #include "rpcib/link.h"
 
 #include <algorithm>

@@ -2,8 +2,8 @@
 // What calls and requests borrow from a device or a link.
 #pragma once
 
-#include "core/containers.h"
-#include "core/memory.h"
+#include "core/util/containers.h"
+#include "core/util/objects.h"
 #include "rdmaport/wr.h"
 
 namespace rp::rpc {

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
 #include "rpcib/shared_receives.h"
 
-#include "core/assert.h"
+#include "core/util/assert.h"
 
 #include <algorithm>
 

@@ -3,7 +3,7 @@
 // A parsed header is a view of its receive buffer, so no count that a peer sends sizes anything.
 #pragma once
 
-#include "core/xdr.h"
+#include "core/util/xdr.h"
 
 namespace rp::rpc {
 

@@ -3,13 +3,7 @@
 set(Boost_USE_STATIC_LIBS ON)
 find_package(Boost 1.81 REQUIRED COMPONENTS json program_options)
 
-file(GLOB echo_sources CONFIGURE_DEPENDS echo/*.cc)
-add_library(rdmaport_echo STATIC ${echo_sources})
-target_compile_options(rdmaport_echo PRIVATE -fno-exceptions -fno-rtti)
-target_link_libraries(rdmaport_echo PUBLIC rdmaport rdmaport_internal)
-rdmaport_unify(rdmaport_echo)
-
-file(GLOB command_sources CONFIGURE_DEPENDS *.cc bridge/*.cc sim/*.cc)
+file(GLOB command_sources CONFIGURE_DEPENDS *.cc */*.cc)
 add_executable(rdmaport_command ${command_sources})
 set_target_properties(rdmaport_command PROPERTIES OUTPUT_NAME rdmaport RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 target_compile_definitions(rdmaport_command PRIVATE RDMAPORT_VERSION="${PROJECT_VERSION}")

@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
 // The rdmaport command: picks a subcommand, and turns its outcome into a message and an exit status.
 // It uses the library's public API alone. Exceptions are for the main thread, and never cross a callback of the loop.
-#include "tools/command.h"
-#include "tools/parse.h"
+#include "tools/common/command.h"
+#include "tools/common/parse.h"
 
 #include <algorithm>
 

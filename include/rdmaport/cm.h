@@ -67,8 +67,8 @@ struct rp_cm_params {
     uint32_t reserved;
     uint64_t timeout_ns; // until ESTABLISHED (10 s)
     struct rp_srq* srq;  // take receives from here; rp_post then refuses them
-    // The connection ends, idle or not, once the peer's host has not answered for about this long (60 s); docs/cm.md
-    // has each device's times. A peer whose application is slow is not dropped. May be RP_FOREVER.
+    // The connection ends, idle or not, once the peer's host has not answered for about this long (60 s);
+    // docs/using/cm.md has each device's times. A peer whose application is slow is not dropped. May be RP_FOREVER.
     uint64_t dead_peer_ns;
 };
 

@@ -2,7 +2,7 @@
 // RDSv3: reliable, ordered datagrams between ports, on the wire format of illumos's rdsv3 and Linux's rds_rdma.
 //
 // A node is an IP address and a CM port. Its sockets share one connection to each other node, which is made by the
-// first send and made again after a failure. docs/rds.md says what is promised across one.
+// first send and made again after a failure. docs/using/rds.md says what is promised across one.
 // Calls run on the node's loop, from any callback, unless marked "Sleeps".
 // Elsewhere they are logged and refused: RP_E_CONTEXT.
 #ifndef RDMAPORT_RDS_H

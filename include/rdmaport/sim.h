@@ -2,7 +2,7 @@
 // A deterministic simulator, for tests in a process: many hosts, their devices and a virtual clock, in one thread.
 //
 // Its loops take the whole API. Every delay, ordering and fault follows from the seed, so a run replays exactly as long
-// as your code draws only on rp_sim_random, rp_random and rp_now_ns. docs/simulator.md describes the model.
+// as your code draws only on rp_sim_random, rp_random and rp_now_ns. docs/using/simulator.md describes the model.
 // A simulation and all that is on it belong to one thread. Between runs you may use any of its loops. A callback may
 // use those of its own host, and may not sleep.
 #ifndef RDMAPORT_SIM_H

@@ -38,7 +38,7 @@ def missing_inputs() -> str:
     missing = [name for name in ("ILLUMOS_ROOT", "ILLUMOS_GATE") if not os.environ.get(name)]
     if not os.environ.get("ILLUMOS_LD") and not os.environ.get("ILLUMOS_MODULES"):
         missing.append("ILLUMOS_LD (or ILLUMOS_MODULES)")
-    return f"it needs {', '.join(missing)}; see docs/lab.md" if missing else ""
+    return f"it needs {', '.join(missing)}; see docs/using/lab.md" if missing else ""
 
 
 def inputs() -> Inputs:

@@ -18,12 +18,13 @@ out := $(abspath $(O))
 MAKEOVERRIDES := $(filter-out O=%,$(MAKEOVERRIDES))
 unexport O
 
-shared_folders := core cma rpcib rdsv3 p9
+core_folders := $(addprefix core/,util text loop loop/counters memory queues)
+shared_folders := $(core_folders) cma rpcib rdsv3 p9
 files = $(wildcard $(foreach folder,$1,$(addprefix $(folder)/,*.c *.cc *.h *.def *.mk Kbuild)))
 # Starting kbuild takes seconds, so it is skipped unless something is newer than its last run.
 # A folder's own time shows that a file has come or gone.
 inputs = $1 $(call files,$1)
-common := $(call inputs,$(wildcard $(addprefix $(root)/,include/rdmaport os core core/counters))) \
+common := $(call inputs,$(wildcard $(addprefix $(root)/,include/rdmaport os $(core_folders)))) \
           $(here)/Makefile $(here)/cxx.mk $(root)/cmake/prelink.lds $(KDIR)/Module.symvers
 
 # $(call kbuild,FOLDERS,ARGUMENTS): builds in the target's folder. Files of a later folder hide those of an earlier one.
@@ -69,7 +70,7 @@ $(out)/.built: $(common) $(call inputs,$(here) $(wildcard $(addprefix $(root)/,$
 $(out)/ledger/.built: $(out)/.built $(call inputs,$(here)/ledger)
 	$(call kbuild,$(here) $(here)/ledger)
 
-$(out)/selftest/.built: $(out)/.built $(call inputs,$(here)/selftest $(root)/tests/contract $(root)/tools/echo)
+$(out)/selftest/.built: $(out)/.built $(call inputs,$(here)/selftest $(root)/tests/contract $(root)/echo)
 	$(call client,$(here)/selftest)
 
 $(out)/example/.built: $(out)/.built $(call inputs,$(here)/example $(root)/examples)
@@ -89,7 +90,7 @@ endif
 
 version = $(shell sed -n 's/^project.rdmaport VERSION \([0-9.]*\).*/\1/p' $(root)/CMakeLists.txt)
 dkms_tree = $(abspath $(DESTDIR)/usr/src/rdmaport-$(version))
-dkms_folders = include/rdmaport os core/counters linux/kernel $(shared_folders)
+dkms_folders = include/rdmaport os linux/kernel $(shared_folders)
 
 dkms-source:
 	mkdir -p $(dkms_tree)

@@ -37,8 +37,10 @@ quiet_cmd_rdmaport_prelink = LD [M]  $@
                                -o $@ $(filter %.o,$^); \
                              $(OBJCOPY) -w $(addprefix -G ,$(rdmaport_symbols)) $@ $(rdmaport_objtool)
 
+# The core's sub-folders count as one, so that the data path is inlined across them.
+rdmaport_folders = $(sort $(patsubst $(RDMAPORT)/core/%,$(RDMAPORT)/core/,$(dir $1)))
 # Of the sources' folders: core/ becomes core.cc.o.
-rdmaport_objects = $(addsuffix .cc.o,$(notdir $(patsubst %/,%,$(sort $(dir $1)))))
+rdmaport_objects = $(addsuffix .cc.o,$(notdir $(patsubst %/,%,$(call rdmaport_folders,$1))))
 
 define rdmaport_compile_rule
 targets += $(call rdmaport_objects,$1)
@@ -57,7 +59,7 @@ endef
 rdmaport_panic := $(RDMAPORT)/linux/kernel/panic.cc
 $(eval $(call rdmaport_compile_rule,$(rdmaport_panic)))
 
-rdmaport_in_folder = $(strip $(foreach source,$2,$(if $(filter $1,$(dir $(source))),$(source))))
-rdmaport_cxx = $(foreach folder,$(sort $(dir $2)), \
+rdmaport_in_folder = $(strip $(foreach source,$2,$(if $(filter $1,$(call rdmaport_folders,$(source))),$(source))))
+rdmaport_cxx = $(foreach folder,$(call rdmaport_folders,$2), \
                  $(eval $(call rdmaport_compile_rule,$(call rdmaport_in_folder,$(folder),$2)))) \
                $(eval $(call rdmaport_prelink_rule,$1,$2 $(rdmaport_panic),$3))

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
-#include "tools/histogram.h"
+#include "tools/bench/histogram.h"
 
 #include <CppUTest/TestHarness.h>
 

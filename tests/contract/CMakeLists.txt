@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: MIT OR GPL-2.0-only
-file(GLOB contract_sources CONFIGURE_DEPENDS *.cc ${PROJECT_SOURCE_DIR}/tools/echo/*.cc)
+file(GLOB contract_sources CONFIGURE_DEPENDS *.cc ${PROJECT_SOURCE_DIR}/echo/*.cc)
 add_library(contract_suites OBJECT ${contract_sources})
 target_compile_options(contract_suites PRIVATE -fno-exceptions -fno-rtti -O1)
 target_link_libraries(contract_suites PUBLIC rdmaport_internal)

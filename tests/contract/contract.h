@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
 // Lists and runs the cases that every back end must pass, in a process or in a kernel. Valid C and C++.
-// Every tests/contract/*.cc is in the kernel subset, and so are the echo services in tools/echo/ that they drive.
+// Every tests/contract/*.cc is in the kernel subset, and so are the echo services in echo/ that they drive.
 //
 // A case is named "SUITE/CASE". The suites:
 //   os        locks, condition variables, memory, timers, tasks and work queues; needs no device

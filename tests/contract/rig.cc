@@ -2,7 +2,7 @@
 // The ids, memory and requests that a rig keeps for its script.
 #include "tests/contract/rig.h"
 
-#include "core/assert.h"
+#include "core/util/assert.h"
 
 #include <algorithm>
 #include <iterator>

@@ -5,7 +5,7 @@
 // record a failure and return something harmless. Whatever a callback can reach lives here, not in a script's frame.
 #pragma once
 
-#include "core/callbacks.h"
+#include "core/util/callbacks.h"
 #include "rdmaport/datagram.h"
 #include "tests/contract/script.h"
 #include "tests/contract/suite.h"

@@ -3,7 +3,7 @@
 // Scripts form a stack: awaiting one pushes it, and the rig resumes whichever is on top.
 #pragma once
 
-#include "core/memory.h"
+#include "core/util/objects.h"
 
 #include <coroutine>
 

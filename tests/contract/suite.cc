@@ -3,7 +3,7 @@
 // Context: a thread that may sleep. Cases share no state, so any may run alone or beside another.
 #include "tests/contract/suite.h"
 
-#include "core/sized.h"
+#include "core/util/sized.h"
 #include "rdmaport/os.h"
 
 namespace rp::contract {

@@ -2,8 +2,8 @@
 // What the suites share: the shape of a table, and the checks.
 #pragma once
 
-#include "core/memory.h"
-#include "core/text.h"
+#include "core/text/text.h"
+#include "core/util/objects.h"
 #include "tests/contract/contract.h"
 
 namespace rp::contract {

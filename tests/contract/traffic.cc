@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
 // Verified exchanges over each protocol, between the echo server and client that the rdmaport command uses too.
 // The two ends have a loop each, so that they really run side by side.
+#include "echo/echo.h"
 #include "tests/contract/steps.h"
-#include "tools/echo/echo.h"
 
 #include <algorithm>
 

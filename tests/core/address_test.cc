@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
 // The C library's inet_pton and inet_ntop are the reference.
-#include "core/address.h"
+#include "core/util/address.h"
 
 #include <arpa/inet.h>
 #include <set>

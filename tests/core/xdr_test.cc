@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
-#include "core/xdr.h"
+#include "core/util/xdr.h"
 
 #include <algorithm>
 

@@ -11,7 +11,7 @@ import unittest
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
-PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
+PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")])
 COMPILERS = {"c": [os.environ.get("CC", "cc"), "-std=c11", "-xc"],
              "cpp": [os.environ.get("CXX", "c++"), "-std=c++20", "-xc++"]}
 
@@ -64,7 +64,7 @@ class Docs(unittest.TestCase):
 
     def test_the_reference_gives_each_call_one_context(self):
         headers = "".join(header.read_text() for header in ROOT.glob("include/rdmaport/*.h"))
-        rows = re.findall(r"^\| (.*) \| (?:loop|thread|anywhere|sleeps) \|", (ROOT / "docs/api.md").read_text(), re.M)
+        rows = re.findall(r"^\| (.*) \| (?:loop|thread|anywhere|sleeps) \|", (ROOT / "docs/using/api.md").read_text(), re.M)
         declared = re.findall(r"^RP_API [^(;]*?(rp_\w+)\(", headers, re.M)
         self.assertCountEqual(declared, re.findall(r"\w+", " ".join(rows)))
 

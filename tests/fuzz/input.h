@@ -3,7 +3,7 @@
 // aligned. The first record sets the stage. Each later one is a step and its arguments.
 #pragma once
 
-#include "core/memory.h"
+#include "core/util/objects.h"
 #include "os/os.h"
 #include "tests/rpcib/data.h"
 

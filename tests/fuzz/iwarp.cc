@@ -2,8 +2,8 @@
 // MPA, DDP and RDMAP on an established stream. Each script runs twice: once with every input whole, once cut into
 // pieces that are placed directly. Both runs must complete the same requests with the same bytes, and say the same.
 // Each buffer is an allocation of its own, freed when its request or exposure ends, so ASan sees any stray access.
-#include "iwarp/crc32c.h"
-#include "iwarp/keys.h"
+#include "soft/iwarp/crc32c.h"
+#include "soft/iwarp/keys.h"
 #include "tests/fuzz/input.h"
 
 #include <algorithm>

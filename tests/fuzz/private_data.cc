@@ -1,10 +1,10 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
 // Handshakes. A script is one byte that picks a reader, then the peer's bytes: an MPA request or reply, RFC 8797's
 // private data, or RDS's. What is accepted must be within its limits, and must survive being written and read again.
-#include "iwarp/engine.h"
 #include "rdmaport/rds.h"
 #include "rdsv3/wire.h"
 #include "rpcib/wire.h"
+#include "soft/iwarp/engine.h"
 #include "tests/fuzz/rig.h"
 
 #include <bit>

@@ -2,9 +2,9 @@
 // The module on the model, driven from the test's thread through the public API. Include it last.
 #pragma once
 
+#include "echo/echo.h"
 #include "rdmaport/datagram.h"
 #include "tests/illumos/model/model.h"
-#include "tools/echo/echo.h"
 
 #include <condition_variable>
 #include <deque>

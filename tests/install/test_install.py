@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: MIT OR GPL-2.0-only
-"""Installs $RDMAPORT_BUILD outside the checkout, moves the result, and uses it as docs/install.md says."""
+"""Installs $RDMAPORT_BUILD outside the checkout, moves the result, and uses it as docs/using/install.md says."""
 import json
 import os
 import re

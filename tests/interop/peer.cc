@@ -2,10 +2,10 @@
 // Those programs send uninitialised bytes, so what can be checked is the count, the length and the sender.
 #include "tests/interop/peer.h"
 
-#include "core/assert.h"
-#include "core/callbacks.h"
-#include "core/memory.h"
-#include "core/text.h"
+#include "core/text/text.h"
+#include "core/util/assert.h"
+#include "core/util/callbacks.h"
+#include "core/util/objects.h"
 #include "rdmaport/datagram.h"
 #include "rdmaport/os.h"
 

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
-#include "iwarp/crc32c.h"
+#include "soft/iwarp/crc32c.h"
 #include "tests/iwarp/script.h"
 
 #include <numeric>

@@ -2,7 +2,7 @@
 // One stream of the engine, with the test in place of both the core and TCP.
 #pragma once
 
-#include "iwarp/engine.h"
+#include "soft/iwarp/engine.h"
 #include "tests/iwarp/script.h"
 
 #include <algorithm>

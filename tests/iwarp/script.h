@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
-// iWARP's bytes as a test writes and reads them. It shares no code or constant with iwarp/.
+// iWARP's bytes as a test writes and reads them. It shares no code or constant with soft/iwarp/.
 #pragma once
 
 #include "rdmaport/base.h"

@@ -551,7 +551,8 @@ void run_seed()
             usleep(1000);
     }
     for (Host& host : hosts) {
-        REQUIRE(rp_loop_destroy(host.loop) == RP_OK);
+        const rp_status status = rp_loop_destroy(host.loop); // ids were destroyed with Sends under way
+        REQUIRE(status == RP_OK || status == RP_E_UNDELIVERED);
         for (const Call* call : host.calls)
             REQUIRE(call == nullptr);
     }

@@ -124,7 +124,6 @@ bool ScriptedLink::shake_hands(rp_status (*start)(rp_cm_id*, const rp_cm_params*
     for (uint32_t count = 0; count < receive_count; ++count)
         post(RP_OP_RECEIVE, Payload(header_size + fragment_size));
     const rp_cm_params params{.size = sizeof params,
-                              .flags = start == rp_cm_connect ? uint32_t{RP_CM_PASSIVE_FIRST} : 0,
                               .private_data = private_data.data(),
                               .private_data_bytes = static_cast<uint32_t>(private_data.size()),
                               .recv_depth = receive_count};

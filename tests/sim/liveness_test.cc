@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
 // Slow peers and dead ones, and memory that time gives back. Peers are watched by the simulator under some seeds,
 // and under others by the core's probes, as on real devices.
-#include "sim/world.h"
+#include "soft/sim/world.h"
 
 #include "tests/sim/pair.h"
 

@@ -10,7 +10,7 @@ using namespace rp::test;
 
 namespace {
 
-// The echo server of docs/rds.md, and clients that each have a node of their own.
+// The echo server of docs/using/rds.md, and clients that each have a node of their own.
 struct RdsEcho : Pair {
     static constexpr uint32_t port = 4000;
 

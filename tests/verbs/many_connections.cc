@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
 // Connects to an rping server again and again, with no pause, and makes one verified exchange each time.
-#include "tools/echo/echo.h"
+#include "echo/echo.h"
 
 #include <cstdio>
 #include <cstdlib>

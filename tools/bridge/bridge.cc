@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
 #include "tools/bridge/bridge.h"
 
-#include "tools/parse.h"
+#include "tools/common/parse.h"
 
 #include <algorithm>
 #include <malloc.h>

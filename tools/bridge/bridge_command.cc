@@ -1,9 +1,9 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
 #include "rdmaport/cm.h"
 #include "tools/bridge/bridge.h"
-#include "tools/command.h"
-#include "tools/counters.h"
-#include "tools/parse.h"
+#include "tools/common/command.h"
+#include "tools/common/counters.h"
+#include "tools/common/parse.h"
 
 #include <algorithm>
 

@@ -2,7 +2,7 @@
 // Who may use a bridge.
 #pragma once
 
-#include "tools/parse.h"
+#include "tools/common/parse.h"
 
 #include <string>
 #include <vector>

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
 #include "tools/bridge/rpc_calls.h"
 
-#include "core/xdr.h"
+#include "core/util/xdr.h"
 
 #include <algorithm>
 

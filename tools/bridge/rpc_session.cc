@@ -4,7 +4,7 @@
 //
 // Memory: a call from RDMA holds one of the peer's credits until TCP answers it. Calls from TCP are counted until their
 // replies have been written, and reading pauses while they hold too much.
-#include "core/xdr.h"
+#include "core/util/xdr.h"
 #include "rdmaport/nfs.h"
 #include "tools/bridge/bridge.h"
 #include "tools/bridge/rpc_calls.h"

@@ -2,7 +2,7 @@
 #include "tools/bridge/session.h"
 
 #include "tools/bridge/bridge.h"
-#include "tools/parse.h"
+#include "tools/common/parse.h"
 
 namespace rp::cli {
 namespace {

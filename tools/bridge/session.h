@@ -12,7 +12,7 @@
 //   The RDMA connection ends        What it brought is written to TCP, and the session ends.
 #pragma once
 
-#include "core/callbacks.h"
+#include "core/util/callbacks.h"
 #include "tools/bridge/tcp.h"
 
 namespace rp::cli {

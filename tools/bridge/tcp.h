@@ -4,7 +4,7 @@
 #pragma once
 
 #include "tools/bridge/framing.h"
-#include "tools/loop.h"
+#include "tools/common/loop.h"
 
 #include <memory>
 

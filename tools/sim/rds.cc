@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
 // RDS: every socket sends to every other, readers fall behind, and some datagrams offer a region or use one.
-// The checks are the promises of docs/rds.md. A socket reads and sends again only when an event has told it to.
+// The checks are the promises of docs/using/rds.md. A socket reads and sends again only when an event has told it to.
 #include "rdmaport/rds.h"
 #include "tools/sim/workload.h"
 

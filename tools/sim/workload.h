@@ -3,7 +3,7 @@
 // Both ends are in this process, so a receiver checks what it got against the sender's own record.
 #pragma once
 
-#include "core/callbacks.h"
+#include "core/util/callbacks.h"
 #include "rdmaport/sim.h"
 #include "tools/sim/trial.h"
 

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
-// The steps that stand in for an installed system's commands. docs/lab.md describes each.
+// The steps that stand in for an installed system's commands. docs/using/lab.md describes each.
 #include "lab/illumos/driver/driver.h"
 
 #include <sys/kstat.h>

@@ -2,7 +2,7 @@
 // Verified echoes over one of the protocols, which go on while the scenario breaks something.
 #include "lab/illumos/ibtf/steps.h"
 
-#include "tools/echo/echo.h"
+#include "echo/echo.h"
 
 enum { ECHO_BYTES = 9001, ECHO_DEPTH = 4, ECHOES_TO_START = 10 };
 

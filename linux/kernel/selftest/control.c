@@ -21,7 +21,7 @@
 
 #include "bench.h"
 #include "tests/contract/contract.h"
-#include "tools/echo/echo.h"
+#include "echo/echo.h"
 
 static unsigned int patience = 60;
 module_param(patience, uint, 0644);

@@ -1,9 +1,9 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
 #include "tests/rdsv3/lab/agent.h"
 
-#include "core/assert.h"
-#include "core/callbacks.h"
-#include "core/text.h"
+#include "core/text/text.h"
+#include "core/util/assert.h"
+#include "core/util/callbacks.h"
 #include "rdmaport/rds.h"
 #include "tests/rdsv3/lab/orders.h"
 

@@ -1,0 +1,174 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0-only
+// The blocking wrappers. A waiter lives on its caller's stack. The first sleeps on the loop's condition, and each
+// further one on its own, or finishing one call would wake the threads of all.
+//
+// On a loop that the application turns, a caller that is on the loop turns it. Any other counts on that thread, and
+// looks once a second whether it is still at work.
+#include "core/loop/loop.h"
+#include "core/util/assert.h"
+#include "core/util/callbacks.h"
+
+namespace rp {
+struct Starter;
+}
+
+struct rp_waiter {
+    void begin() { start(this, context); }
+
+    bool is_finished() const
+    {
+        rp::Lock lock{loop->monitor};
+        return finished;
+    }
+
+    // False at the deadline.
+    bool sleep(uint64_t deadline_ns);
+    rp_status attend();
+    bool withdraw();
+
+    rp_loop* loop;
+    void (*start)(rp_waiter*, void*);
+    void* context;
+    rp_task task{};
+    rp_status result = RP_OK;
+    bool finished = false;
+    rp::Berth* berth = nullptr;
+    rp::Starter* starter = nullptr;
+};
+
+// With the monitor held. Null without memory.
+static rp::Berth* take_berth(rp_loop* loop)
+{
+    if (!loop->spare_berths.empty())
+        return rp::take_front(loop->spare_berths);
+    rp_cond* cond = rp_cond_create();
+    if (cond == nullptr)
+        return nullptr;
+    if (void* block = core_alloc(loop, sizeof(rp::Berth)))
+        return new (block) rp::Berth{{}, cond};
+    rp_cond_destroy(cond);
+    return nullptr;
+}
+
+bool rp_waiter::sleep(uint64_t deadline_ns)
+{
+    rp::Lock lock{loop->monitor};
+    if (finished)
+        return true;
+    if (loop->sleepers++ != 0)
+        berth = take_berth(loop);
+    while (!finished && (deadline_ns == RP_FOREVER || rp_clock_ns() < deadline_ns))
+        berth != nullptr ? loop->monitor.wait_on(berth->cond, deadline_ns) : loop->monitor.wait(deadline_ns);
+    --loop->sleepers;
+    if (berth != nullptr)
+        loop->spare_berths.push_front(*std::exchange(berth, nullptr));
+    return finished;
+}
+
+// Nobody but the loop can take a task out of its inbox, so a waiter that may give up starts through one of these.
+struct rp::Starter {
+    void run()
+    {
+        loop->monitor.lock();
+        rp_waiter* started = waiter;
+        if (started != nullptr)
+            started->starter = nullptr;
+        loop->monitor.unlock();
+        core_free(loop, this, sizeof *this);
+        if (started != nullptr)
+            started->begin();
+    }
+
+    rp_loop* loop;
+    rp_waiter* waiter; // null once it has given up; guarded by the monitor, like its `starter`
+    rp_task task;
+};
+
+// False if it has started.
+bool rp_waiter::withdraw()
+{
+    rp::Lock lock{loop->monitor};
+    if (starter != nullptr)
+        starter->waiter = nullptr;
+    return starter != nullptr;
+}
+
+rp_status rp_waiter::attend()
+{
+    constexpr uint32_t max_idle_seconds = 5;
+    const auto turns = [this] { return rp_counter_value(loop, static_cast<uint32_t>(rp::Counter::loop_turns)); };
+    for (uint32_t idle_seconds = 0;;) {
+        if (loop->is_on_thread() || (idle_seconds != 0 && loop->is_unattended())) {
+            while (!is_finished() && loop->run(RP_FOREVER, false) == RP_OK) {
+            }
+        }
+        if (is_finished())
+            return result;
+        const uint64_t turns_before = turns();
+        rp_loop_wake(loop);
+        if (sleep(rp_clock_ns() + RP_SECOND))
+            return result;
+        idle_seconds = turns() == turns_before && !loop->is_turning() ? idle_seconds + 1 : 0;
+        if (idle_seconds < max_idle_seconds)
+            continue;
+        constexpr const char* cause = "a thread waits on a loop whose own thread has stopped calling rp_loop_run; "
+                                      "turn it, or make it with RP_LOOP_BACKGROUND";
+        core_report(loop, cause, nullptr);
+        if (withdraw())
+            return core_loop_note(loop, RP_E_CONTEXT, cause);
+    }
+}
+
+rp_status rp_loop_await(rp_loop* loop, void (*start)(rp_waiter* waiter, void* context), void* context)
+{
+    if (loop == nullptr || start == nullptr)
+        return RP_E_INVALID;
+    RP_TRY(loop->check_process());
+    if (loop->is_turning_here())
+        return RP_E_CONTEXT;
+    rp_waiter waiter{loop, start, context};
+    rp_task* task = &waiter.task;
+    if (loop->is_background() || loop->is_on_thread()) {
+        rp_task_init(task, rp::method<&rp_waiter::begin>, &waiter);
+    } else {
+        void* block = core_alloc(loop, sizeof(rp::Starter));
+        if (block == nullptr)
+            return RP_E_NO_MEMORY;
+        waiter.starter = new (block) rp::Starter{loop, &waiter, {}};
+        task = &waiter.starter->task;
+        rp_task_init(task, rp::method<&rp::Starter::run>, waiter.starter);
+    }
+    rp_loop_post(loop, task);
+    if (!loop->is_background())
+        return waiter.attend();
+    waiter.sleep(RP_FOREVER);
+    return waiter.result;
+}
+
+void rp_waiter_finish(rp_waiter* waiter, rp_status result)
+{
+    rp_loop* loop = waiter->loop;
+    rp::Lock lock{loop->monitor};
+    RP_ASSERT(!waiter->finished);
+    waiter->result = result;
+    waiter->finished = true;
+    if (!loop->is_on_thread()) // the waiter may be asleep in a turn
+        rp_loop_wake(loop);
+    if (waiter->berth != nullptr)
+        rp_cond_signal(waiter->berth->cond);
+    else
+        loop->monitor.notify();
+}
+
+rp_status rp_loop_call(rp_loop* loop, rp_status (*run)(void* context), void* context)
+{
+    struct Call {
+        rp_status (*run)(void*);
+        void* context;
+    } call{run, context};
+    const auto start = [](rp_waiter* waiter, void* self) {
+        const Call& wanted = *static_cast<Call*>(self);
+        rp_waiter_finish(waiter, wanted.run(wanted.context));
+    };
+    return run != nullptr ? rp_loop_await(loop, start, &call) : RP_E_INVALID;
+}

@@ -1,0 +1,43 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0-only
+// Which thread is on the loop.
+//
+// On a background loop it is the one that runs the turns. A loop that the application turns also has a thread between
+// turns: the last to call rp_loop_run or rp_loop_descriptor, which thereby claims it, for as long as that thread
+// lives. While there is no claim the loop goes to whichever thread uses it, so one may make it for another.
+#include "core/loop/context.h"
+
+#include "core/loop/loop.h"
+#include "core/loop/report.h"
+
+void rp_loop::move_here(bool claims)
+{
+    thread.store(os_thread_id());
+    is_claimed.store(claims);
+    if (claims && env->ops->claimed != nullptr)
+        env->ops->claimed(env);
+}
+
+rp_status rp_loop::adopt(const char* call)
+{
+    RP_TRY(check_process());
+    if (is_unattended()) {
+        move_here(false);
+        return RP_OK;
+    }
+    core_report(this, "refused a call that was not made on its loop; use rp_loop_call or rp_loop_post", call);
+    return RP_E_CONTEXT;
+}
+
+rp_status rp::check_context(rp_loop* loop, const char* call)
+{
+    if (loop == nullptr)
+        return RP_E_INVALID;
+    return loop->is_on_thread() && !loop->env->is_inherited ? RP_OK : loop->adopt(call);
+}
+
+void core_loop_thread_ends(rp_loop* loop)
+{
+    uintptr_t self = os_thread_id();
+    if (loop->thread.compare_exchange_strong(self, 0))
+        loop->is_claimed.store(false);
+}

@@ -1,0 +1,91 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0-only
+// What a loop can tell people: counters, trace lines, log lines and the detail of a failure.
+#include "core/loop/loop.h"
+#include "core/loop/trace.h"
+
+#include <iterator>
+
+namespace {
+
+constexpr const char* counter_names[] = {
+#define RP_COUNTER(name) #name,
+#include "core/loop/counters/all.def"
+#undef RP_COUNTER
+};
+
+constexpr uint64_t report_interval_ns = 10 * RP_SECOND;
+
+// Takes no lock, since a misplaced call may come from an interrupt. A race costs one line too many.
+bool may_report(rp_loop* loop, const char* text)
+{
+    const uint64_t now_ns = rp_now_ns(loop);
+    rp::ReportSlot* unused = nullptr;
+    for (rp::ReportSlot& slot : loop->reports) {
+        if (slot.quiet_until_ns.load() <= now_ns)
+            unused = &slot;
+        else if (slot.text.load() == text)
+            return false;
+    }
+    if (unused != nullptr) {
+        unused->text.store(text);
+        unused->quiet_until_ns.store(now_ns + report_interval_ns);
+    }
+    return unused != nullptr;
+}
+
+} // namespace
+
+const char* rp_counter_name(uint32_t index)
+{
+    return index < std::size(counter_names) ? counter_names[index] : nullptr;
+}
+
+uint64_t rp_counter_value(const rp_loop* loop, uint32_t index)
+{
+    return index < std::size(loop->counters) ? loop->counters[index].load(std::memory_order_relaxed) : 0;
+}
+
+bool rp::is_tracing(const rp_loop* loop)
+{
+    return loop->options.trace != nullptr;
+}
+
+void rp::trace_line(rp_loop* loop, const char* line)
+{
+    loop->options.trace(loop->options.trace_context, line);
+}
+
+rp_status core_loop_note(rp_loop* loop, rp_status status, const char* detail)
+{
+    rp::Lock lock{loop->monitor};
+    loop->noted_status = status;
+    rp::Text{loop->note} << detail;
+    return status;
+}
+
+void core_report(rp_loop* loop, const char* text, const char* detail)
+{
+    if (!may_report(loop, text))
+        return;
+    char line[RP_EXPLANATION_BYTES];
+    rp::Text words{line};
+    words << text;
+    if (detail != nullptr && detail[0] != '\0')
+        words << ": " << detail;
+    if (loop->env->ops->log != nullptr)
+        loop->env->ops->log(loop->env, line);
+    else
+        rp_log(RP_LOG_WARNING, line);
+}
+
+const char* rp_loop_explain(rp_loop* loop, rp_status status, char text[RP_EXPLANATION_BYTES])
+{
+    rp::Text line{{text, RP_EXPLANATION_BYTES}};
+    line << rp_status_message(status);
+    if (loop == nullptr)
+        return text;
+    rp::Lock lock{loop->monitor};
+    if (status != RP_OK && status == loop->noted_status)
+        line << ": " << loop->note;
+    return text;
+}

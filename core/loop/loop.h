@@ -1,0 +1,160 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0-only
+// The loop. Whoever drives it, a turn is the same: posted tasks, due timers, deferred steps (completions), and then
+// the flushes that hand the turn's requests to the devices. It goes round again while that made more work, within a
+// budget.
+//
+// Threads: one turn at a time. Other threads touch only the inbox, the allocator and what `monitor` guards.
+// Locks: `monitor`, the slow lane's and a listener's roster are leaves. None is held across a callback.
+#pragma once
+
+#include "core/loop/counters.h"
+#include "core/loop/slow_lane.h"
+#include "core/util/assert.h"
+#include "core/util/containers.h"
+#include "core/util/lock.h"
+#include "os/provider.h"
+
+#include <atomic>
+
+namespace rp {
+
+using StepHook = boost::intrusive::list_base_hook<boost::intrusive::link_mode<boost::intrusive::auto_unlink>>;
+
+// Work that the loop itself puts off until later in the turn. Cheaper than a task, and withdrawn by its destructor.
+struct Step : StepHook {
+    Step(rp_callback* callback, void* owner) : run{callback}, context{owner} {}
+
+    rp_callback* run;
+    void* context;
+    uint32_t pass = 0; // in which it was queued
+};
+using Steps = LightList<Step, StepHook>;
+
+struct TaskState : ListHook<> {
+    rp_callback* run;
+    void* context;
+    TaskState* older; // in the inbox
+    std::atomic<bool> waiting;
+};
+
+struct TimerState : TreeHook<> {
+    rp_callback* fire;
+    void* context;
+    uint64_t deadline_ns;
+};
+
+struct Instance : os_instance, ListHook<> {
+    const os_provider* provider;
+};
+
+// Where one more thread can sleep on a loop.
+struct Berth : ListHook<> {
+    rp_cond* cond;
+};
+
+// When a text of core_report may be logged again.
+struct ReportSlot {
+    std::atomic<const char*> text;
+    std::atomic<uint64_t> quiet_until_ns;
+};
+
+struct DeviceLink : ListHook<DeviceLink> {};
+
+constexpr uint64_t deadline_after(uint64_t now_ns, uint64_t delay_ns)
+{
+    return delay_ns < RP_FOREVER - now_ns ? now_ns + delay_ns : RP_FOREVER;
+}
+
+} // namespace rp
+
+struct rp_loop : rp::Counters, rp::Pinned {
+    rp_loop(os_env* environment, const rp_loop_options& chosen) : env{environment}, options{chosen} {}
+
+    // On the loop. Each runs once, however often it is asked for meanwhile.
+    void defer(rp::Step& step) { enqueue(steps_, step); }
+    void defer_flush(rp::Step& step) { enqueue(flushes_, step); }
+
+    void post(rp::TaskState& task);
+    void cancel(rp::TaskState& task);
+    void start(rp::TimerState& timer, uint64_t delay_ns);
+    void stop(rp::TimerState& timer);
+
+    uint64_t turn_in_background();
+    rp_status run(uint64_t timeout_ns, bool claims);
+    int descriptor();
+
+    rp_status check_process() const { return env->is_inherited ? RP_E_FORKED : RP_OK; }
+    bool is_background() const { return (options.flags & RP_LOOP_BACKGROUND) != 0; }
+    // In a turn: the application polls, so another turn will follow without a wake.
+    bool is_spinning() const { return is_spinning_; }
+    bool is_turning_here() const { return turning_thread_.load() == os_thread_id(); }
+    // See context.cc.
+    bool is_on_thread() const { return thread.load(std::memory_order_relaxed) == os_thread_id(); }
+    bool is_turning() const { return turning_thread_.load() != 0; }
+    bool is_unattended() const { return !is_background() && !is_claimed.load() && !is_turning(); }
+    RP_SIDE_PATH void move_here(bool claims);
+    RP_SIDE_PATH rp_status adopt(const char* call);
+    // Sleeps until no other thread is still inside rp_loop_post.
+    void wait_for_posters();
+
+    os_env* const env;
+    const rp_loop_options options;    // but for `provider`, which is null
+    rp::List<rp::Instance> instances; // fixed for life
+    rp::List<rp::DeviceLink, rp::DeviceLink> devices;
+    rp::SlowLane lane{this};
+
+    std::atomic<uintptr_t> thread{0}; // the one that is on the loop
+    std::atomic<bool> is_claimed{false};
+    std::atomic<size_t> blocks{0}; // from rp_alloc
+    uint32_t closing = 0;          // see LoopHold
+    rp_waiter* destroyer = nullptr;
+    rp_status parting_status = RP_OK; // what a successful rp_loop_destroy returns
+
+    rp::Monitor monitor; // waiters, and the note
+    uint32_t sleepers = 0;
+    rp::List<rp::Berth> spare_berths;
+    rp_status noted_status = RP_OK;
+    char note[RP_EXPLANATION_BYTES]{};
+    rp::ReportSlot reports[16]{};
+
+private:
+    void enqueue(rp::Steps& queue, rp::Step& step)
+    {
+        if (step.is_linked())
+            return;
+        step.pass = pass_;
+        queue.push_back(step);
+        notice_work();
+    }
+
+    // An application that sleeps on the descriptor must hear of work that it made between turns.
+    void notice_work()
+    {
+        if (sleeps_on_descriptor_)
+            wake();
+    }
+
+    RP_SIDE_PATH void wake();
+    void collect_inbox();
+    RP_SIDE_PATH void run_tasks();
+    void run_steps(rp::Steps& queue);
+    void run_timers();
+    RP_SIDE_PATH void fire_timers(uint64_t now_ns);
+    void turn();
+    bool has_tasks() const { return tasks_.size() != 0 || inbox_.load() != nullptr; }
+    bool has_work() const;
+    uint64_t next_due() const;
+    RP_SIDE_PATH void serve_destroyer();
+
+    std::atomic<rp::TaskState*> inbox_{nullptr}; // newest first
+    std::atomic<bool> awake_{false};             // a turn is running or on its way, so a post need not wake
+    std::atomic<uint32_t> posters_{0};
+    std::atomic<uintptr_t> turning_thread_{0};
+    bool sleeps_on_descriptor_ = false;
+    bool is_spinning_ = false;
+    uint32_t pass_ = 0; // over a queue of steps
+    rp::List<rp::TaskState> tasks_;
+    rp::Tree<rp::TimerState, &rp::TimerState::deadline_ns> timers_;
+    rp::Steps steps_;
+    rp::Steps flushes_;
+};

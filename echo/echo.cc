@@ -1,0 +1,171 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0-only
+// The table of echo services, and the C entry points that carry a caller's thread over to the loop.
+#include "core/text/text.h"
+#include "echo/service.h"
+#include "rdmaport/os.h"
+#include "rdmaport/p9.h"
+#include "rdmaport/rds.h"
+#include "rdmaport/rpc.h"
+
+#include <iterator>
+
+namespace rp::echo {
+namespace {
+
+constexpr echo_service services[] = {
+    {"cm", ECHO_RPING_PORT, false, serve_cm, connect_cm},
+    {"rpc", RP_RPC_PORT, true, serve_rpc, connect_rpc},
+    {"rds", RP_RDS_CM_PORT, true, serve_rds, connect_rds},
+    {"9p", RP_P9_PORT, false, serve_p9, connect_p9},
+};
+
+bool same_name(const char* left, const char* right)
+{
+    while (*left != '\0' && *left == *right)
+        ++left, ++right;
+    return *left == *right;
+}
+
+bool is_valid(const echo_job& job)
+{
+    if (job.service == nullptr)
+        return false;
+    if (job.timer != nullptr)
+        return job.service->can_be_timed && job.depth <= ECHO_MAX_TIMED_DEPTH && job.read == nullptr;
+    return job.depth <= ECHO_MAX_DEPTH && (job.read == nullptr || job.bytes != 0);
+}
+
+struct ServerStart {
+    rp_status run() { return service->serve(loop, *local, server, *info); }
+
+    rp_loop* loop;
+    const echo_service* service;
+    const rp_addr* local;
+    echo_server** server;
+    echo_server_info* info;
+};
+
+struct BlockingRun {
+    static void start(rp_waiter* waiter, void* context)
+    {
+        auto& run = *static_cast<BlockingRun*>(context);
+        run.waiter = waiter;
+        echo_client* client = nullptr;
+        if (echo_client_start(run.loop, run.job, run.result, method<&BlockingRun::finish>, &run, &client) != RP_OK)
+            run.finish();
+    }
+
+    void finish() { rp_waiter_finish(waiter, result->status); }
+
+    rp_loop* loop;
+    const echo_job* job;
+    echo_result* result;
+    rp_waiter* waiter;
+};
+
+} // namespace
+
+void copy_provider(char (&to)[ECHO_PROVIDER_BYTES], const char* name)
+{
+    zero_bytes(to, sizeof to);
+    for (size_t at = 0; name != nullptr && at + 1 < sizeof to && name[at] != '\0'; ++at)
+        to[at] = name[at];
+}
+
+} // namespace rp::echo
+
+using namespace rp::echo;
+
+void echo_server::report(const char* limit, rp_status cause)
+{
+    Reported* slot = reported_;
+    while (slot->limit != nullptr && slot->limit != limit && slot != std::end(reported_) - 1)
+        ++slot;
+    const uint64_t now_ns = rp_now_ns(loop);
+    if (now_ns < slot->quiet_until_ns)
+        return;
+    *slot = {limit, now_ns + 10 * RP_SECOND};
+    char line[256];
+    rp::Text text{line};
+    text << limit;
+    if (cause != RP_OK)
+        text << ": " << rp_status_message(cause);
+    rp_log(RP_LOG_WARNING, line);
+}
+
+const echo_service* echo_service_at(uint32_t index)
+{
+    return index < std::size(services) ? &services[index] : nullptr;
+}
+
+const echo_service* echo_service_find(const char* name)
+{
+    for (const echo_service& service : services) {
+        if (same_name(service.name, name))
+            return &service;
+    }
+    return nullptr;
+}
+
+const char* echo_service_name(const echo_service* service)
+{
+    return service->name;
+}
+
+uint16_t echo_service_port(const echo_service* service)
+{
+    return service->port;
+}
+
+rp_status echo_server_start(rp_loop* loop, const echo_service* service, const rp_addr* local, echo_server** server,
+                            echo_server_info* info)
+{
+    *server = nullptr;
+    *info = {};
+    if (service == nullptr)
+        return RP_E_INVALID;
+    ServerStart start{loop, service, local, server, info};
+    return rp_loop_call(loop, rp::method<&ServerStart::run>, &start);
+}
+
+rp_status echo_server_status(const echo_server* server)
+{
+    return server->status;
+}
+
+void echo_server_stop(echo_server* server)
+{
+    const auto stop = [](void* context) {
+        static_cast<echo_server*>(context)->stop(context);
+        return RP_OK;
+    };
+    if (server != nullptr)
+        rp_loop_call(server->loop, stop, server);
+}
+
+rp_status echo_client_start(rp_loop* loop, const echo_job* job, echo_result* result, rp_callback* done, void* context,
+                            echo_client** client)
+{
+    *result = {.status = RP_E_AGAIN};
+    rp_status status = RP_E_INVALID;
+    if (job->bytes > ECHO_MAX_BYTES)
+        status = RP_E_TOO_BIG;
+    else if (is_valid(*job))
+        status = job->service->connect({loop, *job, result, done, context}, client);
+    if (status != RP_OK)
+        result->status = status;
+    return status;
+}
+
+void echo_client_cancel(echo_client* client)
+{
+    client->end(RP_E_CANCELED);
+}
+
+rp_status echo_run(rp_loop* loop, const echo_job* job, echo_result* result)
+{
+    *result = {};
+    BlockingRun run{loop, job, result, nullptr};
+    result->status = rp_loop_await(loop, BlockingRun::start, &run);
+    return result->status;
+}

@@ -1,0 +1,48 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0-only
+// One stream's exposed memory. A key means nothing on any other stream.
+// Keys are a counter under a secret permutation, so one comes round again only after all 2^32 have been used.
+#pragma once
+
+#include "core/util/assert.h"
+#include "core/util/containers.h"
+#include "core/util/objects.h"
+#include "soft/iwarp/engine.h"
+
+namespace rp::iwarp {
+
+// Lives in os_region.state.
+struct Exposure : TreeHook<> {
+    uint32_t key;
+    uint32_t access; // RP_WR_REMOTE_READ, RP_WR_REMOTE_WRITE
+    uint32_t bytes;
+    bool valid;    // until the peer invalidates it. It keeps its key until revoked
+    uint64_t base; // the peer's address for the first byte
+    uint8_t* memory;
+};
+
+enum class Denial : uint8_t { none, key, access, wrap, bounds };
+
+struct Grant {
+    Denial denial;
+    const Exposure* exposure;
+    uint8_t* memory;
+};
+
+class KeyTable : Pinned {
+public:
+    explicit KeyTable(uint64_t secret) : secret_{secret} {}
+
+    // Not 0, and not in the table.
+    RP_SIDE_PATH uint32_t fresh_key();
+    RP_SIDE_PATH void expose(os_region& region);
+    RP_SIDE_PATH const Exposure& revoke(os_region& region);
+    [[nodiscard]] bool invalidate(uint32_t key);
+    Grant check(uint32_t key, uint64_t addr, uint32_t bytes, rp_wr_flag access) const;
+
+private:
+    uint64_t secret_;
+    uint32_t issued_ = 0;
+    Tree<Exposure, &Exposure::key> exposures_;
+};
+
+} // namespace rp::iwarp
