@@ -2,6 +2,7 @@
 """An illumos guest: the user's kernel, our modules and init in a boot archive, on a CD that GRUB boots."""
 
 import os
+import re
 import shutil
 import struct
 import tempfile
@@ -87,7 +88,13 @@ def add_module(stage: Path, module: Path) -> None:
         shutil.copy(f"{module}.conf", folder)
 
 
-def add_configuration(stage: Path, given: Inputs, settings: list[str]) -> None:
+def ib_clients(trees: list[Path]) -> set[str]:
+    """These attach to every HCA unasked, and take its service ids."""
+    return {conf.stem for tree in trees for conf in tree.glob("drv/*.conf")
+            if re.search(r'^[^#\n]*parent="ib"', conf.read_text("latin-1"), re.MULTILINE)}
+
+
+def add_configuration(stage: Path, given: Inputs, settings: list[str], wanted_clients: tuple[str, ...]) -> None:
     """What installing the system's packages would have left in /etc."""
     def write(name: str, lines: list[str]) -> None:
         (stage / "etc" / name).write_text("".join(f"{line}\n" for line in lines))
@@ -99,7 +106,8 @@ def add_configuration(stage: Path, given: Inputs, settings: list[str]) -> None:
     for name in FROM_THE_GATE:
         shutil.copy(given.gate / "usr/src/uts/intel/os" / name, stage / "etc")
     trees = [stage / "kernel", given.root / "kernel", given.root / "usr/kernel", given.root / "platform/i86pc/kernel"]
-    drivers = sorted({driver.name for tree in trees for driver in tree.glob("drv/amd64/*")})
+    unwanted = ib_clients(trees[1:]) - set(wanted_clients)
+    drivers = sorted({driver.name for tree in trees for driver in tree.glob("drv/amd64/*")} - unwanted)
     write("name_to_major", [f"{name} {major}" for major, name in enumerate(drivers, 1)])
     write("driver_aliases", [f'{name} "{alias}"' for name, alias in ALIASES.items() if name in drivers])
     write("driver_classes", ["pci pci", "isa sysbus"])
@@ -107,7 +115,8 @@ def add_configuration(stage: Path, given: Inputs, settings: list[str]) -> None:
     write("system", [f"set {setting}" for setting in (*SETTINGS, *settings)])
 
 
-def make_cd(cd: Path, given: Inputs, init: Path, modules: list[Path], settings: list[str]) -> None:
+def make_cd(cd: Path, given: Inputs, init: Path, modules: list[Path], settings: list[str],
+            wanted_clients: tuple[str, ...]) -> None:
     with tempfile.TemporaryDirectory(dir=cd.parent) as name:
         work = Path(name)
         stage = work / "stage"
@@ -115,7 +124,7 @@ def make_cd(cd: Path, given: Inputs, init: Path, modules: list[Path], settings: 
         shutil.copy(init, stage / "sbin/init")
         for module in modules:
             add_module(stage, module)
-        add_configuration(stage, given, settings)
+        add_configuration(stage, given, settings, wanted_clients)
         # The root is mounted without Rock Ridge, so its plain names must be whole.
         cache.output(*ISO, "-d", "-l", "-D", "-N", "-J", "-relaxed-filenames", "-o", work / "archive",
                      *(f"{tree}={given.root / tree}" for tree in TREES if (given.root / tree).is_dir()), stage)

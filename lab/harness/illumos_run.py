@@ -35,7 +35,8 @@ class IllumosRun(Run):
         cd, steps = scratch / f"{side}.iso", scratch / side
         modules = [*illumos.module_files(given, self.modules, self.work), *self.options.own_modules]
         settings = [f"lab:lab_guest={self.scenario.guests.index(side)}", *self.scenario.append.split()]
-        illumos.make_cd(cd, given, self.work / "init", modules, settings)
+        illumos.make_cd(cd, given, self.work / "init", modules, settings,
+                        self.scenario.peer_drivers if side == "peer" else ())
         for direction in ("in", "out"):
             os.mkfifo(f"{steps}.{direction}")
         self.start_on_host(held, side, 'source "$LAB_ROOT/lab/illumos/main.bash"',

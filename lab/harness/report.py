@@ -11,6 +11,10 @@ KERNEL_COMPLAINT = re.compile(r"\bBUG\b|WARNING|Oops|Kernel panic|general protec
                               r"|\bpanic\[cpu")
 
 
+def console_lines(console: Path) -> list[str]:
+    return [line for line in console.read_text(errors="replace").splitlines() if line]
+
+
 class Report:
     """The results of one scenario on one platform."""
 
@@ -25,7 +29,7 @@ class Report:
         print("\n".join(lines) + "\n", end="", flush=True)
 
     def check_console(self, side: str, console: Path, allowed: str) -> None:
-        lines = console.read_text(errors="replace").splitlines()
+        lines = console_lines(console)
         for index, line in enumerate(lines):
             if KERNEL_COMPLAINT.search(line) and not (allowed and re.search(allowed, line)):
                 self.add("FAILED", f"the {side}'s kernel log is clean", lines[index:index + CONTEXT_LINES])

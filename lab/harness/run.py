@@ -15,7 +15,7 @@ from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from .report import CONTEXT_LINES, Report, SideLog
+from .report import CONTEXT_LINES, Report, SideLog, console_lines
 from .scenario import LAB, Platform, Scenario
 
 # A guest's own watchdog comes first, because it can say who is stuck.
@@ -92,7 +92,7 @@ class Run(ABC):
 
     def last_words(self, side: str, log: SideLog) -> list[str]:
         console = self.out / f"{side}.console"
-        lines = console.read_text(errors="replace").splitlines() if console.exists() else []
+        lines = console_lines(console) if console.exists() else []
         return [*log.recent, *lines[-CONTEXT_LINES:]]
 
     def follow(self, processes: dict[str, subprocess.Popen[bytes]], logs: dict[str, SideLog]) -> None:

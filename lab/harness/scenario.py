@@ -10,7 +10,7 @@ from .cache import HEADER_METAPACKAGES, LabError
 LAB = Path(__file__).resolve().parent.parent
 DEVICES = ("rxe", "siw", "rxe+siw", "siw+rxe", "none")
 DEFAULTS = {"about": "", "runs": "", "quick": "", "packages": "", "cpus": "1", "memory": "1024", "append": "",
-            "timeout": "600", "to-guest": "", "to-host": "", "allow": "", "modules": ""}
+            "timeout": "600", "to-guest": "", "to-host": "", "allow": "", "modules": "", "peer-drivers": ""}
 ILLUMOS_CPUS = {"illumos": 2, "illumos/1cpu": 1}
 
 
@@ -44,6 +44,7 @@ class Scenario:
     quick: list[Platform]
     packages: tuple[str, ...]
     modules: tuple[str, ...]
+    peer_drivers: tuple[str, ...]
     cpus: int
     memory_mb: int
     append: str
@@ -87,8 +88,8 @@ def validate(scenario: Scenario) -> None:
         raise LabError("it runs on both Linux and illumos, whose guests have nothing in common")
     if scenario.is_illumos and ("host" in scenario.sides or scenario.packages or scenario.prepares):
         raise LabError("host(), prepare() and lab-packages are for Linux")
-    if scenario.modules and not scenario.is_illumos:
-        raise LabError("lab-modules is for illumos")
+    if (scenario.modules or scenario.peer_drivers) and not scenario.is_illumos:
+        raise LabError("lab-modules and lab-peer-drivers are for illumos")
     re.compile(scenario.allowed_warning)
 
 
@@ -105,6 +106,7 @@ def load(path: Path) -> Scenario:
             quick=[Platform.parse(word) for word in declared["quick"].split()],
             packages=tuple(sorted(declared["packages"].split())),
             modules=tuple(declared["modules"].split()),
+            peer_drivers=tuple(declared["peer-drivers"].split()),
             cpus=int(declared["cpus"]),
             memory_mb=int(declared["memory"]),
             append=declared["append"],
