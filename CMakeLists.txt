@@ -43,6 +43,8 @@ endif()
 add_library(rdmaport_internal INTERFACE)
 target_include_directories(rdmaport_internal INTERFACE ${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/include)
 target_compile_definitions(rdmaport_internal INTERFACE BOOST_DISABLE_ASSERTS)
+# For probe_site.h (os/probes.h). A kernel's build puts its own folder ahead of this.
+target_compile_options(rdmaport_internal INTERFACE -iquote${PROJECT_SOURCE_DIR}/os/posix)
 target_link_libraries(rdmaport_internal INTERFACE Boost::headers)
 
 # Shared code: the same sources in a process and in both kernels.

@@ -9,10 +9,12 @@ set(RDMAPORT_KERNEL_CXX_FLAGS
 # The module's own build inherits the flags of the kernel at hand. These are Debian's for 6.12.
 set(RDMAPORT_linux_FLAGS
   -mno-80387 -mno-fp-ret-in-387 -mpreferred-stack-boundary=3 -mfunction-return=thunk-extern -fcf-protection=branch
-  -fno-jump-tables -funsigned-char -fshort-wchar -fno-delete-null-pointer-checks -fno-strict-overflow -fconserve-stack)
+  -fno-jump-tables -funsigned-char -fshort-wchar -fno-delete-null-pointer-checks -fno-strict-overflow -fconserve-stack
+  -iquote${PROJECT_SOURCE_DIR}/linux/kernel)
 set(RDMAPORT_illumos_FLAGS
   -fno-omit-frame-pointer -fno-optimize-sibling-calls -fcf-protection=none -mstack-protector-guard=global
-  -fno-shrink-wrap -fno-reorder-functions -fno-reorder-blocks-and-partition -fno-aggressive-loop-optimizations)
+  -fno-shrink-wrap -fno-reorder-functions -fno-reorder-blocks-and-partition -fno-aggressive-loop-optimizations
+  -iquote${PROJECT_SOURCE_DIR}/illumos/os)
 
 if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|i386|i86pc)$"
    AND CMAKE_SIZEOF_VOID_P EQUAL 8 AND NOT RDMAPORT_SANITIZE)
@@ -69,6 +71,6 @@ function(rdmaport_kernel_subset name)
   endforeach()
 endfunction()
 
-# Shared code may call the seam (os/os.h) and nothing else.
+# Shared code may call the seam (os/os.h, os/probes.h) and nothing else.
 rdmaport_kernel_subset(rdmaport_shared EXPORTS "rp_*" "core_*" SOURCES ${RDMAPORT_SHARED_SOURCES}
-  IMPORTS "os_(panic|thread_id|env_create|providers)|rp_(log|clock_ns|mutex_.*|cond_.*)")
+  IMPORTS "os_(panic|thread_id|env_create|providers)|rp_(log|clock_ns|mutex_.*|cond_.*)|(rpk|__dtrace)_probe_.*")

@@ -15,4 +15,6 @@ list(TRANSFORM unique REPLACE "^ u " "--weaken-symbol=")
 tool(${OBJCOPY} ${unique} ${open})
 
 # Without its group, an inline function of ours is never discarded in favour of the user's copy.
-tool(${OBJCOPY} --remove-section=.group --wildcard --keep-global-symbol=rp_* ${open} ${OUTPUT})
+# All the USDT probes of a program must name one base, its own and ours alike, so that weak symbol stays.
+tool(${OBJCOPY} --remove-section=.group --wildcard --keep-global-symbol=rp_* --keep-global-symbol=_.stapsdt.base
+     ${open} ${OUTPUT})

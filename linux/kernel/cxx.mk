@@ -17,7 +17,7 @@ ccflags-y += -I$(RDMAPORT)/include -I$(RDMAPORT)
 rdmaport_cxx_flags = $(filter-out -std=% -W% -g% -fmacro-prefix-map=% $(CC_FLAGS_FTRACE),$(KBUILD_CFLAGS)) \
   -std=c++20 -fno-exceptions -fno-rtti -fno-threadsafe-statics -fno-gnu-unique -fno-reorder-blocks-and-partition \
   -DBOOST_DISABLE_ASSERTS -Wall -Wextra -Wno-missing-field-initializers -Wno-subobject-linkage -Wframe-larger-than=1024 \
-  -Iinclude -I. $(cxxflags-y)
+  -Iinclude -I. -iquote linux/kernel $(cxxflags-y)
 
 # The sources of one folder are one translation unit, since parsing the headers takes most of the time.
 # Compiling from the root keeps assertion messages short, and lets ccache serve several checkouts.

@@ -3,7 +3,7 @@
 include $(RDMAPORT)/linux/kernel/cxx.mk
 
 obj-m := rdmaport.o
-rdmaport-y := module.o counters.o sync.o env.o provider.o quirks.o memory.o post.o conn.o cm.o handshake.o \
+rdmaport-y := module.o counters.o probes.o sync.o env.o provider.o quirks.o memory.o post.o conn.o cm.o handshake.o \
               stream.o datagram.o shared.cxx.o
 ccflags-y += -I$(obj)
 

@@ -78,7 +78,7 @@ class Libraries(unittest.TestCase):
         self.assertIn("soname: [librdmaport.so.0]", run("readelf", "-d", library))
 
     def test_the_static_one_defines_the_api_and_nothing_else(self):
-        self.assertEqual(self.defined(installed("librdmaport.a")), self.declared())
+        self.assertEqual(self.defined(installed("librdmaport.a")) - {"_.stapsdt.base"}, self.declared())
 
     def test_each_header_stands_alone(self):
         headers = sorted((PREFIX / "include/rdmaport").iterdir())
