@@ -76,8 +76,6 @@ if(NOT STRICT)
     rdsv3
     rpcib
 
-    soft/iwarp
-
   )
   list(JOIN unchecked "/|^" unchecked)
   set(unchecked "^${unchecked}/")

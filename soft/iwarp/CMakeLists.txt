@@ -6,6 +6,6 @@ target_link_libraries(iwarp_engine PUBLIC rdmaport_internal)
 rdmaport_unify(iwarp_engine)
 
 target_sources(rdmaport PRIVATE $<TARGET_OBJECTS:iwarp_engine>
-  descriptors.c endpoint.c handshake.c linger.c listener.c liveness.c pcapng.c provider.c shared.cc tap.c tcp.c
-  transfer.c)
+  descriptors.c endpoint.c handshake.c linger.c listener.c liveness.c pcapng.c provider.c shared.cc socket.c
+  startup.c tap.c tcp.c transfer.c)
 target_compile_definitions(rdmaport PRIVATE RP_HAVE_IWARP)

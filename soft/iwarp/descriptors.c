@@ -1,14 +1,15 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
+// In a child of fork, copies of our sockets would keep the parent's ports bound, and hide its death from its peers.
 // Locks: `lock` is held around each system call and around fork, so the child's table is exact. Nothing is taken
 // under it.
 #define _GNU_SOURCE // accept4
-#include "soft/iwarp/descriptors.h"
+#include "soft/iwarp/socket.h"
 
 #include <errno.h>
 #include <pthread.h>
-#include <stdbool.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/socket.h>
 #include <unistd.h>
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
@@ -68,17 +69,16 @@ static bool make_room(size_t fd)
 // Takes the result of the system call.
 static int finish(int fd)
 {
-    int error = errno;
-    if (fd >= 0 && hook_error == 0 && make_room((size_t)fd)) {
+    if (fd < 0) {
+        fd = errno == EINTR ? -EAGAIN : -errno;
+    } else if (hook_error == 0 && make_room((size_t)fd)) {
         is_ours[fd] = true;
         ++open_count;
-    } else if (fd >= 0) {
+    } else {
         close(fd);
-        fd = -1;
-        error = ENOMEM;
+        fd = -ENOMEM;
     }
     drop_lock();
-    errno = error;
     return fd;
 }
 
@@ -88,11 +88,15 @@ int iwarp_descriptor_open(int family, int type)
     return finish(socket(family, type | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
 }
 
-int iwarp_descriptor_accept(int listener, struct sockaddr_storage* peer)
+int iwarp_descriptor_accept(int listener, struct rp_addr* peer)
 {
-    socklen_t length = sizeof *peer;
+    struct sockaddr_storage native;
+    socklen_t length = sizeof native;
     begin();
-    return finish(accept4(listener, (struct sockaddr*)peer, &length, SOCK_CLOEXEC | SOCK_NONBLOCK));
+    const int fd = finish(accept4(listener, (struct sockaddr*)&native, &length, SOCK_CLOEXEC | SOCK_NONBLOCK));
+    if (fd >= 0)
+        posix_from_sockaddr((struct sockaddr*)&native, peer);
+    return fd;
 }
 
 void iwarp_descriptor_close(int fd)

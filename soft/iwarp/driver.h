@@ -1,13 +1,10 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
-// What the files of the socket driver share. Everything runs on the loop.
+// What the files of the socket driver share; provider.c describes the whole. A file calls only those named before it.
 #ifndef RDMAPORT_IWARP_DRIVER_H
 #define RDMAPORT_IWARP_DRIVER_H
 
-#include "os/posix/posix.h"
-#include "soft/iwarp/descriptors.h"
-#include "soft/iwarp/engine.h"
 #include "soft/iwarp/shared.h"
-#include "soft/iwarp/tap.h"
+#include "soft/iwarp/socket.h"
 
 #include <sys/queue.h>
 
@@ -15,15 +12,15 @@
 
 struct iwarp_instance {
     struct iwarp_io* io;
-    TAILQ_HEAD(, iwarp_lingerer) lingerers; // oldest first
-    uint32_t lingerer_count;
+    TAILQ_HEAD(, iwarp_closing) closing; // oldest first
+    uint32_t closing_count;
     uint32_t last_qp_number;
 };
 
-// An MPA request or reply on its way.
+// An MPA request or reply, as far as it has arrived.
 struct iwarp_frame {
     size_t count;
-    uint8_t bytes[IWARP_MAX_HELLO_BYTES];
+    uint8_t bytes[IWARP_MAX_STARTUP_BYTES];
 };
 
 // An initiator's handshake.
@@ -33,23 +30,15 @@ struct iwarp_dial {
 };
 
 // An accepted socket, until ep_adopt or request_reject. It is on the heap, since it can outlive its loop.
-struct iwarp_caller {
+struct iwarp_incoming {
+    struct iwarp_socket socket;
     struct os_request request;
-    struct posix_watch watch;
-    struct iwarp_tap* tap;
     struct iwarp_mpa mpa;
     // Until its request is whole.
-    struct iwarp_endpoint* listener;
-    TAILQ_ENTRY(iwarp_caller) link;
+    struct iwarp_listener* listener;
+    TAILQ_ENTRY(iwarp_incoming) link;
     uint64_t since_ns;
     struct iwarp_frame frame;
-};
-
-struct iwarp_listener {
-    TAILQ_HEAD(, iwarp_caller) callers; // oldest first
-    uint32_t caller_count;
-    struct rp_timer resume;
-    struct rp_timer expiry;
 };
 
 // Input that waits for a receive.
@@ -60,38 +49,42 @@ struct iwarp_held {
     uint8_t bytes[];
 };
 
+// From any state an endpoint can go to IWARP_ENDED. All but that and the first have a socket.
+enum iwarp_state {
+    IWARP_IDLE,
+    IWARP_BOUND,       // from idle
+    IWARP_LISTENING,   // from bound; has `listener`
+    IWARP_CONNECTING,  // from idle or bound, until the MPA reply; has `dial`
+    IWARP_REQUESTED,   // adopted; it owes the peer a reply
+    IWARP_ACCEPTING,   // from requested, while the reply is sent
+    IWARP_ESTABLISHED, // from connecting or accepting; has `stream`
+    IWARP_ENDED,
+};
+
 // The start of os_ep.state.
 struct iwarp_endpoint {
-    struct posix_watch watch;
+    struct iwarp_socket socket;
     struct os_ep* ep;
-    bool has_socket;
-    bool is_bound;   // by its owner
-    bool owes_reply; // adopted, and neither accepted nor rejected
+    enum iwarp_state state;
+    bool keeps_port; // its owner bound it, so a second dial binds again
     struct iwarp_mpa request;
-    int write_error; // once set, we only read what the peer had sent
     struct iwarp_receives receives;
-    // With a stream.
+    struct iwarp_listener* listener;
+    struct iwarp_dial* dial;
+    // While established.
+    struct iwarp_stream* stream;
+    size_t stream_bytes;
+    struct iwarp_held* held;
+    int write_error; // once set, we only read what the peer had sent
     struct rp_timer liveness;
     bool is_suspect; // at the last look the peer was silent, and owed an answer
     struct rp_timer first_fpdu;
     bool limits_hold; // the initiator has promised no first FPDU, and `first_fpdu` has yet to be started
-    // Each is null outside its phase.
-    struct iwarp_listener* listener;
-    struct iwarp_dial* dial;
-    struct iwarp_stream* stream;
-    struct iwarp_held* held;
-    struct iwarp_tap* tap;
-    size_t stream_bytes;
 };
 
-static inline struct iwarp_endpoint* iwarp_endpoint_of(const struct os_ep* ep)
+static inline struct iwarp_incoming* iwarp_incoming_of(struct os_request* request)
 {
-    return ep->state;
-}
-
-static inline struct iwarp_endpoint* iwarp_watcher(struct posix_watch* watch)
-{
-    return (struct iwarp_endpoint*)watch;
+    return (struct iwarp_incoming*)((char*)request - offsetof(struct iwarp_incoming, request));
 }
 
 static inline struct iwarp_instance* iwarp_instance_of(const struct iwarp_endpoint* endpoint)
@@ -104,50 +97,48 @@ static inline struct rp_loop* iwarp_loop_of(const struct iwarp_endpoint* endpoin
     return endpoint->ep->instance->loop;
 }
 
-// endpoint.c
-rp_status iwarp_bind(struct os_ep* ep);
-rp_status iwarp_resolve(struct os_ep* ep, uint64_t timeout_ns);
-rp_status iwarp_open_socket(struct iwarp_endpoint* endpoint, uint16_t family);
-// Forgets the socket, and returns its tap.
-struct iwarp_tap* iwarp_take_socket(struct iwarp_endpoint* endpoint);
-void iwarp_local_address(int fd, struct rp_addr* addr);
-bool iwarp_is_transient(int error);
-// Stops the endpoint and tells the core. `detail`, if any, follows the peer's address in rp_loop_explain.
-void iwarp_end(struct iwarp_endpoint* endpoint, rp_status status, const char* detail);
-void iwarp_stop(struct os_ep* ep);
-
-// handshake.c
-rp_status iwarp_connect(struct os_ep* ep, const struct os_hello* hello);
-rp_status iwarp_adopt(struct os_ep* ep, struct os_request* request);
-rp_status iwarp_accept(struct os_ep* ep, const struct os_hello* hello);
-void iwarp_reject(struct os_instance* instance, struct os_request* request, const struct os_hello* hello);
-// `hello` may be null.
-void iwarp_send_rejection(int fd, struct iwarp_tap* tap, const struct iwarp_mpa* request, const struct os_hello* hello);
-// Reads no further than the frame's end. RP_E_AGAIN until it is whole.
-struct iwarp_fault iwarp_read_hello(int fd, struct iwarp_tap* tap, struct iwarp_frame* frame, bool is_reply,
-                                    struct iwarp_mpa* mpa, struct os_hello* hello);
-
-// listener.c
-rp_status iwarp_listen(struct os_ep* ep, uint32_t backlog);
-void iwarp_stop_listening(struct iwarp_endpoint* endpoint);
-
-// transfer.c
-rp_status iwarp_start_stream(struct iwarp_endpoint* endpoint, const struct iwarp_terms* terms);
-struct iwarp_parting iwarp_stop_stream(struct iwarp_endpoint* endpoint);
-// Ends an endpoint whose stream has failed.
-void iwarp_end_with_fault(struct iwarp_endpoint* endpoint);
-rp_status iwarp_post_send(struct os_ep* ep, struct rp_wr* batch);
-
-// liveness.c
-// Until `endpoint->liveness` is stopped.
-void iwarp_watch_peer(struct iwarp_endpoint* endpoint);
-
 // linger.c
 // Takes over the socket of a stream that ended with `cause`, RP_OK for a disconnect. Sends its last bytes, closes it,
 // and tells the core what became of the completed Sends.
-void iwarp_linger(struct os_ep* ep, int fd, struct iwarp_tap* tap, const struct iwarp_parting* parting,
-                  rp_status cause);
-// Frees the descriptor of a socket that nobody waits for; false if there is none.
-bool iwarp_drop_lingerer(struct iwarp_instance* instance);
+void iwarp_linger(struct os_ep* ep, struct iwarp_socket* socket, const struct iwarp_unsent* unsent, rp_status cause);
+// Frees the descriptor of a closing socket that nobody waits for; false if there is none.
+bool iwarp_drop_closing(struct iwarp_instance* instance);
+
+// startup.c
+rp_status iwarp_send_frame(struct iwarp_socket* socket, const struct iwarp_mpa* mpa, const struct os_hello* param);
+// `param` may be null.
+void iwarp_send_rejection(struct iwarp_socket* socket, const struct iwarp_mpa* request, const struct os_hello* param);
+// Reads no further than the frame's end. RP_E_AGAIN until it is whole.
+struct iwarp_fault iwarp_read_frame(struct iwarp_socket* socket, struct iwarp_frame* frame, bool is_reply,
+                                    struct iwarp_mpa* mpa, struct os_hello* param);
+
+// listener.c
+rp_status iwarp_listen(struct os_ep* ep, uint32_t backlog);
+void iwarp_stop_listening(struct iwarp_listener* listener);
+
+// endpoint.c
+rp_status iwarp_open_socket(struct iwarp_endpoint* endpoint, uint16_t family);
+rp_status iwarp_bind(struct os_ep* ep);
+rp_status iwarp_resolve(struct os_ep* ep, uint64_t timeout_ns);
+void iwarp_free_dial(struct iwarp_endpoint* endpoint);
+void iwarp_free_held(struct iwarp_endpoint* endpoint);
+// Stops the endpoint and tells the core. `detail`, if any, follows the peer's address in rp_loop_explain.
+void iwarp_end(struct iwarp_endpoint* endpoint, rp_status status, const char* detail);
+// The same, for a stream that has failed.
+void iwarp_end_with_fault(struct iwarp_endpoint* endpoint);
+void iwarp_stop(struct os_ep* ep);
+
+// liveness.c
+void iwarp_watch_peer(struct iwarp_endpoint* endpoint);
+
+// transfer.c
+rp_status iwarp_start_stream(struct iwarp_endpoint* endpoint, const struct iwarp_terms* terms);
+rp_status iwarp_post_send(struct os_ep* ep, struct rp_wr* batch);
+
+// handshake.c
+rp_status iwarp_connect(struct os_ep* ep, const struct os_hello* param);
+rp_status iwarp_adopt(struct os_ep* ep, struct os_request* request);
+rp_status iwarp_accept(struct os_ep* ep, const struct os_hello* param);
+void iwarp_reject(struct os_instance* instance, struct os_request* request, const struct os_hello* param);
 
 #endif

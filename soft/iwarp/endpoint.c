@@ -7,78 +7,49 @@
 #include <stdio.h>
 #include <sys/socket.h>
 
-bool iwarp_is_transient(int error)
+static rp_status new_socket(struct iwarp_endpoint* endpoint, uint16_t family, int type, int* fd)
 {
-    return error == EAGAIN || error == EINTR;
-}
-
-// -1 with errno on failure.
-static int new_socket(struct iwarp_instance* instance, uint16_t family, int type)
-{
-    int fd;
     do {
-        fd = iwarp_descriptor_open(family == RP_IPV6 ? AF_INET6 : AF_INET, type);
-    } while (fd < 0 && (errno == EMFILE || errno == ENFILE) && iwarp_drop_lingerer(instance));
-    return fd;
-}
-
-static rp_status socket_failure(struct rp_loop* loop, int error)
-{
-    if (error != EMFILE)
-        return posix_status(error);
-    return core_loop_note(loop, posix_status(error),
+        *fd = iwarp_descriptor_open(family == RP_IPV6 ? AF_INET6 : AF_INET, type);
+    } while ((*fd == -EMFILE || *fd == -ENFILE) && iwarp_drop_closing(iwarp_instance_of(endpoint)));
+    if (*fd != -EMFILE)
+        return *fd >= 0 ? RP_OK : posix_status(-*fd);
+    return core_loop_note(iwarp_loop_of(endpoint), posix_status(EMFILE),
                           "each software iWARP connection takes a descriptor; see ulimit -n");
 }
 
 rp_status iwarp_open_socket(struct iwarp_endpoint* endpoint, uint16_t family)
 {
-    endpoint->watch.fd = new_socket(iwarp_instance_of(endpoint), family, SOCK_STREAM);
-    endpoint->has_socket = endpoint->watch.fd >= 0;
-    if (!endpoint->has_socket)
-        return socket_failure(iwarp_loop_of(endpoint), errno);
+    const rp_status status = new_socket(endpoint, family, SOCK_STREAM, &endpoint->socket.watch.fd);
+    if (status != RP_OK)
+        return status;
+    endpoint->state = IWARP_BOUND;
     // Accepted sockets inherit it. An IPv6 socket needs both options, since it serves both families.
     const int service = endpoint->ep->type_of_service;
     if (service != 0)
-        (void)setsockopt(endpoint->watch.fd, IPPROTO_IP, IP_TOS, &service, sizeof service);
+        iwarp_set_option(endpoint->socket.watch.fd, IPPROTO_IP, IP_TOS, service);
     if (service != 0 && family == RP_IPV6)
-        (void)setsockopt(endpoint->watch.fd, IPPROTO_IPV6, IPV6_TCLASS, &service, sizeof service);
+        iwarp_set_option(endpoint->socket.watch.fd, IPPROTO_IPV6, IPV6_TCLASS, service);
     return RP_OK;
-}
-
-struct iwarp_tap* iwarp_take_socket(struct iwarp_endpoint* endpoint)
-{
-    struct iwarp_tap* tap = endpoint->tap;
-    endpoint->tap = NULL;
-    endpoint->has_socket = false;
-    posix_watch_set(iwarp_loop_of(endpoint), &endpoint->watch, 0);
-    return tap;
-}
-
-void iwarp_local_address(int fd, struct rp_addr* addr)
-{
-    struct sockaddr_storage native;
-    socklen_t length = sizeof native;
-    if (getsockname(fd, (struct sockaddr*)&native, &length) == 0)
-        posix_from_sockaddr((struct sockaddr*)&native, addr);
 }
 
 rp_status iwarp_bind(struct os_ep* ep)
 {
-    struct iwarp_endpoint* endpoint = iwarp_endpoint_of(ep);
+    struct iwarp_endpoint* endpoint = ep->state;
     endpoint->ep = ep;
     const rp_status status = iwarp_open_socket(endpoint, ep->local.family);
     if (status != RP_OK)
         return status;
 
-    const int fd = endpoint->watch.fd, on = 1, off = 0;
+    const int fd = endpoint->socket.watch.fd;
     struct sockaddr_storage native;
     const socklen_t length = posix_to_sockaddr(&ep->local, &native);
-    if (setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &on, sizeof on) != 0 ||
-        (ep->local.family == RP_IPV6 && setsockopt(fd, IPPROTO_IPV6, IPV6_V6ONLY, &off, sizeof off) != 0) ||
+    if (!iwarp_set_option(fd, SOL_SOCKET, SO_REUSEADDR, 1) ||
+        (ep->local.family == RP_IPV6 && !iwarp_set_option(fd, IPPROTO_IPV6, IPV6_V6ONLY, 0)) ||
         bind(fd, (struct sockaddr*)&native, length) != 0)
         return posix_status(errno);
     iwarp_local_address(fd, &ep->local);
-    endpoint->is_bound = true;
+    endpoint->keeps_port = true;
     return RP_OK;
 }
 
@@ -87,22 +58,20 @@ static rp_status find_source(struct iwarp_endpoint* endpoint, struct rp_addr* so
 {
     struct rp_addr peer = endpoint->ep->peer;
     peer.port = peer.port != 0 ? peer.port : 1;
-    const int fd = new_socket(iwarp_instance_of(endpoint), peer.family, SOCK_DGRAM);
-    if (fd < 0)
-        return socket_failure(iwarp_loop_of(endpoint), errno);
-    struct sockaddr_storage native;
-    const socklen_t length = posix_to_sockaddr(&peer, &native);
-    const bool routed = connect(fd, (struct sockaddr*)&native, length) == 0;
-    if (routed)
-        iwarp_local_address(fd, source);
+    int fd;
+    const rp_status status = new_socket(endpoint, peer.family, SOCK_DGRAM, &fd);
+    if (status != RP_OK)
+        return status;
+    const bool is_routed = iwarp_connect_to(fd, &peer) == 0;
+    iwarp_local_address(fd, source);
     iwarp_descriptor_close(fd);
-    return routed ? RP_OK : RP_E_UNREACHABLE;
+    return is_routed ? RP_OK : RP_E_UNREACHABLE;
 }
 
 rp_status iwarp_resolve(struct os_ep* ep, uint64_t timeout_ns)
 {
     (void)timeout_ns;
-    struct iwarp_endpoint* endpoint = iwarp_endpoint_of(ep);
+    struct iwarp_endpoint* endpoint = ep->state;
     endpoint->ep = ep;
     struct rp_addr source = {0};
     const rp_status status = find_source(endpoint, &source);
@@ -110,7 +79,7 @@ rp_status iwarp_resolve(struct os_ep* ep, uint64_t timeout_ns)
         iwarp_end(endpoint, status, NULL);
         return RP_OK;
     }
-    if (!endpoint->has_socket || iwarp_is_wildcard(&ep->local)) {
+    if (endpoint->state == IWARP_IDLE || iwarp_is_wildcard(&ep->local)) {
         source.port = ep->local.port;
         ep->local = source;
     }
@@ -118,25 +87,56 @@ rp_status iwarp_resolve(struct os_ep* ep, uint64_t timeout_ns)
     return RP_OK;
 }
 
-static void stop(struct iwarp_endpoint* endpoint, rp_status cause)
+void iwarp_free_dial(struct iwarp_endpoint* endpoint)
 {
     if (endpoint->dial != NULL)
         core_free(iwarp_loop_of(endpoint), endpoint->dial, sizeof *endpoint->dial);
     endpoint->dial = NULL;
-    if (!endpoint->has_socket)
+}
+
+void iwarp_free_held(struct iwarp_endpoint* endpoint)
+{
+    if (endpoint->held == NULL)
         return;
-    const int fd = endpoint->watch.fd;
-    struct iwarp_tap* tap = iwarp_take_socket(endpoint);
-    if (endpoint->stream != NULL) {
-        const struct iwarp_parting parting = iwarp_stop_stream(endpoint);
-        iwarp_linger(endpoint->ep, fd, tap, &parting, cause);
+    rp_timer_stop(iwarp_loop_of(endpoint), &endpoint->held->timer);
+    core_free(iwarp_loop_of(endpoint), endpoint->held, sizeof *endpoint->held + endpoint->held->count);
+    endpoint->held = NULL;
+}
+
+static void stop_stream(struct iwarp_endpoint* endpoint, rp_status cause)
+{
+    rp_timer_stop(iwarp_loop_of(endpoint), &endpoint->liveness);
+    rp_timer_stop(iwarp_loop_of(endpoint), &endpoint->first_fpdu);
+    iwarp_free_held(endpoint);
+    const struct iwarp_unsent unsent = iwarp_stream_close(endpoint->stream, iwarp_instance_of(endpoint)->io);
+    core_free(iwarp_loop_of(endpoint), endpoint->stream, endpoint->stream_bytes);
+    iwarp_linger(endpoint->ep, &endpoint->socket, &unsent, cause);
+}
+
+static void stop(struct iwarp_endpoint* endpoint, rp_status cause)
+{
+    const enum iwarp_state state = endpoint->state;
+    endpoint->state = IWARP_ENDED;
+    iwarp_free_dial(endpoint);
+    switch (state) {
+    case IWARP_IDLE:
+    case IWARP_ENDED:
         return;
+    case IWARP_ESTABLISHED:
+        stop_stream(endpoint, cause);
+        return;
+    case IWARP_LISTENING:
+        iwarp_stop_listening(endpoint->listener);
+        break;
+    case IWARP_REQUESTED:
+        iwarp_send_rejection(&endpoint->socket, &endpoint->request, NULL);
+        break;
+    case IWARP_BOUND:
+    case IWARP_CONNECTING:
+    case IWARP_ACCEPTING:
+        break;
     }
-    if (endpoint->listener != NULL)
-        iwarp_stop_listening(endpoint);
-    if (endpoint->owes_reply)
-        iwarp_send_rejection(fd, tap, &endpoint->request, NULL);
-    iwarp_close(fd, tap);
+    iwarp_close(iwarp_loop_of(endpoint), &endpoint->socket, IWARP_FIN);
 }
 
 void iwarp_end(struct iwarp_endpoint* endpoint, rp_status status, const char* detail)
@@ -150,7 +150,18 @@ void iwarp_end(struct iwarp_endpoint* endpoint, rp_status status, const char* de
     stop(endpoint, status);
 }
 
+void iwarp_end_with_fault(struct iwarp_endpoint* endpoint)
+{
+    const struct iwarp_fault fault = iwarp_stream_fault(endpoint->stream);
+    char detail[160];
+    (void)snprintf(detail, sizeof detail, "%s terminated the connection over %s", fault.by_peer ? "the peer" : "we",
+                   fault.detail);
+    iwarp_count(iwarp_loop_of(endpoint), fault.by_peer ? COUNT_iwarp_terminates_received : COUNT_iwarp_terminates_sent,
+                1);
+    iwarp_end(endpoint, fault.status, detail);
+}
+
 void iwarp_stop(struct os_ep* ep)
 {
-    stop(iwarp_endpoint_of(ep), RP_OK);
+    stop(ep->state, RP_OK);
 }

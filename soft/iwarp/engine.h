@@ -8,7 +8,7 @@
 
 enum {
     IWARP_MAX_READ_DEPTH = 128,
-    IWARP_MAX_HELLO_BYTES = 20 + OS_MAX_PRIVATE_DATA,
+    IWARP_MAX_STARTUP_BYTES = 20 + OS_MAX_PRIVATE_DATA,
     IWARP_STAGING_BYTES = 256 << 10,
     IWARP_MAX_PIECES = 1024,
     IWARP_MAX_TERMINATE_BYTES = 88,
@@ -51,13 +51,13 @@ struct iwarp_terms {
     bool markers; // in what we send; we never ask for them
 };
 
-// Takes only the private data from `hello`. Returns the frame's length.
-OS_API size_t iwarp_mpa_encode(const struct iwarp_mpa* mpa, const struct os_hello* hello,
-                               uint8_t frame[IWARP_MAX_HELLO_BYTES]);
+// Takes only the private data from `param`. Returns the frame's length.
+OS_API size_t iwarp_mpa_encode(const struct iwarp_mpa* mpa, const struct os_hello* param,
+                               uint8_t frame[IWARP_MAX_STARTUP_BYTES]);
 // Looks at the first `count` bytes from the peer. RP_E_AGAIN: the frame takes at least `*wanted` bytes in all.
 // RP_E_VERSION leaves `mpa` fit for iwarp_mpa_answer, so that a responder can reject.
 OS_API struct iwarp_fault iwarp_mpa_decode(const uint8_t* frame, size_t count, bool is_reply, size_t* wanted,
-                                           struct iwarp_mpa* mpa, struct os_hello* hello);
+                                           struct iwarp_mpa* mpa, struct os_hello* param);
 OS_API struct iwarp_mpa iwarp_mpa_offer(const struct os_hello* ours, bool crc, uint8_t revision);
 OS_API struct iwarp_mpa iwarp_mpa_answer(const struct iwarp_mpa* request, const struct os_hello* ours, bool crc,
                                          bool rejected);
@@ -111,7 +111,7 @@ OS_API struct iwarp_stream* iwarp_stream_open(void* block, const struct iwarp_te
                                               const struct iwarp_host* host);
 
 // What a stream leaves for the socket to finish.
-struct iwarp_parting {
+struct iwarp_unsent {
     // Last bytes for the peer, in the staging area: the rest of an FPDU that was partly sent, and the Terminate if the
     // peer earned one.
     size_t count;
@@ -122,7 +122,7 @@ struct iwarp_parting {
 
 // Ends the stream, which touches no user memory afterwards. A receive that it had begun to fill completes; other
 // requests are forgotten.
-OS_API struct iwarp_parting iwarp_stream_close(struct iwarp_stream* stream, struct iwarp_io* io);
+OS_API struct iwarp_unsent iwarp_stream_close(struct iwarp_stream* stream, struct iwarp_io* io);
 OS_API struct iwarp_fault iwarp_stream_fault(const struct iwarp_stream* stream);
 
 // Takes a batch as os_provider.post_send does. Revoking memory that the peer is using fails the stream.
@@ -138,15 +138,16 @@ OS_API bool iwarp_stream_gather(const struct iwarp_stream* stream, struct iwarp_
 OS_API bool iwarp_stream_sent(struct iwarp_stream* stream, size_t count);
 
 // Describes in `io` where the next input belongs: payload in user memory, then the start of `io->staging`.
-// Returns true if that is a ration: Sends for about half of the receive queue. The loop should then turn before the
+// Returns true if it is capped at Sends for about half of the receive queue. The loop should then turn before the
 // next read, so that the peer works on the answers to one half of its window while we work on the other.
 OS_API bool iwarp_stream_scatter(const struct iwarp_stream* stream, struct iwarp_io* io);
 // `count` bytes were read as `io` described. Returns how many of them are in the staging area, still to be parsed.
 OS_API size_t iwarp_stream_placed(struct iwarp_stream* stream, const struct iwarp_io* io, size_t count);
-// Takes input, and sets `*taken` to how much. With `patient`, a Send that finds no receive stops it with IWARP_STARVED;
-// the caller then repeats the call with the rest before any other input. Without, that Send fails the stream.
-OS_API enum iwarp_flow iwarp_stream_parse(struct iwarp_stream* stream, const uint8_t* bytes, size_t count, bool patient,
-                                          size_t* taken);
+// Takes input, and sets `*taken` to how much. With `may_wait`, a Send that finds no receive stops it with
+// IWARP_STARVED; the caller then repeats the call with the rest before any other input. Without, that Send fails the
+// stream.
+OS_API enum iwarp_flow iwarp_stream_parse(struct iwarp_stream* stream, const uint8_t* bytes, size_t count,
+                                          bool may_wait, size_t* taken);
 // Whether input stopped between two FPDUs.
 OS_API bool iwarp_stream_at_boundary(const struct iwarp_stream* stream);
 // Whether the last bytes of a peer's output are a Terminate. It needs no stream, so it serves after the close.

@@ -3,9 +3,6 @@
 // application does. So a peer is dead if it has been silent for dead_peer_ns, and has owed an answer for the last
 // quarter of that. A connection costs one system call in three quarters of that time, and its messages cost nothing.
 #include "soft/iwarp/driver.h"
-#include "soft/iwarp/tcp.h"
-
-#include <sys/socket.h>
 
 // Keepalives count in seconds, and Linux answers at most two probes in each.
 #define MIN_DEAD_PEER_NS (2 * RP_SECOND)
@@ -19,7 +16,7 @@ static void look(void* context)
 {
     struct iwarp_endpoint* endpoint = context;
     struct iwarp_silence silence;
-    if (!iwarp_tcp_silence(endpoint->watch.fd, &silence))
+    if (!iwarp_tcp_silence(endpoint->socket.watch.fd, &silence))
         return;
     const uint64_t grace_ns = dead_peer_ns(endpoint) / 4, suspect_ns = 3 * grace_ns;
     const bool is_suspect = silence.length_ns >= suspect_ns && silence.owes_answer;
@@ -39,8 +36,6 @@ void iwarp_watch_peer(struct iwarp_endpoint* endpoint)
     rp_timer_init(&endpoint->liveness, look, endpoint);
     if (endpoint->ep->dead_peer_ns == RP_FOREVER)
         return;
-    const int on = 1;
-    iwarp_tcp_probe(endpoint->watch.fd, dead_peer_ns(endpoint));
-    (void)setsockopt(endpoint->watch.fd, SOL_SOCKET, SO_KEEPALIVE, &on, sizeof on);
+    iwarp_tcp_probe(endpoint->socket.watch.fd, dead_peer_ns(endpoint));
     rp_timer_start(iwarp_loop_of(endpoint), &endpoint->liveness, dead_peer_ns(endpoint) / 4 * 3);
 }

@@ -73,10 +73,10 @@ uint32_t slots_for(uint32_t depth)
 
 } // namespace
 
-size_t iwarp_mpa_encode(const iwarp_mpa* mpa, const os_hello* hello, uint8_t frame[IWARP_MAX_HELLO_BYTES])
+size_t iwarp_mpa_encode(const iwarp_mpa* mpa, const os_hello* param, uint8_t frame[IWARP_MAX_STARTUP_BYTES])
 {
     const size_t prefix = mpa->enhanced ? enhanced_bytes : 0;
-    const size_t data_bytes = std::min<size_t>(hello->private_data_bytes, OS_MAX_PRIVATE_DATA - prefix);
+    const size_t data_bytes = std::min<size_t>(param->private_data_bytes, OS_MAX_PRIVATE_DATA - prefix);
     rp::copy_bytes(frame, key_of(mpa->is_reply), key_bytes);
     frame[16] = bit_if(mpa->markers, flag_markers) | bit_if(mpa->crc, flag_crc) | bit_if(mpa->rejected, flag_rejected) |
                 bit_if(mpa->enhanced, flag_enhanced);
@@ -84,12 +84,12 @@ size_t iwarp_mpa_encode(const iwarp_mpa* mpa, const os_hello* hello, uint8_t fra
     store_big_u16(frame + 18, prefix + data_bytes);
     if (mpa->enhanced)
         encode_enhanced(*mpa, frame + header_bytes);
-    rp::copy_bytes(frame + header_bytes + prefix, hello->private_data, data_bytes);
+    rp::copy_bytes(frame + header_bytes + prefix, param->private_data, data_bytes);
     return header_bytes + prefix + data_bytes;
 }
 
 iwarp_fault iwarp_mpa_decode(const uint8_t* frame, size_t count, bool is_reply, size_t* wanted, iwarp_mpa* mpa,
-                             os_hello* hello)
+                             os_hello* param)
 {
     if (__builtin_memcmp(frame, key_of(is_reply), std::min(count, key_bytes)) != 0)
         return {RP_E_NOT_IWARP, "it sent something other than MPA, so this may be a plain TCP service"};
@@ -121,10 +121,10 @@ iwarp_fault iwarp_mpa_decode(const uint8_t* frame, size_t count, bool is_reply, 
         return {RP_E_PROTOCOL, "its enhanced MPA frame has no Read depths"};
     if (mpa->enhanced)
         decode_enhanced(frame + header_bytes, *mpa);
-    hello->responder_resources = limit_depth(mpa->ird);
-    hello->initiator_depth = limit_depth(mpa->ord);
-    hello->private_data_bytes = length - prefix;
-    rp::copy_bytes(hello->private_data, frame + header_bytes + prefix, length - prefix);
+    param->responder_resources = limit_depth(mpa->ird);
+    param->initiator_depth = limit_depth(mpa->ord);
+    param->private_data_bytes = length - prefix;
+    rp::copy_bytes(param->private_data, frame + header_bytes + prefix, length - prefix);
     return {RP_OK};
 }
 

@@ -1,10 +1,26 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
-// soft/iwarp/provider.c: software iWARP, a provider on the system's TCP. This driver moves bytes; engine.h gives them
-// meaning. Context: the loop, but for open and close. Every socket is non-blocking, and each handler does a bounded
-// amount. Invariants: an endpoint that has ended holds no descriptor, timer or user memory, whoever ended it.
-//   Requests complete from the I/O handlers, so there is no completion queue.
-// Bad input: costs the one connection. A listener ends only when its owner says so.
-// Portability: only calls that both Linux and illumos have, but for tcp.c.
+// Software iWARP: a provider that speaks MPA, DDP and RDMAP over the system's TCP.
+//
+// It has two halves, and engine.h lies between them. The engine (the C++ files) turns requests into bytes and bytes
+// into completions, with no I/O, clock or allocation. The driver (the C files) owns the sockets and the timers.
+//
+// A connection. listener.c accepts a socket and reads its MPA request, or handshake.c dials and reads the reply. Either
+// way transfer.c then opens a stream in the engine. To send, it has the engine list the next pieces of memory, writes
+// them, and says how much TCP took; a Send or Write completes at that moment. To receive, it asks where the next bytes
+// belong, reads them there, and has the rest parsed. However the connection ends, it does so in endpoint.c, which
+// closes the stream and hands the socket to linger.c. That sends the Terminate, and finds out whether the peer got
+// all that completed. enum iwarp_state in driver.h has the steps.
+//
+// Who runs it. The loop, but for open and close: in the core's calls, and in the handlers of sockets and timers.
+// Nothing blocks, and each handler does a bounded amount. Requests complete from there, so there is no completion
+// queue. Only descriptors.c and tap.c have state that loops share, and a lock.
+//
+// Who owns what. The core owns each endpoint and its requests, and fails those that we have not completed. An endpoint
+// owns its socket, stream and timers, and holds none of them, nor any user memory, once it has ended. Two things can
+// outlive it: a connection request belongs to no loop until it is answered, and a closing socket belongs to the loop.
+// All streams of a loop share one staging area, which holds nothing between calls.
+//
+// Bad input costs the one connection. A listener ends only when its owner says so.
 #include "soft/iwarp/driver.h"
 
 #include <stdlib.h>
@@ -12,7 +28,7 @@
 static rp_status open_instance(struct os_instance* instance)
 {
     struct iwarp_instance* state = instance->state;
-    TAILQ_INIT(&state->lingerers);
+    TAILQ_INIT(&state->closing);
     iwarp_tap_start(instance);
     state->io = malloc(sizeof *state->io);
     return state->io != NULL ? RP_OK : RP_E_NO_MEMORY;
@@ -21,7 +37,7 @@ static rp_status open_instance(struct os_instance* instance)
 static void close_instance(struct os_instance* instance)
 {
     struct iwarp_instance* state = instance->state;
-    while (iwarp_drop_lingerer(state))
+    while (iwarp_drop_closing(state))
         continue;
     free(state->io);
 }
@@ -92,7 +108,8 @@ static rp_status create_qp(struct os_ep* ep)
 
 static rp_status post_receive(struct os_ep* ep, struct rp_wr* batch)
 {
-    iwarp_receives_add(&iwarp_endpoint_of(ep)->receives, batch);
+    struct iwarp_endpoint* endpoint = ep->state;
+    iwarp_receives_add(&endpoint->receives, batch);
     return RP_OK;
 }
 

@@ -9,8 +9,8 @@ namespace {
 // From this payload on, a system call for each FPDU costs less than a copy. It is also how far we first read ahead.
 constexpr uint32_t bulk_bytes = 16 << 10;
 constexpr uint32_t next_header_bytes = 3 + crc_bytes + untagged_header_bytes;
-// Below these, a ration is too little work to pay for a write of its own.
-constexpr uint32_t min_ration_bytes = 4096, min_rationed_depth = 64;
+// Below these, a capped read is too little work to pay for a write of its own.
+constexpr uint32_t min_cap_bytes = 4096, min_capped_depth = 64;
 constexpr uint32_t error_word_bytes = 4;
 
 Fault fault_of(Denial denial, Fault key, Fault wrap, Fault bounds)
@@ -37,16 +37,16 @@ iwarp_flow Receiver::flow() const
 bool Receiver::scatter(iwarp_io& io) const
 {
     const uint64_t half_window = uint64_t{send_frame_bytes_} * (host_.receive_depth / 2);
-    const uint64_t ration = std::max<uint64_t>(half_window, min_ration_bytes);
-    const bool is_rationed = half_window != 0 && host_.receive_depth >= min_rationed_depth && ration < lookahead_;
-    const size_t ahead = is_rationed ? ration : lookahead_;
+    const uint64_t cap = std::max<uint64_t>(half_window, min_cap_bytes);
+    const bool is_capped = half_window != 0 && host_.receive_depth >= min_capped_depth && cap < lookahead_;
+    const size_t ahead = is_capped ? cap : lookahead_;
     io.piece_count = 0;
     io.bytes = remaining_ + ahead;
     each_piece(sink_, sink_offset_, remaining_, [&](uint8_t* addr, uint32_t bytes) {
         io.pieces[io.piece_count++] = {addr, bytes};
     });
     io.pieces[io.piece_count++] = {io.staging, ahead};
-    return is_rationed;
+    return is_capped;
 }
 
 size_t Receiver::placed(const iwarp_io& io, size_t count)
@@ -65,17 +65,17 @@ size_t Receiver::placed(const iwarp_io& io, size_t count)
     return count - direct;
 }
 
-RP_HOT_PATH size_t Receiver::parse(ConstBytes input, bool patient)
+RP_HOT_PATH size_t Receiver::parse(ConstBytes input, bool may_wait)
 {
     if (phase_ == Phase::starved)
-        begin_frame(patient);
+        begin_frame(may_wait);
     size_t taken = 0;
     while (taken != input.size()) {
         const ConstBytes rest = input.subspan(taken);
         if (const size_t sends = take_sends(rest); sends != 0)
             taken += sends;
         else if (phase_ == Phase::header)
-            taken += take_header(rest, patient);
+            taken += take_header(rest, may_wait);
         else if (phase_ == Phase::payload)
             taken += take_payload(rest);
         else if (phase_ == Phase::trailer)
@@ -135,7 +135,7 @@ size_t Receiver::take_sends(ConstBytes input)
     return taken;
 }
 
-size_t Receiver::take_header(ConstBytes input, bool patient)
+size_t Receiver::take_header(ConstBytes input, bool may_wait)
 {
     // This may copy beyond a tagged header, but takes only what belongs to it.
     const uint32_t had = filled_;
@@ -155,7 +155,7 @@ size_t Receiver::take_header(ConstBytes input, bool patient)
     if (filled_ < wanted)
         return copied;
     filled_ = 0;
-    begin_frame(patient);
+    begin_frame(may_wait);
     return wanted - had;
 }
 
@@ -211,13 +211,13 @@ void Receiver::aim(uint8_t* memory)
     aim(&single_sink_, 0);
 }
 
-void Receiver::begin_frame(bool patient)
+void Receiver::begin_frame(bool may_wait)
 {
     payload_ = load_big_u16(header_) + length_bytes - header_bytes();
     exposure_ = nullptr;
     send_frame_bytes_ = 0;
     const Fault fault = check_header();
-    if (fault == Fault::no_receive && patient) {
+    if (fault == Fault::no_receive && may_wait) {
         phase_ = Phase::starved;
         return;
     }

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
-// soft/iwarp/stream.cc: one iWARP connection after its handshake, as the C functions of engine.h.
+// One iWARP connection after its handshake, as the C functions of engine.h.
 // Context: whatever thread the driver uses, one call at a time. Nothing here does I/O, waits or allocates.
 // Invariants: user memory is touched only under a posted request or a live exposure, and never after close.
 //   A request completes at most once; those left at close are the core's to fail.
@@ -51,13 +51,13 @@ iwarp_stream* iwarp_stream_open(void* block, const iwarp_terms* terms, const iwa
     return new (block) iwarp_stream{*terms, *host};
 }
 
-iwarp_parting iwarp_stream_close(iwarp_stream* stream, iwarp_io* io)
+iwarp_unsent iwarp_stream_close(iwarp_stream* stream, iwarp_io* io)
 {
-    iwarp_parting parting = stream->transmitter.part(*io, stream->receiver.terminate());
-    parting.is_terminated = stream->receiver.flow() == IWARP_FAILED;
+    iwarp_unsent unsent = stream->transmitter.finish(*io, stream->receiver.terminate());
+    unsent.is_terminated = stream->receiver.flow() == IWARP_FAILED;
     stream->receiver.abandon_receive(RP_E_FLUSHED);
     stream->~iwarp_stream();
-    return parting;
+    return unsent;
 }
 
 iwarp_fault iwarp_stream_fault(const iwarp_stream* stream)
@@ -113,9 +113,9 @@ size_t iwarp_stream_placed(iwarp_stream* stream, const iwarp_io* io, size_t coun
     return stream->receiver.placed(*io, count);
 }
 
-iwarp_flow iwarp_stream_parse(iwarp_stream* stream, const uint8_t* bytes, size_t count, bool patient, size_t* taken)
+iwarp_flow iwarp_stream_parse(iwarp_stream* stream, const uint8_t* bytes, size_t count, bool may_wait, size_t* taken)
 {
-    *taken = stream->receiver.parse({bytes, count}, patient);
+    *taken = stream->receiver.parse({bytes, count}, may_wait);
     return stream->receiver.flow();
 }
 

@@ -6,7 +6,6 @@
 // Locks: `lock` guards everything here, and is held across the capture callback. Loops that do not capture never take
 // it.
 #include "soft/iwarp/tap.h"
-#include "soft/iwarp/descriptors.h"
 #include "soft/iwarp/pcapng.h"
 
 #include <errno.h>
@@ -14,18 +13,17 @@
 #include <search.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/socket.h>
 
 enum { INITIATOR, RESPONDER };
-enum { HELLO_HEADER_BYTES = 20, FPDU_HEADER_BYTES = 2, FPDU_CRC_BYTES = 4 };
-enum { AT_HELLO_FLAGS = 16, WANTS_MARKERS = 0x80 };
+enum { STARTUP_HEADER_BYTES = 20, FPDU_HEADER_BYTES = 2, FPDU_CRC_BYTES = 4 };
+enum { AT_STARTUP_FLAGS = 16, WANTS_MARKERS = 0x80 };
 
 // What one end sends.
 struct direction {
     uint64_t recorded;
     uint32_t next_sequence;
     bool has_ended;
-    bool is_past_hello;
+    bool is_past_startup;
     bool wants_markers; // so the other direction, which is ours, has one FPDU in each write
     uint32_t frame_offset;
     uint32_t frame_bytes;  // 0 until the frame's header is whole
@@ -113,11 +111,11 @@ static size_t follow_frame(struct direction* direction, const uint8_t* bytes, si
     while (direction->frame_bytes == 0 && taken < count) {
         direction->length_field = (uint16_t)(direction->length_field << 8 | bytes[taken++]);
         const uint32_t offset = ++direction->frame_offset;
-        if (!direction->is_past_hello && offset == AT_HELLO_FLAGS + 1)
+        if (!direction->is_past_startup && offset == AT_STARTUP_FLAGS + 1)
             direction->wants_markers = (direction->length_field & WANTS_MARKERS) != 0;
-        if (!direction->is_past_hello && offset == HELLO_HEADER_BYTES)
+        if (!direction->is_past_startup && offset == STARTUP_HEADER_BYTES)
             direction->frame_bytes = offset + direction->length_field;
-        else if (direction->is_past_hello && offset == FPDU_HEADER_BYTES)
+        else if (direction->is_past_startup && offset == FPDU_HEADER_BYTES)
             direction->frame_bytes = (offset + direction->length_field + 3) / 4 * 4 + FPDU_CRC_BYTES;
     }
     if (direction->frame_bytes == 0)
@@ -128,7 +126,7 @@ static size_t follow_frame(struct direction* direction, const uint8_t* bytes, si
         return count;
     }
     direction->frame_offset = direction->frame_bytes = 0;
-    direction->is_past_hello = true;
+    direction->is_past_startup = true;
     return taken + left;
 }
 
@@ -140,7 +138,7 @@ static size_t smaller(uint64_t left, uint64_t right)
 static void record_bytes(struct iwarp_tap* tap, int sender, const struct iwarp_piece* piece, size_t count)
 {
     struct direction* direction = &tap->flow->from[sender];
-    const bool is_marked = direction->is_past_hello && tap->flow->from[!sender].wants_markers;
+    const bool is_marked = direction->is_past_startup && tap->flow->from[!sender].wants_markers;
     for (size_t offset = 0; count != 0;) {
         // NOLINTNEXTLINE(clang-analyzer-core.UndefinedBinaryOperatorResult): the pieces hold at least `count` bytes
         const uint8_t* bytes = (const uint8_t*)piece->addr + offset;
@@ -229,73 +227,33 @@ static void release_tap(struct iwarp_tap* tap)
     pthread_mutex_unlock(&lock);
 }
 
-struct iwarp_tap* iwarp_tap_adopt(const struct os_instance* instance, struct iwarp_tap* tap)
+void iwarp_tap_adopt(const struct os_instance* instance, struct iwarp_tap** tap)
 {
-    if (tap == NULL ||
-        (tap->flow->key.capture == instance->capture && tap->flow->key.context == instance->capture_context))
-        return tap;
-    release_tap(tap);
-    return NULL;
+    if (*tap == NULL ||
+        ((*tap)->flow->key.capture == instance->capture && (*tap)->flow->key.context == instance->capture_context))
+        return;
+    release_tap(*tap);
+    *tap = NULL;
 }
 
 void iwarp_tap_record(struct iwarp_tap* tap, enum iwarp_way way, const struct iwarp_piece* pieces, ssize_t result)
 {
-    const int error = errno;
     const int sender = way == IWARP_OUT ? tap->end : !tap->end;
     pthread_mutex_lock(&lock);
     if (result > 0)
         record_bytes(tap, sender, pieces, (size_t)result);
     else if (result == 0)
         emit_end(tap->flow, sender, PCAPNG_FIN);
-    else if (error == ECONNRESET)
+    else if (result == -ECONNRESET)
         emit_end(tap->flow, !tap->end, PCAPNG_RST);
     pthread_mutex_unlock(&lock);
-    errno = error;
 }
 
-ssize_t iwarp_send(int fd, struct iwarp_tap* tap, const void* bytes, size_t count)
+void iwarp_tap_close(struct iwarp_tap* tap, enum iwarp_ending how)
 {
-    const ssize_t result = send(fd, bytes, count, MSG_NOSIGNAL);
-    if (tap != NULL && count != 0)
-        iwarp_tap_record(tap, IWARP_OUT, &(struct iwarp_piece){(void*)bytes, count}, result);
-    return result;
-}
-
-ssize_t iwarp_recv(int fd, struct iwarp_tap* tap, void* bytes, size_t count)
-{
-    const ssize_t result = recv(fd, bytes, count, 0);
-    if (tap != NULL)
-        iwarp_tap_record(tap, IWARP_IN, &(struct iwarp_piece){bytes, count}, result);
-    return result;
-}
-
-bool iwarp_half_close(int fd, struct iwarp_tap* tap)
-{
-    if (tap != NULL)
-        iwarp_tap_record(tap, IWARP_OUT, NULL, 0);
-    return shutdown(fd, SHUT_WR) == 0;
-}
-
-static void close_with(int fd, struct iwarp_tap* tap, uint8_t flag)
-{
-    if (tap != NULL) {
-        pthread_mutex_lock(&lock);
-        emit_pending(tap->flow, !tap->end);
-        emit_end(tap->flow, tap->end, flag);
-        pthread_mutex_unlock(&lock);
-        release_tap(tap);
-    }
-    iwarp_descriptor_close(fd);
-}
-
-void iwarp_close(int fd, struct iwarp_tap* tap)
-{
-    close_with(fd, tap, PCAPNG_FIN);
-}
-
-void iwarp_reset(int fd, struct iwarp_tap* tap)
-{
-    const struct linger at_once = {.l_onoff = 1};
-    (void)setsockopt(fd, SOL_SOCKET, SO_LINGER, &at_once, sizeof at_once);
-    close_with(fd, tap, PCAPNG_RST);
+    pthread_mutex_lock(&lock);
+    emit_pending(tap->flow, !tap->end);
+    emit_end(tap->flow, tap->end, how == IWARP_RESET ? PCAPNG_RST : PCAPNG_FIN);
+    pthread_mutex_unlock(&lock);
+    release_tap(tap);
 }

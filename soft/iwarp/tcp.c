@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
-#include "soft/iwarp/tcp.h"
+// All that differs between Linux and illumos. An option that is refused leaves a default that is only slower.
+#include "soft/iwarp/socket.h"
 
 #include <limits.h>
 #include <netinet/in.h>
@@ -15,18 +16,12 @@ static int within(uint64_t value, int least, int most)
     return (int)value < least ? least : (int)value;
 }
 
-// A refusal leaves the system's default, which is slower and no less right.
-static void set_option(int fd, int name, int value)
-{
-    (void)setsockopt(fd, IPPROTO_TCP, name, &value, sizeof value);
-}
-
 #ifdef __linux__
 
 #include <linux/sockios.h>
 #include <sys/ioctl.h>
 
-enum { RTO_MAX_MS = 44 }; // TCP_RTO_MAX_MS, from Linux 6.15
+enum { RTO_MAX_MS = 44 }; // TCP_RTO_MAX_MS, from Linux 6.15; it spaces window probes too
 
 static bool get_info(int fd, struct tcp_info* info)
 {
@@ -66,10 +61,11 @@ bool iwarp_tcp_backlog_is_full(int listener)
 void iwarp_tcp_probe(int fd, uint64_t dead_peer_ns)
 {
     const uint64_t interval_ns = dead_peer_ns / PROBES_BEFORE_DEATH;
-    set_option(fd, TCP_KEEPIDLE, within(interval_ns / RP_SECOND, 1, SHRT_MAX));
-    set_option(fd, TCP_KEEPINTVL, within(interval_ns / RP_SECOND, 1, SHRT_MAX));
-    set_option(fd, TCP_KEEPCNT, 2 * PROBES_BEFORE_DEATH);
-    set_option(fd, RTO_MAX_MS, within(interval_ns / RP_MILLISECOND, 1000, 120000)); // it spaces window probes too
+    iwarp_set_option(fd, IPPROTO_TCP, TCP_KEEPIDLE, within(interval_ns / RP_SECOND, 1, SHRT_MAX));
+    iwarp_set_option(fd, IPPROTO_TCP, TCP_KEEPINTVL, within(interval_ns / RP_SECOND, 1, SHRT_MAX));
+    iwarp_set_option(fd, IPPROTO_TCP, TCP_KEEPCNT, 2 * PROBES_BEFORE_DEATH);
+    iwarp_set_option(fd, IPPROTO_TCP, RTO_MAX_MS, within(interval_ns / RP_MILLISECOND, 1000, 120000));
+    iwarp_set_option(fd, SOL_SOCKET, SO_KEEPALIVE, 1);
 }
 
 #else
@@ -99,9 +95,10 @@ void iwarp_tcp_probe(int fd, uint64_t dead_peer_ns)
 {
     const int dead_ms = within(dead_peer_ns / RP_MILLISECOND, 1, INT_MAX);
     const int idle_ms = within((uint64_t)dead_ms / PROBES_BEFORE_DEATH, 1000, INT_MAX);
-    set_option(fd, TCP_KEEPALIVE_THRESHOLD, idle_ms);
-    set_option(fd, TCP_KEEPALIVE_ABORT_THRESHOLD, dead_ms - idle_ms);
-    set_option(fd, TCP_ABORT_THRESHOLD, dead_ms);
+    iwarp_set_option(fd, IPPROTO_TCP, TCP_KEEPALIVE_THRESHOLD, idle_ms);
+    iwarp_set_option(fd, IPPROTO_TCP, TCP_KEEPALIVE_ABORT_THRESHOLD, dead_ms - idle_ms);
+    iwarp_set_option(fd, IPPROTO_TCP, TCP_ABORT_THRESHOLD, dead_ms);
+    iwarp_set_option(fd, SOL_SOCKET, SO_KEEPALIVE, 1);
 }
 
 #endif

@@ -5,15 +5,8 @@
 #include <errno.h>
 #include <netinet/in.h>
 #include <netinet/tcp.h>
-#include <stddef.h>
-#include <stdio.h>
 #include <string.h>
 #include <sys/socket.h>
-#include <sys/uio.h>
-
-_Static_assert(sizeof(struct iwarp_piece) == sizeof(struct iovec) &&
-                   offsetof(struct iwarp_piece, bytes) == offsetof(struct iovec, iov_len),
-               "pieces go to the system as they are");
 
 // What one handler call moves before other connections get their turn. Reading outpaces writing, or data would pile up
 // in the socket and leave the cache.
@@ -22,23 +15,12 @@ enum { WRITE_BYTES_PER_CALL = 1100 << 10, READ_BYTES_PER_CALL = 4 << 20, READS_P
 // How long a responder's output waits for an initiator that has not promised a ready-to-receive message.
 #define FIRST_FPDU_NS (10 * RP_SECOND)
 
-void iwarp_end_with_fault(struct iwarp_endpoint* endpoint)
-{
-    const struct iwarp_fault fault = iwarp_stream_fault(endpoint->stream);
-    char detail[160];
-    (void)snprintf(detail, sizeof detail, "%s the connection over %s",
-                   fault.by_peer ? "the peer terminated" : "we terminated", fault.detail);
-    iwarp_count(iwarp_loop_of(endpoint), fault.by_peer ? COUNT_iwarp_terminates_received : COUNT_iwarp_terminates_sent,
-                1);
-    iwarp_end(endpoint, fault.status, detail);
-}
-
 // The MSS follows the path, and on a new connection it grows with the peer's window.
 static void follow_mss(struct iwarp_endpoint* endpoint)
 {
     int mss = 0;
     socklen_t length = sizeof mss;
-    if (getsockopt(endpoint->watch.fd, IPPROTO_TCP, TCP_MAXSEG, &mss, &length) == 0 && mss > 0)
+    if (getsockopt(endpoint->socket.watch.fd, IPPROTO_TCP, TCP_MAXSEG, &mss, &length) == 0 && mss > 0)
         iwarp_stream_set_mss(endpoint->stream, (uint32_t)mss);
 }
 
@@ -48,23 +30,7 @@ static void choose_congestion_control(const struct iwarp_endpoint* endpoint)
 {
     static const char name[] = "reno";
     if (iwarp_is_loopback(&endpoint->ep->peer))
-        (void)setsockopt(endpoint->watch.fd, IPPROTO_TCP, TCP_CONGESTION, name, sizeof name);
-}
-
-static ssize_t write_pieces(int fd, struct iwarp_io* io)
-{
-    if (io->piece_count == 1)
-        return send(fd, io->pieces[0].addr, io->bytes, MSG_NOSIGNAL);
-    const struct msghdr message = {.msg_iov = (struct iovec*)io->pieces, .msg_iovlen = io->piece_count};
-    return sendmsg(fd, &message, MSG_NOSIGNAL);
-}
-
-static ssize_t read_pieces(int fd, struct iwarp_io* io)
-{
-    if (io->piece_count == 1)
-        return recv(fd, io->pieces[0].addr, io->bytes, 0);
-    struct msghdr message = {.msg_iov = (struct iovec*)io->pieces, .msg_iovlen = io->piece_count};
-    return recvmsg(fd, &message, 0);
+        (void)setsockopt(endpoint->socket.watch.fd, IPPROTO_TCP, TCP_CONGESTION, name, sizeof name);
 }
 
 // Returns whether output is left. A failed write does not end the connection, since input may still be waiting.
@@ -73,19 +39,16 @@ static bool write_output(struct iwarp_endpoint* endpoint)
     struct iwarp_io* io = iwarp_instance_of(endpoint)->io;
     size_t total = 0;
     while (endpoint->write_error == 0 && iwarp_stream_gather(endpoint->stream, io)) {
-        const ssize_t count = write_pieces(endpoint->watch.fd, io);
-        const int error = count < 0 ? errno : 0;
-        if (endpoint->tap != NULL)
-            iwarp_tap_record(endpoint->tap, IWARP_OUT, io->pieces, count);
+        const ssize_t count = iwarp_write(&endpoint->socket, io->pieces, io->piece_count);
         iwarp_count(iwarp_loop_of(endpoint), COUNT_iwarp_socket_writes, 1);
-        if (count < 0 && !iwarp_is_transient(error)) {
-            endpoint->write_error = error;
-            if (error != EPIPE && error != ECONNRESET)
-                (void)shutdown(endpoint->watch.fd, SHUT_RDWR); // so that reading comes to an end
+        if (count == -EAGAIN)
+            return true;
+        if (count < 0) {
+            endpoint->write_error = (int)-count;
+            if (count != -EPIPE && count != -ECONNRESET)
+                (void)shutdown(endpoint->socket.watch.fd, SHUT_RDWR); // so that reading comes to an end
             return false;
         }
-        if (count < 0)
-            return true;
         const bool is_last = iwarp_stream_sent(endpoint->stream, (size_t)count);
         if (io->piece_count > 1)
             follow_mss(endpoint);
@@ -101,9 +64,9 @@ static bool write_output(struct iwarp_endpoint* endpoint)
 static void flush(struct iwarp_endpoint* endpoint)
 {
     const unsigned interest = POSIX_READABLE | (write_output(endpoint) ? POSIX_WRITABLE : 0);
-    if (interest == endpoint->watch.interest)
+    if (interest == endpoint->socket.watch.interest)
         return;
-    const rp_status status = posix_watch_set(iwarp_loop_of(endpoint), &endpoint->watch, interest);
+    const rp_status status = posix_watch_set(iwarp_loop_of(endpoint), &endpoint->socket.watch, interest);
     if (status != RP_OK)
         iwarp_end(endpoint, status, NULL);
 }
@@ -111,18 +74,8 @@ static void flush(struct iwarp_endpoint* endpoint)
 // Unless the socket is known to be full.
 static void try_flush(struct iwarp_endpoint* endpoint)
 {
-    if ((endpoint->watch.interest & POSIX_WRITABLE) == 0)
+    if ((endpoint->socket.watch.interest & POSIX_WRITABLE) == 0)
         flush(endpoint);
-}
-
-static void release_held(struct iwarp_endpoint* endpoint)
-{
-    struct iwarp_held* held = endpoint->held;
-    if (held == NULL)
-        return;
-    rp_timer_stop(iwarp_loop_of(endpoint), &held->timer);
-    core_free(iwarp_loop_of(endpoint), held, sizeof *held + held->count);
-    endpoint->held = NULL;
 }
 
 // The timer may first fire in the very turn that hands over the receives, so it runs twice.
@@ -137,7 +90,7 @@ static void on_held_timer(void* context)
     }
     size_t taken;
     const enum iwarp_flow flow = iwarp_stream_parse(endpoint->stream, held->bytes, held->count, false, &taken);
-    release_held(endpoint);
+    iwarp_free_held(endpoint);
     if (flow == IWARP_FAILED)
         iwarp_end_with_fault(endpoint);
     else
@@ -182,15 +135,12 @@ static size_t read_once(struct iwarp_endpoint* endpoint)
 {
     struct rp_loop* loop = iwarp_loop_of(endpoint);
     struct iwarp_io* io = iwarp_instance_of(endpoint)->io;
-    const bool is_rationed = iwarp_stream_scatter(endpoint->stream, io);
-    const ssize_t count = read_pieces(endpoint->watch.fd, io);
-    const int error = count < 0 ? errno : 0;
-    if (endpoint->tap != NULL)
-        iwarp_tap_record(endpoint->tap, IWARP_IN, io->pieces, count);
+    const bool is_capped = iwarp_stream_scatter(endpoint->stream, io);
+    const ssize_t count = iwarp_read(&endpoint->socket, io->pieces, io->piece_count);
     iwarp_count(loop, COUNT_iwarp_socket_reads, 1);
     if (count <= 0) {
-        if (!iwarp_is_transient(error))
-            end_of_input(endpoint, error);
+        if (count != -EAGAIN)
+            end_of_input(endpoint, (int)-count);
         return 0;
     }
 
@@ -203,7 +153,7 @@ static size_t read_once(struct iwarp_endpoint* endpoint)
         iwarp_end_with_fault(endpoint);
     else if (flow == IWARP_STARVED)
         hold_input(endpoint, io->staging + taken, staged - taken);
-    return flow == IWARP_FLOWING && (size_t)count == io->bytes && !is_rationed ? io->bytes : 0;
+    return flow == IWARP_FLOWING && (size_t)count == io->bytes && !is_capped ? io->bytes : 0;
 }
 
 static void read_input(struct iwarp_endpoint* endpoint)
@@ -219,10 +169,10 @@ static void read_input(struct iwarp_endpoint* endpoint)
 
 static void on_ready(struct posix_watch* watch, unsigned io)
 {
-    struct iwarp_endpoint* endpoint = iwarp_watcher(watch);
+    struct iwarp_endpoint* endpoint = (struct iwarp_endpoint*)watch;
     if ((io & POSIX_READABLE) != 0 && endpoint->held == NULL)
         read_input(endpoint);
-    if (endpoint->stream == NULL)
+    if (endpoint->state == IWARP_ENDED)
         return;
     if ((io & POSIX_WRITABLE) != 0)
         flush(endpoint);
@@ -245,8 +195,7 @@ static void on_no_first_fpdu(void* context)
 rp_status iwarp_start_stream(struct iwarp_endpoint* endpoint, const struct iwarp_terms* terms)
 {
     struct os_ep* ep = endpoint->ep;
-    const int on = 1;
-    if (setsockopt(endpoint->watch.fd, IPPROTO_TCP, TCP_NODELAY, &on, sizeof on) != 0)
+    if (!iwarp_set_option(endpoint->socket.watch.fd, IPPROTO_TCP, TCP_NODELAY, 1))
         return posix_status(errno);
     choose_congestion_control(endpoint);
     endpoint->stream_bytes = iwarp_stream_bytes(terms);
@@ -259,31 +208,21 @@ rp_status iwarp_start_stream(struct iwarp_endpoint* endpoint, const struct iwarp
                               .receive_depth = ep->recv_depth};
     rp_random(ep->instance->loop, &host.secret, sizeof host.secret);
     endpoint->stream = iwarp_stream_open(block, terms, &host);
+    endpoint->state = IWARP_ESTABLISHED;
     endpoint->limits_hold = terms->is_responder && terms->rtr == 0;
     rp_timer_init(&endpoint->first_fpdu, on_no_first_fpdu, endpoint);
     iwarp_watch_peer(endpoint);
     follow_mss(endpoint);
-    endpoint->watch.ready = on_ready;
-    endpoint->watch.can_be_favourite = true;
+    endpoint->socket.watch.ready = on_ready;
+    endpoint->socket.watch.can_be_favourite = true;
     const unsigned interest = POSIX_READABLE | (write_output(endpoint) ? POSIX_WRITABLE : 0);
-    return posix_watch_set(ep->instance->loop, &endpoint->watch, interest);
-}
-
-struct iwarp_parting iwarp_stop_stream(struct iwarp_endpoint* endpoint)
-{
-    rp_timer_stop(iwarp_loop_of(endpoint), &endpoint->liveness);
-    rp_timer_stop(iwarp_loop_of(endpoint), &endpoint->first_fpdu);
-    release_held(endpoint);
-    const struct iwarp_parting parting = iwarp_stream_close(endpoint->stream, iwarp_instance_of(endpoint)->io);
-    core_free(iwarp_loop_of(endpoint), endpoint->stream, endpoint->stream_bytes);
-    endpoint->stream = NULL;
-    return parting;
+    return posix_watch_set(ep->instance->loop, &endpoint->socket.watch, interest);
 }
 
 rp_status iwarp_post_send(struct os_ep* ep, struct rp_wr* batch)
 {
-    struct iwarp_endpoint* endpoint = iwarp_endpoint_of(ep);
-    if (endpoint->stream == NULL)
+    struct iwarp_endpoint* endpoint = ep->state;
+    if (endpoint->state != IWARP_ESTABLISHED)
         return RP_OK; // the core has been told of the end, and will fail the batch
     if (iwarp_stream_post(endpoint->stream, batch) == IWARP_FAILED) {
         iwarp_end_with_fault(endpoint);

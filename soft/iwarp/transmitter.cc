@@ -487,7 +487,7 @@ void Transmitter::finish_front(size_t later_bytes)
     }
 }
 
-iwarp_parting Transmitter::part(iwarp_io& io, ConstBytes terminate) const
+iwarp_unsent Transmitter::finish(iwarp_io& io, ConstBytes terminate) const
 {
     Output output{io, 0};
     uint32_t marker = next_marker_;

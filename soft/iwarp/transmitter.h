@@ -78,7 +78,7 @@ public:
     void sent(size_t count);
     bool is_idle() const { return queue_.front() == nullptr; }
     // Into `io.staging`: the rest of a partly sent FPDU, then a Terminate with this body unless it is empty.
-    iwarp_parting part(iwarp_io& io, ConstBytes terminate) const;
+    iwarp_unsent finish(iwarp_io& io, ConstBytes terminate) const;
 
 private:
     uint32_t payload_at(const Message& message, uint32_t offset) const;
@@ -114,7 +114,7 @@ private:
     uint32_t partial_payload_ = 0;
     uint32_t partial_crc_ = 0;
 
-    uint64_t spare_bytes_ = 0; // see iwarp_parting
+    uint64_t spare_bytes_ = 0; // see iwarp_unsent
     bool has_sent_ = false;
     bool crc_;
     bool awaits_peer_;

@@ -23,7 +23,7 @@ struct MpaFrame {
 
     MpaFrame written_and_read(const iwarp_mpa& said) const
     {
-        Data bytes(IWARP_MAX_HELLO_BYTES);
+        Data bytes(IWARP_MAX_STARTUP_BYTES);
         bytes.resize(iwarp_mpa_encode(&said, &hello, bytes.data()));
         return {bytes, said.is_reply};
     }
@@ -44,7 +44,7 @@ struct MpaFrame {
 void check_mpa(const Data& bytes, bool is_reply)
 {
     const MpaFrame frame{bytes, is_reply};
-    REQUIRE(frame.wanted <= IWARP_MAX_HELLO_BYTES);
+    REQUIRE(frame.wanted <= IWARP_MAX_STARTUP_BYTES);
     if (frame.fault.status == RP_E_AGAIN)
         return REQUIRE(frame.wanted > bytes.size());
     if (frame.fault.status == RP_E_VERSION)
