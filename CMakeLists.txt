@@ -48,7 +48,7 @@ target_compile_options(rdmaport_internal INTERFACE -iquote${PROJECT_SOURCE_DIR}/
 target_link_libraries(rdmaport_internal INTERFACE Boost::headers)
 
 # Shared code: the same sources in a process and in both kernels.
-file(GLOB RDMAPORT_SHARED_SOURCES CONFIGURE_DEPENDS core/*/*.cc cma/*.cc rpcib/*.cc rdsv3/*.cc p9/*.cc)
+file(GLOB RDMAPORT_SHARED_SOURCES CONFIGURE_DEPENDS core/*/*.cc cma/*.cc rpcib/*.cc rdsv3/*.cc p9/*.cc library/*.cc)
 add_library(rdmaport_shared_code OBJECT ${RDMAPORT_SHARED_SOURCES})
 target_compile_options(rdmaport_shared_code PRIVATE -fno-exceptions -fno-rtti)
 target_link_libraries(rdmaport_shared_code PUBLIC rdmaport_internal)

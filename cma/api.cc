@@ -1,9 +1,9 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
 // rdmaport/cm.h, rdmaport/datagram.h and rp_post.
 #include "cma/id.h"
-#include "core/loop/context.h"
-#include "core/loop/report.h"
 #include "core/util/assert.h"
+#include "core/util/context.h"
+#include "core/util/report.h"
 #include "core/util/sized.h"
 
 static rp_status check_id(const rp_cm_id* id, const char* call = __builtin_FUNCTION())
@@ -42,7 +42,7 @@ void rp_cm_set_handler(rp_cm_id* id, rp_cm_handler* handler, void* context)
     if (check_id(id) != RP_OK)
         return;
     if (handler == nullptr)
-        return core_report(id->loop(), "refused a null handler in rp_cm_set_handler", nullptr);
+        return rp_loop_report(id->loop(), "refused a null handler in rp_cm_set_handler", nullptr);
     id->set_handler(handler, context);
 }
 

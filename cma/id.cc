@@ -2,11 +2,11 @@
 // An id's way to a connection, and its end. passive.cc has what only listeners and their requests do.
 #include "cma/id.h"
 
-#include "core/loop/report.h"
-#include "core/loop/trace.h"
 #include "core/util/address.h"
 #include "core/util/assert.h"
+#include "core/util/report.h"
 #include "core/util/sized.h"
+#include "core/util/trace.h"
 
 #include <algorithm>
 
@@ -105,9 +105,9 @@ rp_status rp_cm_id::create_endpoint(const rp_addr& addr, bool is_local, Endpoint
     if (is_datagram_ && instance.provider->address_handle_create == nullptr)
         return fail(loop_, RP_E_UNSUPPORTED, "the ", instance.provider->name, " provider has no datagrams");
     if (instance.capture != nullptr && (instance.provider->flags & OS_PROVIDER_CAPTURES) == 0) {
-        core_loop_note(loop_, RP_E_UNSUPPORTED,
-                       "an RDMA device serves the address, and its traffic cannot be captured here; choose the "
-                       "iwarp provider, or run tcpdump on the device or its interface");
+        rp_loop_note(loop_, RP_E_UNSUPPORTED,
+                     "an RDMA device serves the address, and its traffic cannot be captured here; choose the "
+                     "iwarp provider, or run tcpdump on the device or its interface");
         return RP_E_UNSUPPORTED;
     }
     endpoint = Endpoint::create(instance, *this);

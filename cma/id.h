@@ -11,8 +11,8 @@
 #include "cma/endpoint.h"
 #include "cma/roster.h"
 #include "cma/states.h"
-#include "core/loop/hold.h"
 #include "core/loop/loop.h"
+#include "core/util/hold.h"
 
 struct rp_cm_id : rp::Pinned {
     rp_cm_id(rp_loop* loop, rp_cm_handler* handler, void* context, bool is_datagram)

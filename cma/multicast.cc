@@ -2,9 +2,9 @@
 #include "cma/multicast.h"
 
 #include "cma/id.h"
-#include "core/loop/report.h"
 #include "core/util/address.h"
 #include "core/util/assert.h"
+#include "core/util/report.h"
 
 namespace rp::cma {
 

@@ -2,8 +2,8 @@
 // Listeners, and their requests until these are answered.
 #include "cma/id.h"
 
-#include "core/loop/report.h"
 #include "core/util/assert.h"
+#include "core/util/report.h"
 #include "core/util/sized.h"
 
 #include <algorithm>
@@ -66,7 +66,7 @@ rp_status rp_cm_id::listen(uint32_t backlog)
 void rp_cm_id::report_lost_request(rp_status shortage)
 {
     char cause[RP_EXPLANATION_BYTES];
-    core_report(loop_, "could not accept a connection", rp_loop_explain(loop_, shortage, cause));
+    rp_loop_report(loop_, "could not accept a connection", rp_loop_explain(loop_, shortage, cause));
 }
 
 void rp_cm_id::stop_passive()

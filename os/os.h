@@ -8,6 +8,7 @@
 #define RDMAPORT_OS_OS_H
 
 #include "rdmaport/os.h"
+#include "rdmaport/protocol.h"
 
 #define OS_API RP_LINKAGE
 
@@ -86,10 +87,5 @@ OS_API struct os_env* core_loop_env(struct rp_loop* loop);
 // Any thread. As rp_alloc and rp_free, for providers: the block does not keep the loop busy, and any loop may free it.
 OS_API RP_CHECKED void* core_alloc(struct rp_loop* loop, size_t bytes);
 OS_API void core_free(struct rp_loop* loop, void* block, size_t bytes);
-// Any thread. Keeps a copy of `detail` for rp_loop_explain, and returns `status`.
-OS_API rp_status core_loop_note(struct rp_loop* loop, rp_status status, const char* detail);
-// Any context. Logs "`text`: `detail`", once in ten seconds for each loop and `text`, which is a literal.
-// `detail` may be null or empty.
-OS_API void core_report(struct rp_loop* loop, const char* text, const char* detail);
 
 #endif

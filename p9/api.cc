@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
 // The C calls on a connection, and the options and answers that a listener shares with it.
-#include "core/loop/context.h"
-#include "core/loop/report.h"
 #include "core/util/assert.h"
+#include "core/util/context.h"
+#include "core/util/report.h"
 #include "core/util/sized.h"
 #include "p9/connection.h"
 

@@ -9,11 +9,11 @@
 // Bad input: 9P cannot answer a message that it cannot match, so such a message ends the connection.
 #include "p9/connection.h"
 
-#include "core/loop/counters.h"
-#include "core/loop/report.h"
-#include "core/loop/trace.h"
 #include "core/util/assert.h"
+#include "core/util/report.h"
 #include "core/util/sized.h"
+#include "core/util/trace.h"
+#include "p9/counters.h"
 
 using namespace rp;
 using namespace rp::p9;

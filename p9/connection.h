@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
 #pragma once
 
-#include "core/loop/hold.h"
 #include "core/util/callbacks.h"
+#include "core/util/hold.h"
 #include "p9/session.h"
 #include "rdmaport/cm.h"
 

@@ -1,12 +1,12 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
 // Admits 9P clients, up to a bound and past the user's filter. On the loop.
 // A 9P mount cannot reconnect, so a client keeps its place from its first request on, however long it is idle.
-#include "core/loop/context.h"
-#include "core/loop/counters.h"
-#include "core/loop/report.h"
-#include "core/loop/trace.h"
 #include "core/util/assert.h"
+#include "core/util/context.h"
+#include "core/util/report.h"
+#include "core/util/trace.h"
 #include "p9/connection.h"
+#include "p9/counters.h"
 
 using namespace rp;
 using namespace rp::p9;

@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
 // The C API of rdmaport/rds.h, and its blocking forms.
-#include "core/loop/context.h"
-#include "core/loop/report.h"
 #include "core/util/assert.h"
+#include "core/util/context.h"
+#include "core/util/report.h"
 #include "core/util/sized.h"
 #include "rdsv3/node.h"
 

@@ -1,9 +1,9 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
 #include "rdsv3/inbox.h"
 
-#include "core/loop/counters.h"
-#include "core/loop/report.h"
 #include "core/util/assert.h"
+#include "core/util/report.h"
+#include "rdsv3/counters.h"
 #include "rdsv3/link.h"
 #include "rdsv3/node.h"
 

@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
 #include "rdsv3/link.h"
 
-#include "core/loop/counters.h"
 #include "core/util/assert.h"
+#include "rdsv3/counters.h"
 #include "rdsv3/node.h"
 
 #include <algorithm>

@@ -1,11 +1,11 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
 #include "rdsv3/node.h"
 
-#include "core/loop/counters.h"
-#include "core/loop/report.h"
-#include "core/loop/trace.h"
 #include "core/util/assert.h"
+#include "core/util/report.h"
 #include "core/util/sized.h"
+#include "core/util/trace.h"
+#include "rdsv3/counters.h"
 
 #include <algorithm>
 

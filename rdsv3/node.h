@@ -11,7 +11,7 @@
 //   and the limits of the sockets.
 #pragma once
 
-#include "core/loop/hold.h"
+#include "core/util/hold.h"
 #include "rdsv3/congestion.h"
 #include "rdsv3/peer.h"
 #include "rdsv3/pool.h"

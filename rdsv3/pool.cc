@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
 #include "rdsv3/pool.h"
 
-#include "core/loop/counters.h"
+#include "rdsv3/counters.h"
 
 namespace rp::rds {
 

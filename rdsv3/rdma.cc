@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
 #include "rdsv3/rdma.h"
 
-#include "core/loop/report.h"
 #include "core/util/assert.h"
+#include "core/util/report.h"
 #include "core/util/sized.h"
 #include "rdsv3/link.h"
 #include "rdsv3/node.h"

@@ -1,10 +1,10 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
 #include "rdsv3/socket.h"
 
-#include "core/loop/counters.h"
-#include "core/loop/report.h"
 #include "core/util/assert.h"
+#include "core/util/report.h"
 #include "core/util/sized.h"
+#include "rdsv3/counters.h"
 #include "rdsv3/node.h"
 
 namespace rp::rds {

@@ -1,9 +1,8 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
 // The functions of rdmaport/rpc.h, but for the connection cache.
-#include "core/loop/context.h"
-#include "core/loop/loop.h"
 #include "core/util/address.h"
 #include "core/util/assert.h"
+#include "core/util/context.h"
 #include "core/util/sized.h"
 #include "rpcib/message.h"
 #include "rpcib/server.h"

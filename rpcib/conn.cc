@@ -1,11 +1,11 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
 #include "rpcib/conn.h"
 
-#include "core/loop/counters.h"
-#include "core/loop/report.h"
-#include "core/loop/trace.h"
 #include "core/util/assert.h"
+#include "core/util/report.h"
 #include "core/util/sized.h"
+#include "core/util/trace.h"
+#include "rpcib/counters.h"
 #include "rpcib/link.h"
 #include "rpcib/message.h"
 #include "rpcib/server.h"

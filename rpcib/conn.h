@@ -9,9 +9,9 @@
 //   event, so nothing is freed inside a call from the application, which may therefore close it from any callback.
 #pragma once
 
-#include "core/loop/hold.h"
 #include "core/util/callbacks.h"
 #include "core/util/containers.h"
+#include "core/util/hold.h"
 #include "rdmaport/cm.h"
 #include "rpcib/call_table.h"
 #include "rpcib/settings.h"

@@ -1,9 +1,9 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
 // Client connections by server address, least recently used first.
-#include "core/loop/context.h"
-#include "core/loop/report.h"
 #include "core/util/address.h"
 #include "core/util/assert.h"
+#include "core/util/context.h"
+#include "core/util/report.h"
 #include "core/util/sized.h"
 #include "rpcib/conn.h"
 

@@ -2,7 +2,7 @@
 // The life of an Exchange. What its chunks hold is in exchange_chunks.cc.
 #include "rpcib/exchange.h"
 
-#include "core/loop/counters.h"
+#include "rpcib/counters.h"
 #include "rpcib/link.h"
 #include "rpcib/message.h"
 

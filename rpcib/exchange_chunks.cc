@@ -2,9 +2,9 @@
 // Which chunks a call offers, how they are written in its header, and what a reply may say of them.
 #include "rpcib/exchange.h"
 
-#include "core/loop/counters.h"
 #include "core/util/assert.h"
 #include "core/util/sized.h"
+#include "rpcib/counters.h"
 #include "rpcib/link.h"
 #include "rpcib/message.h"
 

@@ -2,7 +2,7 @@
 // Ending a link in order: the client's notices, and the wait for replies that are still on their way out.
 #include "rpcib/link.h"
 
-#include "core/loop/report.h"
+#include "core/util/report.h"
 #include "rpcib/reply_cache.h"
 
 namespace rp::rpc {

@@ -2,7 +2,7 @@
 // Sizes and copies of an rp_rpc_message.
 #pragma once
 
-#include "core/loop/report.h"
+#include "core/util/report.h"
 #include "rdmaport/rpc.h"
 #include "rpcib/wire.h"
 

@@ -2,9 +2,9 @@
 // Finding, keeping and evicting entries. What proves that a reply has arrived is in reply_log.cc.
 #include "rpcib/reply_cache.h"
 
-#include "core/loop/counters.h"
-#include "core/loop/report.h"
 #include "core/util/address.h"
+#include "core/util/report.h"
+#include "rpcib/counters.h"
 #include "rpcib/link.h"
 #include "rpcib/message.h"
 

@@ -2,7 +2,7 @@
 // The life of a Request. Its chunks are read in request_call.cc, and written in request_reply.cc.
 #include "rpcib/request.h"
 
-#include "core/loop/counters.h"
+#include "rpcib/counters.h"
 #include "rpcib/link.h"
 #include "rpcib/message.h"
 

@@ -2,7 +2,7 @@
 // A Request's dealings with the reply cache.
 #include "rpcib/request.h"
 
-#include "core/loop/counters.h"
+#include "rpcib/counters.h"
 #include "rpcib/link.h"
 #include "rpcib/server.h"
 

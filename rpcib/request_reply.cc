@@ -2,8 +2,8 @@
 // Frames a reply in what its call offered: each item in the Write chunk of its rank, and the rest inline if it fits.
 #include "rpcib/request.h"
 
-#include "core/loop/counters.h"
 #include "core/util/assert.h"
+#include "rpcib/counters.h"
 #include "rpcib/link.h"
 #include "rpcib/message.h"
 

@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
 #include "rpcib/requester.h"
 
-#include "core/loop/counters.h"
-#include "core/loop/report.h"
+#include "core/util/report.h"
+#include "rpcib/counters.h"
 #include "rpcib/link.h"
 
 #include <algorithm>

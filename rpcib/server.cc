@@ -1,9 +1,9 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
 #include "rpcib/server.h"
 
-#include "core/loop/counters.h"
-#include "core/loop/report.h"
 #include "core/util/assert.h"
+#include "core/util/report.h"
+#include "rpcib/counters.h"
 
 #include <algorithm>
 

@@ -113,9 +113,9 @@ rp_status rp_waiter::attend()
             continue;
         constexpr const char* cause = "a thread waits on a loop whose own thread has stopped calling rp_loop_run; "
                                       "turn it, or make it with RP_LOOP_BACKGROUND";
-        core_report(loop, cause, nullptr);
+        rp_loop_report(loop, cause, nullptr);
         if (withdraw())
-            return core_loop_note(loop, RP_E_CONTEXT, cause);
+            return rp_loop_note(loop, RP_E_CONTEXT, cause);
     }
 }
 

@@ -4,10 +4,7 @@
 // On a background loop it is the one that runs the turns. A loop that the application turns also has a thread between
 // turns: the last to call rp_loop_run or rp_loop_descriptor, which thereby claims it, for as long as that thread
 // lives. While there is no claim the loop goes to whichever thread uses it, so one may make it for another.
-#include "core/loop/context.h"
-
 #include "core/loop/loop.h"
-#include "core/loop/report.h"
 
 void rp_loop::move_here(bool claims)
 {
@@ -24,11 +21,11 @@ rp_status rp_loop::adopt(const char* call)
         move_here(false);
         return RP_OK;
     }
-    core_report(this, "refused a call that was not made on its loop; use rp_loop_call or rp_loop_post", call);
+    rp_loop_report(this, "refused a call that was not made on its loop; use rp_loop_call or rp_loop_post", call);
     return RP_E_CONTEXT;
 }
 
-rp_status rp::check_context(rp_loop* loop, const char* call)
+rp_status rp_loop_check(rp_loop* loop, const char* call)
 {
     if (loop == nullptr)
         return RP_E_INVALID;

@@ -1,35 +1,56 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
-// Each loop counts in one flat array. Only the loop writes; anyone may read.
+// A loop's counters are numbered in one run: the core's, those of the library's other parts, and the user's.
+// Only the loop writes them; anyone may read.
 #pragma once
 
-#include "rdmaport/loop.h"
+#include "core/util/counters.h"
 
 #include <atomic>
 
+#define CORE_COUNTERS(X)                                                                                               \
+    X(loop_turns)                                                                                                      \
+    X(wr_sends)                                                                                                        \
+    X(wr_receives)                                                                                                     \
+    X(wr_writes)                                                                                                       \
+    X(wr_reads)                                                                                                        \
+    X(wr_exposures)                                                                                                    \
+    X(wr_unsignalled)                                                                                                  \
+    X(wr_failures)                                                                                                     \
+    X(bytes_sent)                                                                                                      \
+    X(bytes_received)                                                                                                  \
+    X(bytes_written)                                                                                                   \
+    X(bytes_read)                                                                                                      \
+    X(keys_invalidated_by_peer)                                                                                        \
+    X(first_message_nudges)                                                                                            \
+    X(peer_probes)                                                                                                     \
+    X(mem_maps)                                                                                                        \
+    X(mem_unmaps)                                                                                                      \
+    X(cq_created)                                                                                                      \
+    X(cq_arms)                                                                                                         \
+    X(devices_removed)                                                                                                 \
+    X(cm_requests)                                                                                                     \
+    X(cm_requests_dropped)                                                                                             \
+    X(cm_established)                                                                                                  \
+    X(cm_failures)                                                                                                     \
+    X(cm_closed)
+
 namespace rp {
 
-enum class Counter : uint32_t {
-#define RP_COUNTER(name) name,
-#include "core/loop/counters/all.def"
-#undef RP_COUNTER
-    total
-};
+enum class Counter : uint32_t { CORE_COUNTERS(RP_COUNTER_INDEX) total };
 
-// An rp_loop starts with these, so that code which knows nothing else of it can count without a call.
-struct Counters {
-    void count(Counter counter, uint64_t amount = 1)
+// Ends with null. In library/.
+extern const rp_counter_set* const library_counter_sets[];
+
+struct Tally {
+    void add(uint64_t amount)
     {
-        auto& value = counters[static_cast<uint32_t>(counter)];
         value.store(value.load(std::memory_order_relaxed) + amount, std::memory_order_relaxed);
     }
 
-    std::atomic<uint64_t> counters[static_cast<uint32_t>(Counter::total)]{};
+    std::atomic<uint64_t> value;
 };
 
-// On the loop.
-inline void count(rp_loop* loop, Counter counter, uint64_t amount = 1)
-{
-    reinterpret_cast<Counters*>(loop)->count(counter, amount);
-}
+// How many counters a loop has beside the core's. RP_E_INVALID for a malformed set.
+[[nodiscard]] rp_status count_other_counters(const rp_counter_set* const* users, uint32_t& total);
 
 } // namespace rp

@@ -1,17 +1,10 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
-// What a loop can tell people: counters, trace lines, log lines and the detail of a failure.
+// What a loop can tell people: trace lines, log lines and the detail of a failure.
 #include "core/loop/loop.h"
-#include "core/loop/trace.h"
-
-#include <iterator>
+#include "core/text/text.h"
+#include "core/util/context.h"
 
 namespace {
-
-constexpr const char* counter_names[] = {
-#define RP_COUNTER(name) #name,
-#include "core/loop/counters/all.def"
-#undef RP_COUNTER
-};
 
 constexpr uint64_t report_interval_ns = 10 * RP_SECOND;
 
@@ -35,37 +28,28 @@ bool may_report(rp_loop* loop, const char* text)
 
 } // namespace
 
-const char* rp_counter_name(uint32_t index)
+bool rp_loop_trace(rp_loop* loop, const char* line)
 {
-    return index < std::size(counter_names) ? counter_names[index] : nullptr;
+    if (rp::check_context(loop) != RP_OK || loop->options.trace == nullptr)
+        return false;
+    if (line != nullptr)
+        loop->options.trace(loop->options.trace_context, line);
+    return true;
 }
 
-uint64_t rp_counter_value(const rp_loop* loop, uint32_t index)
+rp_status rp_loop_note(rp_loop* loop, rp_status status, const char* detail)
 {
-    return index < std::size(loop->counters) ? loop->counters[index].load(std::memory_order_relaxed) : 0;
-}
-
-bool rp::is_tracing(const rp_loop* loop)
-{
-    return loop->options.trace != nullptr;
-}
-
-void rp::trace_line(rp_loop* loop, const char* line)
-{
-    loop->options.trace(loop->options.trace_context, line);
-}
-
-rp_status core_loop_note(rp_loop* loop, rp_status status, const char* detail)
-{
+    if (loop == nullptr || detail == nullptr)
+        return status;
     rp::Lock lock{loop->monitor};
     loop->noted_status = status;
     rp::Text{loop->note} << detail;
     return status;
 }
 
-void core_report(rp_loop* loop, const char* text, const char* detail)
+void rp_loop_report(rp_loop* loop, const char* text, const char* detail)
 {
-    if (!may_report(loop, text))
+    if (loop == nullptr || text == nullptr || !may_report(loop, text))
         return;
     char line[RP_EXPLANATION_BYTES];
     rp::Text words{line};

@@ -1,9 +1,9 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
 #include "core/loop/loop.h"
 
-#include "core/loop/context.h"
 #include "core/queues/device.h"
 #include "core/util/assert.h"
+#include "core/util/context.h"
 #include "core/util/opaque.h"
 
 #include <algorithm>
@@ -241,7 +241,7 @@ void rp_loop_post(rp_loop* loop, rp_task* task)
 {
     TaskState& state = opaque_of<TaskState>(task);
     if (state.run == nullptr)
-        return core_report(loop, "refused a task that rp_task_init has not given a callback", nullptr);
+        return rp_loop_report(loop, "refused a task that rp_task_init has not given a callback", nullptr);
     loop->post(state);
 }
 
@@ -263,7 +263,7 @@ void rp_timer_start(rp_loop* loop, rp_timer* timer, uint64_t delay_ns)
         return;
     TimerState& state = opaque_of<TimerState>(timer);
     if (state.fire == nullptr)
-        return core_report(loop, "refused a timer that rp_timer_init has not given a callback", nullptr);
+        return rp_loop_report(loop, "refused a timer that rp_timer_init has not given a callback", nullptr);
     loop->start(state, delay_ns);
 }
 

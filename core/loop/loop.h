@@ -10,6 +10,7 @@
 #include "core/loop/counters.h"
 #include "core/loop/slow_lane.h"
 #include "core/util/assert.h"
+#include "core/util/callbacks.h"
 #include "core/util/containers.h"
 #include "core/util/lock.h"
 #include "os/provider.h"
@@ -52,7 +53,7 @@ struct Berth : ListHook<> {
     rp_cond* cond;
 };
 
-// When a text of core_report may be logged again.
+// When a text of rp_loop_report may be logged again.
 struct ReportSlot {
     std::atomic<const char*> text;
     std::atomic<uint64_t> quiet_until_ns;
@@ -60,19 +61,16 @@ struct ReportSlot {
 
 struct DeviceLink : ListHook<DeviceLink> {};
 
-constexpr uint64_t deadline_after(uint64_t now_ns, uint64_t delay_ns)
-{
-    return delay_ns < RP_FOREVER - now_ns ? now_ns + delay_ns : RP_FOREVER;
-}
-
 } // namespace rp
 
-struct rp_loop : rp::Counters, rp::Pinned {
+struct rp_loop : rp::Pinned {
     rp_loop(os_env* environment, const rp_loop_options& chosen) : env{environment}, options{chosen} {}
 
     // On the loop. Each runs once, however often it is asked for meanwhile.
     void defer(rp::Step& step) { enqueue(steps_, step); }
     void defer_flush(rp::Step& step) { enqueue(flushes_, step); }
+
+    void count(rp::Counter counter, uint64_t amount = 1) { counters[static_cast<uint32_t>(counter)].add(amount); }
 
     void post(rp::TaskState& task);
     void cancel(rp::TaskState& task);
@@ -102,11 +100,13 @@ struct rp_loop : rp::Counters, rp::Pinned {
     rp::List<rp::Instance> instances; // fixed for life
     rp::List<rp::DeviceLink, rp::DeviceLink> devices;
     rp::SlowLane lane{this};
+    rp::Tally counters[static_cast<uint32_t>(rp::Counter::total)]{};
+    std::span<rp::Tally> other_counters; // behind the loop, in its block
 
     std::atomic<uintptr_t> thread{0}; // the one that is on the loop
     std::atomic<bool> is_claimed{false};
     std::atomic<size_t> blocks{0}; // from rp_alloc
-    uint32_t closing = 0;          // see LoopHold
+    uint32_t closing = 0;          // see rp_loop_hold
     rp_waiter* destroyer = nullptr;
     rp_status parting_status = RP_OK; // what a successful rp_loop_destroy returns
 

@@ -1,14 +1,19 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
 // Making a loop with its providers, and taking it down.
-#include "core/loop/hold.h"
 #include "core/loop/loop.h"
 #include "core/text/text.h"
 #include "core/util/assert.h"
+#include "core/util/context.h"
 #include "core/util/sized.h"
 
 using namespace rp;
 
 namespace {
+
+size_t loop_bytes(size_t other_counters)
+{
+    return sizeof(rp_loop) + other_counters * sizeof(Tally);
+}
 
 size_t instance_bytes(const os_provider& provider)
 {
@@ -72,8 +77,9 @@ void dismantle(rp_loop* loop)
         core_free(loop, berth, sizeof *berth);
     }
     os_env* env = loop->env;
+    const size_t bytes = loop_bytes(loop->other_counters.size());
     loop->~rp_loop();
-    env->ops->free(env, loop, sizeof(rp_loop), OS_MEMORY_GENERAL);
+    env->ops->free(env, loop, bytes, OS_MEMORY_GENERAL);
     env->ops->destroy(env);
 }
 
@@ -94,14 +100,17 @@ rp_status core_loop_create(os_env* env, const os_provider* const* providers, con
 {
     rp_loop_options options;
     rp_status status = load_options(given, *env, options);
-    void* block = status == RP_OK ? env->ops->alloc(env, sizeof(rp_loop), OS_MEMORY_GENERAL) : nullptr;
+    uint32_t counters = 0;
+    if (status == RP_OK)
+        status = count_other_counters(options.counters, counters);
+    void* block = status == RP_OK ? env->ops->alloc(env, loop_bytes(counters), OS_MEMORY_GENERAL) : nullptr;
     if (block == nullptr) {
         env->ops->destroy(env);
         return status == RP_OK ? RP_E_NO_MEMORY : status;
     }
     const char* provider = std::exchange(options.provider, nullptr);
     auto* loop = new (block) rp_loop{env, options};
-    RP_ASSERT(static_cast<Counters*>(loop) == block);
+    loop->other_counters = {static_cast<Tally*>(tail_of(loop)), counters};
 
     loop->thread = os_thread_id();
     status = loop->monitor.valid() ? open_providers(loop, providers, provider) : RP_E_NO_MEMORY;
@@ -155,14 +164,19 @@ const char* rp_provider_name(uint32_t index)
     return *provider != nullptr ? (*provider)->name : nullptr;
 }
 
-void LoopHold::closing()
+void rp_loop_hold(rp_loop* loop)
 {
-    if (!std::exchange(closing_, true))
-        ++loop_->closing;
+    if (check_context(loop) == RP_OK)
+        ++loop->closing;
 }
 
-void LoopHold::closed()
+void rp_loop_release(rp_loop* loop, bool lost_messages)
 {
-    if (std::exchange(closing_, false))
-        --loop_->closing;
+    if (check_context(loop) != RP_OK)
+        return;
+    if (loop->closing == 0)
+        return rp_loop_report(loop, "refused an rp_loop_release that follows no rp_loop_hold", nullptr);
+    --loop->closing;
+    if (lost_messages)
+        loop->parting_status = RP_E_UNDELIVERED;
 }

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
 // What a loop passes on from its environment: memory, the clock and random bytes.
-#include "core/loop/context.h"
 #include "core/loop/loop.h"
+#include "core/util/context.h"
 
 os_env* core_loop_env(rp_loop* loop)
 {

@@ -1,10 +1,10 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
 #include "core/memory/buffer_pool.h"
 
-#include "core/loop/context.h"
-#include "core/loop/report.h"
 #include "core/queues/device.h"
 #include "core/util/assert.h"
+#include "core/util/context.h"
+#include "core/util/report.h"
 
 #include <algorithm>
 #include <bit>
@@ -173,6 +173,7 @@ RP_SIDE_PATH void rp_buffer_put(const rp_buffer* buffer)
     if (rp::check_context(device.loop) != RP_OK)
         return;
     if (pooled.is_linked())
-        return core_report(device.loop, "refused rp_buffer_put of a buffer that is already back in its pool", nullptr);
+        return rp_loop_report(device.loop, "refused rp_buffer_put of a buffer that is already back in its pool",
+                              nullptr);
     device.buffers.put(pooled);
 }

@@ -1,10 +1,10 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
 #include "core/memory/mem.h"
 
-#include "core/loop/context.h"
-#include "core/loop/report.h"
 #include "core/queues/device.h"
 #include "core/util/assert.h"
+#include "core/util/context.h"
+#include "core/util/report.h"
 
 namespace rp {
 
@@ -112,7 +112,7 @@ void rp_mem_unmap(rp_mem* mem)
     if (mem == nullptr || check_context(loop_of(*mem)) != RP_OK)
         return;
     if (!std::exchange(mem->is_owned, false))
-        return core_report(loop_of(*mem), "refused rp_mem_unmap of an ended mapping, or of a buffer's", nullptr);
+        return rp_loop_report(loop_of(*mem), "refused rp_mem_unmap of an ended mapping, or of a buffer's", nullptr);
     release(mem);
 }
 
@@ -121,6 +121,6 @@ void rp_mem_sync(rp_mem* mem, void* addr, size_t bytes, rp_sync direction)
     if (mem == nullptr || check_context(loop_of(*mem)) != RP_OK)
         return;
     if (!mem->contains(addr, bytes))
-        return core_report(loop_of(*mem), "refused rp_mem_sync of bytes outside the mapping", nullptr);
+        return rp_loop_report(loop_of(*mem), "refused rp_mem_sync of bytes outside the mapping", nullptr);
     mem->sync(addr, bytes, direction);
 }

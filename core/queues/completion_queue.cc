@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
 #include "core/queues/completion_queue.h"
 
-#include "core/loop/report.h"
 #include "core/queues/device.h"
+#include "core/util/report.h"
 
 #include <algorithm>
 

@@ -1,10 +1,10 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
 #include "core/queues/device.h"
 
-#include "core/loop/context.h"
-#include "core/loop/trace.h"
 #include "core/util/assert.h"
+#include "core/util/context.h"
 #include "core/util/sized.h"
+#include "core/util/trace.h"
 
 using namespace rp;
 

@@ -2,10 +2,10 @@
 // A queue pair's life, and the way of a request to the device. queue_pair_completion.cc has the way back.
 #include "core/queues/queue_pair.h"
 
-#include "core/loop/report.h"
 #include "core/queues/device.h"
 #include "core/queues/srq.h"
 #include "core/util/assert.h"
+#include "core/util/report.h"
 #include "core/util/sized.h"
 
 #include <algorithm>

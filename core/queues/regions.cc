@@ -40,8 +40,8 @@ rp_status Regions::grow()
     if (count_ == max_regions) {
         constexpr const char* limit = "a connection has reached rdmaport's limit of 16,384 exposures; revoke some, or "
                                       "open another connection";
-        core_report(device().loop, limit, nullptr);
-        return core_loop_note(device().loop, RP_E_NO_RESOURCES, limit);
+        rp_loop_report(device().loop, limit, nullptr);
+        return rp_loop_note(device().loop, RP_E_NO_RESOURCES, limit);
     }
     const os_provider& provider = device().provider;
     auto* region = create_with_tail<Region>(device().loop, provider.region_bytes);

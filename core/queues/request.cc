@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
 #include "core/queues/request.h"
 
-#include "core/loop/report.h"
+#include "core/util/report.h"
 
 #include <algorithm>
 
@@ -9,7 +9,7 @@ namespace rp {
 
 rp_status refuse(const rp_device& device, rp_status status, const char* cause)
 {
-    return core_loop_note(device.loop, status, cause);
+    return rp_loop_note(device.loop, status, cause);
 }
 
 rp_status refuse_segment_count(const rp_wr& wr, const rp_device& device)

@@ -1,9 +1,9 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
 #include "core/queues/srq.h"
 
-#include "core/loop/context.h"
-#include "core/loop/report.h"
 #include "core/util/assert.h"
+#include "core/util/context.h"
+#include "core/util/report.h"
 
 using namespace rp;
 

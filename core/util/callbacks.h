@@ -44,6 +44,11 @@ private:
     rp_task task_;
 };
 
+constexpr uint64_t deadline_after(uint64_t now_ns, uint64_t delay_ns)
+{
+    return delay_ns < RP_FOREVER - now_ns ? now_ns + delay_ns : RP_FOREVER;
+}
+
 // Destroyed on its loop, which stops it.
 class Timer : Pinned {
 public:
@@ -56,6 +61,35 @@ public:
 private:
     rp_loop* loop_;
     rp_timer timer_;
+};
+
+// A time limit on a peer. A peer cannot answer a loop that stands still, because its thread is busy or its process
+// stopped. So the time is counted in steps, and such a pause costs the peer one of them at most.
+class PeerTimeout : Pinned {
+public:
+    PeerTimeout(rp_loop* loop, rp_callback* expire, void* context)
+        : timer_{loop, method<&PeerTimeout::step>, this}, expire_{expire}, context_{context}
+    {
+    }
+
+    void start(uint64_t limit_ns)
+    {
+        steps_left_ = steps;
+        step_ns_ = limit_ns / steps;
+        timer_.start(limit_ns == RP_FOREVER ? RP_FOREVER : step_ns_ + limit_ns % steps);
+    }
+    void stop() { timer_.stop(); }
+
+private:
+    static constexpr uint32_t steps = 4;
+
+    void step() { --steps_left_ != 0 ? timer_.start(step_ns_) : expire_(context_); }
+
+    Timer timer_;
+    rp_callback* expire_;
+    void* context_;
+    uint64_t step_ns_ = 0;
+    uint32_t steps_left_ = 0;
 };
 
 } // namespace rp

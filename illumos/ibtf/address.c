@@ -44,7 +44,7 @@ rp_status ibtf_refuse_loopback(const struct os_instance* instance, const struct 
     static const uint8_t loopback6[sizeof addr->ip] = {[15] = 1};
     if (addr->family == RP_IPV4 ? addr->ip[0] != 127 : bcmp(addr->ip, loopback6, sizeof loopback6) != 0)
         return RP_OK;
-    return core_loop_note(instance->loop, RP_E_NO_DEVICE, "IBTF has no loopback; use an IP-over-InfiniBand address");
+    return rp_loop_note(instance->loop, RP_E_NO_DEVICE, "IBTF has no loopback; use an IP-over-InfiniBand address");
 }
 
 // Asks IP rather than ibt_get_src_ip, which sleeps in ioctls and knows only one address of each port.

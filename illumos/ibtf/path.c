@@ -69,8 +69,8 @@ static rp_status lookup_failure(const struct os_ep* ep, ibt_status_t status)
     if (status == IBT_INSUFF_KERNEL_RESOURCE || status == IBT_INSUFF_RESOURCE)
         return ibtf_status(ep->instance, "ibt_get_ip_paths", status);
     if (status == IBT_NOT_SUPPORTED || status == IBT_NO_HCAS_AVAILABLE || list_is_empty(&ibtf_hcas))
-        return core_loop_note(ep->instance->loop, RP_E_NO_DEVICE, "no InfiniBand HCA serves the address");
-    return core_loop_note(ep->instance->loop, RP_E_UNREACHABLE, "the peer was not found over IP-over-InfiniBand");
+        return rp_loop_note(ep->instance->loop, RP_E_NO_DEVICE, "no InfiniBand HCA serves the address");
+    return rp_loop_note(ep->instance->loop, RP_E_UNREACHABLE, "the peer was not found over IP-over-InfiniBand");
 }
 
 static void keep_path(struct os_ep* ep, const struct ibtf_hca* hca, const struct ibtf_lookup* lookup)
@@ -187,7 +187,7 @@ rp_status ibtf_resolve(struct os_ep* ep, uint64_t timeout_ns)
     }
     struct ibtf_lookup* lookup = prepare(ep);
     if (lookup == NULL)
-        return core_loop_note(ep->instance->loop, RP_E_NO_RESOURCES, "no room for another path lookup");
+        return rp_loop_note(ep->instance->loop, RP_E_NO_RESOURCES, "no room for another path lookup");
     state->lookup = lookup;
     if (ibtf_dispatch(look_up, lookup))
         return RP_OK;

@@ -47,7 +47,7 @@ rp_status ibtf_status(const struct os_instance* instance, const char* call, ibt_
         return RP_OK;
     char detail[80];
     (void)snprintf(detail, sizeof detail, "%s failed with IBTF status %d", call, (int)status);
-    return core_loop_note(instance->loop, translate(status), detail);
+    return rp_loop_note(instance->loop, translate(status), detail);
 }
 
 rp_status ibtf_completion_status(ibt_wc_status_t status)

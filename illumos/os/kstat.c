@@ -17,7 +17,7 @@ static int update(kstat_t* kstat, int direction)
 kstat_t* rpi_kstat_create(struct rp_loop* loop)
 {
     uint32_t count = 0;
-    while (rp_counter_name(count) != NULL)
+    while (rp_loop_counter_name(loop, count) != NULL)
         ++count;
 
     const int instance = (int)((atomic_inc_32_nv(&loops_published) - 1) & 0x7fffffff);
@@ -26,7 +26,7 @@ kstat_t* rpi_kstat_create(struct rp_loop* loop)
         return NULL;
     kstat_named_t* values = kstat->ks_data;
     for (uint32_t index = 0; index < count; ++index)
-        kstat_named_init(&values[index], rp_counter_name(index), KSTAT_DATA_UINT64);
+        kstat_named_init(&values[index], rp_loop_counter_name(loop, index), KSTAT_DATA_UINT64);
     kstat->ks_private = loop;
     kstat->ks_update = update;
     kstat_install(kstat);

@@ -7,6 +7,7 @@
 
 #include "rdmaport/base.h"
 
+struct rp_counter_set;
 struct rp_loop;
 
 enum rp_loop_flag {
@@ -33,6 +34,8 @@ struct rp_loop_options {
     // serves, gives RP_E_UNSUPPORTED.
     void (*capture)(void* context, const void* bytes, size_t count);
     void* capture_context;
+    // Your own counters (protocol.h). The list ends with null; it and its sets must last as long as the loop.
+    const struct rp_counter_set* const* counters;
 };
 
 // Any context. The providers of this build in order of preference; null past the last.
@@ -42,7 +45,7 @@ RP_API const char* rp_provider_name(uint32_t index);
 RP_API RP_CHECKED rp_status rp_loop_create(const struct rp_loop_options* options, struct rp_loop** loop);
 // Sleeps until everything that was closed has gone, running its last callbacks.
 // Returns RP_E_BUSY, and leaves the loop working, if an object is still open or a block still allocated.
-// RP_E_UNDELIVERED: the loop has gone, but an id was destroyed whose final event would have had that status.
+// RP_E_UNDELIVERED: the loop has gone, but something was closed whose last messages may not have arrived.
 RP_API rp_status rp_loop_destroy(struct rp_loop* loop);
 
 // Waits at most `timeout_ns` for work (0 polls), then runs one turn. It may return early with nothing done.

@@ -14,6 +14,7 @@
 #include "rdmaport/nfs.h"
 #include "rdmaport/os.h"
 #include "rdmaport/p9.h"
+#include "rdmaport/protocol.h"
 #include "rdmaport/rds.h"
 #include "rdmaport/sim.h"
 

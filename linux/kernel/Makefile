@@ -18,8 +18,8 @@ out := $(abspath $(O))
 MAKEOVERRIDES := $(filter-out O=%,$(MAKEOVERRIDES))
 unexport O
 
-core_folders := $(addprefix core/,util text loop loop/counters memory queues)
-shared_folders := $(core_folders) cma rpcib rdsv3 p9
+core_folders := $(addprefix core/,util text loop memory queues)
+shared_folders := $(core_folders) cma rpcib rdsv3 p9 library
 files = $(wildcard $(foreach folder,$1,$(addprefix $(folder)/,*.c *.cc *.h *.def *.mk Kbuild)))
 # Starting kbuild takes seconds, so it is skipped unless something is newer than its last run.
 # A folder's own time shows that a file has come or gone.
@@ -94,6 +94,6 @@ dkms_folders = include/rdmaport os linux/kernel $(shared_folders)
 
 dkms-source:
 	mkdir -p $(dkms_tree)
-	@cd $(root) && cp --parents -t $(dkms_tree) cmake/prelink.lds linux/kernel/Makefile \
+	@cd $(root) && cp --parents -t $(dkms_tree) cmake/prelink.lds linux/kernel/Makefile soft/iwarp/counters.h \
 	  $(patsubst $(root)/%,%,$(call files,$(addprefix $(root)/,$(dkms_folders))))
 	sed 's/@VERSION@/$(version)/' $(here)/dkms.conf.in > $(dkms_tree)/dkms.conf

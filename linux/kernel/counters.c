@@ -40,8 +40,8 @@ static int loop_show(struct seq_file *file, void *unused)
 	const struct rpk_counters *counters = file->private;
 	u32 i;
 
-	for (i = 0; i < counter_count; i++)
-		seq_printf(file, "%s %llu\n", rp_counter_name(i),
+	for (i = 0; rp_loop_counter_name(counters->loop, i); i++)
+		seq_printf(file, "%s %llu\n", rp_loop_counter_name(counters->loop, i),
 			   rp_counter_value(counters->loop, i));
 	return 0;
 }

@@ -38,7 +38,7 @@ static bool is_on_a_stack(const void *addr)
 
 static rp_status refuse(struct os_mem *mem, rp_status status, const char *why)
 {
-	return core_loop_note(mem->device->instance->loop, status, why);
+	return rp_loop_note(mem->device->instance->loop, status, why);
 }
 
 static rp_status map_range(struct os_mem *mem, struct page *page, size_t offset, size_t bytes,

@@ -86,7 +86,7 @@ rp_status rpk_refused(const struct os_device *device, int err, const char *what)
 
 	snprintf(cause, sizeof(cause), "%s would not make %s (error %d); see `rdma resource`",
 		 device->info.name, what, err);
-	return core_loop_note(device->instance->loop, rpk_status(err), cause);
+	return rp_loop_note(device->instance->loop, rpk_status(err), cause);
 }
 
 static void describe_transport(const struct ib_device *ib, struct rp_device_info *info)

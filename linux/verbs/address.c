@@ -23,9 +23,9 @@ rp_status verbs_refuse_loopback(struct rp_loop* loop, const struct rp_addr* addr
 {
     if (!is_loopback(addr))
         return RP_OK;
-    return core_loop_note(loop, RP_E_NO_DEVICE,
-                          "loopback belongs to no RDMA device; use the address of the device's interface, or the "
-                          "provider iwarp");
+    return rp_loop_note(loop, RP_E_NO_DEVICE,
+                        "loopback belongs to no RDMA device; use the address of the device's interface, or the "
+                        "provider iwarp");
 }
 
 static bool has_device(struct verbs_instance* instance, struct rp_addr local)

@@ -115,7 +115,7 @@ static rp_status iwarp_rejection(const struct os_ep* ep, const struct rdma_cm_ev
     if (reset == VERBS_RESET_IS_REFUSAL)
         return event->status == -ECONNRESET ? RP_E_REFUSED : RP_E_REJECTED;
     if (event->status == -ECONNREFUSED)
-        return core_loop_note(ep->instance->loop, RP_E_PROTOCOL, "the peer wants MPA options that the device lacks");
+        return rp_loop_note(ep->instance->loop, RP_E_PROTOCOL, "the peer wants MPA options that the device lacks");
     return reset == VERBS_RESET_IS_REJECTION || event->param.conn.private_data_len != 0 ? RP_E_REJECTED : RP_E_REFUSED;
 }
 
@@ -135,9 +135,9 @@ static rp_status rejection(const struct verbs_link* link, const struct rdma_cm_e
     case REJECT_TIMEOUT:
         return RP_E_TIMEOUT;
     case REJECT_STALE:
-        return core_loop_note(link->ep->instance->loop, RP_E_CONNECTION_LOST, "the peer still holds an old connection");
+        return rp_loop_note(link->ep->instance->loop, RP_E_CONNECTION_LOST, "the peer still holds an old connection");
     default:
-        return core_loop_note(link->ep->instance->loop, RP_E_PROTOCOL, "the peer's connection manager sent a REJ");
+        return rp_loop_note(link->ep->instance->loop, RP_E_PROTOCOL, "the peer's connection manager sent a REJ");
     }
 }
 

@@ -34,8 +34,8 @@ rp_status verbs_fail(struct rp_loop* loop, const char* call, int error)
     snprintf(detail, sizeof detail, "%s: %s", call, strerror(error));
     const rp_status status = verbs_status(error);
     if (status == RP_E_NO_MEMORY || status == RP_E_NO_RESOURCES)
-        core_report(loop, "rdma-core is out of resources; see `ulimit -n` and `rdma resource`", detail);
-    return core_loop_note(loop, status, detail);
+        rp_loop_report(loop, "rdma-core is out of resources; see `ulimit -n` and `rdma resource`", detail);
+    return rp_loop_note(loop, status, detail);
 }
 
 rp_status verbs_fail_to_pin(struct rp_loop* loop, const char* call, int error, size_t bytes)
@@ -53,8 +53,8 @@ rp_status verbs_fail_to_pin(struct rp_loop* loop, const char* call, int error, s
     snprintf(detail, sizeof detail,
              "%s could not pin %s, and `ulimit -l` is %llu KiB in this process; raise it (systemd: LimitMEMLOCK)", call,
              wanted, (unsigned long long)limit.rlim_cur / 1024);
-    core_report(loop, "the locked-memory limit is too low", detail);
-    return core_loop_note(loop, RP_E_LOCKED_MEMORY, detail);
+    rp_loop_report(loop, "the locked-memory limit is too low", detail);
+    return rp_loop_note(loop, RP_E_LOCKED_MEMORY, detail);
 }
 
 static void close_watch(struct rp_loop* loop, struct posix_watch* watch)
@@ -78,9 +78,9 @@ static void verbs_close(struct os_instance* owner)
 static rp_status explain_no_channel(struct rp_loop* loop, int error)
 {
     if (error == ENODEV)
-        return core_loop_note(loop, RP_E_NO_DEVICE, "rdma-core finds no device; `rdma link` lists the kernel's");
+        return rp_loop_note(loop, RP_E_NO_DEVICE, "rdma-core finds no device; `rdma link` lists the kernel's");
     if (error == ENOENT)
-        return core_loop_note(loop, RP_E_NO_DEVICE, "/dev/infiniband/rdma_cm is missing; load the module rdma_ucm");
+        return rp_loop_note(loop, RP_E_NO_DEVICE, "/dev/infiniband/rdma_cm is missing; load the module rdma_ucm");
     return verbs_fail(loop, "rdma_create_event_channel", error);
 }
 

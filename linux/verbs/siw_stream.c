@@ -214,7 +214,8 @@ int verbs_streams_open(struct verbs_streams* streams, struct rp_loop* loop)
         return errno;
     streams->diagnostics = socket(AF_NETLINK, SOCK_DGRAM | SOCK_CLOEXEC, NETLINK_SOCK_DIAG);
     if (streams->diagnostics < 0) // a sandbox may forbid it
-        core_report(loop, "without a netlink socket, siw's lost messages and dead peers go unnoticed", strerror(errno));
+        rp_loop_report(loop, "without a netlink socket, siw's lost messages and dead peers go unnoticed",
+                       strerror(errno));
     return 0;
 }
 

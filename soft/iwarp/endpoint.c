@@ -14,8 +14,8 @@ static rp_status new_socket(struct iwarp_endpoint* endpoint, uint16_t family, in
     } while ((*fd == -EMFILE || *fd == -ENFILE) && iwarp_drop_closing(iwarp_instance_of(endpoint)));
     if (*fd != -EMFILE)
         return *fd >= 0 ? RP_OK : posix_status(-*fd);
-    return core_loop_note(iwarp_loop_of(endpoint), posix_status(EMFILE),
-                          "each software iWARP connection takes a descriptor; see ulimit -n");
+    return rp_loop_note(iwarp_loop_of(endpoint), posix_status(EMFILE),
+                        "each software iWARP connection takes a descriptor; see ulimit -n");
 }
 
 rp_status iwarp_open_socket(struct iwarp_endpoint* endpoint, uint16_t family)
@@ -144,7 +144,7 @@ void iwarp_end(struct iwarp_endpoint* endpoint, rp_status status, const char* de
     if (detail != NULL) {
         char peer[RP_ADDR_TEXT_BYTES], line[RP_EXPLANATION_BYTES];
         (void)snprintf(line, sizeof line, "%s: %s", rp_addr_format(&endpoint->ep->peer, peer), detail);
-        core_loop_note(iwarp_loop_of(endpoint), status, line);
+        rp_loop_note(iwarp_loop_of(endpoint), status, line);
     }
     core_ep_ended(endpoint->ep, status, NULL);
     stop(endpoint, status);

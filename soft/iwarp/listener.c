@@ -37,7 +37,7 @@ struct iwarp_listener {
 static void report(const struct iwarp_listener* listener, const char* limit)
 {
     char local[RP_ADDR_TEXT_BYTES];
-    core_report(listener->loop, limit, rp_addr_format(&listener->ep->local, local));
+    rp_loop_report(listener->loop, limit, rp_addr_format(&listener->ep->local, local));
 }
 
 static void stop_waiting(struct iwarp_incoming* incoming)

@@ -187,8 +187,9 @@ static void on_no_first_fpdu(void* context)
         return;
     const char* cause = "it connected without MPA's ready-to-receive, so it must send first, and it has not for 10 s";
     char peer[RP_ADDR_TEXT_BYTES];
-    core_report(iwarp_loop_of(endpoint), "dropped an iWARP peer that must send first, and has kept us waiting for 10 s",
-                rp_addr_format(&endpoint->ep->peer, peer));
+    rp_loop_report(iwarp_loop_of(endpoint),
+                   "dropped an iWARP peer that must send first, and has kept us waiting for 10 s",
+                   rp_addr_format(&endpoint->ep->peer, peer));
     iwarp_end(endpoint, RP_E_TIMEOUT, cause);
 }
 

@@ -152,10 +152,10 @@ TEST(Loop, ALeakKeepsTheLoopAliveAndWorking)
 TEST(Loop, ExplainsOnlyTheFailureThatWasNoted)
 {
     char text[RP_EXPLANATION_BYTES];
-    core_loop_note(loop, RP_E_NO_MEMORY, "wanted 5 bytes");
+    rp_loop_note(loop, RP_E_NO_MEMORY, "wanted 5 bytes");
     STRCMP_EQUAL("out of memory: wanted 5 bytes", rp_loop_explain(loop, RP_E_NO_MEMORY, text));
     STRCMP_EQUAL("canceled", rp_loop_explain(loop, RP_E_CANCELED, text));
-    core_loop_note(loop, RP_E_CANCELED, std::string(1000, 'x').c_str());
+    rp_loop_note(loop, RP_E_CANCELED, std::string(1000, 'x').c_str());
     CHECK_EQUAL(sizeof text - 1, std::string_view{rp_loop_explain(loop, RP_E_CANCELED, text)}.size());
 }
 

@@ -4,7 +4,7 @@
 #pragma once
 
 #include "core/text/text.h"
-#include "os/os.h"
+#include "rdmaport/protocol.h"
 
 namespace rp {
 
@@ -15,11 +15,11 @@ template <class... Parts>
     char line[RP_EXPLANATION_BYTES];
     Text text{line};
     (text << ... << parts);
-    core_loop_note(loop, status, line);
+    rp_loop_note(loop, status, line);
     return status;
 }
 
-// Any context. core_report, with the parts as its detail. `limit` is a literal that names the limit and how to raise
+// Any context. rp_loop_report, with the parts as its detail. `limit` is a literal that names the limit and how to raise
 // it.
 template <class... Parts>
 [[gnu::noinline, gnu::cold]] void report_limit(rp_loop* loop, const char* limit, Parts... parts)
@@ -27,7 +27,7 @@ template <class... Parts>
     char detail[160];
     [[maybe_unused]] Text text{detail};
     (void)(text << ... << parts);
-    core_report(loop, limit, detail);
+    rp_loop_report(loop, limit, detail);
 }
 
 } // namespace rp

@@ -2,23 +2,20 @@
 #pragma once
 
 #include "core/text/text.h"
-#include "rdmaport/loop.h"
+#include "rdmaport/protocol.h"
 
 namespace rp {
-
-bool is_tracing(const rp_loop* loop);
-void trace_line(rp_loop* loop, const char* line);
 
 // On the loop. One line for rp_loop_options.trace. Not inlined, so that the buffer stays out of the caller's frame.
 template <class... Parts>
 [[gnu::noinline]] void trace(rp_loop* loop, const Parts&... parts)
 {
-    if (!is_tracing(loop))
+    if (!rp_loop_trace(loop, nullptr))
         return;
     char line[256];
     Text text{line};
     (text << ... << parts);
-    trace_line(loop, line);
+    rp_loop_trace(loop, line);
 }
 
 } // namespace rp

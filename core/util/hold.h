@@ -2,6 +2,7 @@
 #pragma once
 
 #include "core/util/objects.h"
+#include "rdmaport/protocol.h"
 
 namespace rp {
 
@@ -13,9 +14,18 @@ public:
     ~LoopHold() { closed(); }
 
     // The owner has asked for the end, which will now come without anyone's help.
-    void closing();
+    void closing()
+    {
+        if (!std::exchange(closing_, true))
+            rp_loop_hold(loop_);
+    }
+
     // The end has come, though the object may stay until its owner frees it.
-    void closed();
+    void closed(bool lost_messages = false)
+    {
+        if (std::exchange(closing_, false))
+            rp_loop_release(loop_, lost_messages);
+    }
 
 private:
     rp_loop* loop_;

@@ -1,0 +1,80 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0-only
+#include "core/loop/counters.h"
+
+#include "core/loop/loop.h"
+#include "core/util/context.h"
+
+#include <algorithm>
+
+using namespace rp;
+
+namespace {
+
+constexpr const char* core_names[] = {CORE_COUNTERS(RP_COUNTER_NAME)};
+constexpr uint32_t core_count = std::size(core_names);
+constexpr uint32_t max_other_counters = 4096;
+
+// The first set that matches, or null. `first` counts the counters of the sets before the one at hand.
+template <class Predicate>
+const rp_counter_set* find_set(const rp_counter_set* const* users, uint32_t& first, Predicate matches)
+{
+    first = 0;
+    for (const rp_counter_set* const* sets : {+library_counter_sets, users}) {
+        for (; sets != nullptr && *sets != nullptr; first += (*sets++)->count) {
+            if (matches(**sets))
+                return *sets;
+        }
+    }
+    return nullptr;
+}
+
+const char* name_at(const rp_counter_set* const* users, uint32_t index)
+{
+    if (index < core_count)
+        return core_names[index];
+    index -= core_count;
+    uint32_t first = 0;
+    const rp_counter_set* set = find_set(users, first, [&](const auto& each) { return index - first < each.count; });
+    return set != nullptr ? set->names[index - first] : nullptr;
+}
+
+} // namespace
+
+rp_status rp::count_other_counters(const rp_counter_set* const* users, uint32_t& total)
+{
+    const auto is_malformed = [&](const rp_counter_set& set) {
+        return set.size < sizeof set || set.count > max_other_counters - total || set.names == nullptr ||
+               std::count(set.names, set.names + set.count, nullptr) != 0;
+    };
+    return find_set(users, total, is_malformed) == nullptr ? RP_OK : RP_E_INVALID;
+}
+
+const char* rp_counter_name(uint32_t index)
+{
+    return name_at(nullptr, index);
+}
+
+const char* rp_loop_counter_name(const rp_loop* loop, uint32_t index)
+{
+    return name_at(loop != nullptr ? loop->options.counters : nullptr, index);
+}
+
+uint64_t rp_counter_value(const rp_loop* loop, uint32_t index)
+{
+    if (loop == nullptr || index >= core_count + loop->other_counters.size())
+        return 0;
+    const Tally& tally = index < core_count ? loop->counters[index] : loop->other_counters[index - core_count];
+    return tally.value.load(std::memory_order_relaxed);
+}
+
+void rp_counter_add(rp_loop* loop, const rp_counter_set* set, uint32_t index, uint64_t amount)
+{
+    if (check_context(loop) != RP_OK)
+        return;
+    uint32_t first = 0;
+    const auto is_wanted = [set](const rp_counter_set& each) { return &each == set; };
+    if (find_set(loop->options.counters, first, is_wanted) != nullptr && index < set->count)
+        loop->other_counters[first + index].add(amount);
+    else
+        rp_loop_report(loop, "refused to count in a counter that rp_loop_options.counters does not list", nullptr);
+}

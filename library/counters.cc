@@ -1,0 +1,20 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0-only
+// The one place that knows every part of the library: the list of their counters, which each loop has.
+#include "core/loop/counters.h"
+
+#include "p9/counters.h"
+#include "rdsv3/counters.h"
+#include "rpcib/counters.h"
+#include "soft/iwarp/counters.h"
+
+namespace {
+
+constexpr const char* iwarp_names[] = {IWARP_COUNTERS(RP_COUNTER_NAME)};
+
+} // namespace
+
+const rp_counter_set iwarp_counter_set{sizeof iwarp_counter_set, std::size(iwarp_names), iwarp_names};
+
+// The busiest first, since counting searches it.
+const rp_counter_set* const rp::library_counter_sets[] = {&rpc::counter_set, &rds::counter_set, &iwarp_counter_set,
+                                                          &p9::counter_set, nullptr};
