@@ -119,7 +119,9 @@ rp_status Inbox::end_datagram(Link& link, Incoming& datagram)
         peer_.on_progress();
     }
     peer_.outbox().set_ack(first_.sequence);
-    if ((first_.flags & flag_ack_required) != 0)
+    // illumos frees the slots of its send ring only when a frame arrives, and starts no datagram until it has one for
+    // every fragment. Unless it is answered, a large datagram behind a few small ones never leaves.
+    if ((first_.flags & flag_ack_required) != 0 || !link.hello().is_native)
         peer_.outbox().require_ack();
     return RP_OK;
 }

@@ -106,6 +106,16 @@ TEST(Wire, AcceptsIllumosAndIgnoresItsAckAndCreditFields)
     LONGS_EQUAL(0, ours->only_peer().uses_credits);
 }
 
+TEST(Wire, AcknowledgesIllumosUnasked)
+{
+    start();
+    ScriptedLink& peer = call_in(hello(24));
+    CHECK(peer.next_message().flags == map_flag);
+    peer.send(datagram(1, text("small"), 0));
+    const Frame ack = peer.next_frame();
+    CHECK(ack.ack == 1 && ack.sequence == 0 && ack.length == 0);
+}
+
 TEST(Wire, CallerFromOurOwnAddressAndStandardPortIsNotTakenForUs)
 {
     // Each process has a loopback address of its own, since the port is fixed.
