@@ -199,6 +199,14 @@ Call& Exchange::let_go()
     return *std::exchange(call_, nullptr);
 }
 
+// On x86, illumos's server repeats the XID of the transport header with its bytes reversed. Whoever gets the reply,
+// perhaps through a relay, must find the call's own. `reply` lies in a buffer of ours.
+static void mend_xid(ConstBytes reply, uint32_t xid)
+{
+    if (starts_rpc(reply, boost::endian::endian_reverse(xid), rpc_reply))
+        boost::endian::store_big_u32(const_cast<uint8_t*>(reply.data()), xid);
+}
+
 void Exchange::finish()
 {
     Call& call = let_go();
@@ -206,6 +214,7 @@ void Exchange::finish()
     if (user.status == RP_OK) {
         const ConstBytes stream = is_long_reply_ ? ConstBytes{sink_buffer_.data(), placed_bytes_} : inline_reply_;
         user.reply = {.head = stream.data(), .head_bytes = static_cast<uint32_t>(stream.size())};
+        mend_xid(stream, xid);
         if (!starts_rpc(stream, xid, rpc_reply))
             user.status = RP_E_PROTOCOL;
         else if (!is_long_reply_ && placed_bytes_ != 0)

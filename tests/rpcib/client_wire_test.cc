@@ -113,6 +113,24 @@ TEST(RpcClientWire, sends_illumos_at_most_1024_bytes_and_a_long_call_in_one_segm
     }
 }
 
+TEST(RpcClientWire, mends_the_xid_that_illumos_reverses_inside_a_reply)
+{
+    Scene scene{loop, illumos};
+    for (const bool is_long : {false, true}) {
+        TestCall call{call_header(0x01020304), 9000};
+        const Segment room = scene.send(call).reply_chunk.value_or(Chunk{}).at(0);
+        const Data reply = xdr(reply_header(0x04030201), 42);
+        Frame frame{.xid = 0x01020304, .body = reply};
+        if (is_long) {
+            scene.peer.write(room, reply);
+            frame = {.xid = 0x01020304, .type = rdma_nomsg, .reply_chunk = {{room.part(0, 28)}}};
+        }
+        scene.peer.send(frame);
+        CHECK_OK(call.wait(loop));
+        CHECK(call.reply == xdr(reply_header(0x01020304), 42));
+    }
+}
+
 TEST(RpcClientWire, takes_a_small_reply_inline_or_in_the_reply_chunk)
 {
     Scene scene{loop, linux_server};
