@@ -1,0 +1,203 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0-only
+#include "cma/dial_admission.h"
+
+#include "core/util/assert.h"
+#include "os/os.h"
+
+#include <algorithm>
+
+namespace rp::cma {
+
+Admission::Admission(const rp_dial_options& options)
+    : max_places_{options.max_connections}, silent_ns_{options.silent_ns},
+      is_by_host_{(options.flags & RP_DIAL_BY_HOST) != 0}
+{
+}
+
+// Not from rp_alloc, since the loop that made it may be destroyed first.
+Admission* Admission::create(Member& first, const rp_dial_options& options)
+{
+    void* block = core_alloc(first.loop, sizeof(Admission));
+    if (block == nullptr)
+        return nullptr;
+    auto* admission = new (block) Admission{options};
+    if (admission->monitor_.valid()) {
+        admission->join(first);
+        return admission;
+    }
+    admission->~Admission();
+    core_free(first.loop, block, sizeof(Admission));
+    return nullptr;
+}
+
+void Admission::join(Member& member)
+{
+    Lock lock{monitor_};
+    members_.push_back(member);
+    ++loops_;
+    ++references_;
+}
+
+uint32_t Admission::leave(Member& member)
+{
+    Lock lock{monitor_};
+    erase(members_, member);
+    --loops_;
+    std::ranges::replace(by_host_, &member, nullptr);
+    return member.arriving;
+}
+
+void Admission::release(rp_loop* loop)
+{
+    monitor_.lock();
+    const bool was_last = --references_ == 0;
+    monitor_.unlock();
+    if (!was_last)
+        return;
+    this->~Admission();
+    core_free(loop, this, sizeof(Admission));
+}
+
+void Admission::set_address(const rp_cm_info& bound)
+{
+    Lock lock{monitor_};
+    provider_ = bound.provider;
+    local_ = bound.local;
+}
+
+rp_listener_info Admission::describe()
+{
+    Lock lock{monitor_};
+    return {.connections = places_, .loops = loops(), .provider = provider_, .local = local_};
+}
+
+Member& Admission::choose(const rp_addr& peer)
+{
+    if (!is_by_host_)
+        return *std::ranges::min_element(members_, {}, [](const Member& each) { return each.places + each.arriving; });
+    uint32_t hash = 0;
+    for (const uint8_t byte : peer.ip)
+        hash = hash * 31 + byte;
+    Member*& member = by_host_[hash % std::size(by_host_)];
+    if (member == nullptr) {
+        member = &*std::ranges::min_element(members_, {}, &Member::hosts);
+        ++member->hosts;
+    }
+    return *member;
+}
+
+// The mutex keeps the member from leaving, and so its loop from being destroyed, until `arriving` does.
+rp_status Admission::distribute(Member& first, rp_cm_id* request, const rp_addr& peer, rp_cm_handler* arrive,
+                                bool& is_handed_over)
+{
+    Lock lock{monitor_};
+    Member& member = choose(peer);
+    if (&member == &first)
+        return RP_OK;
+    RP_TRY(rp_cm_hand_over(request, member.loop, arrive, &member));
+    ++member.arriving;
+    is_handed_over = true;
+    return RP_OK;
+}
+
+void Admission::note_arrival(Member& member)
+{
+    Lock lock{monitor_};
+    --member.arriving;
+}
+
+bool Admission::take(Place& place, Member& member, Place*& evicted)
+{
+    Lock lock{monitor_};
+    if (places_ >= max_places_ && !evict_oldest_locked(place.loop, evicted))
+        return false;
+    ++references_;
+    ++places_;
+    ++member.places;
+    place.admission = this;
+    place.member = &member;
+    place.state = Place::State::silent;
+    place.since_ns = rp_now_ns(place.loop);
+    silent_.push_back(place);
+    return true;
+}
+
+bool Admission::gives_way(const Place& place) const
+{
+    return place.state == Place::State::silent && silent_ns_ != 0 &&
+           rp_now_ns(place.loop) - place.since_ns >= silent_ns_;
+}
+
+bool Admission::evict_oldest_locked(rp_loop* loop, Place*& evicted)
+{
+    if (silent_.empty() || !gives_way(silent_.front()))
+        return false;
+    Place& oldest = silent_.front();
+    vacate_locked(oldest, Place::State::evicted);
+    if (oldest.loop == loop)
+        evicted = &oldest;
+    else
+        oldest.eviction.post();
+    return true;
+}
+
+Place* Admission::evict_oldest(rp_loop* loop)
+{
+    Lock lock{monitor_};
+    Place* evicted = nullptr;
+    evict_oldest_locked(loop, evicted);
+    return evicted;
+}
+
+bool Admission::evict(Place& place)
+{
+    Lock lock{monitor_};
+    if (!gives_way(place))
+        return false;
+    vacate_locked(place, Place::State::evicted);
+    return true;
+}
+
+void Admission::restart_silence(Place& place)
+{
+    Lock lock{monitor_};
+    if (place.state != Place::State::silent)
+        return;
+    place.since_ns = rp_now_ns(place.loop);
+    silent_.splice(silent_.end(), silent_, silent_.iterator_to(place));
+}
+
+void Admission::confirm(Place& place)
+{
+    Lock lock{monitor_};
+    if (place.state != Place::State::silent)
+        return;
+    erase(silent_, place);
+    place.state = Place::State::confirmed;
+}
+
+void Admission::forget_member(Place& place)
+{
+    Lock lock{monitor_};
+    place.member = nullptr;
+}
+
+Place::State Admission::vacate(Place& place)
+{
+    Lock lock{monitor_};
+    const Place::State was = place.state;
+    if (was == Place::State::silent || was == Place::State::confirmed)
+        vacate_locked(place, Place::State::none);
+    return was;
+}
+
+void Admission::vacate_locked(Place& place, Place::State next)
+{
+    if (std::exchange(place.state, next) == Place::State::silent)
+        erase(silent_, place);
+    --places_;
+    if (place.member != nullptr)
+        --place.member->places;
+}
+
+} // namespace rp::cma
