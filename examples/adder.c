@@ -10,7 +10,7 @@
 // Everything but adder_run is a callback on one loop, so nothing needs a lock and nothing may sleep.
 #include "adder.h"
 
-#include <rdmaport/cm.h>
+#include <rdmaport/dial.h>
 #include <rdmaport/os.h>
 
 // A message is an array of big-endian 64-bit words. The question is {address, key, length}, the answer {sum}.
@@ -24,6 +24,7 @@ struct slot {
 
 // One end of the connection.
 struct side {
+    struct rp_dial* dial;
     struct rp_cm_id* id;
     struct slot incoming, outgoing, numbers;
 };
@@ -32,7 +33,7 @@ struct adder {
     struct rp_loop* loop;
     struct rp_addr local;
     struct rp_waiter* waiter;
-    struct rp_cm_id* listener;
+    struct rp_listener* listener;
     struct side client, server;
     rp_status result; // RP_E_AGAIN until it is known
 };
@@ -59,36 +60,15 @@ static uint64_t get_word(const struct slot* slot, uint32_t index)
     return value;
 }
 
-static rp_status get_buffers(struct side* side)
-{
-    struct rp_device* device = rp_cm_device(side->id);
-    rp_status status = rp_buffer_get(device, QUESTION_BYTES, &side->incoming.buffer);
-
-    if (status == RP_OK)
-        status = rp_buffer_get(device, QUESTION_BYTES, &side->outgoing.buffer);
-    if (status == RP_OK)
-        status = rp_buffer_get(device, NUMBERS_BYTES, &side->numbers.buffer);
-    return status;
-}
-
-static void put_buffers(struct side* side)
-{
-    rp_buffer_put(side->incoming.buffer);
-    rp_buffer_put(side->outgoing.buffer);
-    rp_buffer_put(side->numbers.buffer);
-}
-
-// Keeps the first result and disconnects. Each id then completes its requests, and gets one final event.
+// Keeps the first result and disconnects. Each side then completes its requests, and goes down.
 static void finish(struct adder* adder, rp_status result)
 {
     if (adder->result == RP_E_AGAIN)
         adder->result = result;
-    if (adder->client.id != NULL)
-        rp_cm_disconnect(adder->client.id);
-    if (adder->server.id != NULL)
-        rp_cm_disconnect(adder->server.id);
-    if (adder->listener != NULL)
-        rp_cm_disconnect(adder->listener);
+    rp_dial_disconnect(adder->client.dial, RP_OK);
+    rp_dial_disconnect(adder->server.dial, RP_OK);
+    rp_listener_close(adder->listener);
+    adder->listener = NULL;
 }
 
 static void check(struct adder* adder, rp_status status)
@@ -97,20 +77,7 @@ static void check(struct adder* adder, rp_status status)
         finish(adder, status);
 }
 
-// A final event has come for `id`. After the last one, no request uses the buffers any more.
-static void on_ended(struct adder* adder, struct rp_cm_id** id, rp_status status)
-{
-    rp_cm_destroy(*id);
-    *id = NULL;
-    finish(adder, status); // RP_OK only if we disconnected, and so have a result
-    if (adder->client.id != NULL || adder->server.id != NULL || adder->listener != NULL)
-        return;
-    put_buffers(&adder->client);
-    put_buffers(&adder->server);
-    rp_waiter_finish(adder->waiter, adder->result);
-}
-
-// `done` runs when the request completes. If it failed, the final event is on its way and will say why.
+// `done` runs when the request completes. If it failed, RP_DIAL_DOWN is on its way and will say why.
 static rp_status post(struct adder* adder, struct side* side, struct slot* slot, enum rp_op op, uint32_t bytes,
                       void (*done)(struct rp_wr* wr))
 {
@@ -162,32 +129,6 @@ static void on_question(struct rp_wr* wr)
     check(adder, post(adder, server, &server->numbers, RP_OP_READ, (uint32_t)bytes, on_numbers_read));
 }
 
-static rp_status accept_client(struct adder* adder, struct rp_cm_id* id)
-{
-    struct side* server = &adder->server;
-    rp_status status;
-
-    server->id = id;
-    status = get_buffers(server);
-    // The receive goes first: on iWARP a message that finds none ends the connection.
-    if (status == RP_OK)
-        status = post(adder, server, &server->incoming, RP_OP_RECEIVE, QUESTION_BYTES, on_question);
-    return status == RP_OK ? rp_cm_accept(id, &params) : status;
-}
-
-// For the listener, and for the id that each request brings.
-static void on_server_event(void* context, const struct rp_cm_event* event)
-{
-    struct adder* adder = context;
-
-    if (event->is_final)
-        on_ended(adder, event->id == adder->listener ? &adder->listener : &adder->server.id, event->status);
-    else if (event->type == RP_CM_CONNECT_REQUEST && (adder->server.id != NULL || adder->result != RP_E_AGAIN))
-        rp_cm_destroy(event->id); // we serve one client, and this rejects any other
-    else if (event->type == RP_CM_CONNECT_REQUEST)
-        check(adder, accept_client(adder, event->id));
-}
-
 // ---- The client
 
 static void on_answer(struct rp_wr* wr)
@@ -228,53 +169,71 @@ static rp_status expose_numbers(struct adder* adder)
     return post(adder, client, &client->numbers, RP_OP_EXPOSE, NUMBERS_BYTES, on_exposed);
 }
 
-static rp_status connect_client(struct adder* adder)
+// ---- Connecting, which is the same on both sides
+
+static rp_status prepare(struct adder* adder, struct side* side, void (*on_message)(struct rp_wr* wr))
 {
-    struct side* client = &adder->client;
-    rp_status status = get_buffers(client);
+    struct rp_device* device = rp_cm_device(side->id);
+    rp_status status = rp_buffer_get(device, QUESTION_BYTES, &side->incoming.buffer);
 
     if (status == RP_OK)
-        status = post(adder, client, &client->incoming, RP_OP_RECEIVE, ANSWER_BYTES, on_answer);
-    return status == RP_OK ? rp_cm_connect(client->id, &params) : status;
+        status = rp_buffer_get(device, QUESTION_BYTES, &side->outgoing.buffer);
+    if (status == RP_OK)
+        status = rp_buffer_get(device, NUMBERS_BYTES, &side->numbers.buffer);
+    // The receive goes first: on iWARP a message that finds none ends the connection.
+    if (status == RP_OK)
+        status = post(adder, side, &side->incoming, RP_OP_RECEIVE, QUESTION_BYTES, on_message);
+    return status == RP_OK ? rp_dial_proceed(side->dial, &params) : status;
 }
 
-static void on_client_event(void* context, const struct rp_cm_event* event)
+// Every request of this side has completed, so none uses its buffers any more.
+static void on_down(struct adder* adder, struct side* side, rp_status status)
+{
+    rp_buffer_put(side->incoming.buffer);
+    rp_buffer_put(side->outgoing.buffer);
+    rp_buffer_put(side->numbers.buffer);
+    rp_dial_close(side->dial);
+    side->dial = NULL;
+    finish(adder, status); // RP_OK only if we disconnected, and so have a result
+    if (adder->client.dial == NULL && adder->server.dial == NULL)
+        rp_waiter_finish(adder->waiter, adder->result);
+}
+
+static rp_status on_event(void* context, const struct rp_dial_event* event)
 {
     struct adder* adder = context;
+    const bool is_client = event->dial == adder->client.dial;
+    struct side* side = is_client ? &adder->client : &adder->server;
 
-    if (event->is_final)
-        on_ended(adder, &adder->client.id, event->status);
-    else if (event->type == RP_CM_ADDR_RESOLVED)
-        check(adder, rp_cm_resolve_route(event->id, 0));
-    else if (event->type == RP_CM_ROUTE_RESOLVED)
-        check(adder, connect_client(adder));
-    else if (event->type == RP_CM_ESTABLISHED)
-        check(adder, expose_numbers(adder));
+    if (event->type == RP_DIAL_READY) {
+        side->dial = event->dial;
+        side->id = event->id;
+        return prepare(adder, side, is_client ? on_answer : on_question);
+    }
+    if (event->type == RP_DIAL_UP && is_client)
+        return expose_numbers(adder);
+    if (event->type == RP_DIAL_DOWN)
+        on_down(adder, side, event->status);
+    return RP_OK;
 }
-
-// ---- Running both
 
 static void start(struct rp_waiter* waiter, void* context)
 {
     struct adder* adder = context;
-    struct rp_cm_info info = {.size = sizeof info};
-    rp_status status = rp_cm_create(adder->loop, on_server_event, adder, &adder->listener);
+    const struct rp_dial_options options = {
+        .size = sizeof options, .handler = on_event, .context = adder, .name = "adder", .max_connections = 1};
+    struct rp_listener_info info = {.size = sizeof info};
+    rp_status status = rp_listen(adder->loop, &adder->local, &options, &adder->listener);
 
-    if (status != RP_OK) {
-        rp_waiter_finish(waiter, status);
-        return;
-    }
     adder->waiter = waiter;
-    status = rp_cm_bind(adder->listener, &adder->local);
     if (status == RP_OK)
-        status = rp_cm_listen(adder->listener, 0);
+        status = rp_listener_query(adder->listener, &info); // for the port that was picked
     if (status == RP_OK)
-        status = rp_cm_query(adder->listener, &info); // for the port that was picked
-    if (status == RP_OK)
-        status = rp_cm_create(adder->loop, on_client_event, adder, &adder->client.id);
-    if (status == RP_OK)
-        status = rp_cm_resolve_addr(adder->client.id, &info.local, 0);
-    check(adder, status);
+        status = rp_dial_connect(adder->loop, &info.local, &options, &adder->client.dial);
+    if (status != RP_OK) {
+        finish(adder, status);
+        rp_waiter_finish(waiter, status);
+    }
 }
 
 static rp_status run_on(struct rp_loop* loop, const struct rp_addr* local)

@@ -82,6 +82,7 @@ RP_API RP_CHECKED rp_status rp_dial_proceed(struct rp_dial* dial, const struct r
 RP_API void rp_dial_confirm(struct rp_dial* dial);
 // Ends the connection or the attempt, and frees its place. DOWN follows, with the first `cause`, or for RP_OK that of
 // rp_cm_disconnect. RP_E_CLOSED and RP_E_FLUSHED say that it is ending already, and leave the cause to the device.
+// Takes null.
 RP_API void rp_dial_disconnect(struct rp_dial* dial, rp_status cause);
 // For a limit of the protocol's own. If this client is one that would give way, it does, and EVICTED runs at once.
 RP_API bool rp_dial_evict(struct rp_dial* dial);
