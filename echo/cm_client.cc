@@ -16,13 +16,16 @@ public:
     {
         rp_buffer_put(source_.buffer);
         rp_buffer_put(sink_.buffer);
-        rp_cm_destroy(id_);
+        rp_dial_close(dial_);
     }
 
     rp_status open()
     {
-        RP_TRY(rp_cm_create(loop(), method<&CmClient::on_event>, this, &id_));
-        return rp_cm_resolve_addr(id_, &job().peer, job().timeout_ns);
+        const rp_dial_options options{.size = sizeof options,
+                                      .handler = method<&CmClient::on_event>,
+                                      .context = this,
+                                      .timeout_ns = job().timeout_ns};
+        return rp_dial_connect(loop(), &job().peer, &options, &dial_);
     }
 
 private:
@@ -33,30 +36,24 @@ private:
         rp_wr wr{};
     };
 
-    void on_event(const rp_cm_event* event)
+    // It goes when the job is over and the connection is down, whichever is later.
+    enum class State : uint8_t { open, closing, down };
+
+    rp_status on_event(const rp_dial_event* event)
     {
         rp_cm_info info{.size = sizeof info};
-        if (rp_cm_query(id_, &info) == RP_OK && info.provider != nullptr)
+        if (rp_dial_query(dial_, &info) == RP_OK)
             name_provider(info.provider);
-        if (event->is_final) {
-            drained_ = true;
-            return closing_ ? retire(this) : end(event->status != RP_OK ? event->status : RP_E_CLOSED);
-        }
-        if (ended())
-            return;
-        if (event->type == RP_CM_ADDR_RESOLVED)
-            check(rp_cm_resolve_route(id_, job().timeout_ns));
-        else if (event->type == RP_CM_ROUTE_RESOLVED)
-            check(connect());
-        else if (event->type == RP_CM_ESTABLISHED)
-            check(begin());
-    }
-
-    rp_status connect()
-    {
-        rp_cm_params params = rping_params;
-        params.timeout_ns = job().timeout_ns;
-        return rp_cm_connect(id_, &params);
+        id_ = event->id;
+        if (event->type == RP_DIAL_READY && !ended())
+            return rp_dial_proceed(dial_, &rping_params);
+        if (event->type == RP_DIAL_UP && !ended())
+            return begin();
+        if (event->type == RP_DIAL_DOWN && std::exchange(state_, State::down) == State::closing)
+            retire(this);
+        else if (event->type == RP_DIAL_DOWN)
+            end(event->status != RP_OK ? event->status : RP_E_CLOSED);
+        return RP_OK;
     }
 
     rp_status begin()
@@ -155,7 +152,7 @@ private:
             (this->*next_)();
     }
 
-    // When the connection is on its way out, its final event knows the cause better.
+    // When the connection is on its way out, RP_DIAL_DOWN knows the cause better.
     void check(rp_status status)
     {
         if (status != RP_OK && status != RP_E_CLOSED && status != RP_E_FLUSHED)
@@ -164,13 +161,13 @@ private:
 
     void close()
     {
-        closing_ = true;
-        if (drained_)
+        if (std::exchange(state_, State::closing) == State::down)
             retire(this);
         else
-            rp_cm_disconnect(id_);
+            rp_dial_disconnect(dial_, RP_OK);
     }
 
+    rp_dial* dial_ = nullptr;
     rp_cm_id* id_ = nullptr;
     Mailbox mailbox_{wr_method<&CmClient::on_done>, this};
     Region source_;
@@ -178,8 +175,7 @@ private:
     Echo echo_{};
     Step next_ = nullptr;
     uint32_t pending_ = 0;
-    bool closing_ = false;
-    bool drained_ = false;
+    State state_ = State::open;
 };
 
 } // namespace

@@ -3,7 +3,7 @@
 // A session moves in steps: each posts some requests, and the next runs when all of them have completed.
 // Bounds: a session holds a payload only during an echo. When all of them together hold `max_held_bytes`, the others
 // wait their turn, and only then does an echo that has taken `hold_ns` cost its connection.
-// With `max_clients` sessions, a new one takes the place of the oldest that has never spoken.
+// Each of a server's loops has an equal share of those bytes.
 #include "core/util/assert.h"
 #include "core/util/containers.h"
 #include "echo/rping.h"
@@ -18,11 +18,13 @@ constexpr uint64_t hold_ns = 30 * RP_SECOND;
 class Session;
 struct Waiting;
 
-struct Roster {
+// The sessions of one loop, and the memory that they share.
+struct Sessions {
+    bool has_room(uint32_t bytes) const;
     void admit();
 
-    echo_server& server;
-    List<Session> sessions;
+    rp_listener* listener = nullptr;
+    List<Session> all;
     List<Session, Waiting> waiting;
     uint32_t held_bytes = 0;
     Task admission;
@@ -30,74 +32,62 @@ struct Roster {
 
 class Session : Pinned, public ListHook<>, public ListHook<Waiting> {
 public:
-    Session(rp_loop* loop, Roster& roster, rp_cm_id* id)
-        : loop_{loop}, roster_{&roster}, id_{id}, hold_{loop, method<&Session::on_overdue>, this}
+    Session(rp_loop* loop, Sessions& sessions, const rp_dial_event& request)
+        : loop_{loop}, sessions_{&sessions}, dial_{request.dial}, id_{request.id}, hold_{loop, method<&Session::on_overdue>, this}
     {
+        sessions.all.push_back(*this);
+        rp_dial_set_handler(dial_, method<&Session::on_event>, this);
     }
 
     ~Session() { rp_buffer_put(payload_); }
 
-    void accept()
-    {
-        roster_->sessions.push_back(*this);
-        rp_cm_set_handler(id_, method<&Session::on_event>, this);
-        next_ = &Session::on_source;
-        if (const rp_status status = mailbox_.open(rp_cm_device(id_)); status != RP_OK)
-            turn_away(status);
-        else if (!post(mailbox_.receive()) || rp_cm_accept(id_, &rping_params) != RP_OK)
-            close();
-    }
-
     // The session outlives its server until its requests have completed.
     void close()
     {
-        if (roster_ != nullptr) {
+        if (sessions_ != nullptr) {
             release_share();
             if (ListHook<Waiting>::is_linked())
-                erase(roster_->waiting, *this);
-            erase(roster_->sessions, *this);
-            roster_ = nullptr;
-            rp_cm_destroy(id_);
+                erase(sessions_->waiting, *this);
+            erase(sessions_->all, *this);
+            sessions_ = nullptr;
+            rp_dial_close(dial_);
         }
         if (pending_ == 0)
             destroy(loop_, this);
     }
 
-    bool has_spoken() const { return has_spoken_; }
     uint32_t wanted_bytes() const { return remote_.bytes; }
 
     void read_source()
     {
         held_bytes_ = remote_.bytes;
-        roster_->held_bytes += held_bytes_;
+        sessions_->held_bytes += held_bytes_;
         hold_.start(hold_ns);
         const rp_status status = held_bytes_ != 0 ? rp_buffer_get(rp_cm_device(id_), held_bytes_, &payload_) : RP_OK;
-        if (status != RP_OK)
-            return turn_away(status);
-        start_move(RP_OP_READ);
+        if (status == RP_OK)
+            return start_move(RP_OP_READ);
+        report_limit(loop_, "serve cm: a client is dropped for want of a buffer; raise the system's limit", rp_status_message(status));
+        close();
     }
 
 private:
     using Step = void (Session::*)();
 
-    void on_event(const rp_cm_event* event)
+    rp_status on_event(const rp_dial_event* event)
     {
-        if (event->is_final)
+        if (event->type == RP_DIAL_DOWN)
             close();
-    }
-
-    void turn_away(rp_status shortage)
-    {
-        roster_->server.report("serve cm: a client is dropped for want of a buffer; raise the system's limit",
-                               shortage);
-        close();
+        if (event->type != RP_DIAL_READY)
+            return RP_OK;
+        RP_TRY(mailbox_.open(rp_cm_device(id_)));
+        return post(mailbox_.receive()) ? rp_dial_proceed(dial_, &rping_params) : RP_E_NO_RESOURCES;
     }
 
     void on_overdue()
     {
-        if (roster_->waiting.empty())
+        if (sessions_->waiting.empty())
             return hold_.start(RP_SECOND);
-        roster_->server.report(
+        report_limit(loop_, 
             "serve cm: a client is dropped, as its echo has taken 30 s and others wait for the 32 MiB "
             "that one server holds");
         close();
@@ -105,18 +95,18 @@ private:
 
     void on_source()
     {
-        has_spoken_ = true;
+        rp_dial_confirm(dial_);
         remote_ = mailbox_.received();
         if (!mailbox_.received_whole())
             return close();
         if (remote_.bytes > ECHO_MAX_BYTES) {
-            roster_->server.report("serve cm: a client is dropped, as it asks to echo more than 1 MiB at once");
+            report_limit(loop_, "serve cm: a client is dropped, as it asks to echo more than 1 MiB at once");
             return close();
         }
-        if (roster_->waiting.empty() && roster_->held_bytes + remote_.bytes <= max_held_bytes)
+        if (sessions_->waiting.empty() && sessions_->has_room(remote_.bytes))
             read_source();
         else
-            roster_->waiting.push_back(*this);
+            sessions_->waiting.push_back(*this);
     }
 
     void on_sink()
@@ -165,9 +155,9 @@ private:
     void release_share()
     {
         hold_.stop();
-        roster_->held_bytes -= std::exchange(held_bytes_, 0);
-        if (!roster_->waiting.empty())
-            roster_->admission.post();
+        sessions_->held_bytes -= std::exchange(held_bytes_, 0);
+        if (!sessions_->waiting.empty())
+            sessions_->admission.post();
     }
 
     bool post(rp_wr& wr)
@@ -180,30 +170,37 @@ private:
     void on_done(rp_wr& wr)
     {
         --pending_;
-        if (wr.status != RP_OK || roster_ == nullptr)
+        if (wr.status != RP_OK || sessions_ == nullptr)
             close();
         else if (pending_ == 0)
             (this->*next_)();
     }
 
     rp_loop* loop_;
-    Roster* roster_; // null once closed
+    Sessions* sessions_; // null once closed
+    rp_dial* dial_;
     rp_cm_id* id_;
     Timer hold_;
     Mailbox mailbox_{wr_method<&Session::on_done>, this};
     rp_wr move_{.done = wr_method<&Session::on_done>, .context = this, .segment_count = 1};
     const rp_buffer* payload_ = nullptr;
     Advert remote_{};
-    Step next_ = nullptr;
+    Step next_ = &Session::on_source;
     uint32_t held_bytes_ = 0;
     uint32_t moved_bytes_ = 0;
     uint32_t pending_ = 0;
-    bool has_spoken_ = false;
 };
 
-void Roster::admit()
+bool Sessions::has_room(uint32_t bytes) const
 {
-    while (!waiting.empty() && held_bytes + waiting.front().wanted_bytes() <= max_held_bytes)
+    rp_listener_info info{.size = sizeof info, .loops = 1};
+    rp_listener_query(listener, &info);
+    return held_bytes == 0 || held_bytes + bytes <= max_held_bytes / info.loops;
+}
+
+void Sessions::admit()
+{
+    while (!waiting.empty() && has_room(waiting.front().wanted_bytes()))
         take_front(waiting)->read_source();
 }
 
@@ -211,67 +208,59 @@ class CmServer : public echo_server {
 public:
     explicit CmServer(rp_loop* its_loop)
         : echo_server{its_loop, on_derived<echo_server, &CmServer::close>},
-          roster_{.server = *this, .admission{its_loop, method<&Roster::admit>, &roster_}}
+          sessions_{.admission{its_loop, method<&Sessions::admit>, &sessions_}}
     {
     }
 
     rp_status listen(const rp_addr& local, echo_server_info& info)
     {
-        RP_TRY(rp_cm_create(loop, method<&CmServer::on_event>, this, &listener_));
-        RP_TRY(rp_cm_bind(listener_, &local));
-        RP_TRY(rp_cm_listen(listener_, 0));
-        rp_cm_info bound{.size = sizeof bound};
-        RP_TRY(rp_cm_query(listener_, &bound));
+        const rp_dial_options options{.size = sizeof options,
+                                      .handler = method<&CmServer::on_event>,
+                                      .context = this,
+                                      .name = "serve cm",
+                                      .max_connections = max_clients,
+                                      .silent_ns = 1};
+        RP_TRY(rp_listen(loop, &local, &options, &sessions_.listener));
+        rp_listener_info bound{.size = sizeof bound};
+        RP_TRY(rp_listener_query(sessions_.listener, &bound));
         info.local = bound.local;
         copy_provider(info.provider, bound.provider);
         return RP_OK;
     }
 
-private:
-    void on_event(const rp_cm_event* event)
-    {
-        if (event->is_final)
-            status = event->status;
-        if (event->type != RP_CM_CONNECT_REQUEST)
-            return;
-        if (roster_.sessions.size() >= max_clients && !evict_silent())
-            report("serve cm: a client is rejected, as one server takes 1024; start another");
-        else if (auto* session = create<Session>(loop, loop, roster_, event->id))
-            return session->accept();
-        else
-            report("serve cm: a client is rejected for want of memory");
-        rp_cm_destroy(event->id);
-    }
+    rp_status join(const CmServer& first) { return rp_listener_join(first.sessions_.listener, loop, this, &sessions_.listener); }
 
-    bool evict_silent()
+private:
+    rp_status on_event(const rp_dial_event* event)
     {
-        for (Session& session : roster_.sessions) {
-            if (session.has_spoken())
-                continue;
-            report("serve cm: a client that has sent nothing loses its place, as one server takes 1024");
-            session.close();
-            return true;
-        }
-        return false;
+        if (event->type == RP_DIAL_STOPPED)
+            status = event->status;
+        if (event->type == RP_DIAL_REQUEST && create<Session>(loop, loop, sessions_, *event) == nullptr)
+            return RP_E_NO_MEMORY;
+        return RP_OK;
     }
 
     void close()
     {
-        rp_cm_destroy(listener_);
-        while (!roster_.sessions.empty())
-            roster_.sessions.front().close();
+        rp_listener_close(sessions_.listener);
+        while (!sessions_.all.empty())
+            sessions_.all.front().close();
         destroy(loop, this);
     }
 
-    rp_cm_id* listener_ = nullptr;
-    Roster roster_;
+    Sessions sessions_;
 };
 
 } // namespace
 
 rp_status serve_cm(rp_loop* loop, const rp_addr& local, echo_server** server, echo_server_info& info)
 {
-    return start_server<CmServer>(loop, local, server, info);
+    return start_server(loop, server, &CmServer::listen, local, info);
+}
+
+rp_status join_cm(rp_loop* loop, const echo_server& first, echo_server** server)
+{
+    return start_server(loop, server, &CmServer::join, static_cast<const CmServer&>(first));
 }
 
 } // namespace rp::echo

@@ -13,18 +13,11 @@ namespace rp::echo {
 namespace {
 
 constexpr echo_service services[] = {
-    {"cm", ECHO_RPING_PORT, false, serve_cm, connect_cm},
-    {"rpc", RP_RPC_PORT, true, serve_rpc, connect_rpc},
-    {"rds", RP_RDS_CM_PORT, true, serve_rds, connect_rds},
-    {"9p", RP_P9_PORT, false, serve_p9, connect_p9},
+    {"cm", ECHO_RPING_PORT, false, serve_cm, join_cm, connect_cm},
+    {"rpc", RP_RPC_PORT, true, serve_rpc, join_rpc, connect_rpc},
+    {"rds", RP_RDS_CM_PORT, true, serve_rds, nullptr, connect_rds},
+    {"9p", RP_P9_PORT, false, serve_p9, join_p9, connect_p9},
 };
-
-bool same_name(const char* left, const char* right)
-{
-    while (*left != '\0' && *left == *right)
-        ++left, ++right;
-    return *left == *right;
-}
 
 bool is_valid(const echo_job& job)
 {
@@ -43,6 +36,14 @@ struct ServerStart {
     const rp_addr* local;
     echo_server** server;
     echo_server_info* info;
+};
+
+struct ServerJoin {
+    rp_status run() { return first->service->join(loop, *first, server); }
+
+    rp_loop* loop;
+    const echo_server* first;
+    echo_server** server;
 };
 
 struct BlockingRun {
@@ -76,23 +77,6 @@ void copy_provider(char (&to)[ECHO_PROVIDER_BYTES], const char* name)
 
 using namespace rp::echo;
 
-void echo_server::report(const char* limit, rp_status cause)
-{
-    Reported* slot = reported_;
-    while (slot->limit != nullptr && slot->limit != limit && slot != std::end(reported_) - 1)
-        ++slot;
-    const uint64_t now_ns = rp_now_ns(loop);
-    if (now_ns < slot->quiet_until_ns)
-        return;
-    *slot = {limit, now_ns + 10 * RP_SECOND};
-    char line[256];
-    rp::Text text{line};
-    text << limit;
-    if (cause != RP_OK)
-        text << ": " << rp_status_message(cause);
-    rp_log(RP_LOG_WARNING, line);
-}
-
 const echo_service* echo_service_at(uint32_t index)
 {
     return index < std::size(services) ? &services[index] : nullptr;
@@ -101,7 +85,7 @@ const echo_service* echo_service_at(uint32_t index)
 const echo_service* echo_service_find(const char* name)
 {
     for (const echo_service& service : services) {
-        if (same_name(service.name, name))
+        if (rp::same_text(service.name, name))
             return &service;
     }
     return nullptr;
@@ -117,6 +101,11 @@ uint16_t echo_service_port(const echo_service* service)
     return service->port;
 }
 
+bool echo_service_can_spread(const echo_service* service)
+{
+    return service->join != nullptr;
+}
+
 rp_status echo_server_start(rp_loop* loop, const echo_service* service, const rp_addr* local, echo_server** server,
                             echo_server_info* info)
 {
@@ -125,7 +114,18 @@ rp_status echo_server_start(rp_loop* loop, const echo_service* service, const rp
     if (service == nullptr)
         return RP_E_INVALID;
     ServerStart start{loop, service, local, server, info};
-    return rp_loop_call(loop, rp::method<&ServerStart::run>, &start);
+    RP_TRY(rp_loop_call(loop, rp::method<&ServerStart::run>, &start));
+    (*server)->service = service;
+    return RP_OK;
+}
+
+rp_status echo_server_join(rp_loop* loop, const echo_server* first, echo_server** server)
+{
+    *server = nullptr;
+    if (first->service == nullptr || !echo_service_can_spread(first->service))
+        return RP_E_UNSUPPORTED;
+    ServerJoin join{loop, first, server};
+    return rp_loop_call(loop, rp::method<&ServerJoin::run>, &join);
 }
 
 rp_status echo_server_status(const echo_server* server)

@@ -1,6 +1,13 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
 // Echo servers and verifying clients, in the kernel subset and on the public API alone. The rdmaport command and
 // the kernel self-test modules share them, so either end of a test can be a process or a kernel.
+//
+// A service is one protocol's server and client, and a row in echo.cc. Its server sends back what it gets, within
+// bounds of its own. Its client only carries payloads: echo_client (service.h) makes them, compares each echo, keeps
+// time and decides when the job is over, so every protocol is judged alike.
+//
+// All of it runs on the caller's loop; the calls that sleep only carry a request there. A server is its starter's until
+// it is stopped. A client frees itself once its connection has drained, just before `done`.
 #ifndef RDMAPORT_TOOLS_ECHO_ECHO_H
 #define RDMAPORT_TOOLS_ECHO_ECHO_H
 
@@ -17,6 +24,7 @@ RP_LINKAGE const struct echo_service* echo_service_at(uint32_t index);
 RP_LINKAGE const struct echo_service* echo_service_find(const char* name);
 RP_LINKAGE const char* echo_service_name(const struct echo_service* service);
 RP_LINKAGE uint16_t echo_service_port(const struct echo_service* service); // the customary CM port
+RP_LINKAGE bool echo_service_can_spread(const struct echo_service* service); // over several loops
 
 struct echo_server;
 
@@ -29,6 +37,9 @@ struct echo_server_info {
 RP_LINKAGE RP_CHECKED rp_status echo_server_start(struct rp_loop* loop, const struct echo_service* service,
                                                   const struct rp_addr* local, struct echo_server** server,
                                                   struct echo_server_info* info);
+// Sleeps. A server on `loop` that takes a share of the clients of `first`. RP_E_UNSUPPORTED if the service cannot spread.
+RP_LINKAGE RP_CHECKED rp_status echo_server_join(struct rp_loop* loop, const struct echo_server* first,
+                                                 struct echo_server** server);
 // On the loop. RP_OK, or why the server no longer listens (its device was removed, say).
 RP_LINKAGE rp_status echo_server_status(const struct echo_server* server);
 // Sleeps. Drops every client; rp_loop_destroy waits for them to go. Takes null.

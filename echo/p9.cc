@@ -17,7 +17,7 @@ constexpr uint32_t max_msize = (256 << 10) + twrite_head_bytes;
 
 void report_shortage(echo_server& server, rp_status status)
 {
-    server.report("serve 9p: a client is dropped for want of memory; raise the system's limit", status);
+    report_limit(server.loop, "serve 9p: a client is dropped for want of memory; raise the system's limit", rp_status_message(status));
 }
 
 // It holds ECHO_MAX_DEPTH files at most, each smaller than msize.
@@ -120,6 +120,8 @@ public:
         copy_provider(info.provider, bound.provider);
         return RP_OK;
     }
+
+    rp_status join(const P9Server& first) { return rp_p9_listener_join(first.listener_, loop, this, &listener_); }
 
 private:
     void on_event(const rp_p9_event* event)
@@ -269,7 +271,12 @@ private:
 
 rp_status serve_p9(rp_loop* loop, const rp_addr& local, echo_server** server, echo_server_info& info)
 {
-    return start_server<P9Server>(loop, local, server, info);
+    return start_server(loop, server, &P9Server::listen, local, info);
+}
+
+rp_status join_p9(rp_loop* loop, const echo_server& first, echo_server** server)
+{
+    return start_server(loop, server, &P9Server::join, static_cast<const P9Server&>(first));
 }
 
 rp_status connect_p9(const Order& order, echo_client** client)

@@ -68,7 +68,7 @@ private:
                 return;
             }
             if (sent != RP_OK)
-                report("serve rds: an echo is dropped, so that other clients need not wait more than 2 s", sent);
+                report_limit(loop, "serve rds: an echo is dropped, so that other clients need not wait more than 2 s", rp_status_message(sent));
             holding_ = false;
         }
         patience_.stop();
@@ -245,7 +245,7 @@ private:
 
 rp_status serve_rds(rp_loop* loop, const rp_addr& local, echo_server** server, echo_server_info& info)
 {
-    return start_server<RdsServer>(loop, local, server, info);
+    return start_server(loop, server, &RdsServer::listen, local, info);
 }
 
 rp_status connect_rds(const Order& order, echo_client** client)

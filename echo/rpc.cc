@@ -94,6 +94,8 @@ public:
         return RP_OK;
     }
 
+    rp_status join(const RpcServer& first) { return rp_rpc_server_join(first.server_, loop, this, &server_); }
+
 private:
     RP_HOT_PATH static void answer(void*, rp_rpc_request* request)
     {
@@ -260,7 +262,12 @@ private:
 
 rp_status serve_rpc(rp_loop* loop, const rp_addr& local, echo_server** server, echo_server_info& info)
 {
-    return start_server<RpcServer>(loop, local, server, info);
+    return start_server(loop, server, &RpcServer::listen, local, info);
+}
+
+rp_status join_rpc(rp_loop* loop, const echo_server& first, echo_server** server)
+{
+    return start_server(loop, server, &RpcServer::join, static_cast<const RpcServer&>(first));
 }
 
 rp_status connect_rpc(const Order& order, echo_client** client)

@@ -7,7 +7,7 @@
 
 #include "core/util/callbacks.h"
 #include "core/util/xdr.h"
-#include "rdmaport/cm.h"
+#include "rdmaport/dial.h"
 
 namespace rp::echo {
 

@@ -4,26 +4,17 @@
 
 #include "core/util/assert.h"
 #include "core/util/callbacks.h"
+#include "core/util/report.h"
 #include "echo/echo.h"
 
 // The base of each protocol's server.
 struct echo_server : rp::Pinned {
     echo_server(rp_loop* its_loop, rp_callback* its_stop) : loop{its_loop}, stop{its_stop} {}
 
-    // Logs that a limit has turned a client away, once in ten seconds for each `limit`, which is a literal.
-    RP_SIDE_PATH void report(const char* limit, rp_status cause = RP_OK);
-
     rp_loop* const loop;
     rp_callback* const stop; // takes this object, and frees it now or once it has drained
     rp_status status = RP_OK;
-
-private:
-    struct Reported {
-        const char* limit;
-        uint64_t quiet_until_ns;
-    };
-
-    Reported reported_[8]{}; // more than any service has limits
+    const echo_service* service = nullptr; // of one that others may join
 };
 
 namespace rp::echo {
@@ -137,18 +128,20 @@ struct echo_service {
     uint16_t port;
     bool can_be_timed;
     rp_status (*serve)(rp_loop* loop, const rp_addr& local, echo_server** server, echo_server_info& info);
+    rp_status (*join)(rp_loop* loop, const echo_server& first, echo_server** server); // may be null
     rp_status (*connect)(const rp::echo::Order& order, echo_client** client);
 };
 
 namespace rp::echo {
 
-template <class Server>
-rp_status start_server(rp_loop* loop, const rp_addr& local, echo_server** started, echo_server_info& info)
+// `open` is Server::listen or Server::join.
+template <class Server, class... Parameters, class... Args>
+rp_status start_server(rp_loop* loop, echo_server** started, rp_status (Server::*open)(Parameters...), Args&... args)
 {
     auto* server = create<Server>(loop, loop);
     if (server == nullptr)
         return RP_E_NO_MEMORY;
-    const rp_status status = server->listen(local, info);
+    const rp_status status = (server->*open)(args...);
     if (status == RP_OK)
         *started = server;
     else
@@ -164,12 +157,15 @@ void on_derived(void* base)
 }
 
 rp_status serve_cm(rp_loop* loop, const rp_addr& local, echo_server** server, echo_server_info& info);
+rp_status join_cm(rp_loop* loop, const echo_server& first, echo_server** server);
 rp_status connect_cm(const Order& order, echo_client** client);
 rp_status serve_rpc(rp_loop* loop, const rp_addr& local, echo_server** server, echo_server_info& info);
+rp_status join_rpc(rp_loop* loop, const echo_server& first, echo_server** server);
 rp_status connect_rpc(const Order& order, echo_client** client);
 rp_status serve_rds(rp_loop* loop, const rp_addr& local, echo_server** server, echo_server_info& info);
 rp_status connect_rds(const Order& order, echo_client** client);
 rp_status serve_p9(rp_loop* loop, const rp_addr& local, echo_server** server, echo_server_info& info);
+rp_status join_p9(rp_loop* loop, const echo_server& first, echo_server** server);
 rp_status connect_p9(const Order& order, echo_client** client);
 
 } // namespace rp::echo

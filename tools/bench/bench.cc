@@ -124,7 +124,7 @@ void report_bench(const Arguments& arguments, const Loop& loop, const echo_job& 
             {"mean_us", trips.mean() / 1e3},
             {"p50_us", static_cast<double>(p50_ns) / 1e3},
             {"p99_us", static_cast<double>(p99_ns) / 1e3},
-            {"counters", counters_of(loop)}});
+            {"counters", counters_of({loop})}});
 }
 
 void bench(const Arguments& arguments)

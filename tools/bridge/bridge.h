@@ -1,20 +1,30 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
-// A bridge gives each client its own connection to the server, and relays whole messages between the two.
-// One of them is RDMA and the other TCP. Everything runs on the main thread.
+// A bridge gives each client its own connection to the server, and relays whole messages between the two. One of them
+// is RDMA and the other TCP.
 //
-// This file decides who has a place. session.h has the life of a client, and each protocol adds its messages to that.
+//   listener -> Clients::admit -> Session = Stream (TCP) + the protocol's connection (RDMA)
+//
+// session.h has the life of a client: how the end of one connection reaches the other. rpc_session.cc and p9_session.cc
+// add their messages to that, and the back-pressure: TCP is read only while the transport has room.
+//
+// Each thread has a Bridge, with one loop and one Reactor, which waits for the loop and the sockets together. A session
+// stays on its thread for life, so it takes no lock. The main thread listens and deals out the clients: RDMA ones by
+// the protocol's own join, TCP ones in turn. The threads share only Clients, which decides who has a place.
+//
+// A Bridge owns its sessions. One that has closed is destroyed from a task, once the library has given back its calls.
 #pragma once
 
-#include "tools/bridge/networks.h"
 #include "tools/bridge/session.h"
 
-#include <list>
-
 namespace rp::cli {
+
+class Bridge;
 
 // An RDMA listener that makes sessions.
 struct Listener {
     virtual ~Listener() = default;
+    // On the thread of `other`, which then takes a share of the clients.
+    virtual rp_status join(Bridge& other, std::unique_ptr<Listener>& joined) const = 0;
 
     rp_addr local{};
     const char* provider = nullptr;
@@ -32,55 +42,35 @@ extern const Protocol nfs_protocol;
 extern const Protocol rpc_protocol;
 extern const Protocol p9_protocol;
 
-class Bridge {
+class Bridge : public SessionOwner {
 public:
-    struct Settings {
-        std::vector<rp_addr> server;
-        bool server_is_on_rdma;
-        Networks allowed;
-        uint32_t max_clients;
-        bool reserved_port;
-        uint64_t credit_timeout_ns;
-    };
-
-    Bridge(const Loop& rdma, Settings chosen);
+    Bridge(const Loop& rdma, const Settings& chosen, Clients& everyone);
     // Closes every session, and waits for them. No listener may be left.
-    ~Bridge();
+    ~Bridge() override;
 
-    // Makes room if it can, and otherwise logs why not. A session takes its place only in add(), so a listener asks
-    // again then.
-    bool admits(const rp_addr& client);
-    // For a listener: so many that it is admits() which turns clients away.
-    uint32_t max_connections() const { return 2 * max_sessions(); }
     Stream dial_server() { return {reactor, settings.server, settings.reserved_port}; }
 
+    // Null if the client gets no place.
     template <class Kind, class... Args>
-    Kind& add(Args&&... args)
+    Kind* add(Args&&... args)
     {
-        return static_cast<Kind&>(*sessions_.emplace_back(std::make_unique<Kind>(*this, std::forward<Args>(args)...)));
+        auto session = std::make_unique<Kind>(*this, std::forward<Args>(args)...);
+        if (is_closing_ || !clients.admit(session->place.client, &session->place))
+            return nullptr;
+        return static_cast<Kind*>(sessions_.emplace_back(std::move(session)).get());
     }
 
-    // Destroys it.
-    void remove(const Session& session);
+    void remove(Session& session) override;
     void abort_sessions();
-    // To stderr, at a bounded rate, since a client chooses how often it happens. `problem` holds nothing that it chose.
-    void log(const rp_addr& client, const std::string& problem);
 
-    const Loop& loop;
     Reactor reactor;
-    const Settings settings;
     rp_status listener_status = RP_OK;
 
 private:
-    // Departed clients have some places of their own, so that one who comes back does not displace its former self.
-    uint32_t max_sessions() const { return settings.max_clients + settings.max_clients / 4 + 8; }
-    size_t count(Session::Standing standing) const;
-    bool evict(Session::Standing standing, uint64_t min_age_ns, const std::string& problem);
     void trim_heap();
 
-    std::list<std::unique_ptr<Session>> sessions_; // oldest first
-    uint64_t log_period_ = 0;
-    std::map<std::string, unsigned> log_lines_; // by problem, in this period
+    std::list<std::unique_ptr<Session>> sessions_;
+    bool is_closing_ = false;
     unsigned trims_left_ = 0;
     Timer trim_timer_;
 };

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
 #include "rdmaport/cm.h"
-#include "tools/bridge/bridge.h"
+#include "tools/bridge/bridge_thread.h"
 #include "tools/common/command.h"
 #include "tools/common/counters.h"
 #include "tools/common/parse.h"
@@ -50,7 +50,15 @@ Networks allowed_clients(const Arguments& arguments, const Side& from)
     return loopback;
 }
 
-Bridge::Settings settings_from(const Arguments& arguments, const Side& from, const Side& to)
+uint32_t max_clients(const Arguments& arguments)
+{
+    const uint64_t count = parse_count("--max-clients", arguments.value("max-clients", "256"));
+    if (count > most_clients)
+        throw usage_error("--max-clients can be at most " + std::to_string(most_clients));
+    return static_cast<uint32_t>(count);
+}
+
+Settings settings_from(const Arguments& arguments, const Side& from, const Side& to)
 {
     if (from.is_rdma == to.is_rdma)
         throw usage_error("one of --from and --to must be rdma://, and the other tcp://");
@@ -58,13 +66,8 @@ Bridge::Settings settings_from(const Arguments& arguments, const Side& from, con
         throw usage_error("--to needs the server's port");
     if (arguments.has("reserved-port") && to.is_rdma)
         throw usage_error("--reserved-port is for a server on tcp://");
-    const uint64_t max_clients = parse_count("--max-clients", arguments.value("max-clients", "256"));
-    if (max_clients > most_clients)
-        throw usage_error("--max-clients can be at most " + std::to_string(most_clients));
     return {.server = to.addresses,
             .server_is_on_rdma = to.is_rdma,
-            .allowed = allowed_clients(arguments, from),
-            .max_clients = static_cast<uint32_t>(max_clients),
             .reserved_port = arguments.has("reserved-port"),
             .credit_timeout_ns = parse_seconds("--credit-timeout", arguments.value("credit-timeout", "60"))};
 }
@@ -106,14 +109,27 @@ void run_bridge(const Arguments& arguments)
     const Protocol& protocol = find_protocol(arguments.words[0]);
     const Side from = parse_side(arguments, "from", protocol);
     const Side to = parse_side(arguments, "to", protocol);
-    Bridge::Settings settings = settings_from(arguments, from, to);
+    const Settings settings = settings_from(arguments, from, to);
+    Clients clients{allowed_clients(arguments, from), max_clients(arguments)};
+    const uint32_t thread_count = chosen_threads(arguments);
 
     const Loop loop{arguments};
-    Bridge bridge{loop, std::move(settings)};
-    if (bridge.settings.reserved_port)
+    Bridge bridge{loop, settings, clients};
+    if (settings.reserved_port)
         check_reserved_ports(bridge.reactor, to.addresses.front());
+    const auto listener = from.is_rdma ? listen_on_rdma(bridge, protocol, from) : nullptr;
+    std::list<BridgeThread> threads;
+    std::vector<rp_loop*> loops;
+    std::vector<Acceptor::Taker> takers;
+    while (loops.size() < thread_count) {
+        Bridge& next = loops.empty() ? bridge : threads.emplace_back(arguments, bridge, listener.get()).bridge();
+        loops.push_back(next.loop);
+        takers.push_back({&next.reactor, [&protocol, &next](Stream&& client, const rp_addr& peer) {
+                              protocol.adopt(next, std::move(client), peer);
+                          }});
+    }
     const auto serve = [&](const rp_addr& local, const std::string& provider) {
-        const CountersOnSignal counters{arguments, loop};
+        const CountersOnSignal counters{arguments, loops};
         const std::string address = format_address(local);
         report(arguments, "listening on " + address + " via " + provider,
                {{"protocol", protocol.name},
@@ -125,14 +141,9 @@ void run_bridge(const Arguments& arguments)
         if (bridge.listener_status != RP_OK)
             throw loop.failure(bridge.listener_status, "stopped listening on " + address);
     };
-    if (from.is_rdma) {
-        const auto listener = listen_on_rdma(bridge, protocol, from);
+    if (from.is_rdma)
         return serve(listener->local, listener->provider);
-    }
-    const Acceptor acceptor{bridge.reactor, from.addresses, [&](Stream&& client, const rp_addr& peer) {
-                                if (bridge.admits(peer))
-                                    protocol.adopt(bridge, std::move(client), peer);
-                            }};
+    const Acceptor acceptor{from.addresses, std::move(takers)};
     serve(acceptor.local(), provider_for(loop, to.addresses));
 }
 
@@ -143,6 +154,7 @@ constexpr Option bridge_options[] = {
     {"reserved-port", nullptr, "reach a TCP server from a port below 1024, vouching for every client"},
     {"max-clients", "COUNT", "refuse clients beyond this many (256)"},
     {"credit-timeout", "SECONDS", "close an RPC client whose unanswered calls hold up another this long (60)"},
+    threads_option,
 };
 
 } // namespace

@@ -3,6 +3,7 @@
 //
 // Memory: an RDMA client has a bounded number of requests unanswered. A TCP client is read only while few of its
 // requests wait for the transport, and its replies are leaving.
+#include "core/util/countdown.h"
 #include "rdmaport/p9.h"
 #include "tools/bridge/bridge.h"
 
@@ -101,11 +102,10 @@ private:
                 return close(bridge_.loop.failure(status, "cannot pass on a 9P message from TCP").message);
             waiting_bytes_ -= next.size();
             waiting_.pop_front();
-            if (std::exchange(is_stalled_, false))
-                stall_timer_.stop();
+            stall_timer_.stop();
         }
-        if (!waiting_.empty() && !std::exchange(is_stalled_, true))
-            stall_timer_.start(bridge_.settings.credit_timeout_ns);
+        if (!waiting_.empty())
+            stall_timer_.begin(bridge_.settings.credit_timeout_ns);
         // A server is always read, or each side could wait for the other to read first.
         tcp_.pause(client_is_on_tcp() &&
                    (waiting_.size() >= max_waiting_requests || waiting_bytes_ >= max_waiting_bytes ||
@@ -122,15 +122,22 @@ private:
     rp_p9_conn* conn_ = nullptr;
     std::deque<Message> waiting_; // from TCP
     size_t waiting_bytes_ = 0;
-    Timer stall_timer_;
-    bool is_stalled_ = false;
+    Countdown stall_timer_;
 };
 
 struct P9Listener : Listener {
     explicit P9Listener(Bridge& owner) : bridge{owner} {}
     ~P9Listener() override { rp_p9_listener_close(native); }
 
-    bool admit(const rp_addr* peer) { return bridge.admits(*peer); }
+    rp_status join(Bridge& other, std::unique_ptr<Listener>& joined) const override
+    {
+        auto listener = std::make_unique<P9Listener>(other);
+        const rp_status status = rp_p9_listener_join(native, other.loop, listener.get(), &listener->native);
+        joined = std::move(listener);
+        return status;
+    }
+
+    bool admit(const rp_addr* peer) { return bridge.clients.admit(*peer); }
 
     void on_event(const rp_p9_event* event)
     {
@@ -139,8 +146,8 @@ struct P9Listener : Listener {
         } else if (event->type == RP_P9_CONNECTED) {
             rp_p9_info info{.size = sizeof info};
             rp_p9_query(event->conn, &info);
-            if (bridge.admits(info.peer))
-                bridge.add<P9Session>(info.peer, bridge.dial_server()).serve(event->conn);
+            if (auto* session = bridge.add<P9Session>(info.peer, bridge.dial_server()))
+                session->serve(event->conn);
             else
                 rp_p9_close(event->conn);
         } else if (event->type == RP_P9_CLOSED) {
@@ -156,7 +163,7 @@ rp_status listen_9p(Bridge& bridge, const rp_addr& local, std::unique_ptr<Listen
 {
     auto listener = std::make_unique<P9Listener>(bridge);
     const rp_p9_options options{
-        .size = sizeof options, .max_connections = bridge.max_connections(), .admit = method<&P9Listener::admit>};
+        .size = sizeof options, .max_connections = bridge.clients.max_connections(), .admit = method<&P9Listener::admit>};
     const rp_status status =
         rp_p9_listen(bridge.loop, &local, &options, method<&P9Listener::on_event>, listener.get(), &listener->native);
     if (status != RP_OK)
@@ -171,7 +178,8 @@ rp_status listen_9p(Bridge& bridge, const rp_addr& local, std::unique_ptr<Listen
 
 void adopt_9p(Bridge& bridge, Stream&& client, const rp_addr& peer)
 {
-    bridge.add<P9Session>(peer, std::move(client)).dial();
+    if (auto* session = bridge.add<P9Session>(peer, std::move(client)))
+        session->dial();
 }
 
 } // namespace

@@ -4,6 +4,7 @@
 //
 // Memory: a call from RDMA holds one of the peer's credits until TCP answers it. Calls from TCP are counted until their
 // replies have been written, and reading pauses while they hold too much.
+#include "core/util/countdown.h"
 #include "core/util/xdr.h"
 #include "rdmaport/nfs.h"
 #include "tools/bridge/bridge.h"
@@ -190,8 +191,7 @@ private:
         };
         call.native.context = &call;
         call.native.timeout_ns = RP_FOREVER; // the caller has its own
-        if (!std::exchange(is_watching_, true))
-            watchdog_.start(bridge_.settings.credit_timeout_ns / looks_per_credit_timeout);
+        watchdog_.begin(bridge_.settings.credit_timeout_ns / looks_per_credit_timeout);
     }
 
     // The replies that the TCP peer has not read. What waits for a server is mostly calls, which credits bound; if
@@ -252,14 +252,13 @@ private:
     // Only a reply returns a credit, so calls that the server will never answer can use them all up.
     void look_for_credits()
     {
-        is_watching_ = is_relaying() && (!calls_.empty() || !waiting_.empty());
         const size_t credits = std::min<size_t>(query().credits, client_is_on_tcp() ? max_calls : backchannel_credits);
         const bool is_starved = calls_.size() > credits || (!waiting_.empty() && unread_bytes() == 0);
         starved_looks_ = is_starved ? starved_looks_ + 1 : 0;
-        if (!is_watching_)
+        if (!is_relaying() || (calls_.empty() && waiting_.empty()))
             return;
         if (starved_looks_ <= looks_per_credit_timeout)
-            return watchdog_.start(bridge_.settings.credit_timeout_ns / looks_per_credit_timeout);
+            return watchdog_.begin(bridge_.settings.credit_timeout_ns / looks_per_credit_timeout);
         close("closed: unanswered calls have held every credit for " + format_time(bridge_.settings.credit_timeout_ns) +
               " while another waits; see --credit-timeout");
     }
@@ -272,8 +271,7 @@ private:
     std::list<Call> waiting_;                           // from TCP: at most one, for which there is no room
     std::list<Call> calls_;                             // from TCP, in the library's hands
     size_t held_bytes_ = 0;                             // by calls_
-    Timer watchdog_;
-    bool is_watching_ = false;
+    Countdown watchdog_;
     unsigned starved_looks_ = 0;
 };
 
@@ -287,7 +285,15 @@ struct RpcListener : Listener {
         rp_rpc_server_close(server);
     }
 
-    bool admit(const rp_addr* peer) { return bridge.admits(*peer); }
+    rp_status join(Bridge& other, std::unique_ptr<Listener>& joined) const override
+    {
+        auto listener = std::make_unique<RpcListener>(other, binding);
+        const rp_status status = rp_rpc_server_join(server, other.loop, listener.get(), &listener->server);
+        joined = std::move(listener);
+        return status;
+    }
+
+    bool admit(const rp_addr* peer) { return bridge.clients.admit(*peer); }
 
     // A connection's first event comes with the listener as its context, and the rest with its session.
     static void on_event(void* context, const rp_rpc_event* event)
@@ -301,8 +307,8 @@ struct RpcListener : Listener {
         }
         rp_rpc_info info{.size = sizeof info};
         rp_rpc_query(event->conn, &info);
-        if (self.bridge.admits(info.peer))
-            self.bridge.add<RpcSession>(self.binding, info.peer, self.bridge.dial_server()).serve(event->conn);
+        if (auto* session = self.bridge.add<RpcSession>(self.binding, info.peer, self.bridge.dial_server()))
+            session->serve(event->conn);
         else
             rp_rpc_close(event->conn);
     }
@@ -324,7 +330,7 @@ rp_status listen_rpc(Bridge& bridge, const rp_addr& local, std::unique_ptr<Liste
                                  .backchannel_credits = backchannel_credits,
                                  .inline_bytes = inline_bytes,
                                  .admit = method<&RpcListener::admit>,
-                                 .max_connections = bridge.max_connections(),
+                                 .max_connections = bridge.clients.max_connections(),
                                  .reply_cache_entries = reply_cache_entries,
                                  .is_cacheable = binding.is_cacheable};
     if (const rp_status status = rp_rpc_listen(bridge.loop, &local, &options, &listener->server); status != RP_OK)
@@ -340,7 +346,8 @@ rp_status listen_rpc(Bridge& bridge, const rp_addr& local, std::unique_ptr<Liste
 template <const Binding& binding>
 void adopt_rpc(Bridge& bridge, Stream&& client, const rp_addr& peer)
 {
-    bridge.add<RpcSession>(binding, peer, std::move(client)).dial();
+    if (auto* session = bridge.add<RpcSession>(binding, peer, std::move(client)))
+        session->dial();
 }
 
 } // namespace

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
 #include "tools/bridge/session.h"
 
-#include "tools/bridge/bridge.h"
+#include "rdmaport/os.h"
 #include "tools/common/parse.h"
 
 namespace rp::cli {
@@ -14,10 +14,10 @@ constexpr uint64_t left_behind_ns = 600 * RP_SECOND;
 
 } // namespace
 
-Session::Session(Bridge& bridge, const rp_addr& client, Stream&& tcp, Framing framing, size_t max_bytes)
-    : bridge_{bridge}, tcp_{std::move(tcp)}, address_{client}, framing_{framing},
-      max_bytes_{max_bytes}, since_ns_{rp_now_ns(bridge.loop)}, deadline_{bridge.loop, method<&Session::give_up>, this},
-      leaving_{bridge.loop, method<&Session::leave>, this}
+Session::Session(SessionOwner& bridge, const rp_addr& client, Stream&& tcp, Framing framing, size_t max_bytes)
+    : place{client, rp_clock_ns(), [this] { eviction_.post(); }}, bridge_{bridge}, tcp_{std::move(tcp)},
+      framing_{framing}, max_bytes_{max_bytes}, deadline_{bridge.loop, method<&Session::give_up>, this},
+      eviction_{bridge.loop, method<&Session::on_evicted>, this}, leaving_{bridge.loop, method<&Session::leave>, this}
 {
 }
 
@@ -26,19 +26,23 @@ bool Session::client_is_on_tcp() const
     return bridge_.settings.server_is_on_rdma;
 }
 
-Session::Standing Session::standing() const
+void Session::enter(State state, Client client)
 {
-    if (state_ == State::closed)
-        return Standing::closed;
-    if (state_ == State::flushing || client_ >= Client::finished)
-        return Standing::departed;
-    return client_ == Client::silent && state_ == State::relaying ? Standing::silent : Standing::active;
+    using Standing = Place::Standing;
+    state_ = state;
+    client_ = client;
+    if (state == State::closed)
+        place.standing = Standing::closed;
+    else if (state == State::flushing || client >= Client::finished)
+        place.standing = Standing::departed;
+    else
+        place.standing = client == Client::silent && state == State::relaying ? Standing::silent : Standing::active;
 }
 
 void Session::log(const std::string& problem) const
 {
     if (!problem.empty())
-        bridge_.log(address_, problem);
+        bridge_.clients.log(place.client, problem);
 }
 
 std::string Session::explain(rp_status status, const char* detail) const
@@ -67,7 +71,7 @@ void Session::on_dial_failed(const std::string& problem)
 
 void Session::on_rdma_up()
 {
-    state_ = State::relaying;
+    enter(State::relaying, client_);
     start_tcp();
 }
 
@@ -75,8 +79,8 @@ void Session::start_tcp()
 {
     tcp_.start(framing_, max_bytes_,
                {[this](Message&& message) {
-                    if (client_is_on_tcp())
-                        client_ = Client::active;
+                    if (client_is_on_tcp() && client_ != Client::active)
+                        enter(state_, Client::active);
                     on_tcp_message(std::move(message));
                     advance();
                 },
@@ -87,7 +91,7 @@ void Session::start_tcp()
 void Session::to_tcp(Message&& message)
 {
     if (!client_is_on_tcp() && client_ == Client::silent)
-        client_ = Client::active;
+        enter(state_, Client::active);
     tcp_.send(std::move(message));
 }
 
@@ -101,12 +105,12 @@ void Session::on_tcp_end(Stream::End end, const std::string& problem)
         return close("TCP: " + problem);
     if (end == Stream::End::eof) {
         log(problem);
-        client_ = Client::finished;
+        enter(state_, Client::finished);
     } else {
         // Some clients end every connection with a reset.
         if (has_waiting() || has_unanswered())
             log(problem + ", with calls unanswered");
-        client_ = Client::gone;
+        enter(state_, Client::gone);
         deadline_.start(last_messages_ns);
     }
     advance();
@@ -114,7 +118,7 @@ void Session::on_tcp_end(Stream::End end, const std::string& problem)
 
 void Session::on_rdma_shutdown()
 {
-    client_ = Client::finished;
+    enter(state_, Client::finished);
     tcp_.shutdown();
 }
 
@@ -131,7 +135,8 @@ void Session::on_rdma_down(rp_status status, const char* detail)
     if (client_is_on_tcp())
         return close(client_ == Client::gone ? "" : problem);
 
-    const bool has_finished = std::exchange(client_, Client::gone) == Client::finished;
+    const bool has_finished = client_ == Client::finished;
+    enter(state_, Client::gone);
     if (status != RP_E_PEER_CLOSED && !(has_finished && status == RP_E_CONNECTION_LOST))
         log(problem);
     deadline_.start(left_behind_ns);
@@ -150,7 +155,7 @@ void Session::advance()
         if (client_ == Client::gone && !awaits_resend())
             close("");
     } else if (!has_waiting()) {
-        if (!std::exchange(has_shut_down_, true))
+        if (std::exchange(output_, Output::shut_down) == Output::open)
             shut_down_rdma();
         if (!has_unanswered())
             close("");
@@ -168,7 +173,7 @@ void Session::close(const std::string& problem)
     if (state_ >= State::flushing)
         return;
     log(problem);
-    state_ = State::flushing;
+    enter(State::flushing, client_);
     close_rdma();
     tcp_.finish([this] { abort(""); });
 }
@@ -178,7 +183,7 @@ void Session::abort(const std::string& problem)
     if (state_ == State::closed)
         return;
     log(problem);
-    state_ = State::closed;
+    enter(State::closed, client_);
     deadline_.stop();
     close_rdma();
     tcp_.close();

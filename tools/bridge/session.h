@@ -13,22 +13,38 @@
 #pragma once
 
 #include "core/util/callbacks.h"
+#include "tools/bridge/clients.h"
 #include "tools/bridge/tcp.h"
 
 namespace rp::cli {
 
-class Bridge;
+class Session;
+
+struct Settings {
+    std::vector<rp_addr> server;
+    bool server_is_on_rdma;
+    bool reserved_port;
+    uint64_t credit_timeout_ns;
+};
+
+// What a session needs of its bridge.
+struct SessionOwner {
+    SessionOwner(const Loop& rdma, const Settings& chosen, Clients& everyone)
+        : loop{rdma}, settings{chosen}, clients{everyone}
+    {
+    }
+
+    virtual ~SessionOwner() = default;
+    // Destroys it.
+    virtual void remove(Session& session) = 0;
+
+    const Loop& loop;
+    const Settings& settings;
+    Clients& clients;
+};
 
 class Session : Pinned {
 public:
-    // What claim it has to its place.
-    enum class Standing {
-        silent,   // the client has yet to send a message
-        active,   // for as long as it stays connected
-        departed, // it sends no more, or is being disconnected
-        closed,
-    };
-
     virtual ~Session() = default;
 
     // For a client on TCP.
@@ -36,9 +52,7 @@ public:
     // Logs the problem, if there is one, and closes both connections at once.
     void abort(const std::string& problem);
 
-    Standing standing() const;
-    const rp_addr& client() const { return address_; }
-    uint64_t since_ns() const { return since_ns_; }
+    Place place;
 
 protected:
     enum class State {
@@ -47,9 +61,16 @@ protected:
         flushing, // RDMA is closed, and TCP takes what is left
         closed,
     };
-    enum class Client { silent, active, finished, gone };
+    enum class Client {
+        silent,
+        active,
+        finished, // it has half-closed
+        gone,
+    };
+    // Towards a server on RDMA.
+    enum class Output { open, shut_down };
 
-    Session(Bridge& bridge, const rp_addr& client, Stream&& tcp, Framing framing, size_t max_bytes);
+    Session(SessionOwner& bridge, const rp_addr& client, Stream&& tcp, Framing framing, size_t max_bytes);
 
     virtual rp_status connect_rdma(const rp_addr& server) = 0;
     // After the messages that the transport has taken. Only another rdmaport can hear of it.
@@ -79,27 +100,28 @@ protected:
     bool is_relaying() const { return state_ == State::relaying; }
     bool client_is_on_tcp() const;
 
-    Bridge& bridge_;
+    SessionOwner& bridge_;
     Stream tcp_;
 
 private:
+    void enter(State state, Client client);
     void start_tcp();
     void on_tcp_end(Stream::End end, const std::string& problem);
     void on_dial_failed(const std::string& problem);
     std::string explain(rp_status status, const char* detail) const;
     void give_up();
+    void on_evicted() { abort(place.evicted_for.load()); }
     void leave();
 
-    const rp_addr address_;
     const Framing framing_;
     const size_t max_bytes_;
-    const uint64_t since_ns_;
     State state_ = State::dialing;
     Client client_ = Client::silent;
-    bool has_shut_down_ = false;
+    Output output_ = Output::open;
     size_t server_index_ = 0; // of the address that was dialled last
     std::string dial_problems_;
     Timer deadline_;
+    Task eviction_;
     Task leaving_;
 };
 

@@ -3,6 +3,7 @@
 
 #include "tools/common/parse.h"
 
+#include <boost/asio/dispatch.hpp>
 #include <boost/asio/io_context.hpp>
 #include <boost/asio/ip/tcp.hpp>
 #include <boost/asio/ip/v6_only.hpp>
@@ -413,7 +414,8 @@ void Stream::close()
 }
 
 struct Acceptor::State : std::enable_shared_from_this<State> {
-    State(asio::io_context& context, Handler handler) : acceptor{context}, rest{context}, on_accept{std::move(handler)}
+    explicit State(std::vector<Taker> all)
+        : acceptor{all.front().reactor->state->context}, rest{acceptor.get_executor()}, takers{std::move(all)}
     {
     }
 
@@ -433,11 +435,28 @@ struct Acceptor::State : std::enable_shared_from_this<State> {
         acceptor.async_accept(peer, [self = shared_from_this()](const Error& error, Socket socket) {
             if (!self->acceptor.is_open())
                 return;
-            if (error)
-                return self->accept_later(error);
-            self->on_accept(Stream{std::make_shared<Stream::State>(std::move(socket))}, to_addr(self->peer));
-            self->accept();
+            if (const Error failure = error ? error : self->deal(socket))
+                self->accept_later(failure);
+            else
+                self->accept();
         });
+    }
+
+    Error deal(Socket& socket)
+    {
+        const Taker& taker = takers[dealt++ % takers.size()];
+        Socket moved{taker.reactor->state->context};
+        Error error;
+        const int descriptor = socket.release(error);
+        if (error || moved.assign(peer.protocol(), descriptor, error)) {
+            ::close(descriptor);
+            return error;
+        }
+        auto hand_over = [moved = std::move(moved), on_accept = taker.on_accept, from = to_addr(peer)]() mutable {
+            on_accept(Stream{std::make_shared<Stream::State>(std::move(moved))}, from);
+        };
+        dispatch(taker.reactor->state->context, std::move(hand_over));
+        return {};
     }
 
     // Out of descriptors, most likely: trying again at once would spin.
@@ -452,13 +471,14 @@ struct Acceptor::State : std::enable_shared_from_this<State> {
 
     asio::basic_socket_acceptor<tcp, Executor> acceptor;
     Alarm rest;
-    Handler on_accept;
+    const std::vector<Taker> takers;
+    size_t dealt = 0;
     tcp::endpoint peer;
     Error last_error;
 };
 
-Acceptor::Acceptor(Reactor& reactor, const std::vector<rp_addr>& addresses, Handler on_accept)
-    : state_{std::make_shared<State>(reactor.state->context, std::move(on_accept))}
+Acceptor::Acceptor(const std::vector<rp_addr>& addresses, std::vector<Taker> takers)
+    : state_{std::make_shared<State>(std::move(takers))}
 {
     Error error;
     for (const rp_addr& addr : addresses) {

@@ -65,10 +65,15 @@ private:
 
 class Acceptor {
 public:
-    using Handler = std::function<void(Stream&&, const rp_addr& peer)>;
+    struct Taker {
+        Reactor* reactor;
+        // On that reactor's thread. Unlike other handlers, it may still run after the Acceptor has gone.
+        std::function<void(Stream&&, const rp_addr& peer)> on_accept;
+    };
 
-    // Listens on the first of `addresses` that this host has, or throws a Failure.
-    Acceptor(Reactor& reactor, const std::vector<rp_addr>& addresses, Handler on_accept);
+    // Listens on the first of `addresses` that this host has, or throws a Failure. The takers get clients in turn, and
+    // the first is this thread's.
+    Acceptor(const std::vector<rp_addr>& addresses, std::vector<Taker> takers);
     ~Acceptor();
 
     rp_addr local() const;

@@ -7,15 +7,19 @@
 
 namespace rp::cli {
 
-Record counters_of(const rp_loop* loop)
+Record counters_of(const std::vector<rp_loop*>& loops)
 {
     Record counters;
-    for (uint32_t index = 0; rp_counter_name(index) != nullptr; ++index)
-        counters.emplace_back(rp_counter_name(index), rp_counter_value(loop, index));
+    for (uint32_t index = 0; rp_counter_name(index) != nullptr; ++index) {
+        uint64_t sum = 0;
+        for (const rp_loop* loop : loops)
+            sum += rp_counter_value(loop, index);
+        counters.emplace_back(rp_counter_name(index), sum);
+    }
     return counters;
 }
 
-CountersOnSignal::CountersOnSignal(const Arguments& arguments, rp_loop* loop) : arguments_{arguments}, loop_{loop}
+CountersOnSignal::CountersOnSignal(const Arguments& arguments, std::vector<rp_loop*> loops) : arguments_{arguments}, loops_{std::move(loops)}
 {
     static std::atomic<CountersOnSignal*> current;
     current = this;
@@ -23,7 +27,7 @@ CountersOnSignal::CountersOnSignal(const Arguments& arguments, rp_loop* loop) : 
     rp_task_init(&task_, print_task, this);
 
     struct sigaction action = {};
-    action.sa_handler = [](int) { rp_loop_post(current.load()->loop_, &current.load()->task_); };
+    action.sa_handler = [](int) { rp_loop_post(current.load()->loops_.front(), &current.load()->task_); };
     action.sa_flags = SA_RESTART;
     sigaction(SIGUSR1, &action, nullptr);
     std::signal(SIGPIPE, SIG_IGN); // whoever read the first line may be long gone
@@ -32,13 +36,13 @@ CountersOnSignal::CountersOnSignal(const Arguments& arguments, rp_loop* loop) : 
 CountersOnSignal::~CountersOnSignal()
 {
     std::signal(SIGUSR1, SIG_IGN);
-    rp_task_cancel(loop_, &task_);
+    rp_task_cancel(loops_.front(), &task_);
 }
 
 // Failing to print is no reason to stop serving.
 void CountersOnSignal::print() const
 try {
-    const Record counters = counters_of(loop_);
+    const Record counters = counters_of(loops_);
     std::string text = "counters:";
     for (const auto& [name, value] : counters) {
         if (const uint64_t count = std::get<uint64_t>(value.held); count != 0)

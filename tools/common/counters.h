@@ -9,12 +9,12 @@
 namespace rp::cli {
 
 // All of them, so that monitoring always finds the same keys.
-Record counters_of(const rp_loop* loop);
+Record counters_of(const std::vector<rp_loop*>& loops);
 
-// While it lives, SIGUSR1 makes the loop print its counters.
+// While it lives, SIGUSR1 makes the first of the loops print the sums of their counters.
 class CountersOnSignal {
 public:
-    CountersOnSignal(const Arguments& arguments, rp_loop* loop);
+    CountersOnSignal(const Arguments& arguments, std::vector<rp_loop*> loops);
     CountersOnSignal(const CountersOnSignal&) = delete;
     CountersOnSignal& operator=(const CountersOnSignal&) = delete;
     ~CountersOnSignal();
@@ -23,7 +23,7 @@ private:
     void print() const;
 
     const Arguments& arguments_;
-    rp_loop* loop_;
+    const std::vector<rp_loop*> loops_;
     rp_task task_;
 };
 

@@ -44,6 +44,12 @@ EchoServer::EchoServer(const Loop& loop, const echo_service* service, const std:
     }
 }
 
+EchoServer::EchoServer(const Loop& loop, const EchoServer& first) : info_{first.info_}
+{
+    if (const rp_status status = echo_server_join(loop, first.server_, &server_); status != RP_OK)
+        throw loop.failure(status, "cannot listen on another thread");
+}
+
 echo_result run_job(const Loop& loop, const echo_job& job, const std::function<void(const echo_result&)>& progress)
 {
     echo_result result{};
@@ -83,7 +89,7 @@ Failure peer_failure(const Loop& loop, const Contact& contact, rp_status status,
     failure.details = {{"protocol", contact.protocol},
                        {"peer", peer},
                        {"provider", contact.provider.empty() ? Value{nullptr} : Value{contact.provider}},
-                       {"counters", counters_of(loop)}};
+                       {"counters", counters_of({loop})}};
     return failure;
 }
 

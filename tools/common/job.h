@@ -11,6 +11,8 @@ class EchoServer {
 public:
     // Listens on the first of `addresses` that this host has.
     EchoServer(const Loop& loop, const echo_service* service, const std::vector<rp_addr>& addresses);
+    // Takes a share of the clients of `first`.
+    EchoServer(const Loop& loop, const EchoServer& first);
     EchoServer(const EchoServer&) = delete;
     EchoServer& operator=(const EchoServer&) = delete;
     ~EchoServer() { echo_server_stop(server_); }

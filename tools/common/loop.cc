@@ -60,6 +60,15 @@ rp_crc chosen_crc(const Arguments& arguments)
 
 const char* const how_to_build_verbs = "install libibverbs-dev and librdmacm-dev, then run cmake and build again";
 
+uint32_t chosen_threads(const Arguments& arguments)
+{
+    constexpr uint64_t most_threads = 256;
+    const uint64_t threads = parse_count("--threads", arguments.value("threads", "1"));
+    if (threads > most_threads)
+        throw usage_error("--threads can be at most " + std::to_string(most_threads));
+    return static_cast<uint32_t>(threads);
+}
+
 bool interrupted()
 {
     return signalled;
@@ -73,16 +82,16 @@ std::vector<std::string> built_providers()
     return names;
 }
 
-Loop::Loop(const Arguments& arguments, uint32_t flags)
-    : background_{(flags & RP_LOOP_BACKGROUND) != 0}, patience_ns_{arguments.has("poll") ? 0 : RP_FOREVER}
+Loop::Loop(const Arguments& arguments, TurnedBy turned_by)
+    : is_main_{turned_by == TurnedBy::main_thread}, patience_ns_{arguments.has("poll") ? 0 : RP_FOREVER}
 {
     const std::string provider = chosen_provider(arguments);
     rp_loop_options options{.size = sizeof options,
-                            .flags = flags,
+                            .flags = turned_by == TurnedBy::library ? uint32_t{RP_LOOP_BACKGROUND} : 0,
                             .provider = provider.c_str(),
                             .crc = chosen_crc(arguments),
                             .trace = arguments.has("verbose") ? trace : nullptr,
-                            .trace_context = const_cast<char*>(background_ ? "server: " : "")};
+                            .trace_context = const_cast<char*>(is_main_ ? "" : "server: ")};
     if (arguments.has("pcap")) {
         if (provider == "verbs")
             throw usage_error("--pcap cannot see the verbs provider's traffic, which bypasses the process: use "
@@ -92,7 +101,7 @@ Loop::Loop(const Arguments& arguments, uint32_t flags)
     if (const rp_status status = rp_loop_create(&options, &loop_); status != RP_OK)
         throw Failure{rp_status_name(status), "cannot start provider '" + provider + "': " + rp_status_message(status) +
                                                   "; see 'rdmaport info'"};
-    if (!background_) {
+    if (is_main_) {
         foreground = loop_;
         catch_signals();
     }
@@ -100,7 +109,7 @@ Loop::Loop(const Arguments& arguments, uint32_t flags)
 
 Loop::~Loop()
 {
-    if (!background_)
+    if (is_main_)
         foreground = nullptr;
     if (rp_loop_destroy(loop_) == RP_E_BUSY) // it logs RP_E_UNDELIVERED itself
         print_diagnostic("rdmaport: internal error: something was left open on a loop");

@@ -10,10 +10,15 @@
 namespace rp::cli {
 
 // A loop set up by --provider, --crc, --pcap and -v. Whatever lives on it must be closed before it is destroyed.
-// At most one at a time is turned by the main thread; SIGINT and SIGTERM wake that one.
 class Loop {
 public:
-    explicit Loop(const Arguments& arguments, uint32_t flags = 0);
+    enum class TurnedBy {
+        main_thread, // at most one at a time, which SIGINT and SIGTERM wake
+        this_thread,
+        library,
+    };
+
+    explicit Loop(const Arguments& arguments, TurnedBy turned_by = TurnedBy::main_thread);
     Loop(const Loop&) = delete;
     Loop& operator=(const Loop&) = delete;
     ~Loop();
@@ -27,9 +32,12 @@ public:
 
 private:
     rp_loop* loop_ = nullptr;
-    bool background_;
+    bool is_main_;
     uint64_t patience_ns_;
 };
+
+inline constexpr Option threads_option{"threads", "N", "serve clients on this many threads (1)"};
+uint32_t chosen_threads(const Arguments& arguments);
 
 // Whether SIGINT or SIGTERM has come, or the capture has failed.
 bool interrupted();

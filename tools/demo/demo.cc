@@ -134,7 +134,7 @@ struct Trip {
 Trip carry(const Arguments& arguments, const echo_service* service, const std::vector<rp_addr>& addresses, File* file)
 {
     const Loop loop{arguments};
-    const Loop server_loop{arguments, RP_LOOP_BACKGROUND};
+    const Loop server_loop{arguments, Loop::TurnedBy::library};
     const EchoServer server{server_loop, service, addresses};
     echo_job job = job_for(file);
     job.service = service;
@@ -146,7 +146,7 @@ Trip carry(const Arguments& arguments, const echo_service* service, const std::v
     if (file != nullptr)
         file->check();
     if (result.status == RP_OK)
-        return {result, rp_clock_ns() - started_ns, counters_of(loop)};
+        return {result, rp_clock_ns() - started_ns, counters_of({loop})};
     Failure failure = job_failure(loop, job, result);
     if (result.mismatch && file != nullptr)
         failure.message += "; was the file changed meanwhile?";
