@@ -1,16 +1,16 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
 #include "cma/dial_admission.h"
 
+#include "cma/id.h"
 #include "core/util/assert.h"
-#include "os/os.h"
 
 #include <algorithm>
 
 namespace rp::cma {
 
 Admission::Admission(const rp_dial_options& options)
-    : max_places_{options.max_connections}, silent_ns_{options.silent_ns},
-      is_by_host_{(options.flags & RP_DIAL_BY_HOST) != 0}
+    : max_places_{options.max_connections}, silent_ns_{options.silent_ns}, is_by_host_{
+                                                                               (options.flags & RP_DIAL_BY_HOST) != 0}
 {
 }
 
@@ -60,15 +60,8 @@ void Admission::release(rp_loop* loop)
 
 void Admission::set_address(const rp_cm_info& bound)
 {
-    Lock lock{monitor_};
-    provider_ = bound.provider;
-    local_ = bound.local;
-}
-
-rp_listener_info Admission::describe()
-{
-    Lock lock{monitor_};
-    return {.connections = places_, .loops = loops(), .provider = provider_, .local = local_};
+    if (provider_.exchange(bound.provider) == nullptr)
+        local_ = bound.local;
 }
 
 Member& Admission::choose(const rp_addr& peer)
@@ -86,7 +79,8 @@ Member& Admission::choose(const rp_addr& peer)
     return *member;
 }
 
-// The mutex keeps the member from leaving, and so its loop from being destroyed, until `arriving` does.
+// The mutex keeps the member from leaving, and so its loop from being destroyed, until `arriving` does. That count
+// needs an event for every request, even one whose device goes first, which the public rp_cm_hand_over does not give.
 rp_status Admission::distribute(Member& first, rp_cm_id* request, const rp_addr& peer, rp_cm_handler* arrive,
                                 bool& is_handed_over)
 {
@@ -94,7 +88,7 @@ rp_status Admission::distribute(Member& first, rp_cm_id* request, const rp_addr&
     Member& member = choose(peer);
     if (&member == &first)
         return RP_OK;
-    RP_TRY(rp_cm_hand_over(request, member.loop, arrive, &member));
+    RP_TRY(request->hand_over(member.loop, arrive, &member, true));
     ++member.arriving;
     is_handed_over = true;
     return RP_OK;

@@ -48,8 +48,11 @@ public:
     void release(rp_loop* loop);
 
     void set_address(const rp_cm_info& bound);
-    rp_listener_info describe();
-    uint32_t loops() const { return loops_.load(std::memory_order_relaxed); }
+    // Takes no lock.
+    rp_listener_info describe() const
+    {
+        return {.connections = places_, .loops = loops_, .provider = provider_, .local = local_};
+    }
 
     // Hands a request to the member whose turn it is, as the context of `arrive`, unless that is `first`. Then, or on
     // failure, `is_handed_over` stays false.
@@ -57,8 +60,8 @@ public:
                          bool& is_handed_over);
     void note_arrival(Member& member);
 
-    // False at the limit, if nobody gives way. Whoever does is `evicted` if it is on the place's loop, and else hears of
-    // it from its task.
+    // False at the limit, if nobody gives way. Whoever does is `evicted` if it is on the place's loop, and else hears
+    // of it from its task.
     [[nodiscard]] bool take(Place& place, Member& member, Place*& evicted);
     Place* evict_oldest(rp_loop* loop);
     bool evict(Place& place);
@@ -82,14 +85,14 @@ private:
 
     Monitor monitor_;
     uint32_t references_ = 0;
-    uint32_t places_ = 0;
+    std::atomic<uint32_t> places_{0};
     std::atomic<uint32_t> loops_{0};
     List<Member, Member> members_;
     List<Place, Place> silent_; // oldest first
     // By a hash of the host. An entry is filled at its first use, so a loop that joins later moves nobody.
     Member* by_host_[256]{};
-    const char* provider_ = nullptr;
-    rp_addr local_{};
+    std::atomic<const char*> provider_{nullptr};
+    rp_addr local_{}; // fixed before anyone joins
 };
 
 } // namespace rp::cma

@@ -126,7 +126,7 @@ private:
         }
     }
 
-    // The first event of a request that was handed over, after which it has another handler or has gone.
+    // The first event of a request that was handed over: the request again, or a final one.
     static void arrive(void* member, const rp_cm_event* event)
     {
         auto& self = static_cast<rp_listener&>(*static_cast<Member*>(member));
@@ -135,6 +135,8 @@ private:
             self.retain();
         if (event->type == RP_CM_CONNECT_REQUEST)
             self.serve(*event);
+        else
+            rp_cm_destroy(event->id);
         self.release();
     }
 

@@ -33,7 +33,7 @@ struct rp_cm_id : rp::Pinned {
     rp_status join(const rp_addr* group);
     rp_status leave(const rp_addr* group);
     rp_status reject(const void* private_data, uint32_t bytes);
-    rp_status hand_over(rp_loop* loop, rp_cm_handler* handler, void* context);
+    rp_status hand_over(rp_loop* loop, rp_cm_handler* handler, void* context, bool is_awaited = false);
     rp_status post(rp_wr& wr) { return device_ != nullptr ? endpoint_->queue_pair.post(wr) : refuse_post(); }
     rp_loop* loop() const { return loop_; }
     rp_device* device() const { return device_; }
@@ -95,6 +95,7 @@ private:
     rp_status symptom_ = RP_OK;
     bool cause_has_data_ = false;
     bool is_passive_ = false;
+    bool is_awaited_ = false; // by a dial listener, which gets the final event even if the request is never announced
     uint32_t responder_resources_ = 0;
     uint32_t initiator_depth_ = 0;
     // Copies, since a provider may update the endpoint's from its own threads.

@@ -76,7 +76,7 @@ void rp_cm_id::stop_passive()
     if (!ticket_.accepted)
         Roster::leave(loop_, ticket_);
     // Its owner never heard of it.
-    if (stopped_in_ == State::offered)
+    if (stopped_in_ == State::offered && !is_awaited_)
         handler_ = nullptr;
 }
 
@@ -143,7 +143,7 @@ rp_status rp_cm_id::reject(const void* private_data, uint32_t bytes)
     return RP_OK;
 }
 
-rp_status rp_cm_id::hand_over(rp_loop* loop, rp_cm_handler* handler, void* context)
+rp_status rp_cm_id::hand_over(rp_loop* loop, rp_cm_handler* handler, void* context, bool is_awaited)
 {
     RP_TRY(admit(Input::answer));
     if (loop == nullptr || handler == nullptr)
@@ -158,6 +158,7 @@ rp_status rp_cm_id::hand_over(rp_loop* loop, rp_cm_handler* handler, void* conte
     if (successor == nullptr)
         return RP_E_NO_MEMORY;
     Roster::transfer(ticket_, successor->ticket_);
+    successor->is_awaited_ = is_awaited;
     successor->endpoint_->offer(endpoint_->take_request());
     destroy();
     return RP_OK;

@@ -33,7 +33,9 @@ struct Sessions {
 class Session : Pinned, public ListHook<>, public ListHook<Waiting> {
 public:
     Session(rp_loop* loop, Sessions& sessions, const rp_dial_event& request)
-        : loop_{loop}, sessions_{&sessions}, dial_{request.dial}, id_{request.id}, hold_{loop, method<&Session::on_overdue>, this}
+        : loop_{loop}, sessions_{&sessions}, dial_{request.dial}, id_{request.id}, hold_{loop,
+                                                                                         method<&Session::on_overdue>,
+                                                                                         this}
     {
         sessions.all.push_back(*this);
         rp_dial_set_handler(dial_, method<&Session::on_event>, this);
@@ -66,7 +68,8 @@ public:
         const rp_status status = held_bytes_ != 0 ? rp_buffer_get(rp_cm_device(id_), held_bytes_, &payload_) : RP_OK;
         if (status == RP_OK)
             return start_move(RP_OP_READ);
-        report_limit(loop_, "serve cm: a client is dropped for want of a buffer; raise the system's limit", rp_status_message(status));
+        report_limit(loop_, "serve cm: a client is dropped for want of a buffer; raise the system's limit",
+                     rp_status_message(status));
         close();
     }
 
@@ -87,9 +90,8 @@ private:
     {
         if (sessions_->waiting.empty())
             return hold_.start(RP_SECOND);
-        report_limit(loop_, 
-            "serve cm: a client is dropped, as its echo has taken 30 s and others wait for the 32 MiB "
-            "that one server holds");
+        report_limit(loop_, "serve cm: a client is dropped, as its echo has taken 30 s and others wait for the 32 MiB "
+                            "that one server holds");
         close();
     }
 
@@ -207,8 +209,9 @@ void Sessions::admit()
 class CmServer : public echo_server {
 public:
     explicit CmServer(rp_loop* its_loop)
-        : echo_server{its_loop, on_derived<echo_server, &CmServer::close>},
-          sessions_{.admission{its_loop, method<&Sessions::admit>, &sessions_}}
+        : echo_server{its_loop, on_derived<echo_server, &CmServer::close>}, sessions_{.admission{
+                                                                                its_loop, method<&Sessions::admit>,
+                                                                                &sessions_}}
     {
     }
 
@@ -228,7 +231,10 @@ public:
         return RP_OK;
     }
 
-    rp_status join(const CmServer& first) { return rp_listener_join(first.sessions_.listener, loop, this, &sessions_.listener); }
+    rp_status join(const CmServer& first)
+    {
+        return rp_listener_join(first.sessions_.listener, loop, this, &sessions_.listener);
+    }
 
 private:
     rp_status on_event(const rp_dial_event* event)

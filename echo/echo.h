@@ -23,7 +23,7 @@ struct echo_service;
 RP_LINKAGE const struct echo_service* echo_service_at(uint32_t index);
 RP_LINKAGE const struct echo_service* echo_service_find(const char* name);
 RP_LINKAGE const char* echo_service_name(const struct echo_service* service);
-RP_LINKAGE uint16_t echo_service_port(const struct echo_service* service); // the customary CM port
+RP_LINKAGE uint16_t echo_service_port(const struct echo_service* service);   // the customary CM port
 RP_LINKAGE bool echo_service_can_spread(const struct echo_service* service); // over several loops
 
 struct echo_server;
@@ -37,7 +37,8 @@ struct echo_server_info {
 RP_LINKAGE RP_CHECKED rp_status echo_server_start(struct rp_loop* loop, const struct echo_service* service,
                                                   const struct rp_addr* local, struct echo_server** server,
                                                   struct echo_server_info* info);
-// Sleeps. A server on `loop` that takes a share of the clients of `first`. RP_E_UNSUPPORTED if the service cannot spread.
+// Sleeps. A server on `loop` that takes a share of the clients of `first`. RP_E_UNSUPPORTED if the service cannot
+// spread.
 RP_LINKAGE RP_CHECKED rp_status echo_server_join(struct rp_loop* loop, const struct echo_server* first,
                                                  struct echo_server** server);
 // On the loop. RP_OK, or why the server no longer listens (its device was removed, say).

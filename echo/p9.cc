@@ -17,7 +17,8 @@ constexpr uint32_t max_msize = (256 << 10) + twrite_head_bytes;
 
 void report_shortage(echo_server& server, rp_status status)
 {
-    report_limit(server.loop, "serve 9p: a client is dropped for want of memory; raise the system's limit", rp_status_message(status));
+    report_limit(server.loop, "serve 9p: a client is dropped for want of memory; raise the system's limit",
+                 rp_status_message(status));
 }
 
 // It holds ECHO_MAX_DEPTH files at most, each smaller than msize.
@@ -46,7 +47,7 @@ private:
     void on_event(const rp_p9_event* event)
     {
         const rp_status status = event->type == RP_P9_MESSAGE ? answer(*event) : RP_OK;
-        if (status == RP_E_NO_MEMORY || status == RP_E_LOCKED_MEMORY || status == RP_E_NO_RESOURCES)
+        if (is_shortage(status))
             report_shortage(server_, status);
         if (event->type == RP_P9_CLOSED || status != RP_OK)
             close();

@@ -68,7 +68,8 @@ private:
                 return;
             }
             if (sent != RP_OK)
-                report_limit(loop, "serve rds: an echo is dropped, so that other clients need not wait more than 2 s", rp_status_message(sent));
+                report_limit(loop, "serve rds: an echo is dropped, so that other clients need not wait more than 2 s",
+                             rp_status_message(sent));
             holding_ = false;
         }
         patience_.stop();

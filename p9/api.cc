@@ -32,13 +32,8 @@ rp_status rp::p9::load_options(rp_loop* loop, const rp_p9_options* given, rp_p9_
     return RP_OK;
 }
 
-rp_status rp::p9::report(rp_loop* loop, const rp_cm_id* id, rp_p9_info info, rp_p9_info* wanted)
+rp_status rp::p9::store_info(rp_loop* loop, const rp_p9_info& info, rp_p9_info* wanted)
 {
-    rp_cm_info cm{.size = sizeof cm};
-    RP_TRY(rp_cm_query(id, &cm));
-    info.provider = cm.provider;
-    info.local = cm.local;
-    info.peer = cm.peer;
     if (store_sized(info, wanted) != RP_OK)
         return fail(loop, RP_E_INVALID, "rp_p9_info is null, or its size is not set");
     return RP_OK;

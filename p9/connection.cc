@@ -1,12 +1,20 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
-// Either end of a 9P connection: one message per Send, with no header, no credits and no RDMA Read or Write.
-// Context: a connection stays on one loop for life. Once it is up, only the buffer pool may still grow.
-// Invariants: `depth` receives of the largest msize are posted before the handshake. Each is posted again in the turn
-//   that delivers it, and so before any answer leaves. A server delivers a request only with a place for its reply.
-//   The object is freed from a task of its own, after its last completion, so any callback may close it.
-// Closing: what the user has sent leaves before we disconnect, and what has arrived is delivered before RP_P9_CLOSED.
-//   Half-close is our own addition: an empty Send into a spare receive, if both ends gave `half_close_mark`.
-// Bad input: 9P cannot answer a message that it cannot match, so such a message ends the connection.
+// 9P over RDMA, as Linux speaks it. Start here; rp_p9_conn is either end of a connection.
+//
+// How it works. Each message is one Send, with no header, no credits and no RDMA Read or Write. What keeps a Send from
+// finding no receive is only that both ends count: `depth` receives of the largest msize are posted before the
+// handshake, a client has no more requests unanswered, and each receive is posted again in the turn that delivers it,
+// before any answer leaves. The Session does that counting, by tag, and follows Tflush and Tversion, which end other
+// tags. 9P cannot answer a message that it cannot match, so such a message ends the connection.
+//
+// Who runs it. A connection stays on one loop for life, and takes no lock. Its rp_dial connects it, once: fids end with
+// the connection, so there is no redial. listener.cc makes the server's.
+//
+// Who owns what. The user owns a connection from rp_p9_connect or RP_P9_CONNECTED until rp_p9_close, and a message's
+// bytes only during its callback. The object is freed from a task, after its last completion, so any callback may close
+// it. What the user has sent leaves before we disconnect, and what has arrived is delivered before RP_P9_CLOSED.
+//
+// Half-close is our own addition: an empty Send into a spare receive, if both ends gave `half_close_mark`.
 #include "p9/connection.h"
 
 #include "core/util/assert.h"
@@ -38,38 +46,37 @@ rp_p9_conn::rp_p9_conn(rp_loop* loop, const rp_p9_options& options, rp_p9_handle
 
 rp_status rp_p9_conn::connect(const rp_addr& peer)
 {
-    announced_ = true;
     if ((options_.flags & RP_P9_HALF_CLOSE) != 0)
         half_close_ = HalfClose::agreed; // unless the reply says otherwise
-    RP_TRY(rp_cm_create(loop_, method<&rp_p9_conn::on_cm_event>, this, &id_));
-    return rp_cm_resolve_addr(id_, &peer, options_.connect_timeout_ns);
+    const rp_dial_options options{.size = sizeof options,
+                                  .handler = method<&rp_p9_conn::on_dial_event>,
+                                  .context = this,
+                                  .name = "9p",
+                                  .timeout_ns = options_.connect_timeout_ns};
+    return rp_dial_connect(loop_, &peer, &options, &dial_);
 }
 
-rp_status rp_p9_conn::accept(const rp_cm_event& request, List<rp_p9_conn>& roster)
+void rp_p9_conn::accept(const rp_dial_event& request)
 {
+    state_ = State::accepting;
     is_server_ = true;
-    if (offers_half_close(request))
+    if (offers_half_close(*request.cm))
         half_close_ = HalfClose::agreed;
-    id_ = request.id;
-    rp_cm_set_handler(id_, method<&rp_p9_conn::on_cm_event>, this);
-    roster_ = &roster;
-    roster.push_back(*this);
-    RP_TRY(open_queues());
-    const rp_cm_params params = cm_params();
-    return rp_cm_accept(id_, &params);
+    dial_ = request.dial;
+    rp_dial_set_handler(dial_, method<&rp_p9_conn::on_dial_event>, this);
 }
 
-rp_cm_params rp_p9_conn::cm_params() const
+rp_status rp_p9_conn::proceed()
 {
     const bool is_marked = half_close_ == HalfClose::agreed;
-    return {.size = sizeof(rp_cm_params),
-            .flags = RP_CM_RNR_RETRY,
-            .private_data = is_marked ? half_close_mark : nullptr,
-            .private_data_bytes = is_marked ? uint32_t{sizeof half_close_mark} : 0,
-            .send_depth = options_.depth,
-            .recv_depth = static_cast<uint32_t>(receives_.size()),
-            .timeout_ns = options_.connect_timeout_ns,
-            .dead_peer_ns = options_.dead_peer_ns};
+    const rp_cm_params params{.size = sizeof params,
+                              .flags = RP_CM_RNR_RETRY,
+                              .private_data = is_marked ? half_close_mark : nullptr,
+                              .private_data_bytes = is_marked ? uint32_t{sizeof half_close_mark} : 0,
+                              .send_depth = options_.depth,
+                              .recv_depth = static_cast<uint32_t>(receives_.size()),
+                              .dead_peer_ns = options_.dead_peer_ns};
+    return rp_dial_proceed(dial_, &params);
 }
 
 rp_status rp_p9_conn::open_queues()
@@ -102,37 +109,38 @@ rp_status rp_p9_conn::post(rp_wr& wr)
     return RP_OK;
 }
 
-void rp_p9_conn::on_cm_event(const rp_cm_event* event)
+rp_status rp_p9_conn::on_dial_event(const rp_dial_event* event)
 {
-    if (event->is_final) {
-        on_ended(event->status);
-    } else if (event->type == RP_CM_ADDR_RESOLVED) {
-        const rp_status status = open_queues();
-        fail(status == RP_OK ? rp_cm_resolve_route(id_, options_.connect_timeout_ns) : status);
-    } else if (event->type == RP_CM_ROUTE_RESOLVED) {
-        const rp_cm_params params = cm_params();
-        fail(rp_cm_connect(id_, &params));
-    } else if (event->type == RP_CM_ESTABLISHED && state_ == State::connecting) {
-        state_ = State::up;
-        if (!is_server_ && !offers_half_close(*event))
-            half_close_ = HalfClose::unsupported;
-        announced_ = true;
-        emit({.type = RP_P9_CONNECTED});
+    if (event->type == RP_DIAL_READY) {
+        id_ = event->id;
+        RP_TRY(open_queues());
+        return proceed();
     }
+    if (event->type == RP_DIAL_UP) {
+        state_ = State::up;
+        if (!is_server_ && !offers_half_close(*event->cm))
+            half_close_ = HalfClose::unsupported;
+        emit({.type = RP_P9_CONNECTED});
+    } else if (event->type == RP_DIAL_EVICTED) {
+        count(loop_, Counter::p9_peers_evicted);
+        fail(RP_E_NO_RESOURCES, "the client had made no request, and another needed its place");
+    } else if (event->type == RP_DIAL_DOWN) {
+        on_down(event->status);
+    }
+    return RP_OK;
 }
 
-void rp_p9_conn::on_ended(rp_status status)
+void rp_p9_conn::on_down(rp_status status)
 {
-    if (!announced_)
+    if (state_ == State::accepting || state_ == State::lingering)
         return disconnect();
-    if (failure_ == RP_OK && status == RP_E_PEER_CLOSED && !arrived_.empty()) {
-        failure_ = RP_E_PROTOCOL;
+    if (status == RP_E_PEER_CLOSED && !arrived_.empty()) {
+        status = RP_E_PROTOCOL;
         problem_ = "the client went away with more requests than the server's depth";
     }
     state_ = State::ended;
-    leave_roster();
     release_buffers();
-    emit({.type = RP_P9_CLOSED, .status = failure_ != RP_OK ? failure_ : status, .problem = problem_});
+    emit({.type = RP_P9_CLOSED, .status = status, .problem = problem_});
 }
 
 void rp_p9_conn::on_received(rp_wr& wr)
@@ -142,7 +150,8 @@ void rp_p9_conn::on_received(rp_wr& wr)
         return reap_.post();
     if (wr.status != RP_OK)
         return;
-    has_spoken_ = true;
+    if (!std::exchange(has_spoken_, true))
+        rp_dial_confirm(dial_);
     arrived_.push_back(static_cast<Receive&>(wr));
     deliver_arrivals();
     offer_room();
@@ -184,7 +193,7 @@ bool rp_p9_conn::is_shutdown(const Receive& receive) const
 // Sends of replies that it has already seen complete.
 bool rp_p9_conn::can_deliver() const
 {
-    if (arrived_.empty() || (state_ != State::up && (state_ != State::ending || failure_ != RP_OK)))
+    if (arrived_.empty() || (state_ != State::up && state_ != State::ending))
         return false;
     return !is_server_ || session_.room() != 0 || is_shutdown(arrived_.front());
 }
@@ -350,7 +359,15 @@ void rp_p9_conn::set_handler(rp_p9_handler* handler, void* context)
 
 rp_status rp_p9_conn::query(rp_p9_info* info) const
 {
-    return report(loop_, id_, {.msize = session_.msize(), .awaited = session_.awaited()}, info);
+    rp_cm_info cm{.size = sizeof cm};
+    RP_TRY(rp_dial_query(dial_, &cm));
+    return store_info(loop_,
+                      {.msize = session_.msize(),
+                       .awaited = session_.awaited(),
+                       .provider = cm.provider,
+                       .local = cm.local,
+                       .peer = cm.peer},
+                      info);
 }
 
 void rp_p9_conn::emit(rp_p9_event event)
@@ -359,41 +376,21 @@ void rp_p9_conn::emit(rp_p9_event event)
     handler_(context_, &event);
 }
 
-// Takes RP_OK. With RP_E_CLOSED the id is already ending, and its final event knows the cause.
+// Takes RP_OK. With RP_E_CLOSED the connection is already ending, and the dial knows the cause.
 void rp_p9_conn::fail(rp_status status, const char* problem)
 {
-    if (status == RP_OK || state_ > State::ending || failure_ != RP_OK)
+    if (status == RP_OK || (state_ != State::up && state_ != State::ending))
         return;
-    state_ = State::ending;
+    state_ = status == RP_E_CLOSED ? State::ending : State::failed;
     if (status == RP_E_CLOSED)
         return;
-    failure_ = status;
     problem_ = problem;
-    rp_cm_disconnect(id_);
-}
-
-void rp_p9_conn::leave_roster()
-{
-    if (roster_ != nullptr)
-        erase(*std::exchange(roster_, nullptr), *this);
-}
-
-void rp_p9_conn::orphan()
-{
-    leave_roster();
-    if (!announced_)
-        disconnect();
-}
-
-void rp_p9_conn::evict()
-{
-    leave_roster();
-    fail(RP_E_NO_RESOURCES, "the client had made no request, and another needed its place");
+    rp_dial_disconnect(dial_, status);
 }
 
 void rp_p9_conn::close()
 {
-    if (state_ != State::up && state_ != State::ending)
+    if (state_ < State::up || state_ > State::failed)
         return disconnect();
     state_ = State::lingering;
     hold_.closing();
@@ -401,7 +398,7 @@ void rp_p9_conn::close()
     linger();
 }
 
-// It keeps its place in the roster meanwhile, since it keeps its memory.
+// It keeps its place with the listener meanwhile, since it keeps its memory.
 void rp_p9_conn::linger()
 {
     if (sending_ == 0)
@@ -424,8 +421,7 @@ void rp_p9_conn::disconnect()
 {
     state_ = State::closed;
     linger_.stop();
-    leave_roster();
-    rp_cm_destroy(std::exchange(id_, nullptr));
+    rp_dial_close(std::exchange(dial_, nullptr));
     hold_.closing();
     reap_.post();
 }

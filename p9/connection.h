@@ -4,46 +4,41 @@
 #include "core/util/callbacks.h"
 #include "core/util/hold.h"
 #include "p9/session.h"
-#include "rdmaport/cm.h"
+#include "rdmaport/dial.h"
 
 namespace rp::p9 {
 
 // Checks the caller's options and fills in the defaults.
 [[nodiscard]] rp_status load_options(rp_loop* loop, const rp_p9_options* given, rp_p9_options& options);
-// Fills in the provider and the addresses, and hands `info` to the caller.
-rp_status report(rp_loop* loop, const rp_cm_id* id, rp_p9_info info, rp_p9_info* wanted);
+rp_status store_info(rp_loop* loop, const rp_p9_info& info, rp_p9_info* wanted);
 
 } // namespace rp::p9
 
-struct rp_p9_conn : rp::ListHook<>, rp::Pinned {
+struct rp_p9_conn : rp::Pinned {
 public:
     rp_p9_conn(rp_loop* loop, const rp_p9_options& options, rp_p9_handler* handler, void* context);
 
     // One of these comes first. After a failure, close.
     [[nodiscard]] rp_status connect(const rp_addr& peer);
-    // Owns the request's id from here on, and stays in `roster` until it ends.
-    [[nodiscard]] rp_status accept(const rp_cm_event& request, rp::List<rp_p9_conn>& roster);
+    void accept(const rp_dial_event& request);
 
     rp_loop* loop() const { return loop_; }
-    bool has_spoken() const { return has_spoken_; }
     void set_handler(rp_p9_handler* handler, void* context);
     rp_status query(rp_p9_info* info) const;
     [[nodiscard]] rp_status send(rp::ConstBytes head, rp::ConstBytes data);
     [[nodiscard]] rp_status shutdown();
     void close();
-    // Gives up its place in the roster at once.
-    void evict();
-    // The listener is going. A connection that nobody has heard of goes with it.
-    void orphan();
 
 private:
     enum class State : uint8_t {
+        accepting, // the user has yet to hear of it, and never will if it fails
         connecting,
         up,
-        ending,    // nothing can be sent, and the id's final event is on its way
+        ending,    // by the peer or the device: nothing can be sent, but what has arrived is still delivered
+        failed,    // by us: nothing more is delivered either
         ended,     // the user has heard RP_P9_CLOSED
         lingering, // the user has closed it, and its last messages are leaving
-        closed,    // the id has been destroyed, and its requests are draining
+        closed,    // the dial has been closed, and its requests are draining
     };
 
     enum class HalfClose : uint8_t { unsupported, agreed, done };
@@ -52,15 +47,15 @@ private:
         const rp_buffer* buffer = nullptr;
     };
 
-    void on_cm_event(const rp_cm_event* event);
-    void on_ended(rp_status status);
+    rp_status on_dial_event(const rp_dial_event* event);
+    void on_down(rp_status status);
     void on_received(rp_wr& wr);
     void on_sent(rp_wr& wr);
     void on_shutdown_sent(rp_wr& wr);
     void after_send(rp_status status);
 
     rp_status open_queues();
-    rp_cm_params cm_params() const;
+    rp_status proceed();
     rp_status post(rp_wr& wr);
     bool can_deliver() const;
     bool is_shutdown(const Receive& receive) const;
@@ -73,7 +68,6 @@ private:
     void offer_room();
     void emit(rp_p9_event event);
     void fail(rp_status status, const char* problem = nullptr);
-    void leave_roster();
     void linger();
     void abandon_sends();
     void disconnect();
@@ -87,18 +81,16 @@ private:
     rp::LoopHold hold_;
     rp::Task reap_;
     rp::Timer linger_;
+    rp_dial* dial_ = nullptr;
     rp_cm_id* id_ = nullptr;
-    rp::List<rp_p9_conn>* roster_ = nullptr;
 
     State state_ = State::connecting;
     HalfClose half_close_ = HalfClose::unsupported;
     bool is_server_ = false;
     bool has_spoken_ = false;  // the peer
-    bool announced_ = false;   // the user knows of this connection
     uint32_t room_wanted_ = 0; // by the least demanding message that got RP_E_AGAIN; 0 if none did
     uint32_t posted_ = 0;
     uint32_t sending_ = 0; // of those posted
-    rp_status failure_ = RP_OK;
     const char* problem_ = nullptr;
 
     rp::p9::Session session_;

@@ -58,6 +58,19 @@ rp_status check_conn(const rp_rpc_conn* conn, const char* call = __builtin_FUNCT
     return conn != nullptr ? check_context(static_cast<const Conn*>(conn)->loop(), call) : RP_E_INVALID;
 }
 
+rp_status open_server(rp_loop* loop, const Settings& settings, rp_rpc_server** server, auto open)
+{
+    auto* fresh = create<Server>(loop, loop, settings);
+    if (fresh == nullptr)
+        return RP_E_NO_MEMORY;
+    const rp_status status = open(*fresh);
+    if (status == RP_OK)
+        *server = fresh;
+    else
+        fresh->close();
+    return status;
+}
+
 } // namespace
 
 rp_status rp::rpc::check_request(rp_rpc_request* request, const char* call)
@@ -89,7 +102,7 @@ rp_status rp_rpc_connect(rp_loop* loop, const rp_addr* server, const rp_rpc_opti
     Settings settings;
     RP_TRY(settings.load(loop, options, Role::client));
     RP_TRY(check_address(server));
-    Conn* fresh = create<Conn>(loop, loop, settings, *server, nullptr);
+    Conn* fresh = create<Conn>(loop, loop, settings, *server);
     if (fresh == nullptr)
         return RP_E_NO_MEMORY;
     if (const rp_status status = fresh->start(); status != RP_OK) {
@@ -160,15 +173,18 @@ rp_status rp_rpc_listen(rp_loop* loop, const rp_addr* local, const rp_rpc_option
     Settings settings;
     RP_TRY(settings.load(loop, options, Role::server));
     RP_TRY(check_address(local));
-    auto* fresh = create<Server>(loop, loop, settings);
-    if (fresh == nullptr)
-        return RP_E_NO_MEMORY;
-    if (const rp_status status = fresh->listen(*local); status != RP_OK) {
-        fresh->close();
-        return status;
-    }
-    *server = fresh;
-    return RP_OK;
+    return open_server(loop, settings, server, [&](Server& fresh) { return fresh.listen(*local); });
+}
+
+rp_status rp_rpc_server_join(const rp_rpc_server* first, rp_loop* loop, void* context, rp_rpc_server** server)
+{
+    RP_TRY(check_context(loop));
+    if (first == nullptr || server == nullptr)
+        return fail(loop, RP_E_INVALID, "rp_rpc_server_join: `first` or `server` is null");
+    const auto& other = *static_cast<const Server*>(first);
+    Settings settings = other.settings();
+    settings.context = context;
+    return open_server(loop, settings, server, [&](Server& fresh) { return fresh.join(other); });
 }
 
 void rp_rpc_server_close(rp_rpc_server* server)

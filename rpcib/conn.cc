@@ -4,7 +4,6 @@
 #include "core/util/assert.h"
 #include "core/util/report.h"
 #include "core/util/sized.h"
-#include "core/util/trace.h"
 #include "rpcib/counters.h"
 #include "rpcib/link.h"
 #include "rpcib/message.h"
@@ -16,54 +15,37 @@ namespace rp::rpc {
 namespace {
 
 constexpr uint64_t default_call_timeout_ns = 60 * RP_SECOND;
-constexpr uint64_t first_backoff_ns = 50 * RP_MILLISECOND;
 
 } // namespace
 
-Conn::Conn(rp_loop* loop, const Settings& settings, const rp_addr& peer, Server* server)
-    : loop_{loop}, settings_{settings}, server_{server}, peer_{peer}, deadline_timer_{loop, method<&Conn::expire>,
-                                                                                      this},
-      redial_timer_{loop, method<&Conn::redial>, this}, wind_up_task_{loop, method<&Conn::wind_up>, this}, hold_{loop}
+Conn::Conn(rp_loop* loop, const Settings& settings, const rp_addr& peer, Server* server, rp_dial* accepted)
+    : loop_{loop}, settings_{settings}, server_{server}, dial_{accepted}, peer_{peer},
+      deadline_timer_{loop, method<&Conn::expire>, this}, wind_up_task_{loop, method<&Conn::wind_up>, this}, hold_{loop}
 {
-    if (server_ != nullptr)
-        server_->add(*this);
+    if (server_ == nullptr)
+        return;
+    server_->add(*this);
+    rp_dial_set_handler(dial_, method<&Conn::on_dial_event>, this);
 }
 
 Conn::~Conn()
 {
+    rp_dial_close(dial_);
     if (server_ != nullptr)
         server_->remove(*this);
 }
 
 rp_status Conn::start()
 {
-    const rp_status status = dial();
-    if (status == RP_OK || !should_redial())
-        return status;
-    redial_timer_.start(0);
-    return RP_OK;
-}
-
-rp_status Conn::dial()
-{
-    Link* link = create<Link>(loop_, *this, peer_, nullptr);
-    if (link == nullptr)
-        return RP_E_NO_MEMORY;
-    const rp_status status = link->dial();
-    if (status == RP_OK)
-        link_ = link;
-    else
-        link->release();
-    return status;
-}
-
-rp_status Conn::accept(const rp_cm_event& request)
-{
-    link_ = create<Link>(loop_, *this, peer_, server_);
-    if (link_ == nullptr)
-        return RP_E_NO_MEMORY;
-    link_->accept(request);
-    return RP_OK;
+    static_assert(+RP_RPC_RECONNECT == RP_DIAL_RECONNECT && +RP_RPC_KEEP_DIALING == RP_DIAL_KEEP_DIALING);
+    const rp_dial_options options{.size = sizeof options,
+                                  .flags = settings_.flags & (RP_RPC_RECONNECT | RP_RPC_KEEP_DIALING),
+                                  .handler = method<&Conn::on_dial_event>,
+                                  .context = this,
+                                  .name = "rpc",
+                                  .timeout_ns = settings_.connect_timeout_ns,
+                                  .max_backoff_ns = settings_.max_backoff_ns};
+    return rp_dial_connect(loop_, &peer_, &options, &dial_);
 }
 
 rp_status Conn::check_call(const rp_rpc_call& user)
@@ -214,7 +196,24 @@ void Conn::expire()
     watch_deadlines(now_ns);
 }
 
-void Conn::on_link_up()
+rp_status Conn::on_dial_event(const rp_dial_event* event)
+{
+    if (event->type == RP_DIAL_READY) {
+        link_ = create<Link>(loop_, *this, event->id, peer_, server_);
+        return link_ != nullptr ? link_->open(*event->cm) : RP_E_NO_MEMORY;
+    }
+    if (event->type == RP_DIAL_UP) {
+        link_->established(*event->cm);
+        on_up();
+    } else if (event->type == RP_DIAL_EVICTED) {
+        link_->on_evicted();
+    } else if (event->type == RP_DIAL_DOWN) {
+        on_down(*event);
+    }
+    return RP_OK;
+}
+
+void Conn::on_up()
 {
     if (links_established_++ != 0)
         count(loop_, Counter::rpc_reconnects);
@@ -223,17 +222,22 @@ void Conn::on_link_up()
     raise(RP_RPC_CONNECTED, RP_OK);
 }
 
-void Conn::on_link_down(rp_status cause, bool was_healthy)
+void Conn::on_down(const rp_dial_event& down)
 {
-    provider_ = info().provider;
-    link_ = nullptr;
-    if (was_healthy)
-        backoff_ns_ = 0;
-    if (state_ == State::open && should_redial())
-        return schedule_redial(cause);
-    if (state_ == State::open) {
+    rp_status cause = is_open() ? down.status : RP_E_CANCELED;
+    if (link_ != nullptr) {
+        if (link_->requester().has_had_reply())
+            rp_dial_confirm(dial_);
+        cause = link_->end(cause, down.cm->status);
+        std::exchange(link_, nullptr)->release();
+    }
+    if (is_open() && !down.is_final)
+        return raise(RP_RPC_INTERRUPTED, cause);
+    if (is_open()) {
         state_ = State::ended;
         end_cause_ = cause;
+    } else {
+        rp_dial_close(std::exchange(dial_, nullptr));
     }
     fail_queued(state_ == State::closing ? RP_E_CANCELED : cause);
     wind_up_task_.post();
@@ -243,24 +247,6 @@ bool Conn::should_redial() const
 {
     const uint32_t wanted = links_established_ != 0 ? RP_RPC_RECONNECT | RP_RPC_KEEP_DIALING : RP_RPC_KEEP_DIALING;
     return server_ == nullptr && (settings_.flags & wanted) != 0;
-}
-
-void Conn::schedule_redial(rp_status cause)
-{
-    backoff_ns_ = std::min(std::max(backoff_ns_ * 2, first_backoff_ns), settings_.max_backoff_ns);
-    // Up to a quarter less, so that the clients of a restarted server do not return in step.
-    uint8_t jitter = 0;
-    rp_random(loop_, &jitter, sizeof jitter);
-    const uint64_t delay_ns = backoff_ns_ - backoff_ns_ / 1024 * jitter;
-    trace(loop_, "rpc ", peer_, ": ", rp_status_message(cause), "; redial in ", delay_ns / RP_MILLISECOND, " ms");
-    redial_timer_.start(delay_ns);
-    raise(RP_RPC_INTERRUPTED, cause);
-}
-
-void Conn::redial()
-{
-    if (const rp_status status = dial(); status != RP_OK)
-        schedule_redial(status);
 }
 
 void Conn::fail_queued(rp_status status)
@@ -276,9 +262,10 @@ void Conn::close()
     state_ = State::closing;
     end_cause_ = RP_E_CLOSED;
     hold_.closing();
-    redial_timer_.stop();
     if (link_ != nullptr)
         link_->close();
+    else
+        rp_dial_close(std::exchange(dial_, nullptr));
     fail_queued(RP_E_CANCELED);
     wind_up_task_.post();
 }
@@ -317,7 +304,9 @@ void Conn::raise(rp_rpc_event_type type, rp_status status)
 
 rp_rpc_info Conn::info() const
 {
-    rp_rpc_info info{.provider = provider_, .peer = peer_, .calls = calls_.size()};
+    rp_cm_info cm{.size = sizeof cm};
+    rp_dial_query(dial_, &cm);
+    rp_rpc_info info{.provider = cm.provider, .local = cm.local, .peer = peer_, .calls = calls_.size()};
     info.reconnects = links_established_ != 0 ? links_established_ - 1 : 0;
     if (link_ != nullptr)
         link_->describe(info);

@@ -1,18 +1,31 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
-// The application's connection: its calls, their deadlines, and the links that carry them one after another.
+// RPC-over-RDMA version 1 (RFC 8166). Start here; Conn is the application's connection.
 //
 //   Server --< Conn -- Link --+-- Requester --< Exchange   our calls on the wire
 //                             +-- Responder --< Request    the peer's calls
 //
-// Context: all of rpcib runs on one loop, and takes no lock.
-// Invariants: a call is queued, with an Exchange, or finished, until `done` runs. A Conn outlives its link's final
-//   event, so nothing is freed inside a call from the application, which may therefore close it from any callback.
+// How it works. A Conn keeps the calls and their deadlines, and outlives the RDMA connections that carry them, which
+// its rp_dial makes one after another. Each of those is a Link: it owns the receives, and sorts what arrives into calls
+// and replies. A call waits in the Conn until the Requester has a credit for it. It then borrows an Exchange, which
+// exposes its chunks, sends it, takes the reply, revokes the chunks and runs `done`. At the other end the Responder
+// makes a Request, which Reads the chunks, goes to on_request, and Writes and Sends the reply. Both ends have both
+// halves, since the backchannel is the same thing the other way round. When a Link goes down, its unanswered calls
+// return to the Conn, to be sent again or to fail; the server's ReplyCache keeps a call that is sent again from running
+// twice.
+//
+// Who runs it. Everything of one Conn runs on one loop, and takes no lock. A server on several loops is a Server on
+// each, and they share only their listener.
+//
+// Who owns what. The application owns a call's memory, and a client's Conn. A Request keeps its Link allocated, and a
+// Link or a Conn its Server, so a request may be answered after everything has closed. A call is queued, with an
+// Exchange, or finished, until `done` runs. A Conn is freed from a task once its Link is down, never inside a call from
+// the application, which may therefore close it from any callback.
 #pragma once
 
 #include "core/util/callbacks.h"
 #include "core/util/containers.h"
 #include "core/util/hold.h"
-#include "rdmaport/cm.h"
+#include "rdmaport/dial.h"
 #include "rpcib/call_table.h"
 #include "rpcib/settings.h"
 
@@ -27,7 +40,8 @@ class Server;
 
 class Conn : public rp_rpc_conn, public ListHook<>, Pinned {
 public:
-    Conn(rp_loop* loop, const Settings& settings, const rp_addr& peer, Server* server);
+    Conn(rp_loop* loop, const Settings& settings, const rp_addr& peer, Server* server = nullptr,
+         rp_dial* accepted = nullptr);
     ~Conn();
 
     static Conn& of(rp_rpc_conn* conn) { return *static_cast<Conn*>(conn); }
@@ -50,7 +64,7 @@ public:
 
     // For the server.
     Link* link() const { return link_; }
-    [[nodiscard]] rp_status accept(const rp_cm_event& request);
+    rp_dial* dial() const { return dial_; }
 
     // For the link.
     const Settings& settings() const { return settings_; }
@@ -67,35 +81,37 @@ public:
     void complete(Call& call);
     RP_SIDE_PATH void complete_later(Call& call);
     void requeue(Call& call);
-    void on_link_up();
-    void on_link_down(rp_status cause, bool was_healthy);
     void raise(rp_rpc_event_type type, rp_status status);
 
 private:
-    enum class State : uint8_t { open, ended, reported, closing };
+    enum class State : uint8_t {
+        open,     // dialing or connected
+        ended,    // no link will follow; its calls are failing
+        reported, // RP_RPC_CLOSED has been raised
+        closing,  // by the application; it is freed once its link is down and its calls are done
+    };
 
-    rp_status dial();
+    rp_status on_dial_event(const rp_dial_event* event);
+    void on_up();
+    void on_down(const rp_dial_event& down);
     rp_status check_call(const rp_rpc_call& user);
     RP_HOT_PATH RP_SIDE_PATH void dispatch_queued();
     RP_SIDE_PATH void watch_deadlines(uint64_t now_ns);
     void expire();
-    void schedule_redial(rp_status cause);
-    void redial();
     void fail_queued(rp_status status);
     void wind_up();
 
     rp_loop* const loop_;
     Settings settings_;
     Server* const server_; // null on a client
-    Link* link_ = nullptr;
+    rp_dial* dial_;
+    Link* link_ = nullptr; // from the moment that its device is known
     const rp_addr peer_;
-    const char* provider_ = nullptr;
     State state_ = State::open;
     rp_status end_cause_ = RP_OK;
     bool has_shut_down_ = false;
     std::atomic<uint32_t> senders_{0};
     uint32_t links_established_ = 0;
-    uint64_t backoff_ns_ = 0;
 
     CallTable calls_{loop_};
     LightList<Call> queued_;
@@ -105,7 +121,6 @@ private:
     uint64_t unsorted_deadline_ns_ = RP_FOREVER; // no call outside the tree is due sooner
 
     Timer deadline_timer_;
-    Timer redial_timer_;
     Task wind_up_task_;
     LoopHold hold_;
 };

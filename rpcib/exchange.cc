@@ -20,7 +20,7 @@ void Exchange::start(Call& call)
     call_ = &call;
     call.exchange = this;
     xid = call.xid;
-    is_unsent_ = true;
+    stage_ = Stage::unsent;
     source_ = Source::none;
     sink_ = Sink::none;
     has_chunks_ = !fits_inline() || link_.requester().must_wait_to_send();
@@ -88,8 +88,8 @@ void Exchange::send(uint32_t bytes)
     send_.segments[0] = send_buffer_.segment(0, bytes);
     if (!link_.post(send_))
         return;
-    is_unsent_ = false;
-    is_sending_ = awaits_reply_ = true;
+    stage_ = Stage::awaiting_reply;
+    is_sending_ = true;
     count(link_.loop(), std::exchange(call_->was_sent, true) ? Counter::rpc_calls_resent : Counter::rpc_calls_sent);
 }
 
@@ -102,7 +102,7 @@ RP_HOT_PATH void Exchange::on_sent(rp_wr& wr)
 
 void Exchange::on_reply(Receive& receive, const Header& header)
 {
-    awaits_reply_ = false;
+    stage_ = Stage::over;
     if (call_ == nullptr || call_->is_settled) {
         link_.recycle(receive);
         return call_ == nullptr ? advance() : retire_if_idle();
@@ -131,12 +131,12 @@ void Exchange::finish_and_retire()
 // The call has been settled without a reply.
 void Exchange::abandon()
 {
-    if (awaits_reply_)
+    if (awaits_reply())
         link_.requester().keep_abandoned(*this);
     if (!revoke_chunks())
         return;
     link_.conn().complete_later(let_go());
-    if (!awaits_reply_)
+    if (!awaits_reply())
         retire();
 }
 
@@ -145,9 +145,9 @@ bool Exchange::revoke_chunks()
 {
     if (pending_ != 0 || !link_.is_up())
         return false;
-    if (!awaits_reply_ || source_ == Source::item)
+    if (!awaits_reply() || source_ == Source::item)
         revoke(source_chunk_);
-    if (!awaits_reply_ || sink_ == Sink::callers_item)
+    if (!awaits_reply() || sink_ == Sink::callers_item)
         revoke(sink_chunk_);
     return pending_ == 0 && link_.is_up();
 }
@@ -193,8 +193,10 @@ Call& Exchange::let_go()
         item_mapping_.reset();
         result_mapping_.reset();
     }
-    if (std::exchange(is_unsent_, false))
+    if (stage_ == Stage::unsent) {
+        stage_ = Stage::over;
         link_.requester().refund(*this);
+    }
     call_->exchange = nullptr;
     return *std::exchange(call_, nullptr);
 }
@@ -230,7 +232,7 @@ void Exchange::finish()
 void Exchange::retire_if_idle()
 {
     const bool has_open_chunks = has_chunks_ && !is_ready_to_finish();
-    if (call_ == nullptr && !is_sending_ && !awaits_reply_ && !has_open_chunks)
+    if (call_ == nullptr && !is_sending_ && !awaits_reply() && !has_open_chunks)
         retire();
     link_.conn().dispatch();
 }

@@ -25,7 +25,7 @@ public:
     void start(Call& call);
     RP_SIDE_PATH void abandon();
 
-    bool awaits_reply() const { return awaits_reply_; }
+    bool awaits_reply() const { return stage_ == Stage::awaiting_reply; }
     bool is_abandoned() const { return TreeHook<>::is_linked(); }
     bool has_lent_callers_memory() const { return source_ == Source::item || sink_ == Sink::callers_item; }
     bool has_offered(uint32_t key) const;
@@ -41,6 +41,11 @@ public:
     uint32_t xid = 0;
 
 private:
+    enum class Stage : uint8_t {
+        unsent,         // it holds a credit, while its chunks are exposed or it waits its turn
+        awaiting_reply, // even if the call has been abandoned
+        over,           // the credit is back; chunks may still be revoked, and the Send complete
+    };
     enum class Source : uint8_t { none, item, whole_call };
     enum class Sink : uint8_t { none, item, callers_item, whole_reply };
 
@@ -75,10 +80,9 @@ private:
     Source source_ = Source::none;
     Sink sink_ = Sink::none;
     bool has_chunks_ = false;
-    bool is_unsent_ = false;
-    bool is_sending_ = false;
-    bool awaits_reply_ = false;
-    uint32_t pending_ = 0; // exposures and revocations at the device
+    Stage stage_ = Stage::over;
+    bool is_sending_ = false; // a Send may complete after its reply
+    uint32_t pending_ = 0;    // exposures and revocations at the device
     uint32_t sink_bytes_ = 0;
     uint32_t placed_bytes_ = 0; // how much of the sink the peer says it filled
     bool is_long_reply_ = false;

@@ -18,8 +18,8 @@ constexpr uint32_t spare_receives = 2;
 
 } // namespace
 
-Link::Link(Conn& conn, const rp_addr& peer, Server* server)
-    : loop_{conn.loop()}, conn_{&conn}, server_{server}, peer_{peer},
+Link::Link(Conn& conn, rp_cm_id* its_id, const rp_addr& peer, Server* server)
+    : id{its_id}, loop_{conn.loop()}, conn_{&conn}, server_{server}, peer_{peer},
       linger_timer_{loop_, method<&Link::give_up_draining>, this}, requester_{*this}, responder_{*this}
 {
     if (server_ != nullptr)
@@ -41,78 +41,31 @@ void Link::release()
         destroy(loop_, this);
 }
 
-rp_status Link::dial()
-{
-    RP_TRY(rp_cm_create(loop_, method<&Link::on_event>, this, &id));
-    const rp_status status = rp_cm_resolve_addr(id, &peer_, conn_->settings().connect_timeout_ns);
-    if (status != RP_OK)
-        rp_cm_destroy(std::exchange(id, nullptr));
-    return status;
-}
-
-void Link::accept(const rp_cm_event& request)
-{
-    id = request.id;
-    rp_cm_set_handler(id, method<&Link::on_event>, this);
-    learn(request);
-    if (const rp_status status = open(&request); status != RP_OK) {
-        count(loop_, Counter::rpc_connections_refused);
-        stop(status);
-    }
-}
-
 void Link::stop(rp_status cause)
 {
-    // These two say only that the id is already ending, and its final event will say why.
-    const bool is_ending = cause == RP_E_CLOSED || cause == RP_E_FLUSHED;
     if (state_ == State::down)
         return;
-    if (is_ending) {
-        if (state_ < State::ending)
-            state_ = state_ == State::connecting ? State::stopped : State::ending;
-        return;
-    }
-    if (state_ < State::draining)
-        cause_ = cause;
+    // These two say only that the connection is already ending, and the dial will say why.
+    if (cause != RP_E_CLOSED && cause != RP_E_FLUSHED)
+        state_ = State::stopped;
+    else if (state_ < State::ending)
+        state_ = state_ == State::connecting ? State::stopped : State::ending;
+    rp_dial_disconnect(conn_->dial(), cause);
+}
+
+// The peer has made no call, so its grant is free at once.
+void Link::on_evicted()
+{
     state_ = State::stopped;
-    rp_cm_disconnect(id);
-}
-
-bool Link::has_been_silent_for(uint64_t duration_ns) const
-{
-    return is_up() && !has_spoken_ && rp_now_ns(loop_) - up_since_ns_ >= duration_ns;
-}
-
-// The peer has sent nothing, so its grant is free at once.
-void Link::evict()
-{
-    stop(RP_E_NO_RESOURCES);
     if (shared_ != nullptr)
         shared_->release(std::exchange(shared_reserved_, 0));
 }
 
-void Link::on_event(const rp_cm_event* event)
-{
-    if (event->is_final)
-        return ended(event->status);
-    if (event->type == RP_CM_ADDR_CHANGE && conn_->should_redial())
-        return stop(RP_E_CONNECTION_LOST);
-    if (state_ != State::connecting)
-        return;
-    rp_status status = RP_OK;
-    if (event->type == RP_CM_ADDR_RESOLVED)
-        status = rp_cm_resolve_route(id, conn_->settings().connect_timeout_ns);
-    else if (event->type == RP_CM_ROUTE_RESOLVED)
-        status = open(nullptr);
-    else if (event->type == RP_CM_ESTABLISHED)
-        established(*event);
-    if (status != RP_OK)
-        stop(status);
-}
-
 // Sizes the queues, posts the receives, then connects or accepts.
-rp_status Link::open(const rp_cm_event* request)
+rp_status Link::open(const rp_cm_event& event)
 {
+    if (is_server())
+        learn(event);
     const Settings& settings = conn_->settings();
     device_ = rp_cm_device(id);
     const rp_device_info& device = *rp_device_query(device_);
@@ -146,10 +99,9 @@ rp_status Link::open(const rp_cm_event* request)
                               .private_data_bytes = PrivateData::wire_bytes + (makes_offer() ? Offer::wire_bytes : 0),
                               .send_depth = 2 * (forward + backward),
                               .recv_depth = forward + backward + spare_receives,
-                              .timeout_ns = settings.connect_timeout_ns,
                               .srq = shared_ != nullptr ? shared_->queue() : nullptr,
                               .dead_peer_ns = settings.dead_peer_ns};
-    return request != nullptr ? rp_cm_accept(id, &params) : rp_cm_connect(id, &params);
+    return rp_dial_proceed(conn_->dial(), &params);
 }
 
 rp_status Link::provide_receives()
@@ -167,7 +119,7 @@ rp_status Link::provide_receives()
     // An illumos client, which has no private data, does not wait for a grant.
     const uint32_t first_grant = peer_data_.is_present ? 1 : grant_;
     while (!shared->join(*this, first_grant)) {
-        if (!server_->evict_silent(shared)) {
+        if (!server_->evict_silent(*shared)) {
             report_limit(loop_, "rpc: rejected a client, since every shared receive is granted; raise shared_receives",
                          peer_);
             return RP_E_REJECTED;
@@ -197,17 +149,12 @@ void Link::established(const rp_cm_event& event)
         learn(event);
     may_read_ = event.initiator_depth != 0;
     state_ = State::up;
-    up_since_ns_ = rp_now_ns(loop_);
+    has_been_up_ = true;
     trace(loop_, "rpc ", peer_, ": up, inline ", inline_send_bytes_, " out and ", inline_receive_bytes_, " in");
-    conn_->on_link_up();
 }
 
-rp_status Link::cause_of_end(rp_status status)
+rp_status Link::explain(rp_status status)
 {
-    if (cause_ != RP_OK)
-        return cause_;
-    if (status == RP_E_TIMEOUT && up_since_ns_ != RP_FOREVER)
-        count(loop_, Counter::rpc_dead_peers);
     // Cards do not all say which access they refused, or that they refused one.
     const bool may_be_refused_access = status == RP_E_BAD_KEY || status == RP_E_REMOTE_ACCESS ||
                                        status == RP_E_DEVICE_FAULT || status == RP_E_CONNECTION_LOST;
@@ -218,17 +165,16 @@ rp_status Link::cause_of_end(rp_status status)
         if (status == RP_E_BAD_KEY || status == RP_E_REMOTE_ACCESS)
             return RP_E_WITHDRAWN;
     }
-    return status != RP_OK ? status : RP_E_CLOSED;
+    return status;
 }
 
-void Link::ended(rp_status status)
+rp_status Link::end(rp_status cause, rp_status cm_status)
 {
-    const rp_status cause = cause_of_end(status);
-    if (status == RP_E_UNDELIVERED && replies_sent_ != 0)
+    if (cause == RP_E_TIMEOUT && cm_status == cause && has_been_up_)
+        count(loop_, Counter::rpc_dead_peers);
+    if (cm_status == RP_E_UNDELIVERED && replies_sent_ != 0)
         note_lost_reply();
-    // A peer that accepts and then drops has not earned a fresh back-off.
-    const bool has_lasted =
-        up_since_ns_ != RP_FOREVER && rp_now_ns(loop_) - up_since_ns_ > conn_->settings().max_backoff_ns;
+    cause = explain(cause);
     state_ = State::down;
     linger_timer_.stop();
     notices_.reset();
@@ -242,20 +188,13 @@ void Link::ended(rp_status status)
         const uint32_t still_held = std::min(shared_reserved_, responder_.unanswered() - shared_replaced_);
         shared_->release(std::exchange(shared_reserved_, still_held) - still_held);
     }
-    if (is_server() && is_shortage(cause) && (has_spoken_ || up_since_ns_ == RP_FOREVER))
-        server_->note_shortage(peer_, cause);
-    std::exchange(conn_, nullptr)->on_link_down(cause, has_lasted || requester_.has_had_reply());
-    rp_cm_destroy(std::exchange(id, nullptr));
-    release();
+    conn_ = nullptr;
+    id = nullptr;
+    return cause;
 }
 
 void Link::describe(rp_rpc_info& info) const
 {
-    rp_cm_info cm{.size = sizeof cm};
-    if (rp_cm_query(id, &cm) == RP_OK && cm.provider != nullptr) {
-        info.provider = cm.provider;
-        info.local = cm.local;
-    }
     info.is_connected = is_up();
     info.credits = requester_.grant();
     info.inline_send_bytes = inline_send_bytes_;
@@ -348,7 +287,6 @@ bool Link::is_reply(const Header& header) const
 
 RP_HOT_PATH void Link::on_message(Receive& receive)
 {
-    has_spoken_ = true;
     if (is_bare(receive.message()))
         take(receive, bare_header_of(receive.message()));
     else

@@ -2,7 +2,7 @@
 // One RDMA connection: its set-up, its receives, and the sorting of what arrives into calls and replies.
 //
 // Invariants: a receive is posted for every message that the peer may send, before it may send it.
-//   Once the link is not up, its calls and requests start nothing more; they are resolved at the id's final event,
+//   Once the link is not up, its calls and requests start nothing more; they are resolved at RP_DIAL_DOWN,
 //   when every work request has completed. What the peer sent before it left still counts, as it would over TCP.
 //   Requests that the application still holds keep the link allocated, but no place or grant.
 // Bad input: a bad call gets an RDMA_ERROR, a bad reply fails its call, and anything else is dropped.
@@ -19,12 +19,15 @@ class SharedReceives;
 
 class Link : public TreeHook<>, Pinned {
 public:
-    Link(Conn& conn, const rp_addr& peer, Server* server);
+    Link(Conn& conn, rp_cm_id* its_id, const rp_addr& peer, Server* server);
     RP_SIDE_PATH ~Link();
 
-    // On RP_OK, and after accept, Conn::on_link_down follows exactly once.
-    [[nodiscard]] rp_status dial();
-    void accept(const rp_cm_event& request);
+    // The dial's events. `end` comes last, and returns the cause as the application is to hear it.
+    [[nodiscard]] rp_status open(const rp_cm_event& event);
+    void established(const rp_cm_event& event);
+    void on_evicted();
+    rp_status end(rp_status cause, rp_status cm_status);
+
     RP_SIDE_PATH void stop(rp_status cause);
     // Stops once the replies that were given have left.
     void close();
@@ -46,7 +49,7 @@ public:
     void take_no_more_calls() { state_ = std::max(state_, State::stopped); }
     bool takes_notices() const { return peer_offer_.first_grant != 0; }
     bool is_server() const { return server_ != nullptr; }
-    Conn& conn() const { return *conn_; } // until the final event
+    Conn& conn() const { return *conn_; } // until `end`
     Server* server() const { return server_; }
     rp_loop* loop() const { return loop_; }
     rp_device* device() const { return device_; }
@@ -55,12 +58,7 @@ public:
     ReplyLog* reply_log() const { return reply_log_; }
     void describe(rp_rpc_info& info) const;
 
-    // For the server's limits.
-    bool holds_place() const { return state_ <= State::draining; }
-    bool has_been_silent_for(uint64_t duration_ns) const;
     const SharedReceives* shared_receives() const { return shared_; }
-    void evict();
-
     uint32_t inline_send_bytes() const { return inline_send_bytes_; }
     uint32_t inline_receive_bytes() const { return inline_receive_bytes_; }
     uint32_t max_rdma_bytes() const { return max_rdma_bytes_; }
@@ -90,30 +88,26 @@ public:
     RP_SIDE_PATH Transfer* take_transfer();
     void give_back(Transfer& transfer) { spare_transfers_.push_front(transfer); }
 
-    rp_cm_id* id = nullptr; // the key by which a shared receive finds its link
+    rp_cm_id* id; // the key by which a shared receive finds its link
 
 private:
     enum class State : uint8_t {
-        connecting,
+        connecting, // its receives are posted
         up,
         draining, // closed by the application, with work still at the device
         ending,   // by the peer or a fault; messages that arrived before may still follow
         stopped,  // by us, or no more calls are wanted
-        down,     // after the final event
+        down,     // every work request has completed
     };
 
-    void on_event(const rp_cm_event* event);
     RP_SIDE_PATH void discard(Receive& receive);
-    rp_status open(const rp_cm_event* request);
     rp_status provide_receives();
     void learn(const rp_cm_event& event);
-    void established(const rp_cm_event& event);
-    void ended(rp_status status);
     void on_received(rp_wr& wr);
     RP_SIDE_PATH void parse_and_take(Receive& receive);
     void take(Receive& receive, const Header& header);
     bool is_reply(const Header& header) const;
-    rp_status cause_of_end(rp_status status);
+    rp_status explain(rp_status status);
     // A notice takes a spare receive, which a shared queue does not have.
     bool makes_offer() const { return reply_log_ != nullptr && shared_ == nullptr; }
 
@@ -130,10 +124,8 @@ private:
     rp_device* device_ = nullptr;
     const rp_addr peer_;
     State state_ = State::connecting;
-    rp_status cause_ = RP_OK;
+    bool has_been_up_ = false;
     uint32_t references_ = 1;
-    uint64_t up_since_ns_ = RP_FOREVER;
-    bool has_spoken_ = false;
 
     PrivateData peer_data_;
     Offer peer_offer_;

@@ -24,7 +24,6 @@ void Link::close()
     if (!is_up())
         return;
     state_ = State::draining;
-    cause_ = RP_E_CANCELED;
     end_if_drained();
 }
 

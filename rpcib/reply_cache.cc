@@ -37,8 +37,8 @@ rp_rpc_message CachedReply::message() const
     return {flat.data(), item, item + round_up(item_bytes, 4U), head_bytes, item_bytes, tail_bytes};
 }
 
-ReplyCache::ReplyCache(rp_loop* loop, const Settings& settings)
-    : loop_{loop}, settings_{settings}, sweeper_{loop, method<&ReplyCache::sweep>, this}
+ReplyCache::ReplyCache(rp_loop* loop, const Settings& settings, rp_listener* const& listener)
+    : loop_{loop}, settings_{settings}, listener_{listener}, sweeper_{loop, method<&ReplyCache::sweep>, this}
 {
     if (is_enabled())
         rp_random(loop_, &key_, sizeof key_);
@@ -261,6 +261,9 @@ void ReplyCache::free_if_spent(ReplyLog& log)
 // The connection that holds the most gives way, so nobody within an equal share loses a reply to a neighbour.
 void ReplyCache::trim()
 {
+    rp_listener_query(listener_, &sharing_);
+    const size_t max_entries = std::max(settings_.reply_cache_entries / sharing_.loops, 1U);
+    const uint64_t max_bytes = settings_.reply_cache_bytes / sharing_.loops;
     const auto evict_from = [this](ReplyLog& log, const char* limit) {
         count(loop_, Counter::rpc_reply_cache_evictions);
         report_limit(loop_, limit, log.peer_);
@@ -270,11 +273,11 @@ void ReplyCache::trim()
     const auto has_fewer = [](const ReplyLog& left, const ReplyLog& right) {
         return 2 * left.answered_.size() + !left.was_cut_ < 2 * right.answered_.size() + !right.was_cut_;
     };
-    while (ended_replies_ > settings_.reply_cache_entries) {
+    while (ended_replies_ > max_entries) {
         evict_from(*std::max_element(ended_.begin(), ended_.end(), has_fewer),
                    "rpc: evicted a cached reply, so a resend of its call would run again; raise reply_cache_entries");
     }
-    while (bytes_ > settings_.reply_cache_bytes) {
+    while (bytes_ > max_bytes) {
         ReplyLog* largest = nullptr;
         for (List<ReplyLog>* logs : {&ended_, &live_}) {
             for (ReplyLog& log : *logs) {
@@ -283,7 +286,7 @@ void ReplyCache::trim()
                     largest = &log;
             }
         }
-        if (largest != nullptr && bytes_ > settings_.reply_cache_bytes) {
+        if (largest != nullptr && bytes_ > max_bytes) {
             evict_from(*largest,
                        "rpc: evicted a cached reply, so a resend of its call would run again; raise reply_cache_bytes");
         }

@@ -14,6 +14,7 @@
 // Replies are kept as RPC messages, without their framing, since the resend offers new chunks.
 #pragma once
 
+#include "rdmaport/dial.h"
 #include "rpcib/digest.h"
 #include "rpcib/request.h"
 #include "rpcib/settings.h"
@@ -113,7 +114,7 @@ public:
         ReplyLog* log = nullptr;
     };
 
-    ReplyCache(rp_loop* loop, const Settings& settings);
+    ReplyCache(rp_loop* loop, const Settings& settings, rp_listener* const& listener);
     ~ReplyCache();
 
     bool is_enabled() const { return settings_.reply_cache_entries != 0; }
@@ -144,6 +145,8 @@ private:
 
     rp_loop* const loop_;
     const Settings& settings_;
+    rp_listener* const& listener_; // the server's, which knows how many loops share the limits
+    rp_listener_info sharing_{.size = sizeof sharing_, .loops = 1};
     DigestKey key_{};
     Tree<CachedReply, &CachedReply::key> entries_;
     List<ReplyLog> live_;

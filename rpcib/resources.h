@@ -8,11 +8,6 @@
 
 namespace rp::rpc {
 
-inline bool is_shortage(rp_status status)
-{
-    return status == RP_E_NO_MEMORY || status == RP_E_NO_RESOURCES || status == RP_E_LOCKED_MEMORY;
-}
-
 // A pool buffer. Its contents are stale, so every byte is written before a peer may see it.
 class Buffer : Pinned {
 public:

@@ -61,8 +61,7 @@ void Responder::on_call(Receive& receive, const Header& header)
 bool Responder::try_start(Receive& receive, const Header& header, uint32_t buffered_bytes)
 {
     if (buffered_bytes != 0 && buffered_bytes_ != 0 && buffered_bytes_ + buffered_bytes > max_buffered_bytes_) {
-        if (!std::exchange(is_timing_wait_, true))
-            wait_timer_.start(reported_wait_ns);
+        wait_timer_.begin(reported_wait_ns);
         return false;
     }
     Request* request = idle_.empty() ? make_request() : take_front(idle_);
@@ -85,6 +84,9 @@ Request* Responder::make_request()
 {
     if (active_ >= 2 * max_grant_)
         return nullptr;
+    // A client's first call comes this way.
+    if (link_.is_server())
+        rp_dial_confirm(link_.conn().dial());
     auto* request = create<Request>(link_.loop(), link_, *this);
     const rp_status status = request != nullptr ? request->allocate() : RP_E_NO_MEMORY;
     if (status == RP_OK)
@@ -199,7 +201,6 @@ void Responder::resume()
         parse_header(receive.message(), header);
         if (!try_start(receive, header, buffered_bytes_of(header)))
             return waiting_.push_front(receive);
-        is_timing_wait_ = false;
         wait_timer_.stop();
     }
     raise_shutdown_if_due();

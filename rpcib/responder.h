@@ -5,6 +5,7 @@
 //   The chunks of those that have started stay within max_buffered_bytes, or belong to a single call.
 #pragma once
 
+#include "core/util/countdown.h"
 #include "rpcib/request.h"
 
 #include <algorithm>
@@ -69,8 +70,7 @@ private:
     Request* probing_ = nullptr;  // with RP_RPC_IN_ORDER, the one of these that all later calls wait for
     List<Receive> waiting_;
     Task resume_task_;
-    bool is_timing_wait_ = false;
-    Timer wait_timer_;
+    Countdown wait_timer_;
     Shutdown shutdown_ = Shutdown::none;
 
     Array<uint32_t> discarded_; // the XIDs of calls whose credits the peer is short of

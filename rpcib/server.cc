@@ -2,7 +2,6 @@
 #include "rpcib/server.h"
 
 #include "core/util/assert.h"
-#include "core/util/report.h"
 #include "rpcib/counters.h"
 
 #include <algorithm>
@@ -23,14 +22,26 @@ Server::~Server()
 
 rp_status Server::listen(const rp_addr& local)
 {
-    RP_TRY(rp_cm_create(loop_, method<&Server::on_event>, this, &listener_));
-    RP_TRY(rp_cm_bind(listener_, &local));
-    return rp_cm_listen(listener_, 0);
+    // A resend must reach the loop whose cache has its first copy.
+    const rp_dial_options options{.size = sizeof options,
+                                  .flags = reply_cache_.is_enabled() ? uint32_t{RP_DIAL_BY_HOST} : 0,
+                                  .handler = method<&Server::on_event>,
+                                  .context = this,
+                                  .name = "rpc",
+                                  .timeout_ns = settings_.connect_timeout_ns,
+                                  .max_connections = settings_.max_connections,
+                                  .silent_ns = first_call_grace_ns};
+    return rp_listen(loop_, &local, &options, &listener_);
+}
+
+rp_status Server::join(const Server& first)
+{
+    return rp_listener_join(first.listener_, loop_, this, &listener_);
 }
 
 void Server::close()
 {
-    rp_cm_destroy(std::exchange(listener_, nullptr));
+    rp_listener_close(std::exchange(listener_, nullptr));
     for (Conn& conn : conns_)
         conn.close();
     release();
@@ -54,73 +65,28 @@ void Server::remove(Conn& conn)
     release();
 }
 
-void Server::on_event(const rp_cm_event* event)
+// A callback may close the server, so nothing follows one.
+rp_status Server::on_event(const rp_dial_event* event)
 {
-    // A callback may close the server.
-    retain();
-    if (event->type == RP_CM_CONNECT_REQUEST) {
-        if (admit(*event) != RP_OK) {
-            count(loop_, Counter::rpc_connections_refused);
-            rp_cm_reject(event->id, nullptr, 0);
-            rp_cm_destroy(event->id);
-        }
-    } else if (event->is_final && settings_.on_event != nullptr) {
+    if (event->type == RP_DIAL_ADMIT && settings_.admit != nullptr)
+        return settings_.admit(settings_.context, event->peer) ? RP_OK : RP_E_PERMISSION;
+    if (event->type == RP_DIAL_REQUEST)
+        return create<Conn>(loop_, loop_, settings_, *event->peer, this, event->dial) != nullptr ? RP_OK
+                                                                                                 : RP_E_NO_MEMORY;
+    if (event->type == RP_DIAL_REFUSED)
+        count(loop_, Counter::rpc_connections_refused);
+    if (event->type == RP_DIAL_STOPPED && settings_.on_event != nullptr) {
         const rp_rpc_event stopped{.type = RP_RPC_SERVER_STOPPED, .status = event->status};
         settings_.on_event(settings_.context, &stopped);
     }
-    release();
+    return RP_OK;
 }
 
-rp_status Server::admit(const rp_cm_event& request)
+bool Server::evict_silent(const SharedReceives& shared)
 {
-    rp_cm_info cm{.size = sizeof cm};
-    RP_TRY(rp_cm_query(request.id, &cm));
-    if (settings_.admit != nullptr && !settings_.admit(settings_.context, &cm.peer))
-        return RP_E_PERMISSION;
-    if (listener_ == nullptr)
-        return RP_E_CLOSED;
-    if (is_full() && !evict_silent()) {
-        report_limit(loop_, "rpc: rejected a client at the limit of connections; raise max_connections", cm.peer,
-                     ", limit ", settings_.max_connections);
-        return RP_E_NO_RESOURCES;
-    }
-
-    Conn* conn = create<Conn>(loop_, loop_, settings_, cm.peer, this);
-    const rp_status status = conn != nullptr ? conn->accept(request) : RP_E_NO_MEMORY;
-    if (status != RP_OK) {
-        destroy(loop_, conn);
-        note_shortage(cm.peer, status);
-    }
-    return status;
-}
-
-bool Server::is_full() const
-{
-    const auto holds_place = [](const Conn& conn) { return conn.link() != nullptr && conn.link()->holds_place(); };
-    return conns_.size() >= settings_.max_connections &&
-           std::ranges::count_if(conns_, holds_place) >= settings_.max_connections;
-}
-
-bool Server::evict_silent(const SharedReceives* shared)
-{
-    for (const Conn& conn : conns_) {
-        Link* link = conn.link();
-        if (link != nullptr && link->has_been_silent_for(first_call_grace_ns) &&
-            (shared == nullptr || link->shared_receives() == shared)) {
-            report_limit(loop_, "rpc: dropped a client that never made a call, to make room for another", link->peer());
-            link->evict();
-            return true;
-        }
-    }
-    return false;
-}
-
-// What a silent client gives back serves the next attempt.
-void Server::note_shortage(const rp_addr& peer, rp_status cause)
-{
-    report_limit(loop_, "rpc: turned a client away, for lack of memory or device resources", peer, ": ",
-                 rp_status_message(cause));
-    evict_silent();
+    return std::ranges::any_of(conns_, [&](const Conn& conn) {
+        return conn.link() != nullptr && conn.link()->shared_receives() == &shared && rp_dial_evict(conn.dial());
+    });
 }
 
 rp_status Server::shared_receives(rp_device* device, SharedReceives*& shared)
@@ -147,9 +113,9 @@ rp_status Server::shared_receives(rp_device* device, SharedReceives*& shared)
 
 rp_rpc_server_info Server::info() const
 {
-    rp_cm_info cm{.size = sizeof cm};
-    rp_cm_query(listener_, &cm);
-    return {.connections = static_cast<uint32_t>(conns_.size()), .provider = cm.provider, .local = cm.local};
+    rp_listener_info info{.size = sizeof info};
+    rp_listener_query(listener_, &info);
+    return {.connections = info.connections, .provider = info.provider, .local = info.local};
 }
 
 } // namespace rp::rpc

@@ -21,11 +21,6 @@ struct DeviceClaim : ListHook<> {
     void* context;
 };
 
-constexpr bool is_shortage(rp_status status)
-{
-    return status == RP_E_NO_MEMORY || status == RP_E_LOCKED_MEMORY || status == RP_E_NO_RESOURCES;
-}
-
 // For rp_loop_destroy. A device that is needed again simply reopens.
 void close_unused_devices(rp_loop* loop);
 

@@ -39,6 +39,11 @@ constexpr T round_up(T value, T multiple)
     return (value + multiple - 1) / multiple * multiple;
 }
 
+constexpr bool is_shortage(rp_status status)
+{
+    return status == RP_E_NO_MEMORY || status == RP_E_LOCKED_MEMORY || status == RP_E_NO_RESOURCES;
+}
+
 // A base for objects whose address others hold.
 struct Pinned {
     Pinned() = default;

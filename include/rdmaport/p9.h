@@ -70,7 +70,7 @@ struct rp_p9_info {
     uint32_t size;
     uint32_t msize;       // the limit in force
     uint32_t awaited;     // tags that await a reply
-    uint32_t connections; // a listener's
+    uint32_t connections; // a listener's, on all its loops
     const char* provider; // null until one was picked
     struct rp_addr local;
     struct rp_addr peer;
@@ -80,6 +80,10 @@ struct rp_p9_info {
 RP_API RP_CHECKED rp_status rp_p9_listen(struct rp_loop* loop, const struct rp_addr* local,
                                          const struct rp_p9_options* options, rp_p9_handler* handler, void* context,
                                          struct rp_p9_listener** listener);
+// On `loop`, while `first` is open on its own. Makes a listener with the options and handler of `first` that takes a
+// share of its clients. max_connections is for all of them together. Close each listener on its own loop, in any order.
+RP_API RP_CHECKED rp_status rp_p9_listener_join(const struct rp_p9_listener* first, struct rp_loop* loop, void* context,
+                                                struct rp_p9_listener** listener);
 RP_API rp_status rp_p9_listener_query(const struct rp_p9_listener* listener, struct rp_p9_info* info);
 // Connections that have been announced live on. Takes null.
 RP_API void rp_p9_listener_close(struct rp_p9_listener* listener);

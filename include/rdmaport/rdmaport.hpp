@@ -11,6 +11,7 @@
 #define RDMAPORT_RDMAPORT_HPP
 
 #include "rdmaport/datagram.h"
+#include "rdmaport/dial.h"
 #include "rdmaport/nfs.h"
 #include "rdmaport/os.h"
 #include "rdmaport/p9.h"
@@ -34,6 +35,8 @@ struct Release {
     void operator()(const rp_buffer* buffer) const { rp_buffer_put(buffer); }
     void operator()(rp_srq* srq) const { rp_srq_destroy(srq); }
     void operator()(rp_cm_id* id) const { rp_cm_destroy(id); }
+    void operator()(rp_dial* dial) const { rp_dial_close(dial); }
+    void operator()(rp_listener* listener) const { rp_listener_close(listener); }
     void operator()(rp_rpc_conn* conn) const { rp_rpc_close(conn); }
     void operator()(rp_rpc_server* server) const { rp_rpc_server_close(server); }
     void operator()(rp_rpc_cache* cache) const { rp_rpc_cache_destroy(cache); }

@@ -167,12 +167,17 @@ RP_API RP_CHECKED rp_status rp_rpc_send_wait(struct rp_rpc_conn* conn, struct rp
 // Port 0 picks one.
 RP_API RP_CHECKED rp_status rp_rpc_listen(struct rp_loop* loop, const struct rp_addr* local,
                                           const struct rp_rpc_options* options, struct rp_rpc_server** server);
+// On `loop`, while `first` is open on its own. Makes a server with the options of `first`, but for `context`, that
+// takes a share of its clients. max_connections and the reply cache's limits are for all of them together. With a reply
+// cache, a host's connections all go to one loop. Close each server on its own loop, in any order.
+RP_API RP_CHECKED rp_status rp_rpc_server_join(const struct rp_rpc_server* first, struct rp_loop* loop, void* context,
+                                               struct rp_rpc_server** server);
 // Also closes its connections, as rp_rpc_close does. Takes null.
 RP_API void rp_rpc_server_close(struct rp_rpc_server* server);
 
 struct rp_rpc_server_info {
     uint32_t size;
-    uint32_t connections;
+    uint32_t connections; // on all its loops
     const char* provider;
     struct rp_addr local;
 };

@@ -162,8 +162,9 @@ struct P9Listener : Listener {
 rp_status listen_9p(Bridge& bridge, const rp_addr& local, std::unique_ptr<Listener>& made)
 {
     auto listener = std::make_unique<P9Listener>(bridge);
-    const rp_p9_options options{
-        .size = sizeof options, .max_connections = bridge.clients.max_connections(), .admit = method<&P9Listener::admit>};
+    const rp_p9_options options{.size = sizeof options,
+                                .max_connections = bridge.clients.max_connections(),
+                                .admit = method<&P9Listener::admit>};
     const rp_status status =
         rp_p9_listen(bridge.loop, &local, &options, method<&P9Listener::on_event>, listener.get(), &listener->native);
     if (status != RP_OK)

@@ -19,7 +19,8 @@ Record counters_of(const std::vector<rp_loop*>& loops)
     return counters;
 }
 
-CountersOnSignal::CountersOnSignal(const Arguments& arguments, std::vector<rp_loop*> loops) : arguments_{arguments}, loops_{std::move(loops)}
+CountersOnSignal::CountersOnSignal(const Arguments& arguments, std::vector<rp_loop*> loops)
+    : arguments_{arguments}, loops_{std::move(loops)}
 {
     static std::atomic<CountersOnSignal*> current;
     current = this;

@@ -89,7 +89,7 @@ void report_ping(const Probe& probe, const std::string& provider, const std::str
                   {"mean_us", microseconds(mean_ns)},
                   {"max_us", microseconds(trips.max_ns)}};
     record.insert(record.end(), details.begin(), details.end());
-    record.emplace_back("counters", counters_of(probe.loop));
+    record.emplace_back("counters", counters_of({probe.loop}));
     report(probe.arguments,
            format("%s %s via %s: %s\nround trip: min %s, mean %s, max %s", probe.kind, peer.c_str(), provider.c_str(),
                   findings.c_str(), format_time(trips.min_ns).c_str(), format_time(mean_ns).c_str(),

@@ -46,8 +46,12 @@ constexpr Option serve_options[] = {threads_option};
 
 } // namespace
 
-const Command serve_command{
-    "serve", "cm|rpc|rds|9p [ADDR[:PORT]]", "Run an echo service until SIGINT or SIGTERM; port 0 picks one", 1, 2, serve_options,
-    serve};
+const Command serve_command{"serve",
+                            "cm|rpc|rds|9p [ADDR[:PORT]]",
+                            "Run an echo service until SIGINT or SIGTERM; port 0 picks one",
+                            1,
+                            2,
+                            serve_options,
+                            serve};
 
 } // namespace rp::cli

@@ -179,7 +179,7 @@ rp_status P9Workload::send(Session& session, uint8_t type, uint16_t tag, uint32_
         rp_p9_send(session.conn, head, sizeof head, pattern(2 * word + type, data_bytes).data(), data_bytes);
     trial.note("host%u sends 9P type %u, tag %u, word %u: %s", session.machine.index + 1, type, tag, word,
                rp_status_name(status));
-    VERIFY(status == RP_OK || status == RP_E_CLOSED || is_shortage(status) ||
+    VERIFY(status == RP_OK || status == RP_E_CLOSED || is_shortage_or_removal(status) ||
                (status == RP_E_AGAIN && session.machine.index != 0),
            "a 9P message was refused: %s", rp_status_name(status));
     return status;

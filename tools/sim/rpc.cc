@@ -369,8 +369,9 @@ void RpcWorkload::check_failure(const Call& call)
     const bool is_expected = status == RP_E_CHUNK      ? call.is_refused
                              : status == RP_E_PROTOCOL ? false
                              : status == RP_E_CANCELED ? call.is_cancelled || call.end.is_closed
-                             : status == RP_E_TIMEOUT  ? trial.now_ns() >= call.deadline_ns || may_end
-                                                      : may_end || (is_shortage(status) && trial.may_suffer(shortages));
+                             : status == RP_E_TIMEOUT
+                                 ? trial.now_ns() >= call.deadline_ns || may_end
+                                 : may_end || (is_shortage_or_removal(status) && trial.may_suffer(shortages));
     VERIFY(is_expected, "call %u failed for no reason: %s", call.call.xid, rp_status_name(status));
 }
 
@@ -417,8 +418,8 @@ void RpcWorkload::answer(size_t index)
     const std::vector<uint8_t> head = reply.head();
     const rp_rpc_message message = reply.message(head, item);
     const rp_status status = rp_rpc_reply(request, &message);
-    VERIFY(status == RP_OK || status == RP_E_CLOSED || is_shortage(status), "the reply to call %u was refused: %s",
-           reply.xid, rp_status_name(status));
+    VERIFY(status == RP_OK || status == RP_E_CLOSED || is_shortage_or_removal(status),
+           "the reply to call %u was refused: %s", reply.xid, rp_status_name(status));
 }
 
 const char* RpcWorkload::unfinished() const

@@ -74,10 +74,9 @@ bool holds(const void* data, uint32_t tag, size_t bytes)
     return bytes == 0 || std::memcmp(data, pattern(tag, bytes).data(), bytes) == 0;
 }
 
-bool is_shortage(rp_status status)
+bool is_shortage_or_removal(rp_status status)
 {
-    return status == RP_E_NO_MEMORY || status == RP_E_NO_RESOURCES || status == RP_E_LOCKED_MEMORY ||
-           status == RP_E_DEVICE_REMOVED;
+    return is_shortage(status) || status == RP_E_DEVICE_REMOVED;
 }
 
 void Machine::tick()

@@ -72,7 +72,7 @@ void fill(void* to, uint32_t tag, size_t bytes);
 bool holds(const void* data, uint32_t tag, size_t bytes);
 
 // The statuses with which the library may answer a failed allocation, registration or queue.
-bool is_shortage(rp_status status);
+bool is_shortage_or_removal(rp_status status);
 
 class Trial : Pinned {
 public:
