@@ -38,6 +38,7 @@ struct iwarp_incoming {
     struct iwarp_listener* listener;
     TAILQ_ENTRY(iwarp_incoming) link;
     uint64_t since_ns;
+    uint32_t ticks; // of the listener's timer
     struct iwarp_frame frame;
 };
 
@@ -79,6 +80,7 @@ struct iwarp_endpoint {
     struct rp_timer liveness;
     bool is_suspect; // at the last look the peer was silent, and owed an answer
     struct rp_timer first_fpdu;
+    uint8_t first_fpdu_ticks;
     bool limits_hold; // the initiator has promised no first FPDU, and `first_fpdu` has yet to be started
 };
 

@@ -33,9 +33,9 @@ public:
     explicit KeyTable(uint64_t secret) : secret_{secret} {}
 
     // Not 0, and not in the table.
-    RP_SIDE_PATH uint32_t fresh_key();
-    RP_SIDE_PATH void expose(os_region& region);
-    RP_SIDE_PATH const Exposure& revoke(os_region& region);
+    uint32_t fresh_key();
+    void expose(os_region& region);
+    const Exposure& revoke(os_region& region);
     [[nodiscard]] bool invalidate(uint32_t key);
     Grant check(uint32_t key, uint64_t addr, uint32_t bytes, rp_wr_flag access) const;
 

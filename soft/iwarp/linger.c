@@ -20,6 +20,8 @@ enum { MAX_CLOSING = 256, READS_PER_CALL = 8 };
 #define VERDICT_NS (250 * RP_MILLISECOND)
 // How long we go on delivering, once the owner has been told that we may fail.
 #define LIFETIME_NS (60 * RP_SECOND)
+// If the timer is later than this, our loop stood still, and the rest does not count against the peer.
+#define LATE_NS (50 * RP_MILLISECOND)
 
 enum output { OUTPUT_OPEN, OUTPUT_CLOSED };
 enum input { INPUT_OPEN, INPUT_CLOSED, INPUT_BROKEN };
@@ -32,7 +34,8 @@ struct iwarp_closing {
     struct os_ep* owner; // null once told
     TAILQ_ENTRY(iwarp_closing) link;
     struct rp_timer timer;
-    uint64_t since_ns;
+    uint64_t due_ns;      // of the timer
+    uint64_t age_ns;      // by then
     uint64_t spare_bytes; // the end of the output, which no completed request needs; the FIN counts as one
     enum output output;
     enum input input;
@@ -117,13 +120,13 @@ static void release(struct iwarp_closing* closing)
 
 // Where TCP does not say what it has delivered, the peer's close in answer to ours does. A peer that closes
 // before it has everything does not want the rest.
-static void check_delivery(struct iwarp_closing* closing)
+static void check_delivery(struct iwarp_closing* closing, uint64_t age_ns)
 {
     if (closing->owner == NULL)
         return;
     const enum delivery delivery = delivery_of(closing->socket.watch.fd, closing->spare_bytes);
     if (closing->input == INPUT_OPEN) {
-        if (delivery == DELIVERY_DONE && rp_now_ns(closing->instance->loop) - closing->since_ns >= VERDICT_NS)
+        if (delivery == DELIVERY_DONE && age_ns >= VERDICT_NS)
             tell_owner(closing, RP_OK);
     } else if (iwarp_ends_in_terminate(closing->tail)) {
         tell_owner(closing, RP_E_UNDELIVERED);
@@ -142,22 +145,28 @@ static void on_ready(struct posix_watch* watch, unsigned io)
     if (closing->output == OUTPUT_OPEN)
         send_rest(closing);
     discard_input(closing);
-    check_delivery(closing);
+    check_delivery(closing, 0);
     const unsigned interest =
         (closing->output == OUTPUT_OPEN ? POSIX_WRITABLE : 0) | (closing->input == INPUT_OPEN ? POSIX_READABLE : 0);
     if (interest == 0 || posix_watch_set(closing->instance->loop, watch, interest) != RP_OK)
         release(closing);
 }
 
+static void start_timer(struct iwarp_closing* closing, uint64_t delay_ns)
+{
+    closing->due_ns = rp_now_ns(closing->instance->loop) + delay_ns;
+    closing->age_ns += delay_ns;
+    rp_timer_start(closing->instance->loop, &closing->timer, delay_ns);
+}
+
 static void on_timer(void* context)
 {
     struct iwarp_closing* closing = context;
-    struct rp_loop* loop = closing->instance->loop;
-    const uint64_t age_ns = rp_now_ns(loop) - closing->since_ns;
-    check_delivery(closing);
+    const uint64_t late_ns = rp_now_ns(closing->instance->loop) - closing->due_ns;
+    const uint64_t age_ns = closing->age_ns += late_ns < LATE_NS ? late_ns : LATE_NS;
+    check_delivery(closing, age_ns);
     if (age_ns < PATIENCE_NS) {
-        rp_timer_start(loop, &closing->timer,
-                       closing->owner != NULL ? RP_MILLISECOND + age_ns / 16 : PATIENCE_NS - age_ns);
+        start_timer(closing, closing->owner != NULL ? RP_MILLISECOND + age_ns / 16 : PATIENCE_NS - age_ns);
         return;
     }
     tell_owner(closing, RP_E_UNDELIVERED);
@@ -165,7 +174,7 @@ static void on_timer(void* context)
         (closing->output == OUTPUT_CLOSED && delivery_of(closing->socket.watch.fd, 0) == DELIVERY_DONE))
         release(closing);
     else
-        rp_timer_start(loop, &closing->timer, PATIENCE_NS);
+        start_timer(closing, PATIENCE_NS);
 }
 
 void iwarp_linger(struct os_ep* ep, struct iwarp_socket* socket, const struct iwarp_unsent* unsent, rp_status cause)
@@ -186,7 +195,6 @@ void iwarp_linger(struct os_ep* ep, struct iwarp_socket* socket, const struct iw
     posix_watch_set(loop, &socket->watch, 0);
     *closing = (struct iwarp_closing){.socket = {{.fd = fd, .ready = on_ready}, socket->tap},
                                       .instance = ep->instance,
-                                      .since_ns = rp_now_ns(loop),
                                       .spare_bytes = unsent->spare_bytes,
                                       .count = unsent->count};
     memcpy(closing->bytes, state->io->staging, unsent->count);
@@ -204,7 +212,7 @@ void iwarp_linger(struct os_ep* ep, struct iwarp_socket* socket, const struct iw
     else if (unsent->has_sent)
         closing->owner = ep;
     rp_timer_init(&closing->timer, on_timer, closing);
-    rp_timer_start(loop, &closing->timer, RP_MILLISECOND);
+    start_timer(closing, RP_MILLISECOND);
     on_ready(&closing->socket.watch, 0);
 }
 

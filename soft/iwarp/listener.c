@@ -7,7 +7,7 @@
 #include <stdlib.h>
 #include <sys/socket.h>
 
-enum { MAX_WAITING = 256, ACCEPTS_PER_CALL = 32, TCP_BACKLOG = 4096 };
+enum { MAX_WAITING = 256, ACCEPTS_PER_CALL = 32, TCP_BACKLOG = 4096, TICKS_TO_TIMEOUT = 10 };
 
 #define REQUEST_TIMEOUT_NS (5 * RP_SECOND)
 // A caller keeps its place at least this long, so that a burst of honest ones does not push itself out.
@@ -15,6 +15,8 @@ enum { MAX_WAITING = 256, ACCEPTS_PER_CALL = 32, TCP_BACKLOG = 4096 };
 #define PAUSE_NS (50 * RP_MILLISECOND)
 
 static const char request_is_late[] = "dropped a caller that sent no MPA request within the fixed limit of 5 s";
+static const char is_not_mpa[] = "dropped a caller that sent something other than MPA, perhaps a plain TCP client";
+static const char is_malformed[] = "dropped a caller whose MPA request is malformed, or of an unknown revision";
 static const char callers_are_full[] =
     "dropped the oldest of 256 callers that have sent no MPA request; that limit is fixed for each listener";
 static const char backlog_is_full[] = "TCP's backlog of a listener is full, so callers must retry; it is the lower of "
@@ -70,6 +72,10 @@ static bool read_request(struct iwarp_incoming* incoming)
     }
     if (status == RP_E_VERSION)
         iwarp_send_rejection(&incoming->socket, &incoming->mpa, NULL);
+    char peer[RP_ADDR_TEXT_BYTES];
+    if (incoming->frame.count != 0 && (status == RP_E_NOT_IWARP || status == RP_E_PROTOCOL || status == RP_E_VERSION))
+        rp_loop_report(incoming->listener->loop, status == RP_E_NOT_IWARP ? is_not_mpa : is_malformed,
+                       rp_addr_format(&incoming->request.peer, peer));
     drop(incoming);
     return false;
 }
@@ -97,10 +103,13 @@ static bool retire_oldest(struct iwarp_listener* listener, uint64_t age_ns, cons
 static void on_expiry(void* context)
 {
     struct iwarp_listener* listener = context;
-    while (retire_oldest(listener, REQUEST_TIMEOUT_NS, request_is_late))
+    for (struct iwarp_incoming* next = TAILQ_FIRST(&listener->waiting); next != NULL; next = TAILQ_NEXT(next, link))
+        ++next->ticks;
+    while (listener->waiting_count != 0 && TAILQ_FIRST(&listener->waiting)->ticks >= TICKS_TO_TIMEOUT &&
+           retire_oldest(listener, REQUEST_TIMEOUT_NS, request_is_late))
         continue;
     if (listener->waiting_count != 0)
-        rp_timer_start(listener->loop, &listener->expiry, REQUEST_TIMEOUT_NS / 10);
+        rp_timer_start(listener->loop, &listener->expiry, REQUEST_TIMEOUT_NS / TICKS_TO_TIMEOUT);
 }
 
 static void add_incoming(struct iwarp_listener* listener, int fd, const struct rp_addr* peer)
@@ -132,7 +141,7 @@ static void add_incoming(struct iwarp_listener* listener, int fd, const struct r
         report(listener, poller_is_full);
         drop(incoming);
     } else if (listener->waiting_count == 1) {
-        rp_timer_start(listener->loop, &listener->expiry, REQUEST_TIMEOUT_NS);
+        rp_timer_start(listener->loop, &listener->expiry, REQUEST_TIMEOUT_NS / TICKS_TO_TIMEOUT);
     }
 }
 

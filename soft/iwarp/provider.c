@@ -20,6 +20,7 @@
 // outlive it: a connection request belongs to no loop until it is answered, and a closing socket belongs to the loop.
 // All streams of a loop share one staging area, which holds nothing between calls.
 //
+// A time limit on a peer is counted in the ticks of a timer, so that a pause of our own loop does not use it up.
 // Bad input costs the one connection. A listener ends only when its owner says so.
 #include "soft/iwarp/driver.h"
 

@@ -39,14 +39,14 @@ private:
 
     uint32_t take_send(ConstBytes input);
     size_t take_sends(ConstBytes input);
-    RP_SIDE_PATH size_t take_header(ConstBytes input, bool may_wait);
-    RP_SIDE_PATH size_t take_payload(ConstBytes input);
-    RP_SIDE_PATH size_t take_trailer(ConstBytes input);
+    size_t take_header(ConstBytes input, bool may_wait);
+    size_t take_payload(ConstBytes input);
+    size_t take_trailer(ConstBytes input);
     void advance_payload(uint32_t count);
     void aim(const rp_segment* segments, uint32_t offset);
     void aim(uint8_t* memory);
 
-    RP_SIDE_PATH void begin_frame(bool may_wait);
+    void begin_frame(bool may_wait);
     Fault check_header();
     Fault begin_write();
     Fault begin_response();

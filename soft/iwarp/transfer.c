@@ -13,7 +13,8 @@
 enum { WRITE_BYTES_PER_CALL = 1100 << 10, READ_BYTES_PER_CALL = 4 << 20, READS_PER_CALL = 64 };
 
 // How long a responder's output waits for an initiator that has not promised a ready-to-receive message.
-#define FIRST_FPDU_NS (10 * RP_SECOND)
+#define FIRST_FPDU_TICKS 4
+#define FIRST_FPDU_TICK_NS (10 * RP_SECOND / FIRST_FPDU_TICKS)
 
 // The MSS follows the path, and on a new connection it grows with the peer's window.
 static void follow_mss(struct iwarp_endpoint* endpoint)
@@ -185,6 +186,10 @@ static void on_no_first_fpdu(void* context)
     struct iwarp_endpoint* endpoint = context;
     if (!iwarp_stream_is_held(endpoint->stream))
         return;
+    if (++endpoint->first_fpdu_ticks < FIRST_FPDU_TICKS) {
+        rp_timer_start(iwarp_loop_of(endpoint), &endpoint->first_fpdu, FIRST_FPDU_TICK_NS);
+        return;
+    }
     const char* cause = "it connected without MPA's ready-to-receive, so it must send first, and it has not for 10 s";
     char peer[RP_ADDR_TEXT_BYTES];
     rp_loop_report(iwarp_loop_of(endpoint),
@@ -229,7 +234,7 @@ rp_status iwarp_post_send(struct os_ep* ep, struct rp_wr* batch)
         iwarp_end_with_fault(endpoint);
     } else if (endpoint->limits_hold && iwarp_stream_is_held(endpoint->stream)) {
         endpoint->limits_hold = false;
-        rp_timer_start(ep->instance->loop, &endpoint->first_fpdu, FIRST_FPDU_NS);
+        rp_timer_start(ep->instance->loop, &endpoint->first_fpdu, FIRST_FPDU_TICK_NS);
     } else {
         try_flush(endpoint);
     }

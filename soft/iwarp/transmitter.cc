@@ -229,7 +229,7 @@ public:
     }
 
     // The frame from byte `from` on. `sum` is the CRC of what came before.
-    RP_SIDE_PATH void add(const Frame& frame, uint32_t from, bool crc, uint32_t sum)
+    void add(const Frame& frame, uint32_t from, bool crc, uint32_t sum)
     {
         frame.walk(from, frame.size(), [&](const uint8_t* bytes, uint32_t count, bool is_payload) {
             sum = crc ? crc32c(sum, bytes, count) : 0;

@@ -86,9 +86,9 @@ private:
     Frame front_frame(uint32_t payload) const;
     bool is_small_send(const Message& message) const;
     const Message& emit_sends(Output& output, const Message& first) const;
-    RP_SIDE_PATH void emit(Output& output, const Message& message, uint32_t offset, uint32_t payload) const;
-    RP_SIDE_PATH void emit_rest(Output& output) const;
-    RP_SIDE_PATH void stop_within_frame(uint32_t payload, uint32_t position);
+    void emit(Output& output, const Message& message, uint32_t offset, uint32_t payload) const;
+    void emit_rest(Output& output) const;
+    void stop_within_frame(uint32_t payload, uint32_t position);
     // `later_bytes` went out behind the message, in the same write.
     void finish_front(size_t later_bytes);
 

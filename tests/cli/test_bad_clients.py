@@ -68,6 +68,9 @@ class BadClients(harness.CommandTest):
                     self.await_close(connection)
             self.open(server).sendall(iwarp.REQUEST_KEY[:7])  # and never the rest
             self.still_serves(protocol, server)
+            status, _, log = server.stop()
+            self.assertEqual(status, 0)
+            self.assertRegex(log, r"\A.*something other than MPA.*: 127.0.0.1:\d+\n.*malformed.*: 127.0.0.1:\d+\n\Z")
 
     def test_bad_segments(self):
         for protocol in ("cm", "rpc"):

@@ -57,11 +57,23 @@ TEST(Disconnect, ReportsAPeerThatDoesNotReadAndStillDelivers)
     Backlog link{loop, *listener, addr};
     rp_cm_disconnect(link.end->id);
     link.end->finish(*link.receive);
-    skip_time(loop, 5 * RP_SECOND);
+    pass_time(loop, 5 * RP_SECOND);
     CHECK_STATUS(RP_E_UNDELIVERED, link.end->await_end());
     CHECK_EQUAL(RP_CM_DISCONNECTED, link.end->last.type);
     link.socket.write(chatter);
     CHECK(payload_of(parse(link.socket.read_to_end())) == link.data);
+}
+
+TEST(Disconnect, DoesNotCountAPauseOfOursAgainstThePeer)
+{
+    Backlog link{loop, *listener, addr};
+    rp_cm_disconnect(link.end->id);
+    link.end->finish(*link.receive);
+    skip_time(loop, 100 * RP_SECOND);
+    loop.run_for(5 * RP_MILLISECOND);
+    CHECK(!link.end->last.is_final);
+    CHECK(payload_of(parse(link.socket.read_to_end())) == link.data);
+    CHECK_OK(link.end->await_end());
 }
 
 TEST(Disconnect, ReportsAPeerThatLeavesWithoutReading)
@@ -156,7 +168,7 @@ TEST(LoopDestroy, ReportsWhatADestroyedIdCouldNot)
     instrument(loop);
     const Socket never_reads = abandon_backlog(loop);
     loop.run_for(5 * RP_MILLISECOND);
-    skip_time(loop, 5 * RP_SECOND);
+    pass_time(loop, 5 * RP_SECOND);
     CHECK_STATUS(RP_E_UNDELIVERED, rp_loop_destroy(loop));
     CHECK_EQUAL(1, lines_logged("may not have arrived"));
     CHECK_EQUAL(before + 1, open_descriptors());

@@ -76,7 +76,10 @@ TEST(Responder, GivesUpOnAnInitiatorThatMustSendFirstAndDoesNot)
     late.socket.write(write_of(1, 0, {}).fpdu());
     CHECK(late.socket.read_segment() == send_of(1, text("hello")));
 
-    skip_time(loop, 10 * RP_SECOND);
+    skip_time(loop, 100 * RP_SECOND); // a pause of ours costs the peer a quarter of its time
+    pass_time(loop, 5 * RP_SECOND);
+    CHECK(!silent.end->last.is_final);
+    pass_time(loop, 2600 * RP_MILLISECOND);
     CHECK_STATUS(RP_E_TIMEOUT, silent.end->await_end());
     CHECK_STATUS(RP_E_FLUSHED, greeting.wr.status);
     STRCMP_CONTAINS("must send first", explain(loop, RP_E_TIMEOUT).c_str());

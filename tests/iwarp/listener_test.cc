@@ -62,6 +62,15 @@ TEST(Listener, DropsGarbageAndCarriesOn)
     Link link{loop, *listener, addr};
     check_serves(link);
     CHECK(listener->requests.empty());
+    CHECK_EQUAL(1, lines_logged("something other than MPA, perhaps a plain TCP client: 127.0.0.1:"));
+    CHECK_EQUAL(1, lines_logged("MPA request is malformed"));
+}
+
+TEST(Listener, SaysNothingOfACallerThatOnlyKnocks)
+{
+    Socket::connect(loop, addr).close();
+    loop.run_until([&] { return loop.counter("iwarp_handshakes_dropped") == 1; });
+    CHECK_EQUAL(0, lines_logged("dropped"));
 }
 
 TEST(Listener, OutlastsMoreSilentCallersThanItHasPlaces)
@@ -124,7 +133,10 @@ TEST(Listener, TimesOutAnUnfinishedRequest)
     Socket socket = Socket::connect(loop, addr);
     socket.write(text("MPA ID Req"));
     loop.run_until([&] { return open_descriptors() == before + 2; });
-    skip_time(loop, 5 * RP_SECOND);
+    skip_time(loop, 100 * RP_SECOND); // a pause of ours costs the caller a tenth of its time
+    pass_time(loop, 3 * RP_SECOND);
+    CHECK_EQUAL(0, loop.counter("iwarp_handshakes_dropped"));
+    pass_time(loop, 2 * RP_SECOND);
     CHECK(socket.read_to_end().empty());
     CHECK_EQUAL(1, loop.counter("iwarp_handshakes_dropped"));
     CHECK_EQUAL(1, lines_logged("no MPA request within"));

@@ -343,6 +343,13 @@ void skip_time(rp_loop* loop, uint64_t skipped_ns)
     clock_lead_ns += skipped_ns;
 }
 
+void pass_time(rp_loop* loop, uint64_t passed_ns)
+{
+    constexpr uint64_t step_ns = 10 * RP_MILLISECOND;
+    for (uint64_t passed = 0; passed < passed_ns; passed += step_ns)
+        skip_time(loop, step_ns);
+}
+
 int lines_logged(const std::string& part)
 {
     int count = 0;

@@ -110,7 +110,9 @@ bool is_emulated();
 
 // Takes over the loop's clock and log, for the rest of its life. One loop at a time.
 void instrument(rp_loop* loop);
+// The loop stands still for that long, or goes on turning.
 void skip_time(rp_loop* loop, uint64_t skipped_ns);
+void pass_time(rp_loop* loop, uint64_t passed_ns);
 int lines_logged(const std::string& part);
 
 // A loop with a listener. The test fails if it leaves memory or a descriptor behind.
