@@ -19,7 +19,7 @@ std::string print_address(const rp_addr& addr)
 } // namespace
 
 Endpoint::Endpoint(Host& owner)
-    : host{owner}, number{++owner.sim.last_number}, patience_ns_{
+    : host{owner}, number{++owner.sim.last_number}, retry_limit_ns_{
                                                         is_iwarp()
                                                             ? sim().random.spread(RP_SECOND, 30 * RP_SECOND)
                                                             : sim().random.spread(50 * RP_MILLISECOND, 8 * RP_SECOND)}
@@ -107,10 +107,10 @@ void Endpoint::resolve_addr(uint64_t timeout_ns)
     if (nic == nullptr)
         nic = &host.nics[remote != nullptr ? (remote->number - 1) % host.nics.size() : 0];
     if (nic->device_id == 0)
-        return hear_end(RP_E_NO_DEVICE);
+        return on_end(RP_E_NO_DEVICE);
     if (remote == nullptr)
-        return sim().after(std::min(patience_ns_, timeout_ns / 2), [this] { hear_end(RP_E_UNREACHABLE); });
-    carry([this] { on_resolved(); }, [this] { hear_end(RP_E_UNREACHABLE); });
+        return sim().after(std::min(retry_limit_ns_, timeout_ns / 2), [this] { on_end(RP_E_UNREACHABLE); });
+    carry([this] { on_resolved(); }, [this] { on_end(RP_E_UNREACHABLE); });
 }
 
 void Endpoint::on_resolved()
@@ -119,7 +119,7 @@ void Endpoint::on_resolved()
         return;
     ep->local = local_ = nic->address(ep->peer.family, local_.port);
     if (const rp_status status = holds_port ? RP_OK : take_port(); status != RP_OK)
-        return hear_end(status);
+        return on_end(status);
     core_ep_resolved(ep, nic->device_id);
 }
 
@@ -131,7 +131,7 @@ void Endpoint::resolve_route()
         ep->paths = paths();
         core_ep_routed(ep);
     };
-    carry(on_routed, [this] { hear_end(RP_E_UNREACHABLE); });
+    carry(on_routed, [this] { on_end(RP_E_UNREACHABLE); });
 }
 
 os_paths Endpoint::paths() const
@@ -163,8 +163,8 @@ void Endpoint::carry(Action on_arrival, Action on_loss, uint64_t waited_ns)
     sim().after(delay_ns, [this, arrive = std::move(on_arrival), lose = std::move(on_loss), waited_ns]() mutable {
         if (!is_cut && (peer == nullptr || !peer->is_cut) && nic->reaches(*remote))
             arrive();
-        else if (2 * waited_ns < patience_ns_)
-            carry(std::move(arrive), std::move(lose), std::max(2 * waited_ns, patience_ns_ / 16));
+        else if (2 * waited_ns < retry_limit_ns_)
+            carry(std::move(arrive), std::move(lose), std::max(2 * waited_ns, retry_limit_ns_ / 16));
         else if (lose)
             lose();
     });
@@ -172,7 +172,7 @@ void Endpoint::carry(Action on_arrival, Action on_loss, uint64_t waited_ns)
 
 void Endpoint::carry_end(rp_status status)
 {
-    carry([this, status] { peer->hear_end(status); }, nullptr);
+    carry([this, status] { peer->on_end(status); }, nullptr);
 }
 
 rp_status Endpoint::create_queue_pair()
@@ -197,7 +197,7 @@ void Endpoint::connect(const os_hello& hello)
     max_reads_ = hello.responder_resources;
     host.count_message(*this, false);
     carry([this, request = padded(hello, host.profile.describe().max_connect_data, 180)] { on_request(request); },
-          [this] { hear_end(RP_E_TIMEOUT); });
+          [this] { on_end(RP_E_TIMEOUT); });
 }
 
 // Our request has reached the other host.
@@ -212,9 +212,9 @@ void Endpoint::on_request(const os_hello& hello)
     };
     const auto listener = std::find_if(other.endpoints.begin(), other.endpoints.end(), serves);
     if (remote->device_id == 0)
-        return sim().after(patience_ns_, [this] { hear_end(RP_E_TIMEOUT); });
+        return sim().after(retry_limit_ns_, [this] { on_end(RP_E_TIMEOUT); });
     if (listener == other.endpoints.end() || other.suffers(RP_SIM_FAIL_ALLOCATION))
-        return carry([this] { hear_end(RP_E_REFUSED); }, [this] { hear_end(RP_E_TIMEOUT); });
+        return carry([this] { on_end(RP_E_REFUSED); }, [this] { on_end(RP_E_TIMEOUT); });
 
     peer = &other.add_endpoint();
     peer->state_ = State::requested;
@@ -240,7 +240,7 @@ void Endpoint::reject(const os_hello& hello)
 {
     SIM_TRACE(sim(), "%s rejects", describe().c_str());
     carry([this, reason = padded(hello, host.profile.describe().max_reject_data,
-                                 136)] { peer->hear_end(RP_E_REJECTED, &reason); },
+                                 136)] { peer->on_end(RP_E_REJECTED, &reason); },
           nullptr);
     state_ = State::stopped;
 }
@@ -288,7 +288,7 @@ void Endpoint::establish(const os_hello* hello)
     core_ep_established(ep, hello);
 }
 
-void Endpoint::hear_end(rp_status status, const os_hello* hello)
+void Endpoint::on_end(rp_status status, const os_hello* hello)
 {
     if (state_ == State::closed)
         return;
@@ -310,12 +310,12 @@ void Endpoint::fail(rp_status status, const Work* culprit)
     // InfiniBand's manager need not know. The flushed requests are then all the news there is.
     const bool has_flushed = has_queue_pair_ && flush(culprit, status);
     if (!has_flushed || is_iwarp() || status == RP_E_DEVICE_REMOVED || !sim().random.one_in(4))
-        host.after(Stage::device, [this, status] { hear_end(status); });
+        host.after(Stage::device, [this, status] { on_end(status); });
 }
 
 void Endpoint::time_out()
 {
-    sim().after(patience_ns_, [this] { fail(RP_E_CONNECTION_LOST); });
+    sim().after(retry_limit_ns_, [this] { fail(RP_E_CONNECTION_LOST); });
 }
 
 // What probes would find. They are not sent, so that an idle simulation comes to rest.
@@ -344,7 +344,7 @@ void Endpoint::stop()
     if (state_ == State::requested || owes_rejection_)
         reject({});
     else if (peer != nullptr && !is_datagram_)
-        say_goodbye();
+        send_disconnect();
     state_ = State::stopped;
     if (is_iwarp() && last_arrived_ < last_completed_)
         await_delivery();
@@ -356,7 +356,7 @@ void Endpoint::stop()
     });
 }
 
-void Endpoint::say_goodbye()
+void Endpoint::send_disconnect()
 {
     SIM_TRACE(sim(), "%s closes", describe().c_str());
     const rp_status status = state_ == State::connecting ? RP_E_CONNECTION_LOST : RP_E_PEER_CLOSED;

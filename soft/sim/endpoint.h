@@ -49,7 +49,7 @@ public:
     void leave(const os_membership& membership);
 
     // The connection manager's news. The queue pair goes on until stop().
-    void hear_end(rp_status status, const os_hello* hello = nullptr);
+    void on_end(rp_status status, const os_hello* hello = nullptr);
     // The queue pair breaks. `culprit` completes with the status, if it is still there.
     void fail(rp_status status, const Work* culprit = nullptr);
     // Something may have parted it from its peer.
@@ -90,7 +90,7 @@ private:
     void on_request(const os_hello& hello);
     void on_reply(const os_hello& hello);
     void establish(const os_hello* hello);
-    void say_goodbye();
+    void send_disconnect();
     void await_delivery();
     void report_delivery(rp_status status);
     void time_out();
@@ -133,7 +133,7 @@ private:
     bool has_queue_pair_ = false;
     bool retries_receiver_ = false;
     rp_status end_status_ = RP_OK; // the first news of its end
-    uint64_t patience_ns_;         // until the device gives up on a packet
+    uint64_t retry_limit_ns_;      // until the device gives up on a packet
 
     Works sends_;
     uint32_t sends_posted_ = 0;

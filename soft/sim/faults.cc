@@ -64,10 +64,10 @@ rp_status Host::inject(rp_sim_fault fault, uint64_t nth, uint64_t duration_ns)
     if (!std::has_single_bit<uint32_t>(fault) || fault > RP_SIM_ALL_FAULTS ||
         (fault == RP_SIM_RESTART && options_.power == nullptr))
         return RP_E_INVALID;
-    Spell& spell = spell_of(fault);
-    spell.countdown = (fault & at_messages) != 0 ? nth : std::max<uint64_t>(nth, 1);
-    spell.duration_ns = duration_ns;
-    if (spell.countdown == 0)
+    FaultState& state = fault_state(fault);
+    state.countdown = (fault & at_messages) != 0 ? nth : std::max<uint64_t>(nth, 1);
+    state.duration_ns = duration_ns;
+    if (state.countdown == 0)
         strike_later(0, fault, duration_ns, nullptr);
     return RP_OK;
 }
@@ -76,15 +76,15 @@ void Host::heal()
 {
     ++healings_;
     for (size_t kind = 0; kind < fault_kinds; ++kind) {
-        spells_[kind].countdown = 0;
+        faults_[kind].countdown = 0;
         end(static_cast<rp_sim_fault>(1U << kind));
     }
 }
 
 bool Host::is_scripted_now(rp_sim_fault fault)
 {
-    Spell& spell = spell_of(fault);
-    return spell.countdown != 0 && --spell.countdown == 0;
+    FaultState& state = fault_state(fault);
+    return state.countdown != 0 && --state.countdown == 0;
 }
 
 bool Host::suffers(rp_sim_fault fault)
@@ -93,7 +93,7 @@ bool Host::suffers(rp_sim_fault fault)
         return true;
     uint64_t duration_ns = 0;
     if (is_scripted_now(fault))
-        duration_ns = spell_of(fault).duration_ns;
+        duration_ns = fault_state(fault).duration_ns;
     else if (!sim.draws(fault))
         return false;
     else if (fault != RP_SIM_DELAY && sim.random.one_in(8))
@@ -114,7 +114,7 @@ void Host::count_message(Endpoint& sender, bool is_send)
         const auto fault = static_cast<rp_sim_fault>(bit);
         Host* victim = this;
         uint64_t delay_ns = 0;
-        uint64_t duration_ns = spell_of(fault).duration_ns;
+        uint64_t duration_ns = fault_state(fault).duration_ns;
         if (!is_send || !is_scripted_now(fault)) {
             if (!sim.draws(fault))
                 continue;
@@ -177,7 +177,7 @@ void Host::strike_endpoint(rp_sim_fault fault, Endpoint& endpoint)
         return core_ep_address_changed(endpoint.ep);
     for (Endpoint* side : {&endpoint, endpoint.peer}) {
         if (fault == RP_SIM_CROSSED_CLOSE) {
-            side->host.after(Stage::wire, [side] { side->hear_end(RP_E_PEER_CLOSED); });
+            side->host.after(Stage::wire, [side] { side->on_end(RP_E_PEER_CLOSED); });
             continue;
         }
         // An end that does not notice finds out when it sends, or probes.
@@ -190,10 +190,10 @@ void Host::strike_endpoint(rp_sim_fault fault, Endpoint& endpoint)
 
 void Host::begin(rp_sim_fault fault, uint64_t duration_ns)
 {
-    Spell& spell = spell_of(fault);
-    spell.is_on = true;
-    sim.after(duration_ns, [this, fault, current = ++spell.number] {
-        if (spell_of(fault).number == current)
+    FaultState& state = fault_state(fault);
+    state.is_on = true;
+    sim.after(duration_ns, [this, fault, current = ++state.number] {
+        if (fault_state(fault).number == current)
             end(fault);
     });
 }
@@ -204,7 +204,7 @@ void Host::end(rp_sim_fault fault)
         return;
     if (fault == RP_SIM_RESTART && is_preempted)
         return begin(fault, RP_MICROSECOND);
-    spell_of(fault).is_on = false;
+    fault_state(fault).is_on = false;
     SIM_TRACE(sim, "%s %s is over", name.c_str(), kind_of(fault).name);
     if (!is_under(RP_SIM_RESTART) && !is_under(RP_SIM_REMOVE_DEVICE))
         add_devices();

@@ -69,8 +69,8 @@ uint64_t Host::draw_delay(Stage stage)
     return 1 + sim.random.below(sim.longest_ns[static_cast<size_t>(stage)]);
 }
 
-// The events run inside this call, so it returns only after any call that began to linger meanwhile.
-void Host::linger()
+// The events run inside this call, so it returns only after any call that began to take its time meanwhile.
+void Host::take_time()
 {
     if ((sim.provider.flags & OS_PROVIDER_NEVER_SLEEPS) == 0 && sim.random.one_in(2))
         sim.run(draw_delay(Stage::worker), nullptr, nullptr);

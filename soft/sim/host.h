@@ -38,7 +38,7 @@ struct rp_sim_host : rp::Pinned {
     uint64_t draw_delay(rp::sim::Stage stage);
     void after(rp::sim::Stage stage, rp::sim::Action action) { sim.after(draw_delay(stage), std::move(action)); }
     // In a slow call: lets the rest of the world, this host's loops included, go on for a while.
-    void linger();
+    void take_time();
     // In a turn: now and then the CPU is taken away, while the devices, the workers and other hosts go on.
     void preempt();
 
@@ -53,7 +53,7 @@ struct rp_sim_host : rp::Pinned {
     bool suffers(rp_sim_fault fault);
     // Counts one message of the endpoint, at which faults may strike. Scripts count only Sends.
     void count_message(rp::sim::Endpoint& sender, bool is_send);
-    bool is_under(rp_sim_fault fault) const { return spells_[std::countr_zero<uint32_t>(fault)].is_on; }
+    bool is_under(rp_sim_fault fault) const { return faults_[std::countr_zero<uint32_t>(fault)].is_on; }
     rp_status inject(rp_sim_fault fault, uint64_t nth, uint64_t duration_ns);
     void heal();
     void forget_power() { options_.power = nullptr; }
@@ -74,14 +74,14 @@ struct rp_sim_host : rp::Pinned {
     bool is_preempted = false; // in the middle of the library, so nothing else may enter it
 
 private:
-    struct Spell {
+    struct FaultState {
         bool is_on = false;
-        uint64_t number = 0;    // tells an end that is due from that of an earlier spell
+        uint64_t number = 0;    // tells an end that is due from that of an earlier strike
         uint64_t countdown = 0; // scripted
         uint64_t duration_ns = 0;
     };
 
-    Spell& spell_of(rp_sim_fault fault) { return spells_[std::countr_zero<uint32_t>(fault)]; }
+    FaultState& fault_state(rp_sim_fault fault) { return faults_[std::countr_zero<uint32_t>(fault)]; }
     bool is_scripted_now(rp_sim_fault fault);
     void strike_later(uint64_t delay_ns, rp_sim_fault fault, uint64_t duration_ns, rp::sim::Endpoint* only);
     void strike(rp_sim_fault fault, uint64_t duration_ns, rp::sim::Endpoint* only);
@@ -93,7 +93,7 @@ private:
     void resume_loops();
 
     rp_sim_host_options options_;
-    std::array<Spell, rp::sim::fault_kinds> spells_{};
+    std::array<FaultState, rp::sim::fault_kinds> faults_{};
     uint64_t next_bus_addr_;
     uint64_t healings_ = 0; // a fault that was drawn before the latest does not strike
 };

@@ -25,8 +25,8 @@ Endpoint& endpoint_of(os_ep* ep)
 // The world goes on before a slow call has its effect, and again before it returns.
 class SlowCall : Pinned {
 public:
-    explicit SlowCall(const os_instance* instance) : host{env_of(*instance).host} { host.linger(); }
-    ~SlowCall() { host.linger(); }
+    explicit SlowCall(const os_instance* instance) : host{env_of(*instance).host} { host.take_time(); }
+    ~SlowCall() { host.take_time(); }
 
     rp_status create() const { return host.suffers(RP_SIM_FAIL_QUEUE) ? RP_E_NO_RESOURCES : RP_OK; }
 
@@ -145,10 +145,8 @@ rp_status ep_resolve_route(os_ep* ep, uint64_t)
 
 Endpoint& take_request(os_request* request)
 {
-    return *std::unique_ptr<Request>
-    {
-        static_cast<Request*>(request)
-        } -> endpoint;
+    const std::unique_ptr<Request> owned{static_cast<Request*>(request)};
+    return *owned->endpoint;
 }
 
 rp_status ep_adopt(os_ep* ep, os_request* request)
@@ -157,7 +155,7 @@ rp_status ep_adopt(os_ep* ep, os_request* request)
     return take_request(request).adopt(*ep);
 }
 
-// The job that runs this may live in the request, so it does not linger.
+// The job that runs this may live in the request, so it takes no time.
 void request_reject(os_instance*, os_request* request, const os_hello* hello)
 {
     Endpoint& endpoint = take_request(request);

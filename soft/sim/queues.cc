@@ -28,7 +28,7 @@ Work::Work(Host& poster, Endpoint* on, rp_wr* request)
     }
 }
 
-// A device may fetch the bytes at any time until the completion. We take them now, and let_go sees that they stayed.
+// A device may fetch the bytes at any time until the completion. We take them now, and release sees that they stayed.
 void Work::gather()
 {
     payload.reserve(bytes);
@@ -52,7 +52,7 @@ void Work::scatter(ConstBytes data)
     }
 }
 
-void Work::let_go()
+void Work::release()
 {
     ConstBytes sent{payload};
     for (Piece& piece : pieces) {
@@ -124,7 +124,7 @@ uint32_t CompletionQueue::poll(uint32_t budget)
             wr->remote_key = work->remote_key;
             wr->immediate = work->immediate;
         }
-        work->let_go();
+        work->release();
         if (work->is_silent())
             continue;
         core_complete(wr, work->status, work->endpoint->number);
@@ -143,7 +143,7 @@ void CompletionQueue::purge(const Endpoint& endpoint)
 {
     entries_.remove_if([&](const WorkPtr& work) {
         if (work->endpoint == &endpoint)
-            work->let_go();
+            work->release();
         return work->endpoint == &endpoint;
     });
 }

@@ -15,7 +15,7 @@ struct Work {
     void gather();
     void scatter(ConstBytes data);
     // The device is done with the request and its memory.
-    void let_go();
+    void release();
     // iWARP's close travels in line with the data.
     bool is_close() const { return op == 0; }
     bool is_silent() const { return is_unsignalled && status == RP_OK; }

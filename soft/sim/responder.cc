@@ -30,17 +30,18 @@ void Endpoint::take_in()
     }
 }
 
-// A sender retries a lost packet until its patience ends, and one that found no receive for as long as it lives.
+// A sender retries a lost packet up to its time limit, and one that found no receive for as long as it lives.
 void Endpoint::retry_later(const Work& work, bool was_lost)
 {
     const uint64_t waited_ns = sim().now_ns() - work.arrival_ns;
-    if (was_lost ? waited_ns >= peer->patience_ns_ : peer->is_over()) {
+    if (was_lost ? waited_ns >= peer->retry_limit_ns_ : peer->is_over()) {
         inbound_.clear();
         return peer->fail(RP_E_CONNECTION_LOST, &work);
     }
     if (std::exchange(is_retrying_, true))
         return;
-    const uint64_t pause_ns = was_lost ? peer->patience_ns_ / 8 : std::clamp<uint64_t>(waited_ns, 10'000, 500'000'000);
+    const uint64_t pause_ns =
+        was_lost ? peer->retry_limit_ns_ / 8 : std::clamp<uint64_t>(waited_ns, 10'000, 500'000'000);
     sim().after(pause_ns, [this] {
         is_retrying_ = false;
         take_in();
@@ -65,7 +66,7 @@ void Endpoint::take_in_late(const Work& work)
 bool Endpoint::deliver(const WorkPtr& work)
 {
     if (work->is_close()) {
-        hear_end(RP_E_PEER_CLOSED);
+        on_end(RP_E_PEER_CLOSED);
     } else if (work->op == RP_OP_READ) {
         RP_ASSERT(reads_ < max_reads_);
         ++reads_;

@@ -48,17 +48,17 @@ void rp_sim::after(uint64_t delay_ns, Action action)
     const uint32_t slot = free_slots_.back();
     free_slots_.pop_back();
     actions_[slot] = std::move(action);
-    agenda_.push_back({now_ns() + delay_ns, events_made_++, slot});
-    std::push_heap(agenda_.begin(), agenda_.end());
+    events_.push_back({now_ns() + delay_ns, events_made_++, slot});
+    std::push_heap(events_.begin(), events_.end());
 }
 
 bool rp_sim::step(uint64_t limit_ns)
 {
-    if (agenda_.empty() || agenda_.front().due_ns > limit_ns)
+    if (events_.empty() || events_.front().due_ns > limit_ns)
         return false;
-    std::pop_heap(agenda_.begin(), agenda_.end());
-    const Event event = agenda_.back();
-    agenda_.pop_back();
+    std::pop_heap(events_.begin(), events_.end());
+    const Event event = events_.back();
+    events_.pop_back();
     const Action action = std::exchange(actions_[event.slot], nullptr);
     free_slots_.push_back(event.slot);
 

@@ -1,9 +1,18 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
-// A simulation: the clock, the events that are due, and the one source of chance.
+// The simulator: hosts, their RDMA devices and a clock, in one thread. It stands in for both halves of the seam, so the
+// shared code runs on it unchanged: env.cc is a loop's operating system, and provider.cc its RDMA stack.
 //
-// Everything that happens is an event, and events run in the order of (time, creation). Nothing may depend on the value
-// of a pointer. Hosts, loops, workers, queues and endpoints are kept until the simulation goes, so an event may name
-// one that has ended.
+// How it works. Everything that happens is an event: a loop's turn, a worker's call, a packet's arrival, a fault.
+// Events run in the order of (time, creation), and one seeded generator draws every delay and fault. So a seed replays
+// exactly, as long as nothing depends on the value of a pointer. A posted request becomes a Work (queues.h), which
+// requester.cc sends and responder.cc delivers, with the checks of the device that profiles.cc describes. The device
+// works on its own copy of memory (mapping.h), which shows who touched what they did not own; heap.h finds leaks.
+//
+// Who runs it. The caller of rp_sim_run, or of any call that waits on a simulated loop. A slow call and a preempted
+// turn run further events inside themselves, which is how one thread shows the races of many.
+//
+// Who owns what. The simulation owns the hosts, and a host its loops, workers, queues and endpoints. All are kept until
+// the simulation goes, so an event may name one that has ended. The core's os_* objects hold only a pointer to ours.
 #pragma once
 
 #include "core/util/objects.h"
@@ -78,7 +87,7 @@ private:
     };
 
     const rp_sim_options options_;
-    std::vector<Event> agenda_; // a heap, with the earliest on top
+    std::vector<Event> events_; // a heap, with the earliest on top
     std::vector<rp::sim::Action> actions_;
     std::vector<uint32_t> free_slots_;
     uint64_t events_made_ = 0;
