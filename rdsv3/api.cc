@@ -36,19 +36,22 @@ private:
         auto& wait = *static_cast<Wait*>(context);
         wait.waiter_ = waiter;
         wait.socket_.sleepers().push_back(wait);
-        if (wait.timeout_ns_ != RP_FOREVER)
+        const rp_status status = wait.socket_.is_closed() ? RP_E_CLOSED : wait.attempt_();
+        if (!must_wait(status))
+            wait.finish(status);
+        else if (wait.timeout_ns_ != RP_FOREVER)
             rp_timer_start(wait.socket_.loop(), &wait.timer_, wait.timeout_ns_);
-        retry(wait, wait.socket_.is_closed());
     }
 
     static void retry(Sleeper& sleeper, bool is_closed)
     {
         auto& wait = static_cast<Wait&>(sleeper);
         const rp_status status = is_closed ? RP_E_CLOSED : wait.attempt_();
-        if (status != RP_E_AGAIN && status != RP_E_CONGESTED)
+        if (!must_wait(status))
             wait.finish(status);
     }
 
+    static bool must_wait(rp_status status) { return status == RP_E_AGAIN || status == RP_E_CONGESTED; }
     void expire() { finish(RP_E_TIMEOUT); }
 
     void finish(rp_status status)
@@ -79,7 +82,25 @@ rp_status wait_for(rp_rds_socket* socket, uint64_t timeout_ns, Attempt attempt)
 template <class Object, class Handle>
 rp_status enter_on(const Handle* handle, const char* call = __builtin_FUNCTION())
 {
-    return handle != nullptr ? check_context(static_cast<const Object*>(handle)->loop(), call) : RP_E_INVALID;
+    const auto* object = static_cast<const Object*>(handle);
+    RP_TRY(object != nullptr ? check_context(object->loop(), call) : RP_E_INVALID);
+    if constexpr (requires { object->is_closed(); }) {
+        if (object->is_closed()) {
+            report_limit(object->loop(), "rds: refused a call on a socket or node that has been closed", call);
+            return RP_E_CLOSED;
+        }
+    }
+    return RP_OK;
+}
+
+rp_status send(Socket& socket, const rp_rds_message* message, bool is_batched)
+{
+    if (message != nullptr && message->size == sizeof *message)
+        return socket.send(*message, is_batched);
+    rp_rds_message loaded;
+    if (const rp_status status = message != nullptr ? load_sized(message, loaded) : RP_E_INVALID; status != RP_OK)
+        return fail(socket.loop(), status, "the message is null, or its size is not set to its sizeof");
+    return socket.send(loaded, is_batched);
 }
 
 template <class Info>
@@ -163,13 +184,7 @@ rp_status rp_rds_query(const rp_rds_socket* socket, rp_rds_socket_info* info)
 rp_status rp_rds_send(rp_rds_socket* socket, const rp_rds_message* message)
 {
     RP_TRY(enter_on<Socket>(socket));
-    auto& self = *static_cast<Socket*>(socket);
-    if (message != nullptr && message->size == sizeof *message)
-        return self.send(*message);
-    rp_rds_message loaded;
-    if (const rp_status status = message != nullptr ? load_sized(message, loaded) : RP_E_INVALID; status != RP_OK)
-        return fail(self.loop(), status, "the message is null, or its size is not set to its sizeof");
-    return self.send(loaded);
+    return send(*static_cast<Socket*>(socket), message, true);
 }
 
 void rp_rds_cancel(rp_rds_socket* socket, const rp_addr* node, uint32_t port)
@@ -212,7 +227,7 @@ void rp_rds_region_release(rp_rds_region* region)
 
 rp_status rp_rds_send_wait(rp_rds_socket* socket, const rp_rds_message* message, uint64_t timeout_ns)
 {
-    return wait_for(socket, timeout_ns, [=] { return rp_rds_send(socket, message); });
+    return wait_for(socket, timeout_ns, [=] { return send(*static_cast<Socket*>(socket), message, false); });
 }
 
 rp_status rp_rds_receive_wait(rp_rds_socket* socket, void* buffer, size_t capacity, uint32_t flags,

@@ -77,6 +77,7 @@ bool Inbox::must_hold(const Header& header)
 
 void Inbox::report_overflow(uint16_t port)
 {
+    node_.find_socket(port)->on_overflow();
     count(node_.loop(), Counter::rds_overflows);
     report_limit(node_.loop(), "rds: a peer is held back until a socket is read; raise receive_bytes or overflow_bytes",
                  peer_.remote(), " sends to port ", port);

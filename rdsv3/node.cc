@@ -183,7 +183,6 @@ rp_status Node::pick_port(uint32_t& port)
 void Node::forget(Socket& socket)
 {
     erase(sockets_, socket);
-    unlist<Socket, Ready>(ready_sockets_, socket);
     unlist<Socket, Watching>(watchers_, socket);
 }
 
@@ -262,10 +261,23 @@ bool Node::make_room_for_peer()
     const bool has_stranger = !idle_peers_.empty() && !idle_peers_.front().inbox().has_history();
     if (!has_stranger && evict_silent_peer())
         return true;
-    if (idle_peers_.empty())
+    if (idle_peers_.empty() && unreachable_peers_.empty())
         return false;
-    remove_peer(idle_peers_.front());
+    Peer& peer = !idle_peers_.empty() ? idle_peers_.front() : unreachable_peers_.front();
+    peer.give_up("rds: datagrams for an unreachable peer are abandoned, as another needs its place; raise max_peers");
+    remove_peer(peer);
     return true;
+}
+
+void Node::set_unreachable(Peer& peer, bool is_unreachable)
+{
+    if (!is_unreachable) {
+        unlist<Peer, Unreachable>(unreachable_peers_, peer);
+    } else if (!peer.is_unreachable()) {
+        unreachable_peers_.push_back(peer);
+        for (Socket& socket : sockets_)
+            socket.offer_room();
+    }
 }
 
 bool Node::evict_silent_peer()
@@ -293,6 +305,7 @@ void Node::remove_peer(Peer& peer)
     unlist<Peer, Changed>(changed_peers_, peer);
     unlist<Peer, Idle>(idle_peers_, peer);
     unlist<Peer, Silent>(silent_peers_, peer);
+    set_unreachable(peer, false);
     destroy(loop_, &peer);
 }
 
@@ -394,7 +407,7 @@ void Node::call_user()
         notice.done(notice.context, notice.status);
         notice.dispose(notice);
     }
-    for (size_t left = ready_sockets_.size(); left != 0 && !ready_sockets_.empty(); --left)
+    for (size_t left = ready_sockets_.size(); left != 0; --left)
         take_front(ready_sockets_)->dispatch();
 }
 

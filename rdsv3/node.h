@@ -25,7 +25,11 @@ class Node : public rp_rds_node, Pinned {
 public:
     [[nodiscard]] static rp_status make(rp_loop* loop, const rp_rds_node_options* given, Node*& node);
     Node(rp_loop* loop, const rp_rds_node_options& options);
+    ~Node() { hold_.closed(has_lost_datagrams_); }
     void close();
+    bool is_closed() const { return is_closed_; }
+    // For rp_loop_destroy to report.
+    void note_loss() { has_lost_datagrams_ = true; }
 
     rp_loop* loop() const { return loop_; }
     const rp_rds_node_options& options() const { return options_; }
@@ -44,6 +48,8 @@ public:
     [[nodiscard]] rp_status peer_for(const rp_addr& remote, const rp_addr& local, uint8_t tos, Peer*& peer);
     const Peer* peer_after(const rp_rds_peer_info* previous) const;
     void reset(const rp_addr* remote);
+    void set_unreachable(Peer& peer, bool is_unreachable);
+    bool has_unreachable_peer() const { return !unreachable_peers_.empty(); }
     void add_link() { ++links_; }
     void remove_link();
     RP_SIDE_PATH void trim_if_unlinked();
@@ -89,14 +95,16 @@ private:
     Peer::Index peers_;
     List<Peer, Awake> awake_peers_;
     List<Peer, Changed> changed_peers_;
-    List<Peer, Idle> idle_peers_;     // in the order in which they are forgotten, when max_peers demands it
-    List<Peer, Silent> silent_peers_; // likewise
+    List<Peer, Idle> idle_peers_;               // in the order in which they are forgotten, when max_peers demands it
+    List<Peer, Silent> silent_peers_;           // likewise
+    List<Peer, Unreachable> unreachable_peers_; // likewise
     List<Notice, Notice> notices_;
     uint32_t links_ = 0;
 
     Task task_;
     bool is_scheduled_ = false;
     bool is_closed_ = false;
+    bool has_lost_datagrams_ = false;
 };
 
 } // namespace rp::rds

@@ -34,7 +34,6 @@ void Outbox::push(Outgoing& datagram)
     if (datagram.socket != nullptr)
         charged_bytes_ += charge_for(datagram.bytes);
     move(datagram, &unsent_);
-    peer_.wake();
 }
 
 bool Outbox::push_empty(uint16_t source_port, uint16_t port)
@@ -50,6 +49,7 @@ bool Outbox::push_empty(uint16_t source_port, uint16_t port)
         return false;
     ++own_datagrams_;
     push(*datagram);
+    peer_.wake();
     return true;
 }
 

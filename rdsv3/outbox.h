@@ -36,6 +36,7 @@ public:
     uint64_t charged_bytes() const { return charged_bytes_; }
     void describe(rp_rds_peer_info& info) const;
 
+    // The caller wakes the peer.
     void push(Outgoing& datagram);
     // An empty datagram of the node's own. False if too many are waiting.
     RP_SIDE_PATH bool push_empty(uint16_t source_port, uint16_t port);

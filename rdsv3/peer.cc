@@ -33,32 +33,29 @@ Peer::Peer(Node& node, const rp_addr& remote, const rp_addr& local, uint8_t tos)
 
 Peer::~Peer()
 {
-    if (link_ != nullptr) {
-        link_->abandon();
-        forget_link(RP_E_CANCELED);
-    }
+    drop_link(RP_E_CANCELED);
     outbox_.discard(RP_E_CANCELED);
 }
 
 bool Peer::is_congested(uint16_t port) const
 {
-    return is_self_ ? node_.congestion().test(port) : is_up_ && link_->remote_map().test(port);
+    return state_ == State::local ? node_.congestion().test(port) : is_up() && link_->remote_map().test(port);
 }
 
 void Peer::describe(rp_rds_peer_info& info) const
 {
     info = {.size = sizeof info,
-            .state = is_up_ || is_self_ ? RP_RDS_UP
-                     : link_ != nullptr ? RP_RDS_CONNECTING
-                                        : RP_RDS_DOWN,
+            .state = is_up() || state_ == State::local ? RP_RDS_UP
+                     : state_ == State::connecting     ? RP_RDS_CONNECTING
+                                                       : RP_RDS_DOWN,
             .error = error_,
             .version = version_,
             .provider = provider_,
             .local = local_,
             .peer = remote(),
             .tos = tos_,
-            .uses_credits = is_up_ && link_->uses_credits(),
-            .send_credits = is_up_ ? link_->credits() : 0,
+            .uses_credits = is_up() && link_->uses_credits(),
+            .send_credits = is_up() ? link_->credits() : 0,
             .connects = connects_};
     outbox_.describe(info);
     inbox_.describe(info);
@@ -68,26 +65,28 @@ void Peer::set_local(const rp_addr& local)
 {
     local_ = local;
     local_.port = node_.options().local.port;
-    is_self_ = same_node(local_, remote());
+    if (same_node(local_, remote())) {
+        drop_link(RP_E_CANCELED);
+        state_ = State::local;
+    }
 }
 
 void Peer::pin_local(const rp_addr& local)
 {
+    drop_link(RP_E_CANCELED); // the route might give a link that is still resolving another address
     set_local(local);
-    // The route might give a link that is still resolving another address.
-    if (link_ != nullptr)
-        std::exchange(link_, nullptr)->abandon();
     wake();
 }
 
 bool Peer::take_request(const rp_cm_event& request, const Hello& hello)
 {
-    if (is_self_)
+    if (state_ == State::local)
         return false;
+    node_.set_unreachable(*this, false);
     if (link_ != nullptr && link_->is_up()) {
         outbox_.push_empty(probe_port, RP_RDS_PING_PORT);
-        if (!std::exchange(is_contested_, true))
-            watch();
+        if (heard_ != Heard::request)
+            watch(Heard::request);
         return false;
     }
     if (link_ != nullptr && link_->is_dialing()) {
@@ -95,10 +94,7 @@ bool Peer::take_request(const rp_cm_event& request, const Hello& hello)
         if (hello.is_native && NodeName{local_} < name_)
             return false;
     }
-    if (link_ != nullptr) {
-        link_->abandon();
-        forget_link(RP_E_CONNECTION_LOST);
-    }
+    drop_link(RP_E_CONNECTION_LOST);
     adopt(Link::answer(*this, request, hello));
     return link_ != nullptr;
 }
@@ -113,9 +109,9 @@ void Peer::reset(rp_status why)
 
 void Peer::on_local_congestion(uint16_t port, bool is_congested)
 {
-    if (is_self_ && !is_congested) {
+    if (state_ == State::local && !is_congested) {
         on_ports_recovered(port_bit(port));
-    } else if (is_up_) {
+    } else if (is_up()) {
         outbox_.require_map();
         wake();
     }
@@ -124,14 +120,13 @@ void Peer::on_local_congestion(uint16_t port, bool is_congested)
 // A peer that has left the link, or restarted, has no reason to call and say that its ports are free.
 void Peer::await_recovery()
 {
-    if (is_up_ && !std::exchange(is_probing_, true))
+    if (is_up() && !probe_.is_running())
         probe_.start(node_.options().timeout_ns);
 }
 
 void Peer::on_probe_due()
 {
-    is_probing_ = false;
-    if (!is_up_ || link_->remote_map().summary() == 0)
+    if (!is_up() || link_->remote_map().summary() == 0)
         return;
     if (!outbox_.expects_answer())
         outbox_.push_empty(probe_port, RP_RDS_PING_PORT);
@@ -154,31 +149,38 @@ void Peer::wake()
 
 void Peer::serve()
 {
-    if (is_up_ && inbox_.flow() != Inbox::Flow::open)
+    if (is_up() && inbox_.flow() != Inbox::Flow::open)
         serve_full_inbox();
-    if (is_self_) {
+    if (state_ == State::local) {
         outbox_.deliver_locally();
-    } else if (is_up_) {
+    } else if (is_up()) {
         serve_link();
     } else if (outbox_.is_empty()) {
-        is_giving_up_ = false;
         give_up_.stop();
+        node_.set_unreachable(*this, false);
     } else {
         await_link();
     }
 }
 
+void Peer::send_now()
+{
+    if (is_up() && outbox_.has_history() && inbox_.flow() == Inbox::Flow::open)
+        serve_link();
+    else
+        wake();
+}
+
 void Peer::serve_link()
 {
     outbox_.pump(*link_);
-    if (!is_watching_ && !outbox_.is_empty())
-        watch();
+    if (!stall_.is_running() && !outbox_.is_empty())
+        watch(Heard::nothing);
 }
 
-void Peer::watch()
+void Peer::watch(Heard heard)
 {
-    is_watching_ = true;
-    has_acknowledged_ = false;
+    heard_ = heard;
     stall_.start(node_.options().timeout_ns);
 }
 
@@ -200,12 +202,12 @@ void Peer::serve_full_inbox()
 void Peer::await_link()
 {
     const rp_rds_node_options& options = node_.options();
-    if (options.give_up_ns != RP_FOREVER && !std::exchange(is_giving_up_, true)) {
-        // Or a server would wait give_up_ns for each bufferful of its answers to what a dead client had sent.
+    if (options.give_up_ns != RP_FOREVER && !give_up_.is_running()) {
+        // Or a sender would wait give_up_ns for each bufferful.
         const bool is_gone = rp_now_ns(node_.loop()) < gone_until_ns_;
         give_up_.start(is_gone ? std::min(options.give_up_ns, options.max_retry_ns) : options.give_up_ns);
     }
-    if (link_ == nullptr && !is_pausing_)
+    if (state_ == State::idle)
         dial();
 }
 
@@ -220,6 +222,7 @@ void Peer::dial()
 void Peer::adopt(Link* link)
 {
     link_ = link;
+    state_ = link != nullptr ? State::connecting : State::idle;
     rp_cm_info info{.size = sizeof info};
     if (link != nullptr && rp_cm_query(link->id(), &info) == RP_OK && info.provider != nullptr)
         provider_ = info.provider;
@@ -231,16 +234,13 @@ void Peer::on_link_resolved(const rp_cm_info& info)
     provider_ = info.provider;
     if (!has_local())
         set_local(info.local);
-    if (is_self_) {
-        std::exchange(link_, nullptr)->abandon();
-        wake();
-    }
+    wake();
 }
 
 void Peer::on_link_up()
 {
-    is_up_ = true;
-    is_giving_up_ = false;
+    state_ = State::up;
+    node_.set_unreachable(*this, false);
     give_up_.stop();
     gone_until_ns_ = 0;
     error_ = RP_OK;
@@ -255,7 +255,8 @@ void Peer::on_link_up()
 
 rp_status Peer::on_frame(const Header& header, ConstBytes payload)
 {
-    is_contested_ = false;
+    if (heard_ == Heard::request)
+        heard_ = Heard::nothing;
     if (outbox_.on_ack(header.ack))
         on_acknowledged();
     wake();
@@ -265,7 +266,7 @@ rp_status Peer::on_frame(const Header& header, ConstBytes payload)
 void Peer::on_acknowledged()
 {
     on_progress();
-    has_acknowledged_ = true;
+    heard_ = Heard::ack;
     if (outbox_.is_stalled())
         outbox_.set_stalled(false);
 }
@@ -274,23 +275,33 @@ void Peer::on_link_lost(rp_status why)
 {
     if (why != error_) // a peer that stays down is not worth a line for each attempt
         trace(node_.loop(), "rds: ", remote(), " is down: ", rp_status_message(why));
+    const bool is_unanswered = !is_up() && (why == RP_E_REFUSED || why == RP_E_UNREACHABLE || why == RP_E_TIMEOUT);
     forget_link(why);
+    node_.set_unreachable(*this, is_unanswered && node_.options().give_up_ns != RP_FOREVER);
     outbox_.set_stalled(true);
     error_ = why;
     node_.report(*this);
     retry_later();
 }
 
+void Peer::drop_link(rp_status why)
+{
+    if (link_ == nullptr)
+        return;
+    link_->abandon();
+    forget_link(why);
+}
+
 void Peer::forget_link(rp_status why)
 {
-    if (std::exchange(is_up_, false)) {
+    if (std::exchange(state_, State::idle) == State::up) {
         // With no link we would never hear that a port has recovered.
         node_.on_ports_recovered(link_->remote_map().summary());
         outbox_.on_link_lost(why);
         inbox_.on_link_lost();
     }
     link_ = nullptr;
-    is_watching_ = is_contested_ = false;
+    heard_ = Heard::nothing;
     stall_.stop();
 }
 
@@ -299,25 +310,26 @@ void Peer::retry_later()
 {
     uint64_t random = 0;
     rp_random(node_.loop(), &random, sizeof random);
-    is_pausing_ = true;
     retry_.start(pause_ns_ / 2 + random % (pause_ns_ / 2 + 1));
     pause_ns_ = std::min(std::max(2 * pause_ns_, first_pause_ns), node_.options().max_retry_ns);
-    if (!is_self_)
-        wake();
+    if (state_ == State::local)
+        return;
+    state_ = State::pausing;
+    wake();
 }
 
 void Peer::on_retry_due()
 {
-    is_pausing_ = false;
+    if (state_ == State::pausing)
+        state_ = State::idle;
     wake();
 }
 
 void Peer::on_stall_check()
 {
-    is_watching_ = false;
-    if (is_contested_)
+    if (heard_ == Heard::request)
         return reset(RP_E_TIMEOUT);
-    if (!has_acknowledged_ && !outbox_.is_empty())
+    if (heard_ == Heard::nothing && !outbox_.is_empty())
         outbox_.set_stalled(true);
     if (!outbox_.is_stalled() || outbox_.lacks_ack_request())
         wake();
@@ -325,11 +337,14 @@ void Peer::on_stall_check()
 
 void Peer::on_give_up()
 {
-    is_giving_up_ = false;
+    give_up("rds: datagrams are abandoned, as no connection to their peer comes up; raise give_up_ns to wait longer");
+}
+
+void Peer::give_up(const char* reason)
+{
     if (outbox_.charged_bytes() != 0)
-        report_limit(node_.loop(),
-                     "rds: datagrams are abandoned, as their peer stays down; raise give_up_ns to wait longer",
-                     remote(), ", ", rp_status_message(error_ != RP_OK ? error_ : RP_E_TIMEOUT));
+        report_limit(node_.loop(), reason, remote(), ", ", rp_status_message(error_ != RP_OK ? error_ : RP_E_TIMEOUT));
+    give_up_.stop();
     outbox_.discard(RP_E_UNREACHABLE);
     node_.trim_if_unlinked();
     gone_until_ns_ = deadline_after(rp_now_ns(node_.loop()), node_.options().max_retry_ns);

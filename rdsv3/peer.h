@@ -1,14 +1,23 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
 // The connection to one other node, which outlives its links: when to dial, whom to accept, when to give up.
 //
-// It has at most one link, and dials only while it has something to deliver. When requests cross, the native node with
-// the lower address keeps its own; towards Linux and illumos, which have no such rule, we always yield.
-// A request never displaces a link that is up. It makes us ping the peer, which has timeout_ns to show that it has
-// not left the link.
+//   from            on                                       to
+//   idle            something to deliver                     connecting, with a link that we dial
+//   idle, pausing   a request                                connecting, with a link that answers it
+//   connecting      a request that wins against ours         connecting, likewise
+//   connecting      the handshake ends                       up
+//   connecting, up  the link is lost, or reset               pausing
+//   pausing         the pause ends                           idle
+//   idle, connecting   our own address turns out to be its   local
+//
+// When requests cross, the native node with the lower address keeps its own; towards Linux and illumos, which have no
+// such rule, we always yield. A request never displaces a link that is up. It makes us ping the peer, which has
+// timeout_ns to show that it has not left the link.
 //
 // Otherwise silence never ends a link: the core tells a dead peer from a slow one. A peer is stalled from the loss of a
 // link, or from timeout_ns without an acknowledgement, until its next acknowledgement. That only sets its datagrams
-// apart in their sockets. They are abandoned when there has been no link for give_up_ns.
+// apart in their sockets. They are abandoned when there has been no link for give_up_ns, or sooner if the peer is
+// unreachable (nobody answered the last attempt) and others need the room.
 #pragma once
 
 #include "core/util/address.h"
@@ -36,12 +45,14 @@ struct Awake;
 struct Changed;
 struct Idle;
 struct Silent;
+struct Unreachable;
 
 class Peer : public TreeHook<>,
              public ListHook<Awake>,
              public ListHook<Changed>,
              public ListHook<Idle>,
              public ListHook<Silent>,
+             public ListHook<Unreachable>,
              Pinned {
     NodeName name_;
 
@@ -65,6 +76,7 @@ public:
     {
         return link_ != nullptr && !inbox_.has_history() && !outbox_.has_history() && outbox_.is_empty();
     }
+    bool is_unreachable() const { return ListHook<Unreachable>::is_linked(); }
     bool is_congested(uint16_t port) const;
     void describe(rp_rds_peer_info& info) const;
 
@@ -78,6 +90,8 @@ public:
     // Has the node call `serve` once the sockets have had their turn, so that one batch takes all they send.
     void wake();
     void serve();
+    // For a blocking call, which has no batch to wait for.
+    void send_now();
     void retry_later();
 
     void on_link_resolved(const rp_cm_info& info);
@@ -90,8 +104,16 @@ public:
     // A datagram got through, one way or the other.
     void on_progress() { pause_ns_ = 0; }
     void on_acknowledged();
+    // With no link up. Abandons what is queued. `reason` is for the log.
+    void give_up(const char* reason);
 
 private:
+    enum class State : uint8_t { idle, pausing, connecting, up, local };
+    // What the peer has done since `stall_` was started.
+    enum class Heard : uint8_t { nothing, ack, request };
+
+    bool is_up() const { return state_ == State::up; }
+    void drop_link(rp_status why);
     void set_local(const rp_addr& local);
     void dial();
     void adopt(Link* link);
@@ -100,7 +122,7 @@ private:
     void serve_link();
     RP_SIDE_PATH void serve_full_inbox();
     void await_link();
-    void watch();
+    void watch(Heard heard);
     void on_stall_check();
     void on_probe_due();
     void on_give_up();
@@ -108,23 +130,17 @@ private:
     Node& node_;
     rp_addr local_{};
     uint8_t tos_;
-    bool is_self_ = false;
-    Link* link_ = nullptr;
-    bool is_up_ = false;
+    State state_ = State::idle;
+    Link* link_ = nullptr; // while connecting or up
     Inbox inbox_;
     Outbox outbox_;
 
     Timer retry_;
-    bool is_pausing_ = false;
     uint64_t pause_ns_ = 0; // the bound of the next pause; 0 after progress
-    Timer stall_;
-    bool is_watching_ = false;
-    bool has_acknowledged_ = false; // since the watch began
-    bool is_contested_ = false;     // the peer has asked for another link, and has said nothing on this one since
-    Timer probe_;
-    bool is_probing_ = false;
-    Timer give_up_;
-    bool is_giving_up_ = false;
+    PeerTimeout stall_;
+    Heard heard_ = Heard::nothing;
+    PeerTimeout probe_;
+    PeerTimeout give_up_;
     uint64_t gone_until_ns_ = 0; // having just given up, we soon do so again
 
     rp_status error_ = RP_OK;

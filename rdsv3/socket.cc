@@ -24,6 +24,9 @@ Socket::Socket(Node& node, const rp_rds_socket_options& options)
 void Socket::close()
 {
     is_closed_ = true;
+    const bool was_told = options_.handler != nullptr && (events_ & RP_RDS_ABANDONED) == 0;
+    if (!sent_.empty() || (unreported_loss_ != RP_OK && !was_told))
+        node_.note_loss();
     if (!sent_.empty()) {
         count(loop_, Counter::rds_abandoned, sent_.size());
         report_limit(loop_,
@@ -39,7 +42,7 @@ void Socket::close()
         node_.pool().recycle(*datagram, datagram->bytes);
     set_congested(false);
     node_.forget(*this);
-    release();
+    raise(RP_RDS_DRAINED); // for the turn in which it goes
 }
 
 void Socket::release()
@@ -54,10 +57,11 @@ rp_rds_socket_info Socket::describe() const
             .is_congested = is_congested_,
             .send_queued_bytes = sent_bytes_,
             .receive_queued_bytes = unread_bytes_,
+            .overflowed = overflowed_,
             .abandoned = abandoned_};
 }
 
-RP_HOT_PATH rp_status Socket::send(const rp_rds_message& message)
+RP_HOT_PATH rp_status Socket::send(const rp_rds_message& message, bool is_batched)
 {
     Peer* peer = nullptr;
     RP_TRY(admit(message, peer));
@@ -85,6 +89,7 @@ RP_HOT_PATH rp_status Socket::send(const rp_rds_message& message)
     if (peer->outbox().is_stalled())
         stalled_bytes_ += charge_for(bytes);
     peer->outbox().push(*datagram);
+    is_batched ? peer->wake() : peer->send_now();
     return RP_OK;
 }
 
@@ -103,31 +108,52 @@ rp_status Socket::admit(const rp_rds_message& message, Peer*& peer)
         peer->await_recovery();
         return RP_E_CONGESTED;
     }
-    if (sent_bytes_ >= options_.send_bytes && !has_room_apart(peer->outbox())) {
+    if (sent_bytes_ >= options_.send_bytes && !make_room(*peer)) {
         wants_room_ = true;
         return RP_E_AGAIN;
     }
     return RP_OK;
 }
 
-// The peers that keep up share one send_bytes, and each stalled peer has one of its own.
-bool Socket::has_room_apart(const Outbox& outbox) const
+// The peers that keep up share one send_bytes, and each stalled peer has one of its own. An answer to a stalled peer
+// may exceed that, since the requests behind it would wait too.
+bool Socket::make_room(Peer& peer)
 {
-    if ((outbox.is_stalled() ? outbox.charged_bytes() : sent_bytes_ - stalled_bytes_) >= options_.send_bytes)
+    const Outbox& outbox = peer.outbox();
+    const bool is_answer = outbox.is_stalled() && !unread_.empty() && same_node(last_sender_, peer.remote());
+    const uint64_t share = outbox.is_stalled() ? outbox.charged_bytes() : sent_bytes_ - stalled_bytes_;
+    if (share >= options_.send_bytes && !is_answer)
         return false;
-    if (sent_bytes_ < options_.send_bytes + max_stalled_bytes)
-        return true;
-    report_limit(loop_,
-                 "rds: a send must wait, as stalled peers hold 32 MiB beyond send_bytes; raise send_bytes or "
-                 "lower give_up_ns",
-                 "port ", port_);
-    return false;
+
+    // When all stalled peers together hold too much, the unreachable give way, but only if a live one gains by it.
+    const auto is_unreachable = [](const Outgoing& datagram) { return datagram.outbox->peer().is_unreachable(); };
+    while (sent_bytes_ >= options_.send_bytes + max_stalled_bytes) {
+        const bool may_evict =
+            node_.has_unreachable_peer() && (!peer.is_unreachable() || (is_answer && has_unread_from_others(peer)));
+        const auto oldest = may_evict ? std::find_if(sent_.begin(), sent_.end(), is_unreachable) : sent_.end();
+        if (oldest == sent_.end()) {
+            report_limit(loop_, "rds: a send must wait, as stalled peers hold 32 MiB beyond send_bytes; raise that",
+                         "port ", port_);
+            return false;
+        }
+        oldest->outbox->peer().give_up(
+            "rds: datagrams for an unreachable peer are abandoned, as others need the room; raise send_bytes");
+    }
+    return true;
+}
+
+bool Socket::has_unread_from_others(const Peer& peer) const
+{
+    return std::any_of(unread_.rbegin(), unread_.rend(),
+                       [&](const Incoming& datagram) { return !same_node(datagram.node, peer.remote()); });
 }
 
 void Socket::offer_room()
 {
-    if (sent_bytes_ - stalled_bytes_ < options_.send_bytes && std::exchange(wants_room_, false))
+    if (wants_room_ && sent_bytes_ - stalled_bytes_ < options_.send_bytes) {
+        wants_room_ = false;
         raise(RP_RDS_WRITABLE);
+    }
 }
 
 void Socket::cancel(const rp_addr* node, uint32_t port)
@@ -188,6 +214,7 @@ RP_HOT_PATH rp_status Socket::receive(Bytes buffer, uint32_t flags, rp_rds_datag
                                     .cookie = datagram.cookie};
     RP_TRY(store_sized(described, wanted));
     copy_bytes(buffer.data(), datagram.payload().data(), bytes);
+    last_sender_ = datagram.node;
     if ((flags & RP_RDS_PEEK) != 0)
         return RP_OK;
 
@@ -206,6 +233,7 @@ void Socket::push(Incoming& datagram)
     if (unread_bytes_ > options_.receive_bytes)
         set_congested(true);
     raise(RP_RDS_READABLE);
+    offer_room();
 }
 
 void Socket::set_congested(bool is_congested)
@@ -232,6 +260,8 @@ void Socket::raise(uint32_t events)
 
 void Socket::dispatch()
 {
+    if (is_closed_)
+        return release();
     rp_rds_event event{this, std::exchange(events_, 0), std::exchange(recovered_ports_, 0)};
     for (auto next = sleepers_.begin(); next != sleepers_.end();) {
         Sleeper& sleeper = *next++;

@@ -3,7 +3,8 @@
 //
 // The port is congested from when the receive buffer is over its limit until it is under half.
 // Datagrams for stalled peers count apart from the rest of the send buffer, so that those peers hold up no other.
-// A thread in a blocking call holds a reference, which keeps the memory of a closed socket until the loop has told it.
+// A closed socket stays until the node's next turn, so that a call which follows the close is refused and does no harm.
+// A thread in a blocking call holds a reference, which keeps it until the loop has told that thread.
 #pragma once
 
 #include "rdsv3/datagram.h"
@@ -32,7 +33,6 @@ public:
 
     // `options` has no defaults left in it.
     Socket(Node& node, const rp_rds_socket_options& options);
-    // Drops the owner's reference.
     void close();
 
     // Any thread.
@@ -49,9 +49,11 @@ public:
     List<Sleeper>& sleepers() { return sleepers_; }
     rp_rds_socket_info describe() const;
 
-    [[nodiscard]] rp_status send(const rp_rds_message& message);
+    [[nodiscard]] rp_status send(const rp_rds_message& message, bool is_batched);
     void cancel(const rp_addr* node, uint32_t port);
     void uncharge(Outgoing& datagram);
+    // A send that was refused might now succeed.
+    void offer_room();
     RP_SIDE_PATH void on_stalled(const Outgoing& datagram, bool is_stalled);
     RP_SIDE_PATH void on_abandoned(rp_status why);
     // RP_E_AGAIN until the send buffer is empty. Reports a loss once.
@@ -59,6 +61,7 @@ public:
 
     [[nodiscard]] rp_status receive(Bytes buffer, uint32_t flags, rp_rds_datagram* wanted);
     bool is_overflowing() const { return unread_bytes_ > uint64_t{options_.receive_bytes} + options_.overflow_bytes; }
+    void on_overflow() { ++overflowed_; }
     void push(Incoming& datagram);
 
     // True if it still waits for other ports.
@@ -68,8 +71,8 @@ public:
 
 private:
     rp_status admit(const rp_rds_message& message, Peer*& peer);
-    RP_SIDE_PATH bool has_room_apart(const Outbox& outbox) const;
-    void offer_room();
+    RP_SIDE_PATH bool make_room(Peer& peer);
+    bool has_unread_from_others(const Peer& peer) const;
     void raise(uint32_t events);
     void set_congested(bool is_congested);
 
@@ -84,12 +87,14 @@ private:
     uint64_t sent_bytes_ = 0;
     uint64_t stalled_bytes_ = 0; // of those
     uint64_t unread_bytes_ = 0;
+    rp_addr last_sender_{}; // of what was last read or peeked at
     bool is_closed_ = false;
     bool is_congested_ = false;
     bool wants_room_ = false;
     uint32_t events_ = 0;
     uint64_t awaited_ports_ = 0;
     uint64_t recovered_ports_ = 0;
+    uint64_t overflowed_ = 0;
     uint64_t abandoned_ = 0;
     rp_status unreported_loss_ = RP_OK;
 };

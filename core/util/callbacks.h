@@ -78,7 +78,12 @@ public:
         step_ns_ = limit_ns / steps;
         timer_.start(limit_ns == RP_FOREVER ? RP_FOREVER : step_ns_ + limit_ns % steps);
     }
-    void stop() { timer_.stop(); }
+    void stop()
+    {
+        steps_left_ = 0;
+        timer_.stop();
+    }
+    bool is_running() const { return steps_left_ != 0; }
 
 private:
     static constexpr uint32_t steps = 4;

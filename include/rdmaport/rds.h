@@ -60,7 +60,8 @@ struct rp_rds_node_options {
     uint32_t reserved;
     uint64_t timeout_ns;          // for a handshake (5 s). A peer that acknowledges nothing for as long is stalled
     uint64_t max_retry_ns;        // the pause between attempts doubles up to this (1 s)
-    uint64_t give_up_ns;          // abandon what is queued for a peer that has been down this long (60 s; RP_FOREVER)
+    uint64_t give_up_ns;          // abandon what is queued for a peer after this long with no connection (60 s),
+                                  // or sooner if others need the room. With RP_FOREVER, never
     rp_rds_peer_handler* handler; // may be null
     void* context;
     uint64_t dead_peer_ns; // as in rp_cm_params (60 s)
@@ -78,7 +79,8 @@ struct rp_rds_node_info {
 // The node listens when this returns.
 RP_API RP_CHECKED rp_status rp_rds_node_create(struct rp_loop* loop, const struct rp_rds_node_options* options,
                                                struct rp_rds_node** node);
-// Closes its sockets too, and waits for no peer. Only rp_rds_done is called afterwards. Takes null.
+// Closes its sockets too, so their handles go with it. Waits for no peer. Only rp_rds_done is called afterwards.
+// Takes null.
 RP_API void rp_rds_node_destroy(struct rp_rds_node* node);
 RP_API rp_status rp_rds_node_query(const struct rp_rds_node* node, struct rp_rds_node_info* info);
 // Lists the connections in address order: pass null for the first, then the previous answer, which may be `info`
@@ -129,15 +131,16 @@ struct rp_rds_socket_info {
     uint32_t reserved;
     uint64_t send_queued_bytes;
     uint64_t receive_queued_bytes;
-    uint64_t overflowed; // always 0
-    uint64_t abandoned;  // datagrams given up: after give_up_ns, or with their RDMA operation
+    uint64_t overflowed; // times that a sender was held back at overflow_bytes; nothing is lost by it
+    uint64_t abandoned;  // datagrams given up: with their peer, or with their RDMA operation
 };
 
 // `options` may be null.
 RP_API RP_CHECKED rp_status rp_rds_open(struct rp_rds_node* node, const struct rp_rds_socket_options* options,
                                         struct rp_rds_socket** socket);
-// Discards what is unread, and cancels what is unacknowledged, as on Linux and illumos. That loss is logged and counted
-// in rds_abandoned, unless rp_rds_cancel came first. RP_RDS_DRAINED says that there is none. Takes null.
+// Discards what is unread, and cancels what is unacknowledged, as on Linux and illumos. That loss is logged, and
+// rp_loop_destroy gives RP_E_UNDELIVERED, unless rp_rds_cancel came first. After RP_RDS_DRAINED there is none.
+// Takes null.
 RP_API void rp_rds_close(struct rp_rds_socket* socket);
 RP_API rp_status rp_rds_query(const struct rp_rds_socket* socket, struct rp_rds_socket_info* info);
 
@@ -229,7 +232,7 @@ RP_API RP_CHECKED rp_status rp_rds_send_wait(struct rp_rds_socket* socket, const
 RP_API RP_CHECKED rp_status rp_rds_receive_wait(struct rp_rds_socket* socket, void* buffer, size_t capacity,
                                                 uint32_t flags, struct rp_rds_datagram* datagram, uint64_t timeout_ns);
 // Sleeps until the send buffer is empty. If datagrams have been abandoned since the last call, it gives the cause:
-// RP_E_UNREACHABLE after give_up_ns, or that of their RDMA operation.
+// RP_E_UNREACHABLE if their peer was given up, or that of their RDMA operation.
 RP_API RP_CHECKED rp_status rp_rds_drain_wait(struct rp_rds_socket* socket, uint64_t timeout_ns);
 
 #endif

@@ -27,7 +27,8 @@ void Rig::play(Input steps)
     settle();
     close();
     settle();
-    REQUIRE(rp_loop_destroy(loop) == RP_OK);
+    const rp_status status = rp_loop_destroy(loop);
+    REQUIRE(status == RP_OK || status == RP_E_UNDELIVERED);
     REQUIRE(blocks_ == 0 && bytes_ == 0 && natives_ == 0 && connections.empty());
 }
 

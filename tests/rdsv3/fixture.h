@@ -122,12 +122,14 @@ struct RdsTest : Utest {
     LoopLog log{loop};
     std::list<TestNode> nodes;
     std::list<TestSocket> sockets;
+    bool expects_loss = false; // one that no close has logged
 
     void teardown() override
     {
         for (TestNode& each : nodes)
             each.destroy();
-        loop.finish();
+        const bool has_lost = expects_loss || log.count("may not have arrived") != 0;
+        CHECK_STATUS(has_lost ? RP_E_UNDELIVERED : RP_OK, rp_loop_destroy(loop));
     }
 
     // On 127.0.0.1, unless the options say otherwise.

@@ -215,6 +215,7 @@ TEST(Sockets, ReceiverThatNeverReadsHoldsBoundedMemoryAndStallsNobody)
         });
         CHECK_STATUS(RP_E_CONGESTED, flood.fill());
         CHECK(deaf.info().receive_queued_bytes <= (128 << 10) + 1000 + RP_RDS_OVERHEAD_BYTES);
+        CHECK(owner == &near || deaf.info().overflowed != 0);
         // Between our own nodes, not even that loses anything. The resets make progress, and so need no pause.
         loop.run_until([&] { return flood.step(); }, 25 * RP_SECOND);
     }
@@ -385,6 +386,30 @@ TEST(Sockets, ClosingLogsWhatWasNeitherAcknowledgedNorCancelled)
     near.destroy();
     LONGS_EQUAL(1, log.count("may not have arrived"));
     UNSIGNED_LONGS_EQUAL(1, loop.counter("rds_abandoned"));
+}
+
+TEST(Sockets, LossThatNobodyWasToldOfIsReportedWithTheLoopsEnd)
+{
+    rp_rds_socket* without_handler = nullptr;
+    CHECK_OK(rp_rds_open(node({.give_up_ns = RP_MILLISECOND}).handle, nullptr, &without_handler));
+    CHECK_OK(TestSocket{without_handler}.send(port_at(vacant_address(), 9), {}));
+    drain({without_handler});
+    expects_loss = true;
+}
+
+TEST(Sockets, CallsThatFollowACloseAreRefused)
+{
+    auto& owner = node();
+    auto &closed = open(owner), &orphan = open(owner);
+    rp_rds_close(closed.handle);
+    rp_rds_close(closed.handle);
+    LONGS_EQUAL(1, log.count("has been closed: rp_rds_close"));
+    CHECK_STATUS(RP_E_CLOSED, closed.send(orphan, {}));
+    rp_rds_node_destroy(owner.handle);
+    CHECK_STATUS(RP_E_CLOSED, rp_rds_open(owner.handle, nullptr, &closed.handle));
+    CHECK_STATUS(RP_E_CLOSED, orphan.send(orphan, {}));
+    orphan.close();
+    owner.destroy();
 }
 
 TEST(Sockets, MistakesAreNamed)

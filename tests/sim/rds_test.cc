@@ -19,9 +19,10 @@ struct RdsEcho : Pair {
         rp_rds_socket* socket = nullptr;
     };
 
-    explicit RdsEcho(const char* profile = "qedr-roce") : Pair{profile}
+    explicit RdsEcho(const char* profile = "qedr-roce", rp_rds_node_options where = {}) : Pair{profile}
     {
-        const rp_rds_node_options where{.size = sizeof where, .local = server_addr};
+        where.size = sizeof where;
+        where.local = server_addr;
         const rp_rds_socket_options options{.size = sizeof options, .port = port, .handler = echo, .context = this};
         CHECK_OK(rp_rds_node_create(server.loop, &where, &node));
         CHECK_OK(rp_rds_open(node, &options, &socket));
@@ -39,7 +40,7 @@ struct RdsEcho : Pair {
                                      .node = in.node,
                                      .local = in.local,
                                      .data = self.data.data(),
-                                     .bytes = in.bytes};
+                                     .bytes = std::max(in.bytes, self.reply_bytes)};
             if (rp_rds_send(event->socket, &out) != RP_OK || rp_rds_receive(event->socket, nullptr, 0, 0, &in) != RP_OK)
                 return;
         }
@@ -48,8 +49,8 @@ struct RdsEcho : Pair {
     void start_serving()
     {
         is_serving = true;
-        const rp_rds_event nudge{.socket = socket};
-        echo(this, &nudge);
+        const rp_rds_event first{.socket = socket};
+        echo(this, &first);
     }
 
     static rp_rds_socket_info query(const rp_rds_socket* which)
@@ -69,9 +70,17 @@ struct RdsEcho : Pair {
     // Returns once the server has the datagrams.
     Client call(const Side& side, uint32_t count, uint32_t bytes)
     {
+        const Client made = start_call(side, count, bytes);
+        run_until([&] { return query(made.socket).send_queued_bytes == 0; });
+        return made;
+    }
+
+    Client start_call(const Side& side, uint32_t count, uint32_t bytes)
+    {
         const auto cm_port = static_cast<uint16_t>(100 + clients.size());
-        const rp_rds_node_options where{.size = sizeof where, .local = rp_sim_address(side.host, 0, RP_IPV4, cm_port)};
-        const rp_rds_socket_options options{.size = sizeof options, .send_bytes = 32 << 20};
+        const rp_rds_node_options where{
+            .size = sizeof where, .window = 16, .local = rp_sim_address(side.host, 0, RP_IPV4, cm_port)};
+        const rp_rds_socket_options options{.size = sizeof options, .send_bytes = 32 << 20, .receive_bytes = 32 << 20};
         const rp_rds_message message{
             .size = sizeof message, .port = port, .node = server_addr, .data = data.data(), .bytes = bytes};
         Client& made = clients.emplace_back();
@@ -79,7 +88,6 @@ struct RdsEcho : Pair {
         CHECK_OK(rp_rds_open(made.node, &options, &made.socket));
         while (count-- != 0)
             CHECK_OK(rp_rds_send(made.socket, &message));
-        run_until([&] { return query(made.socket).send_queued_bytes == 0; });
         return made;
     }
 
@@ -88,7 +96,7 @@ struct RdsEcho : Pair {
         is_serving = false;
         call(client, count, bytes);
         rp_rds_node_destroy(std::exchange(clients.back().node, nullptr));
-        run_for(RP_SECOND);
+        run_for(100 * RP_MILLISECOND);
         start_serving();
     }
 
@@ -115,6 +123,7 @@ struct RdsEcho : Pair {
     rp_rds_node* node = nullptr;
     rp_rds_socket* socket = nullptr;
     std::vector<Client> clients;
+    uint32_t reply_bytes = 0; // at least
     uint32_t events = 0;
     bool is_serving = false;
 };
@@ -139,25 +148,96 @@ TEST(rds_on_sim, DepartedClientsHoldUpNobodyAndTheirEchoesAreReportedLost)
     echo.end();
 }
 
-TEST(rds_on_sim, DepartedClientWithSeveralBufferfulsIsWaitedForOnce)
+TEST(rds_on_sim, DepartedClientWithSeveralBufferfulsHoldsUpNobody)
 {
     RdsEcho echo;
     echo.call_and_leave(13, RP_RDS_MAX_BYTES);
-    echo.run_for(65 * RP_SECOND);
     echo.expect_service_within(2 * RP_SECOND);
+    UNSIGNED_LONGS_EQUAL(0, echo.query(echo.socket).abandoned);
     echo.end();
+}
+
+TEST(rds_on_sim, DepartedClientsGiveWayWhenTheyFillTheSendBuffer)
+{
+    for (const auto& [clients, requests] : {std::pair{45, 1}, {1, 100}}) {
+        RdsEcho echo;
+        echo.reply_bytes = RP_RDS_MAX_BYTES;
+        for (int count = 0; count < clients; ++count)
+            echo.call_and_leave(requests, 1);
+        echo.run_for(RP_SECOND);
+        if (clients == 1) // nobody waits behind it yet
+            UNSIGNED_LONGS_EQUAL(0, echo.query(echo.socket).abandoned);
+        echo.expect_service_within(2 * RP_SECOND);
+        CHECK(echo.query(echo.socket).abandoned >= 9 && (echo.events & RP_RDS_ABANDONED) != 0);
+        CHECK(echo.query(echo.socket).send_queued_bytes <= 38 << 20);
+        STRCMP_CONTAINS("others need the room", echo.trace.c_str());
+        echo.end();
+    }
+}
+
+TEST(rds_on_sim, DepartedClientsGiveWayWhenTheyFillMaxPeers)
+{
+    RdsEcho echo{"qedr-roce", {.max_peers = 3}};
+    for (int count = 0; count < 3; ++count)
+        echo.call_and_leave(1, 10);
+    echo.run_for(RP_SECOND);
+    const uint64_t began = rp_now_ns(echo.server.loop);
+    echo.expect_service_within(2 * RP_SECOND);
+    CHECK(rp_now_ns(echo.server.loop) - began < 3 * RP_SECOND);
+    UNSIGNED_LONGS_EQUAL(1, echo.query(echo.socket).abandoned);
+    STRCMP_CONTAINS("needs its place", echo.trace.c_str());
+    echo.end();
+}
+
+TEST(rds_on_sim, NothingGivesWayIfTheNodeNeverGivesUp)
+{
+    RdsEcho echo{"qedr-roce", {.give_up_ns = RP_FOREVER}};
+    echo.reply_bytes = RP_RDS_MAX_BYTES;
+    echo.call_and_leave(40, 1);
+    echo.call(echo.server, 1, 10);
+    echo.run_for(100 * RP_SECOND);
+    UNSIGNED_LONGS_EQUAL(0, echo.query(echo.socket).abandoned);
+    echo.end();
+}
+
+TEST(rds_on_sim, PauseOfOurOwnDoesNotCountAgainstThePeer)
+{
+    RdsEcho echo;
+    const RdsEcho::Client paused = echo.start_call(echo.client, 1, 10);
+    rp_rds_peer_info peer{.size = sizeof peer};
+    echo.run_until([&] { return rp_rds_peer_next(paused.node, nullptr, &peer) == RP_OK && peer.state != RP_RDS_DOWN; });
+    LONGS_EQUAL(RP_RDS_CONNECTING, peer.state);
+    CHECK_OK(rp_sim_inject(echo.client.host, RP_SIM_FREEZE, 0, 200 * RP_SECOND));
+    echo.run_for(220 * RP_SECOND);
+    UNSIGNED_LONGS_EQUAL(0, echo.query(paused.socket).abandoned);
+    UNSIGNED_LONGS_EQUAL(10 + RP_RDS_OVERHEAD_BYTES, echo.query(echo.socket).receive_queued_bytes);
+    echo.end();
+}
+
+TEST(rds_on_sim, PeerThatIsFrozenBeforeTheFirstHandshakeHasGiveUpTime)
+{
+    for (const uint64_t seconds : {50, 100}) {
+        RdsEcho echo{"siw"};
+        CHECK_OK(rp_sim_inject(echo.server.host, RP_SIM_FREEZE, 0, seconds * RP_SECOND));
+        const RdsEcho::Client caller = echo.start_call(echo.client, 1, 10);
+        echo.run_for(120 * RP_SECOND);
+        const bool has_arrived = echo.query(echo.socket).receive_queued_bytes != 0;
+        CHECK_EQUAL(seconds < 60, has_arrived);
+        UNSIGNED_LONGS_EQUAL(has_arrived ? 0 : 1, echo.query(caller.socket).abandoned);
+        echo.end();
+    }
 }
 
 TEST(rds_on_sim, FrozenClientHoldsUpNobodyAndIsNotDropped)
 {
     for (const char* profile : {"qedr-roce", "siw"}) {
         RdsEcho echo{profile};
-        const RdsEcho::Client frozen = echo.call(echo.client, 4, RP_RDS_MAX_BYTES);
+        const RdsEcho::Client frozen = echo.call(echo.client, 6, RP_RDS_MAX_BYTES);
         CHECK_OK(rp_sim_inject(echo.client.host, RP_SIM_FREEZE, 0, 200 * RP_SECOND));
         echo.start_serving();
         echo.expect_service_within(12 * RP_SECOND);
         echo.run_for(220 * RP_SECOND);
-        UNSIGNED_LONGS_EQUAL(4 * (echo.data.size() + RP_RDS_OVERHEAD_BYTES),
+        UNSIGNED_LONGS_EQUAL(6 * (echo.data.size() + RP_RDS_OVERHEAD_BYTES),
                              echo.query(frozen.socket).receive_queued_bytes);
         rp_rds_peer_info peer{.size = sizeof peer};
         CHECK_OK(rp_rds_peer_next(frozen.node, nullptr, &peer));

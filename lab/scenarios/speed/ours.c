@@ -159,6 +159,8 @@ static rp_status close_on_loop(void* context)
 {
     rp_rpc_close(conn);
     rp_rpc_server_close(server);
+    rp_rds_cancel(socket, NULL, 0);
+    rp_rds_cancel(echo_socket, NULL, 0);
     rp_rds_node_destroy(node);
     return RP_OK;
 }
