@@ -1,8 +1,6 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
 #include "cma/endpoint.h"
 
-#include "cma/id.h"
-
 #include <algorithm>
 
 namespace rp::cma {
@@ -12,21 +10,19 @@ namespace {
 // irdma makes its flushes 20 ms late. rxe and siw lose some.
 constexpr uint64_t max_flush_wait_ns = 500 * RP_MILLISECOND;
 constexpr uint64_t first_flush_poll_ns = 250 * RP_MICROSECOND;
+constexpr uint64_t request_poll_ns = 500 * RP_MILLISECOND;
 
 } // namespace
 
-Endpoint::Endpoint(Instance& owner, rp_cm_id& id)
-    : os_ep{.instance = &owner,
-            .is_datagram = id.is_datagram(),
-            .type_of_service = id.type_of_service(),
-            .state = tail_of(this)},
-      queue_pair{*this, &id, method<&rp_cm_id::on_fault>, &id}, id_{&id}, loop_{owner.loop}
+Endpoint::Endpoint(Instance& owner, rp_cm_id* id, const EndpointHandlers& handlers)
+    : os_ep{.instance = &owner, .state = tail_of(this)}, queue_pair{*this, id, handlers.on_fault, id},
+      memberships{*this, handlers.on_event, id}, id_{id}, handlers_{handlers}, loop_{owner.loop}
 {
 }
 
-Endpoint* Endpoint::create(Instance& instance, rp_cm_id& id)
+Endpoint* Endpoint::create(Instance& instance, rp_cm_id* id, const EndpointHandlers& handlers)
 {
-    return create_with_tail<Endpoint>(instance.loop, instance.provider->ep_bytes, instance, id);
+    return create_with_tail<Endpoint>(instance.loop, instance.provider->ep_bytes, instance, id, handlers);
 }
 
 void Endpoint::destroy()
@@ -40,7 +36,7 @@ void Endpoint::destroy()
 rp_status Endpoint::bind(const rp_addr& addr)
 {
     local = addr;
-    native_ = true;
+    is_known_to_provider_ = true;
     const rp_status status = provider().ep_bind(this);
     if (status != RP_OK) {
         id_ = nullptr;
@@ -57,7 +53,7 @@ rp_status Endpoint::listen(uint32_t backlog)
 void Endpoint::resolve_addr(const rp_addr& addr, uint64_t timeout_ns)
 {
     peer = addr;
-    native_ = true;
+    is_known_to_provider_ = true;
     if (const rp_status status = provider().ep_resolve_addr(this, timeout_ns); status != RP_OK)
         report_ended(status, nullptr);
 }
@@ -73,7 +69,7 @@ void Endpoint::resolve_route(uint64_t timeout_ns)
 void Endpoint::offer(os_request* offered)
 {
     request_ = offered;
-    passive_ = true;
+    role_ = Role::passive;
     local = offered->local;
     peer = offered->peer;
     paths = offered->paths;
@@ -84,15 +80,21 @@ void Endpoint::offer(os_request* offered)
 template <auto work, auto done>
 void Endpoint::submit()
 {
-    busy_ = true;
-    loop_->lane.submit(provider(), job_, method<work>, method<&Endpoint::on_job_done<done>>, this);
+    loop_->lane.submit(provider(), job_, method<work>, method<done>, this);
+}
+
+// A step towards a connection, which a close cuts short.
+template <auto work, auto done>
+void Endpoint::call()
+{
+    state_ = State::calling;
+    submit<work, &Endpoint::on_call_done<done>>();
 }
 
 template <auto done>
-void Endpoint::on_job_done()
+void Endpoint::on_call_done()
 {
-    busy_ = false;
-    if (std::exchange(close_due_, false))
+    if (std::exchange(state_, State::idle) == State::calling_to_close)
         return close();
     (this->*done)();
 }
@@ -101,36 +103,52 @@ void Endpoint::open_device()
 {
     rp_device* found = rp_device::acquire(*static_cast<Instance*>(instance), device_id_);
     if (found == nullptr)
-        return id_->stop(RP_E_NO_MEMORY);
+        return fail(RP_E_NO_MEMORY);
     device = found;
     found->claim(claim_);
-    submit<&Endpoint::queue_behind_device, &Endpoint::on_device_opened>();
+    call<&Endpoint::queue_behind_device, &Endpoint::on_device_opened>();
 }
 
 void Endpoint::on_device_opened()
 {
     if (const rp_status status = own_device()->status(); status != RP_OK)
-        return id_->stop(status);
+        return fail(status);
     if (is_datagram && (device->info.capabilities & RP_CAN_DATAGRAM) == 0)
-        return id_->stop(RP_E_UNSUPPORTED);
-    id_->on_device_ready();
+        return fail(RP_E_UNSUPPORTED);
+    if (request_ != nullptr && provider().request_is_abandoned != nullptr)
+        timer_.start(request_poll_ns);
+    handlers_.on_device_ready(id_);
 }
 
-void Endpoint::evict()
+void Endpoint::on_timer()
 {
-    id_->stop(RP_E_DEVICE_REMOVED);
+    state_ == State::flushing ? await_flushes() : watch_request();
 }
 
-void Endpoint::handshake(bool alone)
+// A caller that has gone must not keep its place in the backlog until the owner answers.
+void Endpoint::watch_request()
 {
-    alone_ = alone;
-    native_ = true;
-    submit<&Endpoint::prepare, &Endpoint::on_prepared>();
+    if (provider().request_is_abandoned(request_))
+        return fail(RP_E_PEER_CLOSED);
+    timer_.start(request_poll_ns);
+}
+
+void Endpoint::handshake()
+{
+    timer_.stop();
+    is_known_to_provider_ = true;
+    call<&Endpoint::prepare, &Endpoint::on_prepared>();
+}
+
+void Endpoint::open()
+{
+    role_ = Role::peerless;
+    handshake();
 }
 
 void Endpoint::prepare()
 {
-    result_ = passive_ ? provider().ep_adopt(this, take_request()) : RP_OK;
+    result_ = role_ == Role::passive ? provider().ep_adopt(this, take_request()) : RP_OK;
     if (result_ == RP_OK)
         result_ = queue_pair.create_native();
 }
@@ -139,34 +157,59 @@ void Endpoint::on_prepared()
 {
     if (result_ != RP_OK) {
         own_device()->make_room_after(result_); // for the next attempt
-        return id_->stop(result_);
+        return fail(result_);
     }
     queue_pair.attach();
-    if (alone_)
+    if (role_ == Role::peerless)
         report_established(nullptr);
     else if (!queue_pair.is_halted())
-        submit<&Endpoint::shake_hands, &Endpoint::on_hands_shaken>();
+        call<&Endpoint::shake_hands, &Endpoint::on_hands_shaken>();
 }
 
 void Endpoint::shake_hands()
 {
-    result_ = (passive_ ? provider().ep_accept : provider().ep_connect)(this, &ours);
+    result_ = (role_ == Role::passive ? provider().ep_accept : provider().ep_connect)(this, &ours);
 }
 
 void Endpoint::on_hands_shaken()
 {
     if (result_ != RP_OK)
-        id_->stop(result_);
+        fail(result_);
+}
+
+void Endpoint::start(uint32_t read_depth)
+{
+    queue_pair.start(read_depth);
+    if (is_datagram || queue_pair.is_halted())
+        return;
+    const uint32_t traits = provider().flags;
+    if ((traits & OS_PROVIDER_WATCHES_PEER) == 0)
+        keepalive_.start(dead_peer_ns);
+    if (role_ == Role::active && device->info.transport == RP_TRANSPORT_IWARP) {
+        mpa_start_.start_initiator();
+        siw_wakeup_.start_initiator();
+    } else if (role_ == Role::passive) {
+        if ((device->info.capabilities & RP_CAN_PASSIVE_FIRST) == 0 && (traits & OS_PROVIDER_HOLDS_PASSIVE) == 0)
+            mpa_start_.start_responder();
+        if (device->overlooks_first_message && read_depth != 0)
+            siw_wakeup_.start_responder();
+    }
 }
 
 void Endpoint::close()
 {
     queue_pair.halt();
     memberships.leave_all();
-    close_due_ = busy_;
-    if (close_due_)
+    timer_.stop();
+    keepalive_.stop();
+    mpa_start_.stop();
+    siw_wakeup_.stop();
+    if (state_ == State::calling) {
+        state_ = State::calling_to_close;
         return;
-    stops_due_ = native_ && (provider().flags & OS_PROVIDER_STOPS_LATER) != 0 ? 2 : 1;
+    }
+    state_ = State::stopping;
+    stops_due_ = is_known_to_provider_ && (provider().flags & OS_PROVIDER_STOPS_LATER) != 0 ? 2 : 1;
     submit<&Endpoint::stop, &Endpoint::on_stopped>();
 }
 
@@ -174,30 +217,35 @@ void Endpoint::stop()
 {
     if (request_ != nullptr)
         provider().request_reject(instance, take_request(), &ours);
-    if (native_)
+    if (is_known_to_provider_)
         provider().ep_stop(this);
 }
 
 void Endpoint::on_stopped()
 {
-    if (--stops_due_ == 0)
-        await_flushes();
+    if (--stops_due_ != 0)
+        return;
+    state_ = State::flushing;
+    await_flushes();
 }
 
 // A completion on qedr points at its queue pair, so none may come after the destroy; and other drivers purge theirs.
 void Endpoint::await_flushes()
 {
     queue_pair.drain();
-    if (queue_pair.is_flushed() || flush_wait_ns_ == max_flush_wait_ns)
+    if (queue_pair.is_flushed() || flush_wait_ns_ == max_flush_wait_ns) {
+        state_ = State::releasing;
         return submit<&Endpoint::release, &Endpoint::on_released>();
+    }
     const uint64_t pause_ns = std::min(first_flush_poll_ns + flush_wait_ns_ / 2, max_flush_wait_ns - flush_wait_ns_);
     flush_wait_ns_ += pause_ns;
-    flush_timer_.start(pause_ns);
+    timer_.start(pause_ns);
 }
 
+// Slow. From here on neither the device nor the peer can reach any memory of the connection.
 void Endpoint::release()
 {
-    if (native_)
+    if (is_known_to_provider_)
         provider().ep_close(this);
     queue_pair.destroy_native();
 }
@@ -208,17 +256,19 @@ void Endpoint::on_released()
     queue_pair.finish();
     if (device != nullptr)
         own_device()->unclaim(claim_);
-    released_ = true;
+    state_ = State::awaiting_delivery;
     if (id_ == nullptr)
         destroy();
-    else if (!awaits_delivery || knows_delivery_)
+    else
         conclude();
 }
 
 void Endpoint::conclude()
 {
-    id_->on_delivery(delivery_);
-    id_->on_drained();
+    if (state_ != State::awaiting_delivery || (awaits_delivery && (taken_ & delivered) == 0))
+        return;
+    state_ = State::closed;
+    handlers_.on_drained(id_, delivery_);
 }
 
 void Endpoint::publish(Report report)
@@ -277,10 +327,10 @@ void Endpoint::report_delivered(rp_status status)
 // acknowledged those messages, so the owner must get them.
 bool Endpoint::was_used_before_established()
 {
-    if (!passive_ || is_datagram || queue_pair.is_halted() || (claimed_.load() & established) != 0)
+    if (role_ != Role::passive || is_datagram || queue_pair.is_halted() || (claimed_.load() & established) != 0)
         return false;
     queue_pair.drain();
-    return queue_pair.has_heard() && claim(established);
+    return queue_pair.arrivals() != 0 && claim(established);
 }
 
 // In the order of a connection's life, however they raced.
@@ -292,18 +342,15 @@ void Endpoint::take_reports()
     if ((reports & resolved) != 0 && !queue_pair.is_halted())
         open_device();
     if ((reports & routed) != 0)
-        id_->on_routed();
+        handlers_.on_routed(id_);
     if ((reports & established) != 0 || ((reports & ended) != 0 && was_used_before_established()))
-        id_->on_connected();
+        handlers_.on_connected(id_);
     if ((reports & address_changed) != 0)
-        id_->notify({.type = RP_CM_ADDR_CHANGE});
+        handlers_.on_event(id_, {.type = RP_CM_ADDR_CHANGE});
     if ((reports & ended) != 0)
-        id_->stop(end_status_, ended_with_hello_);
-    if ((reports & delivered) != 0) {
-        knows_delivery_ = true;
-        if (released_)
-            conclude();
-    }
+        handlers_.on_ended(id_, end_status_, ended_with_hello_);
+    taken_ |= reports;
+    conclude();
 }
 
 } // namespace rp::cma

@@ -4,6 +4,7 @@
 
 #include "core/util/address.h"
 #include "core/util/assert.h"
+#include "core/util/probe.h"
 #include "core/util/report.h"
 #include "core/util/sized.h"
 #include "core/util/trace.h"
@@ -27,34 +28,46 @@ constexpr const char* event_names[] = {
 };
 static_assert(std::size(event_names) == RP_CM_MULTICAST_ERROR);
 
-constexpr const char* state_names[] = {
-    "new",
-    "bound",
-    "listening",
-    "resolving its address",
-    "without a route",
-    "resolving its route",
-    "ready to connect",
-    "connecting",
-    "an unannounced request",
-    "an unanswered request",
-    "accepting",
-    "connected",
-    "closing",
-    "closed",
+struct StateName {
+    const char* word;   // for tracers
+    const char* phrase; // for a refusal
+};
+
+constexpr StateName state_names[] = {
+    {"idle", "new"},
+    {"bound", "bound"},
+    {"listening", "listening"},
+    {"addr_query", "resolving its address"},
+    {"addr_resolved", "without a route"},
+    {"route_query", "resolving its route"},
+    {"route_resolved", "ready to connect"},
+    {"connecting", "connecting"},
+    {"offered", "an unannounced request"},
+    {"requested", "an unanswered request"},
+    {"accepting", "accepting"},
+    {"established", "connected"},
+    {"closing", "closing"},
+    {"closed", "closed"},
 };
 static_assert(std::size(state_names) == static_cast<size_t>(State::total));
 
-// With no `size` to go by, this reads only what every release has had.
-bool is_zeroed(const rp_cm_params* params)
+constexpr const StateName& name_of(State state)
 {
-    const auto* bytes = reinterpret_cast<const uint8_t*>(params);
-    const auto is_zero = [](uint8_t byte) { return byte == 0; };
-    return params == nullptr ||
-           (params->size == 0 && std::all_of(bytes, bytes + offsetof(rp_cm_params, dead_peer_ns), is_zero));
+    return state_names[static_cast<size_t>(state)];
 }
 
 } // namespace
+
+constinit const EndpointHandlers rp_cm_id::endpoint_handlers = {
+    .on_request = method<&rp_cm_id::on_request>,
+    .on_device_ready = method<&rp_cm_id::on_device_ready>,
+    .on_routed = method<&rp_cm_id::on_routed>,
+    .on_connected = method<&rp_cm_id::on_connected>,
+    .on_event = method<&rp_cm_id::on_event>,
+    .on_fault = method<&rp_cm_id::on_fault>,
+    .on_ended = method<&rp_cm_id::stop>,
+    .on_drained = method<&rp_cm_id::on_drained>,
+};
 
 rp_status rp_cm_id::admit(Input input) const
 {
@@ -64,20 +77,21 @@ rp_status rp_cm_id::admit(Input input) const
         return RP_OK;
     if (verdict == Verdict::late)
         return RP_E_CLOSED;
-    return fail(loop_, RP_E_STATE, "the id is ", state_names[static_cast<size_t>(state_)]);
+    return fail(loop_, RP_E_STATE, "the id is ", name_of(state_).phrase);
 }
 
-void rp_cm_id::advance(Input input)
+void rp_cm_id::advance(Input input, rp_status cause)
 {
-    state_ = transition(state_, input).next;
+    const State before = std::exchange(state_, transition(state_, input).next);
+    probe::state(this, name_of(before).word, name_of(state_).word, cause);
     deadline_.stop();
 }
 
-bool rp_cm_id::take(Input event)
+bool rp_cm_id::take(Input event, rp_status cause)
 {
     if (admit(event) != RP_OK)
         return false;
-    advance(event);
+    advance(event, cause);
     return true;
 }
 
@@ -99,7 +113,18 @@ Instance* rp_cm_id::choose_provider(const rp_addr& addr, bool is_local) const
     return last;
 }
 
-rp_status rp_cm_id::create_endpoint(const rp_addr& addr, bool is_local, Endpoint*& endpoint)
+// False without memory.
+bool rp_cm_id::attach_endpoint(Instance& instance)
+{
+    endpoint_ = Endpoint::create(instance, this, endpoint_handlers);
+    if (endpoint_ == nullptr)
+        return false;
+    endpoint_->is_datagram = is_datagram_;
+    endpoint_->type_of_service = type_of_service_;
+    return true;
+}
+
+rp_status rp_cm_id::create_endpoint(const rp_addr& addr, bool is_local)
 {
     Instance& instance = *choose_provider(addr, is_local);
     if (is_datagram_ && instance.provider->address_handle_create == nullptr)
@@ -110,8 +135,7 @@ rp_status rp_cm_id::create_endpoint(const rp_addr& addr, bool is_local, Endpoint
                      "iwarp provider, or run tcpdump on the device or its interface");
         return RP_E_UNSUPPORTED;
     }
-    endpoint = Endpoint::create(instance, *this);
-    return endpoint != nullptr ? RP_OK : RP_E_NO_MEMORY;
+    return attach_endpoint(instance) ? RP_OK : RP_E_NO_MEMORY;
 }
 
 rp_status rp_cm_id::set_type_of_service(uint8_t type_of_service)
@@ -125,8 +149,8 @@ rp_status rp_cm_id::bind(const rp_addr* local)
 {
     RP_TRY(admit(Input::bind));
     RP_TRY(check_address(local));
-    Endpoint* endpoint = nullptr;
-    RP_TRY(create_endpoint(*local, true, endpoint));
+    RP_TRY(create_endpoint(*local, true));
+    Endpoint* endpoint = std::exchange(endpoint_, nullptr); // a failure spends it
     RP_TRY(endpoint->bind(*local));
     endpoint_ = endpoint;
     local_ = endpoint->local;
@@ -141,7 +165,7 @@ rp_status rp_cm_id::resolve_addr(const rp_addr* peer, uint64_t timeout_ns)
     if (state_ == State::bound && peer->family != local_.family)
         return fail(loop_, RP_E_BAD_ADDRESS, "the id is bound to ", local_, ", of the other family");
     if (endpoint_ == nullptr)
-        RP_TRY(create_endpoint(*peer, false, endpoint_));
+        RP_TRY(create_endpoint(*peer, false));
     advance(Input::resolve_addr);
     peer_ = *peer;
     set_deadline(timeout_ns);
@@ -204,7 +228,7 @@ rp_status rp_cm_id::handshake(Input input, const rp_cm_params* given)
 {
     RP_TRY(admit(input));
     rp_cm_params params;
-    if (const rp_status status = load_sized(is_zeroed(given) ? nullptr : given, params); status != RP_OK)
+    if (const rp_status status = load_sized(given, params); status != RP_OK)
         return fail(loop_, status, "the parameters' `size` is not set, or they use a later release's field");
     if ((params.flags & ~uint32_t{RP_CM_RNR_RETRY | RP_CM_PASSIVE_FIRST}) != 0 || params.reserved != 0)
         return fail(loop_, RP_E_INVALID, "the parameters have an unknown flag, or `reserved` is not zero");
@@ -225,9 +249,10 @@ rp_status rp_cm_id::handshake(Input input, const rp_cm_params* given)
     copy_bytes(ours.private_data, params.private_data, params.private_data_bytes);
 
     advance(input);
-    Roster::accept(ticket_);
+    if (is_passive_)
+        backlog_.accept();
     set_deadline(params.timeout_ns);
-    endpoint_->handshake(input == Input::open);
+    input == Input::open ? endpoint_->open() : endpoint_->handshake();
     return RP_OK;
 }
 
@@ -243,7 +268,7 @@ void rp_cm_id::on_connected()
         deadline_.start(diagnosis_ns);
     local_ = endpoint_->local;
     loop_->count(Counter::cm_established);
-    endpoint_->queue_pair.start(initiator_depth_, is_passive_);
+    endpoint_->start(initiator_depth_);
     const bool has_destination = is_datagram_ && endpoint_->destination.qp_number != 0;
     emit({.type = RP_CM_ESTABLISHED, .destination = has_destination ? &endpoint_->destination : nullptr}, !is_passive_);
 }
@@ -278,7 +303,7 @@ rp_status rp_cm_id::leave(const rp_addr* group)
     return endpoint_->memberships.leave(*group);
 }
 
-void rp_cm_id::notify(const rp_cm_event& event)
+void rp_cm_id::on_event(const rp_cm_event& event)
 {
     if (state_ != State::offered && state_ < State::closing)
         emit(event, false);
@@ -318,7 +343,7 @@ void rp_cm_id::on_fault(rp_status fault, bool symptom)
 void rp_cm_id::stop(rp_status cause, bool with_private_data)
 {
     const State before = state_;
-    if (!take(Input::stop))
+    if (!take(Input::stop, cause))
         return;
     if (is_passive_ && before != State::established && is_shortage(cause))
         report_lost_request(cause);
@@ -348,22 +373,18 @@ uint32_t rp_cm_id::final_event_type() const
     return cause_ == RP_E_TIMEOUT || cause_ == RP_E_UNREACHABLE ? RP_CM_UNREACHABLE : RP_CM_CONNECT_ERROR;
 }
 
-// A destroyed id has no final event to say it with.
-void rp_cm_id::on_delivery(rp_status status)
+void rp_cm_id::on_drained(rp_status delivery)
 {
+    // An owner that destroyed a connection which seemed sound gets no final event, so the loop says it.
+    const bool is_silent_loss =
+        handler_ == nullptr && cause_ == RP_OK && delivery != RP_OK && delivery != RP_E_PEER_CLOSED;
+    if (is_silent_loss)
+        report_limit(loop_, "a connection was closed, and messages that it had sent may not have arrived", peer_);
     if (cause_ == RP_OK)
-        cause_ = status;
-    if (cause_ != RP_E_UNDELIVERED || handler_ != nullptr)
-        return;
-    loop_->parting_status = cause_;
-    report_limit(loop_, "a connection was closed, and messages that it had sent may not have arrived", peer_);
-}
-
-void rp_cm_id::on_drained()
-{
-    take(Input::drained);
-    hold_.closed();
-    Roster::leave(loop_, ticket_);
+        cause_ = delivery;
+    take(Input::drained, cause_);
+    hold_.closed(is_silent_loss);
+    backlog_.leave(loop_);
     loop_->count(cause_ == RP_OK || cause_ == RP_E_PEER_CLOSED ? Counter::cm_closed : Counter::cm_failures);
     emit({.type = final_event_type(), .status = cause_, .is_final = true}, cause_has_data_);
     if (handler_ == nullptr)
@@ -394,8 +415,8 @@ rp_cm_info rp_cm_id::query() const
                     .provider = endpoint_ != nullptr ? endpoint_->provider().name : nullptr,
                     .local = local_,
                     .peer = peer_};
-    if (roster_ != nullptr)
-        roster_->count(info.pending_requests, info.accepted_requests);
+    info.pending_requests = backlog_.pending_requests();
+    info.accepted_requests = backlog_.accepted_requests();
     return info;
 }
 

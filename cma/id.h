@@ -1,15 +1,27 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
-// An id: one listener or one end of a connection, as its owner sees it.
+// The connection manager, after Solaris's sol_cma and Linux's rdma_cm. An id is a listener or one end of a connection.
 //
-// Context: an id stays on one loop for life. Nothing here sleeps, but for the provider's bind and listen.
-// Invariants: state changes only through the table in states.h. Every way to end goes through stop(), and so gives one
-//   final event, after the last completion. The memory is freed by a later step of the loop, never inside a call or a
-//   callback, so an id may be destroyed from anywhere.
-// Bad input: a provider reports what a peer did as an event. Only our own mistakes assert.
+// How it works. An id is a state machine (states.h), which its owner drives with calls and the provider with upcalls.
+// Under each id lies an endpoint (endpoint.h), which talks to the provider and holds the queue pair. The active side
+// resolves an address, which chooses the provider and opens the device, then a route, and connects. On the passive side
+// (passive.cc) each request becomes a new id, which its owner accepts, rejects or hands to another loop.
+// dial.h does these steps for a protocol.
+//
+// Every way to end goes through stop(): a disconnect, a timeout, a fault, the device's removal. The endpoint then
+// closes the queue pair, revokes its keys and fails its requests, and the owner gets one final event, after the last of
+// them.
+//
+// Who runs it. An id stays on one loop for life. Nothing here sleeps, but for the provider's bind and listen, and
+// nothing takes a lock. Upcalls come in any context, and only record and wake.
+//
+// Who owns what. The owner has the id until rp_cm_destroy. Its memory is freed by a later step of the loop, never
+// inside a call or a callback, so it may be destroyed from anywhere.
+//
+// What a peer did comes as an event. Only our own mistakes assert.
 #pragma once
 
+#include "cma/backlog.h"
 #include "cma/endpoint.h"
-#include "cma/roster.h"
 #include "cma/states.h"
 #include "core/loop/loop.h"
 #include "core/util/hold.h"
@@ -44,30 +56,30 @@ struct rp_cm_id : rp::Pinned {
     // Starts the end, unless that has begun. RP_OK is the owner's own wish.
     void stop(rp_status cause, bool with_private_data = false);
 
-    // From the endpoint.
-    bool is_datagram() const { return is_datagram_; }
-    uint8_t type_of_service() const { return type_of_service_; }
-    void notify(const rp_cm_event& event); // one that changes no state
-    void on_request(os_request* request);
-    void on_device_ready();
-    void on_routed();
-    void on_connected();
-    void on_fault(rp_status fault, bool symptom);
-    void on_delivery(rp_status status); // just before on_drained
-    void on_drained();
-
 private:
     using Input = rp::cma::Input;
     using State = rp::cma::State;
 
+    // From the endpoint.
+    static const rp::cma::EndpointHandlers endpoint_handlers;
+    void on_request(os_request* request);
+    void on_device_ready();
+    void on_routed();
+    void on_connected();
+    void on_event(const rp_cm_event& event);
+    void on_fault(rp_status fault, bool symptom);
+    void on_drained(rp_status delivery);
+    void on_nothing_to_drain() { on_drained(RP_OK); }
+
     // A call is admitted, does its work, and advances only if that succeeded. An event does both at once.
     rp_status admit(Input input) const;
-    void advance(Input input);
-    bool take(Input event);
+    void advance(Input input, rp_status cause = RP_OK);
+    bool take(Input event, rp_status cause = RP_OK);
 
     rp_cm_id* create_passive(rp::Instance& instance, rp_cm_handler* handler, void* context) const;
+    bool attach_endpoint(rp::Instance& instance);
     rp::Instance* choose_provider(const rp_addr& addr, bool is_local) const;
-    rp_status create_endpoint(const rp_addr& addr, bool is_local, rp::cma::Endpoint*& endpoint);
+    rp_status create_endpoint(const rp_addr& addr, bool is_local);
     rp_status admit_group(const rp_addr* group) const;
     uint32_t max_private_data(Input input) const;
     rp_status check_private_data(Input input, const void* data, uint32_t bytes) const;
@@ -103,13 +115,12 @@ private:
     rp_addr peer_{};
 
     rp::cma::Endpoint* endpoint_ = nullptr;
-    rp_device* device_ = nullptr;       // once the owner may know it
-    rp::cma::Roster* roster_ = nullptr; // a listener's
-    rp_cm_id* listener_ = nullptr;      // of an offered request on its listener's loop; alive while the roster is open
-    rp::cma::Ticket ticket_;
+    rp_device* device_ = nullptr;  // once the owner may know it
+    rp_cm_id* listener_ = nullptr; // of an offered request on its listener's loop, while the backlog has a listener
+    rp::cma::Backlog backlog_;
 
     rp::LoopHold hold_{loop_};
-    rp::Timer deadline_{loop_, rp::method<&rp_cm_id::on_deadline>, this};
-    rp::Step drained_{rp::method<&rp_cm_id::on_drained>, this};
+    rp::PeerTimeout deadline_{loop_, rp::method<&rp_cm_id::on_deadline>, this};
+    rp::Step drained_{rp::method<&rp_cm_id::on_nothing_to_drain>, this};
     rp::Step free_{rp::method<&rp_cm_id::free>, this};
 };

@@ -1,7 +1,6 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
 #include "cma/multicast.h"
 
-#include "cma/id.h"
 #include "core/util/address.h"
 #include "core/util/assert.h"
 #include "core/util/report.h"
@@ -19,9 +18,9 @@ bool is_multicast(const rp_addr& addr)
 
 } // namespace
 
-Membership::Membership(Endpoint& endpoint, const rp_addr& wanted)
-    : os_membership{.ep = &endpoint, .group = wanted, .state = tail_of(this)}, endpoint_{endpoint},
-      reported_{endpoint.instance->loop, method<&Membership::take_reports>, this}
+Membership::Membership(Memberships& owner, const rp_addr& wanted)
+    : os_membership{.ep = &owner.ep_, .group = wanted, .state = tail_of(this)}, owner_{owner},
+      reported_{ep->instance->loop, method<&Membership::take_reports>, this}
 {
     group.port = 0;
 }
@@ -37,31 +36,30 @@ void Membership::report(rp_status status)
 
 void Membership::join_native()
 {
-    const rp_status status = endpoint_.provider().group_join(this);
-    is_native_ = status == RP_OK;
-    if (!is_native_)
-        report(status);
+    join_result_ = owner_.device().provider.group_join(this);
+    if (join_result_ != RP_OK)
+        report(join_result_);
 }
 
 void Membership::leave_native()
 {
-    if (is_native_)
-        endpoint_.provider().group_leave(this);
+    if (join_result_ == RP_OK)
+        owner_.device().provider.group_leave(this);
 }
 
 void Membership::on_left()
 {
-    destroy_with_tail(ep->instance->loop, this, endpoint_.provider().membership_bytes);
+    destroy_with_tail(ep->instance->loop, this, owner_.device().provider.membership_bytes);
 }
 
 // Unlinked means left, perhaps by the handler of the first event.
 void Membership::take_reports()
 {
     if (is_linked() && joined_.load() && !std::exchange(announced_, true))
-        endpoint_.id().notify({.type = RP_CM_MULTICAST_JOIN, .destination = &destination, .group = &group});
+        owner_.handler_(owner_.context_, {.type = RP_CM_MULTICAST_JOIN, .destination = &destination, .group = &group});
     if (const rp_status failure = failure_.load(); is_linked() && failure != RP_OK) {
-        endpoint_.memberships.leave(group);
-        endpoint_.id().notify({.type = RP_CM_MULTICAST_ERROR, .status = failure, .group = &group});
+        owner_.leave(group);
+        owner_.handler_(owner_.context_, {.type = RP_CM_MULTICAST_ERROR, .status = failure, .group = &group});
     }
 }
 
@@ -76,7 +74,7 @@ Membership* Memberships::find(const rp_addr& group)
 
 rp_status Memberships::join(const rp_addr& group)
 {
-    rp_device& device = *endpoint_.own_device();
+    rp_device& device = this->device();
     if ((device.info.capabilities & RP_CAN_MULTICAST) == 0)
         return fail(device.loop, RP_E_UNSUPPORTED, "rp_cm_join needs RP_CAN_MULTICAST");
     if (!is_multicast(group))
@@ -85,7 +83,7 @@ rp_status Memberships::join(const rp_addr& group)
         return RP_E_ADDRESS_IN_USE;
     if (memberships_.size() == max_memberships)
         return fail(device.loop, RP_E_NO_RESOURCES, "rdmaport's limit is ", max_memberships, " groups for each id");
-    auto* membership = create_with_tail<Membership>(device.loop, device.provider.membership_bytes, endpoint_, group);
+    auto* membership = create_with_tail<Membership>(device.loop, device.provider.membership_bytes, *this, group);
     if (membership == nullptr)
         return RP_E_NO_MEMORY;
     memberships_.push_back(*membership);
@@ -111,8 +109,7 @@ void Memberships::leave_all()
 void Memberships::leave(Membership& membership)
 {
     erase(memberships_, membership);
-    endpoint_.own_device()->submit(membership.leave_, method<&Membership::leave_native>, method<&Membership::on_left>,
-                                   &membership);
+    device().submit(membership.leave_, method<&Membership::leave_native>, method<&Membership::on_left>, &membership);
 }
 
 } // namespace rp::cma

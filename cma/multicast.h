@@ -3,18 +3,18 @@
 // Join and leave are slow calls. A membership stays allocated until its leave is back, so no upcall finds it gone.
 #pragma once
 
-#include "core/loop/slow_lane.h"
+#include "core/queues/device.h"
 #include "core/util/callbacks.h"
 
 #include <atomic>
 
 namespace rp::cma {
 
-class Endpoint;
+class Memberships;
 
 class Membership : public os_membership, public ListHook<>, Pinned {
 public:
-    Membership(Endpoint& endpoint, const rp_addr& wanted);
+    Membership(Memberships& owner, const rp_addr& wanted);
 
     // Any context.
     void report(rp_status status);
@@ -27,8 +27,8 @@ private:
     void on_left();
     void take_reports();
 
-    Endpoint& endpoint_;
-    bool is_native_ = false;
+    Memberships& owner_;
+    rp_status join_result_ = RP_E_STATE; // of the slow call; only a join that succeeded is left
     bool announced_ = false;
     std::atomic<bool> joined_{false};
     std::atomic<rp_status> failure_{RP_OK};
@@ -39,7 +39,9 @@ private:
 
 class Memberships : Pinned {
 public:
-    explicit Memberships(Endpoint& endpoint) : endpoint_{endpoint} {}
+    using Handler = void(void* context, const rp_cm_event& event);
+
+    Memberships(os_ep& ep, Handler* handler, void* context) : ep_{ep}, handler_{handler}, context_{context} {}
 
     [[nodiscard]] rp_status join(const rp_addr& group);
     rp_status leave(const rp_addr& group);
@@ -47,10 +49,15 @@ public:
     void leave_all();
 
 private:
+    friend class Membership;
+
+    rp_device& device() const { return *static_cast<rp_device*>(ep_.device); }
     Membership* find(const rp_addr& group);
     void leave(Membership& membership);
 
-    Endpoint& endpoint_;
+    os_ep& ep_;
+    Handler* const handler_;
+    void* const context_;
     List<Membership> memberships_;
 };
 

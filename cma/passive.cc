@@ -24,7 +24,7 @@ struct Arrival {
     Instance* instance;
     Job job;
 
-    void announce() { listener->id().on_request(request); }
+    void announce() { listener->announce(request); }
     void reject() { instance->provider->request_reject(instance, request, &no_reason); }
 };
 
@@ -50,14 +50,12 @@ rp_status rp_cm_id::listen(uint32_t backlog)
 {
     RP_TRY(admit(Input::listen));
     backlog = or_default(backlog, default_backlog);
-    Roster* roster = Roster::create(loop_, backlog);
-    if (roster == nullptr)
+    if (!backlog_.open(loop_, backlog))
         return RP_E_NO_MEMORY;
     if (const rp_status status = endpoint_->listen(backlog); status != RP_OK) {
-        roster->close(loop_);
+        backlog_.leave(loop_);
         return status;
     }
-    roster_ = roster;
     advance(Input::listen);
     return RP_OK;
 }
@@ -71,10 +69,8 @@ void rp_cm_id::report_lost_request(rp_status shortage)
 
 void rp_cm_id::stop_passive()
 {
-    if (roster_ != nullptr)
-        std::exchange(roster_, nullptr)->close(loop_);
-    if (!ticket_.accepted)
-        Roster::leave(loop_, ticket_);
+    if (!backlog_.is_accepted())
+        backlog_.leave(loop_);
     // Its owner never heard of it.
     if (stopped_in_ == State::offered && !is_awaited_)
         handler_ = nullptr;
@@ -90,8 +86,7 @@ rp_cm_id* rp_cm_id::create_passive(Instance& instance, rp_cm_handler* handler, v
     id->is_passive_ = true;
     id->has_route_ = true;
     id->type_of_service_ = type_of_service_;
-    id->endpoint_ = Endpoint::create(instance, *id);
-    if (id->endpoint_ != nullptr)
+    if (id->attach_endpoint(instance))
         return id;
     rp::destroy(instance.loop, id);
     return nullptr;
@@ -108,7 +103,7 @@ void rp_cm_id::on_request(os_request* request)
         report_limit(loop_, "rejected a connection for lack of memory", request->peer);
         return turn_away(request);
     }
-    if (!roster_->enrol(child->ticket_)) {
+    if (!backlog_.admit(child->backlog_)) {
         report_limit(loop_, "rejected a connection, since the listener's backlog is full; see rp_cm_listen",
                      request->peer);
         child->free();
@@ -122,7 +117,7 @@ void rp_cm_id::announce_request()
 {
     rp_cm_id* listener = std::exchange(listener_, nullptr);
     if (listener != nullptr) {
-        if (Roster::listener_has_gone(ticket_))
+        if (!backlog_.has_listener())
             return destroy();
         set_handler(listener->handler_, listener->context_);
     }
@@ -157,7 +152,7 @@ rp_status rp_cm_id::hand_over(rp_loop* loop, rp_cm_handler* handler, void* conte
     rp_cm_id* successor = create_passive(*instance, handler, context);
     if (successor == nullptr)
         return RP_E_NO_MEMORY;
-    Roster::transfer(ticket_, successor->ticket_);
+    backlog_.hand_over(successor->backlog_);
     successor->is_awaited_ = is_awaited;
     successor->endpoint_->offer(endpoint_->take_request());
     destroy();

@@ -66,18 +66,10 @@ if(NOT STRICT)
   set(owners_with_parts "^(core|rpcib|rdsv3|p9|echo|soft/sim|tools)/")
   # Not clean yet. One folder to a line.
   set(unchecked
-    cma
-
-    core/loop/counters
-
     illumos/ibtf
 
     linux/kernel
     linux/verbs
-
-    p9
-    rdsv3
-    rpcib
 
   )
   list(JOIN unchecked "/|^" unchecked)

@@ -236,6 +236,8 @@ struct os_provider {
     rp_status (*ep_adopt)(struct os_ep* ep, struct os_request* request);
     // Slow. Sends the private data of `hello` and frees the request.
     void (*request_reject)(struct os_instance* instance, struct os_request* request, const struct os_hello* hello);
+    // Optional; asked twice a second of a request that is not yet answered. Whether its caller has gone.
+    bool (*request_is_abandoned)(struct os_request* request);
     // Slow. Receives may be posted once it returns.
     rp_status (*qp_create)(struct os_ep* ep);
     // Slow. Then core_ep_established or core_ep_ended.

@@ -8,25 +8,13 @@
 #include <algorithm>
 
 namespace rp::rpc {
-namespace {
-
-// Even its size. Every release's struct reaches as far as we look.
-bool is_zeroed(const rp_rpc_options* options)
-{
-    const auto* bytes = reinterpret_cast<const uint8_t*>(options);
-    const auto is_zero = [](uint8_t byte) { return byte == 0; };
-    return options != nullptr && options->size == 0 &&
-           std::all_of(bytes, bytes + offsetof(rp_rpc_options, reply_cache_bytes), is_zero);
-}
-
-} // namespace
 
 rp_status Settings::load(rp_loop* loop, const rp_rpc_options* given, Role for_role)
 {
     constexpr uint32_t known_flags =
         RP_RPC_RECONNECT | RP_RPC_KEEP_DIALING | RP_RPC_NO_REMOTE_INVALIDATION | RP_RPC_REPEAT_XIDS | RP_RPC_IN_ORDER;
 
-    if (const rp_status status = load_sized<rp_rpc_options>(is_zeroed(given) ? nullptr : given, *this); status != RP_OK)
+    if (const rp_status status = load_sized<rp_rpc_options>(given, *this); status != RP_OK)
         return fail(loop, status, "rp_rpc_options.size must be that of the struct, whose unknown fields must be zero");
     if ((flags & ~known_flags) != 0)
         return fail(loop, RP_E_UNSUPPORTED, "rp_rpc_options.flags has an unknown flag");

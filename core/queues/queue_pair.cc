@@ -22,7 +22,7 @@ constexpr uint32_t max_signal_interval = 16;
 
 QueuePair::QueuePair(os_ep& ep, rp_cm_id* id, FaultHandler* on_fault, void* context)
     : ep_{ep}, loop_{ep.instance->loop}, provider_{*static_cast<Instance*>(ep.instance)->provider}, id_{id},
-      on_fault_{on_fault}, context_{context}
+      traced_id_{id}, on_fault_{on_fault}, context_{context}
 {
 }
 
@@ -63,28 +63,41 @@ rp_status QueuePair::create_native()
 
 void QueuePair::attach()
 {
-    attached_ = true;
+    if (state_ == State::idle)
+        state_ = State::attached;
     number = ep_.qp_number;
     if (ep_.srq != nullptr)
         static_cast<rp_srq*>(ep_.srq)->attach(*this);
     flush_receives();
 }
 
-void QueuePair::start(uint32_t read_depth, bool is_passive)
+void QueuePair::start(uint32_t read_depth)
 {
-    started_ = true;
+    state_ = is_halted() ? State::halted : State::up;
     read_depth_ = read_depth;
-    if (!halted_)
-        start_probes(is_passive);
     schedule_flush();
     loop_->defer(deliver_);
 }
 
 void QueuePair::halt()
 {
-    halted_ = true;
-    opening_timer_.stop();
-    watch_timer_.stop();
+    if (!is_halted())
+        state_ = state_ == State::up ? State::halted : State::halted_early;
+}
+
+void QueuePair::release_transfers()
+{
+    holds_transfers_ = false;
+    schedule_flush();
+}
+
+bool QueuePair::send_empty(rp_op op)
+{
+    if (state_ != State::up || Request::of(empty_).holder != Request::Holder::owner)
+        return false;
+    empty_.remote_key = 1; // some cards refuse key 0 even so
+    queue_first(empty_, op, nullptr);
+    return true;
 }
 
 void QueuePair::fail(rp_status fault, bool symptom)
@@ -133,7 +146,7 @@ rp_status QueuePair::check_receive() const
 {
     if (receive_count_ < receive_limit_)
         return RP_OK;
-    if (finished_)
+    if (state_ == State::finished)
         return RP_E_CLOSED;
     if (ep_.srq != nullptr)
         return refuse(device(), RP_E_INVALID, "the connection takes its receives from rp_srq_post");
@@ -143,7 +156,7 @@ rp_status QueuePair::check_receive() const
 rp_status QueuePair::post_receive(rp_wr& wr)
 {
     RP_TRY(check_receive());
-    RP_TRY(admit(wr, RP_OP_RECEIVE, device()));
+    RP_TRY(admit(wr, RP_OP_RECEIVE, device(), traced_id_));
     Request& request = Request::of(wr);
     request.queue_pair = this;
     receives_.push_back(request);
@@ -157,9 +170,9 @@ rp_status QueuePair::post_receive(rp_wr& wr)
 
 rp_status QueuePair::post_send(rp_wr& wr, rp_op op)
 {
-    if (finished_)
+    if (state_ == State::finished)
         return RP_E_CLOSED;
-    RP_TRY(admit(wr, op, device()));
+    RP_TRY(admit(wr, op, device(), traced_id_));
     Request& request = Request::of(wr);
     request.queue_pair = this;
     waiting_sends_.push_back(request);
@@ -171,11 +184,11 @@ rp_status QueuePair::post_send(rp_wr& wr, rp_op op)
 
 rp_status QueuePair::post_rdma(rp_wr& wr)
 {
-    if (finished_)
+    if (state_ == State::finished)
         return RP_E_CLOSED;
     if (wr.op < RP_OP_WRITE || wr.op > RP_OP_REVOKE)
         return refuse(device(), RP_E_INVALID, "`op` is not one of enum rp_op");
-    if (wr.op == RP_OP_READ && started_ && read_depth_ == 0)
+    if (wr.op == RP_OP_READ && state_ == State::up && read_depth_ == 0)
         return refuse_read();
     Region* revoked = wr.op == RP_OP_REVOKE ? regions_.published(wr.remote_key) : nullptr;
     if (wr.op == RP_OP_REVOKE && revoked == nullptr)
@@ -209,10 +222,10 @@ void QueuePair::queue_first(rp_wr& own, rp_op op, Region* region)
 // Receives first: a Send of this turn may tell the peer that they are there.
 RP_HOT_PATH void QueuePair::flush()
 {
-    if (ep_.srq != nullptr && !halted_)
+    if (ep_.srq != nullptr && !is_halted())
         static_cast<rp_srq*>(ep_.srq)->flush();
     flush_receives();
-    while (started_ && !halted_ && flush_sends()) {
+    while (state_ == State::up && flush_sends()) {
     }
     if (!deliver_.is_linked())
         deliver(); // what the provider completed on the spot
@@ -220,7 +233,7 @@ RP_HOT_PATH void QueuePair::flush()
 
 void QueuePair::flush_receives()
 {
-    if (!attached_ || halted_ || fresh_receives_.empty())
+    if (state_ == State::idle || is_halted() || fresh_receives_.empty())
         return;
     if (const rp_status status = provider_.post_receive(&ep_, fresh_receives_.take()); status != RP_OK)
         fail(status, true);
@@ -243,7 +256,7 @@ bool QueuePair::flush_sends()
         --send_room_;
         batch.add(request);
     }
-    if (batch.empty() || halted_)
+    if (batch.empty() || is_halted())
         return false;
     rp_wr* first = batch.take();
     if ((provider_.flags & OS_PROVIDER_SIGNALS_SELECTIVELY) != 0 && !ep_.is_datagram)
@@ -306,13 +319,13 @@ QueuePair::Readiness QueuePair::prepare_rdma(Request& request)
 QueuePair::Readiness QueuePair::prepare_transfer(Request& request)
 {
     const rp_wr& wr = request.wr();
-    if (opening_ == Opening::holding)
+    if (holds_transfers_)
         return Readiness::wait;
     if (provider_.wants_region != nullptr && wr.segment_count != 0 && request.region == nullptr) {
         if (const Readiness readiness = prepare_own_region(request); readiness != Readiness::go)
             return readiness;
     }
-    spoke_ = true;
+    has_sent_ = true;
     return Readiness::go;
 }
 
@@ -353,10 +366,10 @@ QueuePair::Readiness QueuePair::prepare_own_region(Request& request)
     }
     request.region = region;
     region->served = &request;
-    region->carrier.flags = region->flags;
-    region->carrier.segment_count = 1;
-    region->carrier.segments[0] = segment;
-    queue_first(region->carrier, RP_OP_EXPOSE, region);
+    region->own_wr.flags = region->flags;
+    region->own_wr.segment_count = 1;
+    region->own_wr.segments[0] = segment;
+    queue_first(region->own_wr, RP_OP_EXPOSE, region);
     return Readiness::handled;
 }
 

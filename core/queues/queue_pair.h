@@ -1,11 +1,23 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
-// A connection's requests, from rp_post to their callbacks. Everything here runs on the loop.
+// The queue pair: a connection's requests, from rp_post to their callbacks. This is the heart of core/queues/.
 //
-// The device gets only what it has room for; the rest waits here, in order. Read depths, fences and iWARP's rule that
-// the active side speaks first are applied here too, so that they hold on every provider.
+// How it works. rp_post checks a request (request.h) and queues it here. At the end of the loop's turn, flush() gives
+// the device a batch of what it has room for. The rest waits, in order; so do Reads beyond the agreed depth and fenced
+// requests, so that those rules hold on every provider. A completion comes back through the completion queue, which
+// several queue pairs share, to core_complete. That only moves the request to `done_`; deliver() runs its callback.
 //
-// Every request is on one of our lists, and draining goes by those lists: no provider is trusted to flush. A request
-// that failed stays where it is until finish(), when the device has let go of all memory.
+//   rp_post -> waiting_sends_ -> flush -> posted_sends_ -> core_complete -> done_ -> deliver -> wr.done
+//
+// Keys. RP_OP_EXPOSE takes a region from the connection's pool (regions.h), and RP_OP_REVOKE gives it back.
+//
+// After a failure. A broken queue pair can invalidate no key and need not flush, so nothing is asked of it. halt()
+// leaves every request on its list. The endpoint (cma/endpoint.cc) closes the native queue pair, and then calls
+// destroy_native(), where every key that is still open is revoked. Only then does finish() fail the requests, so an
+// owner never gets back memory that a peer can still reach.
+//
+// Who runs it. The loop, but for the two calls marked slow, which run on its worker.
+// Who owns what. The endpoint owns the queue pair, and that its regions and address handles. A request and its memory
+// are the library's from rp_post until its callback, and it is on exactly one list meanwhile.
 #pragma once
 
 #include "core/loop/loop.h"
@@ -27,19 +39,29 @@ public:
     // From when ep.device is known.
     [[nodiscard]] rp_status post(rp_wr& wr);
     bool is_unused() const { return receives_.empty() && waiting_sends_.empty(); }
-    bool has_heard() const { return heard_; }
-    bool is_halted() const { return halted_; }
+    bool is_halted() const { return state_ >= State::halted; }
     void forget_id() { id_ = nullptr; }
+
+    // For what the connection manager sends of its own accord.
+    uint64_t arrivals() const { return arrivals_; } // messages and Read responses
+    bool has_sent() const { return has_sent_; }
+    // Sends, Reads and Writes wait until the first arrival, or until they are released.
+    void hold_transfers() { holds_transfers_ = true; }
+    RP_SIDE_PATH void release_transfers();
+    bool holds_transfers() const { return holds_transfers_; }
+    // An empty Write or Read needs no receive, no credit and no valid key, and the peer's application sees nothing of
+    // it. False if none can be sent, as while the last is still out.
+    bool send_empty(rp_op op);
 
     // The steps of its life, in order. Any may be skipped on the way to halt().
     [[nodiscard]] rp_status configure(const rp_cm_params& params); // fixes the depths, and reserves completions
     rp_status create_native();                                     // slow
     void attach();                                                 // receives go to the device
-    void start(uint32_t read_depth, bool is_passive);              // established: the rest goes too
+    void start(uint32_t read_depth);                               // established: the rest goes too
     void halt();                                                   // nothing more goes to the device
     bool is_flushed();                                             // the device has returned all that it was given
     void drain();                                                  // takes in what the device has completed
-    void destroy_native();                                         // slow: what was made for single requests
+    void destroy_native();                                         // slow: revokes every key, and frees address handles
     void finish();                                                 // completes everything that is left
 
     void complete(Request& request, rp_status status);
@@ -50,12 +72,13 @@ public:
 
 private:
     enum class Readiness : uint8_t { go, go_alone, wait, handled };
-    // An iWARP connection until the peer has spoken; see queue_pair_probes.cc.
-    enum class Opening : uint8_t {
-        over,
-        nudging,   // the initiator
-        holding,   // a responder that may not send yet
-        listening, // a responder whose device may have overlooked the first message
+    enum class State : uint8_t {
+        idle,         // requests wait here
+        attached,     // the native queue pair exists, and takes receives
+        up,           // it takes everything, and callbacks run
+        halted,       // it takes nothing more; what had succeeded is still delivered
+        halted_early, // the same before it was up, so nothing is delivered
+        finished,     // every request has been handed back
     };
 
     rp_device& device() const { return *static_cast<rp_device*>(ep_.device); }
@@ -84,7 +107,7 @@ private:
 
     RP_SIDE_PATH void on_failed(Request& request, rp_status status);
     void on_received(Request& request);
-    void on_heard();
+    void on_arrival();
     RP_SIDE_PATH void on_invalidated(uint32_t key);
     RP_SIDE_PATH void on_run_sent(Request& last);
     void complete_unsignalled_before(Request& request);
@@ -92,36 +115,25 @@ private:
     void on_sent(Request& request);
     RP_SIDE_PATH void on_rdma_done(Request& request);
     RP_SIDE_PATH void await_revocation(Request& request);
-    void on_carrier_done(Region& region, uint16_t op);
+    void on_own_region_done(Region& region, uint16_t op);
     void make_done(Request& request, rp_status status);
     void deliver();
-
-    void start_probes(bool is_passive);
-    void enter(Opening opening, uint64_t duration_ns);
-    RP_SIDE_PATH void end_opening();
-    void on_opening_timer();
-    void nudge(rp_op op);
-    void on_watch_timer();
-    bool probe(rp_op op);
 
     os_ep& ep_;
     rp_loop* const loop_;
     const os_provider& provider_;
-    rp_cm_id* id_;
+    rp_cm_id* id_;                // null once its owner has destroyed it
+    const void* const traced_id_; // the same, for life
     FaultHandler* const on_fault_;
     void* const context_;
     CompletionQueue* cq_ = nullptr;
     uint32_t cq_entries_ = 0;
 
-    bool attached_ = false;
-    bool started_ = false;
-    bool halted_ = false;
-    bool finished_ = false;
-    bool posting_ = false;
-    Opening opening_ = Opening::over;
-    bool spoke_ = false;
-    bool heard_ = false; // since the watch timer last fired
-    uint8_t nudges_ = 0;
+    State state_ = State::idle;
+    bool posting_ = false; // inside the provider's post_send
+    bool holds_transfers_ = false;
+    bool has_sent_ = false;
+    uint64_t arrivals_ = 0;
     uint32_t read_depth_ = 0;
     uint32_t reads_ = 0; // at the device
     uint32_t send_room_ = 0;
@@ -134,13 +146,11 @@ private:
     Requests posted_sends_;
     Requests revoking_; // finished, but their own regions are still valid
     Requests done_;
-    Regions regions_{ep_, method<&QueuePair::schedule_flush>, this};
+    Regions regions_{ep_, traced_id_, method<&QueuePair::schedule_flush>, this};
     AddressHandles address_handles_{ep_, method<&QueuePair::schedule_flush>, this};
     Step flush_{method<&QueuePair::flush>, this};
     Step deliver_{method<&QueuePair::deliver>, this};
-    Timer opening_timer_{loop_, method<&QueuePair::on_opening_timer>, this};
-    Timer watch_timer_{loop_, method<&QueuePair::on_watch_timer>, this};
-    rp_wr probe_{};
+    rp_wr empty_{};
 };
 
 } // namespace rp

@@ -42,14 +42,14 @@ void QueuePair::complete_shared(Request& request, rp_status status)
 void QueuePair::on_failed(Request& request, rp_status status)
 {
     rp_wr& wr = request.wr();
-    const bool lacks_resources = !halted_ && (status == RP_E_NO_RESOURCES || status == RP_E_NO_MEMORY);
+    const bool lacks_resources = !is_halted() && (status == RP_E_NO_RESOURCES || status == RP_E_NO_MEMORY);
     if (wr.op == RP_OP_EXPOSE && (posting_ || lacks_resources) && status != RP_E_FLUSHED && !is_own(wr)) {
         leave_device(request);
         regions_.give_back(*static_cast<Region*>(request.region));
         return make_done(request, status);
     }
     // The first fault is where the queue stopped, so the requests before it went through. A flush proves nothing.
-    if (request.follows_unsignalled && status != RP_E_FLUSHED && !halted_)
+    if (request.follows_unsignalled && status != RP_E_FLUSHED && !is_halted())
         complete_unsignalled_before(request);
     wr.status = status;
     fail(status, status == RP_E_FLUSHED);
@@ -65,7 +65,7 @@ void QueuePair::on_received(Request& request)
         return on_failed(request, refuse(device(), RP_E_DEVICE_FAULT, "it reported more bytes than a receive holds"));
     erase(receives_, request);
     --receive_count_;
-    on_heard();
+    on_arrival();
     loop_->count(Counter::wr_receives);
     loop_->count(Counter::bytes_received, wr.bytes);
     if ((wr.flags & RP_WR_INVALIDATE) != 0)
@@ -73,16 +73,16 @@ void QueuePair::on_received(Request& request)
     make_done(request, RP_OK);
 }
 
-void QueuePair::on_heard()
+void QueuePair::on_arrival()
 {
-    heard_ = true;
-    if (opening_ != Opening::over)
-        end_opening();
+    ++arrivals_;
+    if (holds_transfers_)
+        release_transfers();
 }
 
 void QueuePair::on_invalidated(uint32_t key)
 {
-    if (halted_) // a slow call may be destroying the regions
+    if (is_halted()) // a slow call may be destroying the regions
         return;
     loop_->count(Counter::keys_invalidated_by_peer);
     if (Region* region = regions_.published(key))
@@ -144,7 +144,7 @@ void QueuePair::on_rdma_done(Request& request)
         request.holder = Request::Holder::owner;
         reads_ -= wr.op == RP_OP_READ ? 1 : 0;
         if (region != nullptr)
-            on_carrier_done(*region, wr.op);
+            on_own_region_done(*region, wr.op);
         return;
     }
     switch (wr.op) {
@@ -152,11 +152,12 @@ void QueuePair::on_rdma_done(Request& request)
         loop_->count(Counter::wr_exposures);
         wr.remote_key = region->key;
         wr.remote_addr = region->addr;
+        regions_.on_opened(*region);
         regions_.publish(*region);
         return make_done(request, RP_OK);
     case RP_OP_REVOKE:
         // Once halted, the region is left for finish(), since a slow call may be destroying it.
-        if (halted_)
+        if (is_halted())
             return revoking_.push_back(request);
         regions_.give_back(*region);
         return make_done(request, RP_OK);
@@ -168,7 +169,7 @@ void QueuePair::on_rdma_done(Request& request)
         loop_->count(Counter::wr_reads);
         loop_->count(Counter::bytes_read, wr.bytes);
         --reads_;
-        on_heard();
+        on_arrival();
     }
     if (region != nullptr)
         return await_revocation(request);
@@ -183,20 +184,22 @@ void QueuePair::await_revocation(Request& request)
     auto* region = static_cast<Region*>(request.region);
     if (region == nullptr)
         return;
-    region->carrier.remote_key = region->key;
-    region->carrier.segment_count = 0;
-    region->carrier.flags = 0;
-    if (Request::of(region->carrier).holder != Request::Holder::owner)
+    region->own_wr.remote_key = region->key;
+    region->own_wr.segment_count = 0;
+    region->own_wr.flags = 0;
+    if (Request::of(region->own_wr).holder != Request::Holder::owner)
         region->revoke_due = true;
     else
-        queue_first(region->carrier, RP_OP_REVOKE, region);
+        queue_first(region->own_wr, RP_OP_REVOKE, region);
 }
 
-void QueuePair::on_carrier_done(Region& region, uint16_t op)
+void QueuePair::on_own_region_done(Region& region, uint16_t op)
 {
+    if (op == RP_OP_EXPOSE)
+        regions_.on_opened(region);
     if (op == RP_OP_EXPOSE && std::exchange(region.revoke_due, false))
-        queue_first(region.carrier, RP_OP_REVOKE, &region);
-    if (op == RP_OP_EXPOSE || halted_)
+        queue_first(region.own_wr, RP_OP_REVOKE, &region);
+    if (op == RP_OP_EXPOSE || is_halted())
         return;
     region.served->region = nullptr;
     regions_.give_back(region);
@@ -217,20 +220,21 @@ void QueuePair::make_done(Request& request, rp_status status)
 RP_HOT_PATH void QueuePair::deliver()
 {
     // InfiniBand can complete a receive before it reports the connection.
-    if (!started_)
+    if (state_ != State::up && state_ != State::halted)
         return;
     for (uint32_t receives_left = max_receives_per_round; !done_.empty();) {
         Request& request = done_.front();
         if (request.wr().op == RP_OP_RECEIVE && receives_left-- == 0)
             return loop_->defer(deliver_);
         done_.pop_front();
-        hand_back(request, provider_, id_);
+        hand_back(request, provider_, id_, traced_id_);
     }
 }
 
+// After destroy_native, so no key is open any more. That is why a revoke always succeeds.
 void QueuePair::finish()
 {
-    finished_ = true;
+    const bool was_up = std::exchange(state_, State::finished) == State::halted;
     receive_limit_ = 0;
     Requests left;
     for (Requests* list : {&done_, &revoking_, &receives_, &posted_sends_, &waiting_sends_})
@@ -245,13 +249,13 @@ void QueuePair::finish()
         rp_wr& wr = request->wr();
         if (wr.op == RP_OP_REVOKE)
             wr.status = RP_OK;
-        else if (!started_ && wr.status == RP_OK)
+        else if (!was_up && wr.status == RP_OK)
             wr.status = RP_E_FLUSHED;
         if (wr.status != RP_OK) {
             wr.bytes = 0;
             loop_->count(Counter::wr_failures);
         }
-        hand_back(*request, provider_, id_);
+        hand_back(*request, provider_, id_, traced_id_);
     }
     if (ep_.srq != nullptr)
         static_cast<rp_srq*>(std::exchange(ep_.srq, nullptr))->remove_user(*this);

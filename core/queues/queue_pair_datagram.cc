@@ -10,7 +10,7 @@ namespace rp {
 
 rp_status QueuePair::post_datagram(rp_wr& wr)
 {
-    if (finished_)
+    if (state_ == State::finished)
         return RP_E_CLOSED;
     const rp_device_info& info = device().info;
     const bool is_receive = wr.op == RP_OP_RECEIVE;

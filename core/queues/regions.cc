@@ -80,9 +80,17 @@ void Regions::keep(Region& region)
     free_.push_front(region);
 }
 
+void Regions::on_opened(Region& region)
+{
+    region.open_key = region.key;
+    probe::expose(traced_id_, region.key, region.segment.addr, region.segment.bytes, region.flags);
+}
+
 void Regions::end_exposure(Region& region)
 {
     const rp_segment& segment = region.segment;
+    if (const uint32_t key = std::exchange(region.open_key, 0); key != 0)
+        probe::revoke(traced_id_, key, segment.bytes, region.invalidated);
     // A request that the region served syncs for itself.
     if ((region.flags & RP_WR_REMOTE_WRITE) != 0 && region.served == nullptr)
         segment.mem->sync(segment.addr, segment.bytes, RP_SYNC_FOR_CPU);
@@ -94,12 +102,6 @@ void Regions::give_back(Region& region)
     end_exposure(region);
     // Used in turn, so that a slot's few key bits take longest to come round again.
     free_.push_back(region);
-}
-
-void Regions::publish(Region& region)
-{
-    region.open_key = region.key;
-    published_.insert(region);
 }
 
 void Regions::destroy_native()

@@ -6,6 +6,7 @@
 #include "core/util/assert.h"
 #include "core/util/containers.h"
 #include "core/util/opaque.h"
+#include "core/util/probe.h"
 
 #include <span>
 
@@ -89,7 +90,8 @@ inline bool may_use(const rp_segment& segment, const rp_device& device, rp_op op
 
 // Checks the request against the device. On RP_OK it holds its mappings and reads as flushed; the caller queues it,
 // and then calls sync_for_device. `op` is wr.op: where that is a constant, the rules fold into a few comparisons.
-[[nodiscard, gnu::always_inline]] inline rp_status admit(rp_wr& wr, rp_op op, const rp_device& device)
+[[nodiscard, gnu::always_inline]] inline rp_status admit(rp_wr& wr, rp_op op, const rp_device& device,
+                                                         const void* traced_id)
 {
     Request& request = Request::of(wr);
     if (request.holder != Request::Holder::owner)
@@ -134,6 +136,7 @@ inline bool may_use(const rp_segment& segment, const rp_device& device, rp_op op
     request.is_shared = false;
     request.follows_unsignalled = false;
     request.held_segments = count;
+    probe::post(traced_id, &wr, op, wr.bytes, wr.flags);
     return RP_OK;
 }
 
@@ -142,7 +145,7 @@ RP_SIDE_PATH void sync_for_device(Request& request);
 RP_SIDE_PATH void sync_for_cpu(Request& request);
 
 // Syncs what the device wrote, lets go of the mappings and runs the callback. The request is on no list.
-inline void hand_back(Request& request, const os_provider& provider, rp_cm_id* id)
+inline void hand_back(Request& request, const os_provider& provider, rp_cm_id* id, const void* traced_id)
 {
     rp_wr& wr = request.wr();
     if (provider.mem_sync != nullptr)
@@ -153,6 +156,7 @@ inline void hand_back(Request& request, const os_provider& provider, rp_cm_id* i
         rp_buffer_put(request.header);
     request.holder = Request::Holder::owner;
     wr.id = id;
+    probe::completion(traced_id, &wr, wr.op, wr.bytes, wr.status);
     wr.done(&wr);
 }
 

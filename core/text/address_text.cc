@@ -126,6 +126,8 @@ void format_ipv6(const uint8_t* ip, rp::Text& text)
 
 rp_status rp_addr_parse(const char* text, uint16_t default_port, rp_addr* addr)
 {
+    if (addr == nullptr)
+        return RP_E_INVALID;
     if (text == nullptr)
         return RP_E_BAD_ADDRESS;
     rp_addr parsed{.family = RP_IPV4};
@@ -148,6 +150,8 @@ rp_status rp_addr_parse(const char* text, uint16_t default_port, rp_addr* addr)
 
 const char* rp_addr_format(const rp_addr* addr, char text[RP_ADDR_TEXT_BYTES])
 {
+    if (addr == nullptr || text == nullptr)
+        return "none";
     rp::Text line{{text, RP_ADDR_TEXT_BYTES}};
     if (addr->family == RP_IPV4) {
         line << addr->ip[0] << "." << addr->ip[1] << "." << addr->ip[2] << "." << addr->ip[3] << ":" << addr->port;

@@ -9,7 +9,13 @@
 
 namespace rp {
 
-// Fields that the caller does not know read as zero. Fields that we do not know must be zero. Null is all defaults.
+// How much is read of a struct that is all zeros, even its size. A release that adds fields to T must specialise this
+// to the size that T had before, since older programs pass no more.
+template <class T>
+constexpr size_t zeroed_bytes = sizeof(T);
+
+// Fields that the caller does not know read as zero. Fields that we do not know must be zero. Null, or nothing but
+// zeros, is all defaults.
 template <class T>
 [[nodiscard]] rp_status load_sized(const T* given, T& loaded)
 {
@@ -17,13 +23,13 @@ template <class T>
     loaded = T{};
     if (given == nullptr)
         return RP_OK;
+    const auto are_zero = [bytes = reinterpret_cast<const uint8_t*>(given)](size_t from, size_t to) {
+        return std::all_of(bytes + from, bytes + to, [](uint8_t byte) { return byte == 0; });
+    };
     if (given->size < sizeof given->size)
-        return RP_E_INVALID;
-    const auto* bytes = reinterpret_cast<const uint8_t*>(given);
-    for (size_t at = sizeof(T); at < given->size; ++at) {
-        if (bytes[at] != 0)
-            return RP_E_UNSUPPORTED;
-    }
+        return given->size == 0 && are_zero(0, zeroed_bytes<T>) ? RP_OK : RP_E_INVALID;
+    if (given->size > sizeof(T) && !are_zero(sizeof(T), given->size))
+        return RP_E_UNSUPPORTED;
     copy_bytes(&loaded, given, std::min<size_t>(given->size, sizeof(T)));
     return RP_OK;
 }

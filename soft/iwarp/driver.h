@@ -141,6 +141,7 @@ rp_status iwarp_post_send(struct os_ep* ep, struct rp_wr* batch);
 rp_status iwarp_connect(struct os_ep* ep, const struct os_hello* param);
 rp_status iwarp_adopt(struct os_ep* ep, struct os_request* request);
 rp_status iwarp_accept(struct os_ep* ep, const struct os_hello* param);
+bool iwarp_is_abandoned(struct os_request* request);
 void iwarp_reject(struct os_instance* instance, struct os_request* request, const struct os_hello* param);
 
 #endif

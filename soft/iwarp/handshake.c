@@ -163,6 +163,12 @@ rp_status iwarp_accept(struct os_ep* ep, const struct os_hello* param)
     return status;
 }
 
+bool iwarp_is_abandoned(struct os_request* request)
+{
+    const ssize_t count = iwarp_peek(&iwarp_incoming_of(request)->socket);
+    return count <= 0 && count != -EAGAIN;
+}
+
 void iwarp_reject(struct os_instance* instance, struct os_request* request, const struct os_hello* param)
 {
     struct iwarp_incoming* incoming = iwarp_incoming_of(request);

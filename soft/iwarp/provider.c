@@ -134,6 +134,7 @@ const struct os_provider iwarp_provider = {
     .ep_resolve_addr = iwarp_resolve,
     .ep_adopt = iwarp_adopt,
     .request_reject = iwarp_reject,
+    .request_is_abandoned = iwarp_is_abandoned,
     .qp_create = create_qp,
     .ep_connect = iwarp_connect,
     .ep_accept = iwarp_accept,

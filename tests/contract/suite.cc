@@ -130,7 +130,8 @@ rp_loop* open_loop(const contract_config& config, contract_result& result)
 void close_loop(rp_loop* loop, contract_result& result)
 {
     const rp_status status = rp_loop_destroy(loop);
-    if (status == RP_OK)
+    // A case that fails destroys its ids wherever they stand.
+    if (status == RP_OK || (status == RP_E_UNDELIVERED && result.verdict == CONTRACT_FAILED))
         return;
     const contract_result earlier = result;
     result.verdict = CONTRACT_FAILED;

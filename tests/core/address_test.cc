@@ -99,6 +99,13 @@ TEST(Address, HostsCompareWithoutPorts)
     CHECK(rp::compare_hosts(address("0.0.0.0"), address("::")) != 0);
 }
 
+TEST(Address, NullIsRefused)
+{
+    char text[RP_ADDR_TEXT_BYTES];
+    CHECK_STATUS(RP_E_INVALID, rp_addr_parse("127.0.0.1", 0, nullptr));
+    STRCMP_EQUAL("none", rp_addr_format(nullptr, text));
+}
+
 TEST_GROUP(Status){};
 
 TEST(Status, EachHasWordsOfItsOwn)

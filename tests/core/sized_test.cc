@@ -33,9 +33,17 @@ TEST(SizedStructs, ANewerCallerMayUseOnlyDefaultsThatWeDoNotKnow)
 
 TEST(SizedStructs, AForgottenSizeIsRefused)
 {
-    const rp_loop_options options{};
+    const rp_loop_options options{.provider = "iwarp"};
     rp_loop* loop = nullptr;
     CHECK_STATUS(RP_E_INVALID, rp_loop_create(&options, &loop));
+}
+
+TEST(SizedStructs, NothingButZerosIsAllDefaults)
+{
+    const rp_loop_options options{};
+    rp_loop* loop = nullptr;
+    CHECK_OK(rp_loop_create(&options, &loop));
+    CHECK_OK(rp_loop_destroy(loop));
 }
 
 TEST(SizedStructs, ResultsStopAtTheCallersSize)

@@ -173,3 +173,20 @@ TEST(LoopDestroy, ReportsWhatADestroyedIdCouldNot)
     CHECK_EQUAL(1, lines_logged("may not have arrived"));
     CHECK_EQUAL(before + 1, open_descriptors());
 }
+
+TEST(LoopDestroy, ReportsAFaultThatADestroyedIdHadYetToSee)
+{
+    TestLoop loop;
+    instrument(loop);
+    {
+        End listener{loop};
+        Link link{loop, listener, listener.listen("127.0.0.1")};
+        link.socket.write(chatter);
+        CHECK_OK(link.end->finish(link.end->post(RP_OP_SEND, text("unread"))));
+        link.socket.reset();
+        rp_cm_destroy(std::exchange(link.end->id, nullptr));
+        link.end->finish(*link.receive);
+    }
+    CHECK_STATUS(RP_E_UNDELIVERED, rp_loop_destroy(loop));
+    CHECK_EQUAL(1, lines_logged("may not have arrived"));
+}

@@ -115,6 +115,30 @@ TEST(Listener, NamesAFullBacklog)
     loop.run_until([] { return lines_logged("net.core.somaxconn") == 1; });
 }
 
+TEST(Listener, FreesThePlaceOfACallerThatHasGone)
+{
+    Socket gone = Socket::connect(loop, addr), patient = Socket::connect(loop, addr);
+    gone.write(mpa_request(0, 1, {}));
+    const auto abandoned = listener->take_request();
+    patient.write(mpa_request(0, 1, {}));
+    const auto awaited = listener->take_request();
+    gone.close();
+    CHECK_STATUS(RP_E_PEER_CLOSED, abandoned->await_end());
+    pass_time(loop, 2 * RP_SECOND);
+    CHECK_EQUAL(1, listener->info().pending_requests);
+    awaited->accept();
+}
+
+TEST(Listener, APauseOfOurOwnLoopDoesNotCountAgainstThePeer)
+{
+    End client{loop};
+    client.connect(addr);
+    skip_time(loop, 11 * RP_SECOND);
+    const auto server = listener->take_request();
+    server->accept();
+    client.await(RP_CM_ESTABLISHED);
+}
+
 TEST(Listener, KeepsEveryCallerOfAnHonestBurst)
 {
     std::vector<Socket> callers;
