@@ -1,5 +1,15 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
-// Mappings of local memory. The owner, each request and each exposure hold a reference; the last one unmaps.
+// Local memory that a device may use.
+//
+// How it works. A mapping is whatever the provider needs for a range of memory: a registration, DMA addresses, or
+// nothing. It gives the peer no access; that is a region's job (core/queues/regions.h). The buffer pool (buffer_pool.h)
+// maps slabs once and lends parts of them, so that steady traffic maps nothing.
+//
+// Who runs it. The loop, although a provider's mem_map may sleep briefly.
+//
+// Who owns what. The memory is the user's, or for a slab the pool's. The owner, each request and each exposure hold a
+// reference to the mapping, and the last one unmaps. So an owner may unmap while requests are still out. When the
+// device goes, its mappings are undone but their handles stay valid.
 #pragma once
 
 #include "core/util/assert.h"

@@ -11,9 +11,9 @@
 // Keys. RP_OP_EXPOSE takes a region from the connection's pool (regions.h), and RP_OP_REVOKE gives it back.
 //
 // After a failure. A broken queue pair can invalidate no key and need not flush, so nothing is asked of it. halt()
-// leaves every request on its list. The endpoint (cma/endpoint.cc) closes the native queue pair, and then calls
-// destroy_native(), where every key that is still open is revoked. Only then does finish() fail the requests, so an
-// owner never gets back memory that a peer can still reach.
+// leaves every request on its list. The endpoint (cma/endpoint.cc) closes the native queue pair and calls
+// destroy_native(), which between them revoke every key that is still open. Only then does finish() fail the requests,
+// so an owner never gets back memory that a peer can still reach.
 //
 // Who runs it. The loop, but for the two calls marked slow, which run on its worker.
 // Who owns what. The endpoint owns the queue pair, and that its regions and address handles. A request and its memory

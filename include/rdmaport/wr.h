@@ -72,7 +72,8 @@ RP_API RP_CHECKED rp_status rp_post(struct rp_cm_id* id, struct rp_wr* wr);
 // Receives that many connections of one device draw on.
 struct rp_srq;
 
-// On the loop.
+// On the loop. On rxe and on illumos, connections that share receives must also share a protection domain, so their
+// peers can use each other's keys.
 RP_API RP_CHECKED rp_status rp_srq_create(struct rp_device* device, uint32_t depth, struct rp_srq** srq);
 RP_API RP_CHECKED rp_status rp_srq_post(struct rp_srq* srq, struct rp_wr* wr);
 // On the loop. Once its last connection is over, the remaining receives complete with RP_E_FLUSHED.

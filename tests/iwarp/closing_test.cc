@@ -186,6 +186,7 @@ TEST(LoopDestroy, ReportsAFaultThatADestroyedIdHadYetToSee)
         link.socket.reset();
         rp_cm_destroy(std::exchange(link.end->id, nullptr));
         link.end->finish(*link.receive);
+        link.end.reset();
     }
     CHECK_STATUS(RP_E_UNDELIVERED, rp_loop_destroy(loop));
     CHECK_EQUAL(1, lines_logged("may not have arrived"));

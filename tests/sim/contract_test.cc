@@ -78,16 +78,12 @@ TEST(contract, QedrAsIwarp)
 
 TEST(contract, Hermon)
 {
-    check_contract("hermon", RP_IPV4,
-                   "the device has datagrams; the device has no remote invalidation; "
-                   "the device has no zero-based regions");
+    check_contract("hermon", RP_IPV4, "the device has datagrams; the device has no remote invalidation");
 }
 
 TEST(contract, Tavor)
 {
-    check_contract("tavor", RP_IPV6,
-                   "the device has datagrams; the device has no remote invalidation; "
-                   "the device has no zero-based regions");
+    check_contract("tavor", RP_IPV6, "the device has datagrams; the device has no remote invalidation");
 }
 
 TEST(contract, Rxe)
