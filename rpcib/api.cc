@@ -119,6 +119,12 @@ rp_status rp_rpc_shutdown(rp_rpc_conn* conn)
     return Conn::of(conn).shut_down();
 }
 
+rp_status rp_rpc_confirm(rp_rpc_conn* conn, uint64_t replies)
+{
+    RP_TRY(check_conn(conn));
+    return Conn::of(conn).confirm(replies);
+}
+
 void rp_rpc_close(rp_rpc_conn* conn)
 {
     if (check_conn(conn) == RP_OK)

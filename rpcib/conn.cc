@@ -114,14 +114,27 @@ void Conn::dispatch_queued()
     announce_shutdown();
 }
 
-rp_status Conn::shut_down()
+rp_status Conn::check_for_notices() const
 {
     if (state_ != State::open)
         return end_cause_;
     if (server_ != nullptr || link_ == nullptr || !link_->is_up())
-        return fail(loop_, RP_E_STATE, "rp_rpc_shutdown needs a client that is connected");
+        return fail(loop_, RP_E_STATE, "rp_rpc_shutdown and rp_rpc_confirm need a client that is connected");
     if (!link_->takes_notices())
-        return fail(loop_, RP_E_UNSUPPORTED, "the server has not offered to be told of a shutdown");
+        return fail(loop_, RP_E_UNSUPPORTED, "the server has not offered to be told of a shutdown, or of receipts");
+    return RP_OK;
+}
+
+rp_status Conn::confirm(uint64_t replies)
+{
+    RP_TRY(check_for_notices());
+    link_->requester().confirm(replies);
+    return RP_OK;
+}
+
+rp_status Conn::shut_down()
+{
+    RP_TRY(check_for_notices());
     has_shut_down_ = true;
     announce_shutdown();
     return RP_OK;

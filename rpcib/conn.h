@@ -51,6 +51,7 @@ public:
     [[nodiscard]] rp_status send(rp_rpc_call& user);
     void abort(Call& call, rp_status status);
     [[nodiscard]] rp_status shut_down();
+    [[nodiscard]] rp_status confirm(uint64_t replies);
     void close();
     void set_context(void* context) { settings_.context = context; }
     rp_rpc_info info() const;
@@ -94,6 +95,7 @@ private:
     rp_status on_dial_event(const rp_dial_event* event);
     void on_up();
     void on_down(const rp_dial_event& down);
+    rp_status check_for_notices() const;
     rp_status check_call(const rp_rpc_call& user);
     RP_HOT_PATH RP_SIDE_PATH void dispatch_queued();
     RP_SIDE_PATH void watch_deadlines(uint64_t now_ns);

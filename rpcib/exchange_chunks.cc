@@ -20,6 +20,17 @@ Segment segment_of(const Transfer& exposure)
     return {exposure.wr.remote_key, exposure.wr.segments[0].bytes, exposure.wr.remote_addr};
 }
 
+// Writes only to the pages that need it, so that a process pays for no more of the room than its replies use.
+void clear_sink(Bytes room)
+{
+    constexpr size_t page_bytes = 4096;
+    for (size_t at = 0; at < room.size(); at += page_bytes) {
+        const size_t bytes = std::min(page_bytes, room.size() - at);
+        if (room[at] != 0 || __builtin_memcmp(room.data() + at, room.data() + at + 1, bytes - 1) != 0)
+            zero_bytes(room.data() + at, bytes);
+    }
+}
+
 void put_chunk(XdrWriter& out, const List<Transfer>& chunk)
 {
     out.boolean(true);
@@ -116,7 +127,7 @@ rp_status Exchange::expose_sink()
         RP_TRY(sink_buffer_.get(link_.device(), sink_bytes_));
     }
     if (clean_sink_bytes_ < sink_bytes_) {
-        zero_bytes(sink_buffer_.data() + clean_sink_bytes_, sink_bytes_ - clean_sink_bytes_);
+        clear_sink({sink_buffer_.data() + clean_sink_bytes_, sink_bytes_ - clean_sink_bytes_});
         clean_sink_bytes_ = sink_bytes_;
     }
     return expose(sink_buffer_.segment(0, sink_bytes_), RP_WR_REMOTE_WRITE, sink_chunk_);

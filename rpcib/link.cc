@@ -320,7 +320,7 @@ void Link::take(Receive& receive, const Header& header)
         return stop(RP_E_PROTOCOL);
     }
     if (makes_offer())
-        reply_log_->acknowledge(receipt_in(header.credits, replies_sent_));
+        reply_log_->take_receipt(header.credits);
     responder_.on_call(receive, header);
 }
 

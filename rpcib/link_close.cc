@@ -67,7 +67,7 @@ void Link::notify(Notice::Kind kind)
     if (transfer == nullptr)
         return;
     const uint32_t offset = kind == Notice::no_more_calls ? 0 : Notice::wire_bytes;
-    Notice{kind, requester_.replies_received()}.put({notices_.data() + offset, Notice::wire_bytes});
+    Notice{kind, requester_.receipt()}.put({notices_.data() + offset, Notice::wire_bytes});
     transfer->wr = {.done = wr_method<&Link::on_notified>,
                     .context = this,
                     .op = RP_OP_SEND,

@@ -152,7 +152,7 @@ void ReplyCache::settle(CachedReply& entry, const rp_rpc_message& reply, const T
     else
         restart_lifetime(log);
     // Linux's siw breaks a connection on which an empty Read arrives while it is sending.
-    if (log.answered_bytes_ > unconfirmed_bytes && log.link_ != nullptr &&
+    if (log.answered_bytes_ > unconfirmed_bytes && log.link_ != nullptr && !log.is_for_relay_ &&
         rp_device_query(log.link_->device())->transport != RP_TRANSPORT_IWARP)
         log.confirm_delivery();
     trim();

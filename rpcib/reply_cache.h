@@ -7,6 +7,7 @@
 //   - credits: the client cannot have made call N + grant without reply N, which bounds a log by the grant;
 //   - an empty Read, which the client's transport answers only after it has taken the Sends before it;
 //   - the count of replies that our own client has received, which it gives in each call and Notice.
+// A relay's own client may have yet to get what has reached the relay, so there only that count is proof.
 // A log outlives its connection. A call with the same host, XID, length and digest on another connection then takes
 // the entry over. If the first connection still seems up, either it is broken and we do not know yet, or it is another
 // client's: the call waits while a probe finds out.
@@ -56,6 +57,7 @@ public:
 
     // The first `replies` of the connection have arrived.
     void acknowledge(uint64_t replies);
+    void take_receipt(uint32_t credit_request);
     // The client will resend nothing.
     void forget_all();
     // True while a probe is finding out whether the replies have arrived. Link::end_if_drained follows it.
@@ -82,6 +84,7 @@ private:
     const rp_addr peer_;
     const uint64_t serial_;
     uint64_t ended_ns_ = 0;
+    bool is_for_relay_ = false;
     bool was_cut_ = false; // neither end closed it
 
     List<CachedReply> running_;

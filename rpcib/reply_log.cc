@@ -17,11 +17,18 @@ void ReplyLog::acknowledge(uint64_t replies)
         cache_.release(answered_.front());
 }
 
+void ReplyLog::take_receipt(uint32_t credit_request)
+{
+    is_for_relay_ = receipt_tag_in(credit_request) == relay_receipt_tag;
+    acknowledge(receipt_in(credit_request, link_->replies_sent()));
+}
+
 // There have been at least as many calls as replies, and all but a grant of them were paid for by a reply that arrived.
 void ReplyLog::acknowledge_by_credits()
 {
-    if (const uint64_t sent = link_->replies_sent(); sent > link_->max_grant())
-        acknowledge(sent - link_->max_grant());
+    const uint32_t window = is_for_relay_ ? uint32_t{RP_RPC_MAX_UNCONFIRMED} : link_->max_grant();
+    if (const uint64_t sent = link_->replies_sent(); sent > window)
+        acknowledge(sent - window);
 }
 
 // A running call that a resend waits for stays, or the resend would run it again.
@@ -73,7 +80,8 @@ void ReplyLog::on_probed(rp_wr& wr)
     probe_timer_.stop();
     if (!link_->check(wr))
         return;
-    if (wr.op == RP_OP_READ)
+    // When we are closing, a relay has no more chance to confirm, and its client sees the end after these replies.
+    if (wr.op == RP_OP_READ && !(is_for_relay_ && link_->is_up()))
         acknowledge(probed_replies_);
     outlived_serial_ = probed_serial_;
     wake_waiting();

@@ -8,6 +8,8 @@
 
 #include "rpcib/exchange.h"
 
+#include <algorithm>
+
 namespace rp::rpc {
 
 class Requester : Pinned {
@@ -15,10 +17,15 @@ public:
     explicit Requester(Link& link);
 
     void set_limit(uint32_t credits) { limit_ = credits; }
-    uint32_t credit_request() const { return gives_receipts_ ? with_receipt(limit_, replies_received_) : limit_; }
+    uint32_t credit_request() const
+    {
+        return gives_receipts_ ? with_receipt(limit_, receipt(), confirmed_ != UINT64_MAX) : limit_;
+    }
     uint32_t grant() const { return grant_; }
     void accept(const Offer& offer);
-    uint64_t replies_received() const { return replies_received_; }
+    // How many replies the server may forget.
+    uint64_t receipt() const { return std::min(replies_received_, confirmed_); }
+    void confirm(uint64_t replies) { confirmed_ = std::min(replies, replies_received_); }
     bool has_had_reply() const { return has_had_reply_; }
     bool has_unsent() const { return !unsent_.empty(); }
     // Whether the peer may yet reach for memory that went back to the owner of an abandoned call.
@@ -58,7 +65,8 @@ private:
     uint32_t limit_ = 0;
     uint32_t grant_ = 1;
     uint32_t credits_spent_ = 0;
-    uint64_t replies_received_ = 0; // matched or not, as the peer counts them
+    uint64_t replies_received_ = 0;   // matched or not, as the peer counts them
+    uint64_t confirmed_ = UINT64_MAX; // by a relay
     bool has_had_reply_ = false;
     bool gives_receipts_ = false;
     uint32_t exchanges_ = 0;

@@ -142,19 +142,27 @@ struct Offer {
 
 // A client that got the Offer says in each call how many replies it has received. The upper half of its credit request
 // holds a tag and the low bits of that count, which are enough: no more than a grant of replies is ever under way.
-constexpr uint32_t receipt_tag = 5;
+// A relay has a tag of its own: it counts the replies that it has passed on, and lags by up to RP_RPC_MAX_UNCONFIRMED.
+constexpr uint32_t receipt_tag = 5, relay_receipt_tag = 6;
 constexpr uint32_t receipt_modulus = 1 << 13;
 
-inline uint32_t with_receipt(uint32_t credits, uint64_t replies_received)
+inline uint32_t with_receipt(uint32_t credits, uint64_t replies, bool is_relay = false)
 {
-    return (receipt_tag * receipt_modulus + static_cast<uint32_t>(replies_received % receipt_modulus)) << 16 | credits;
+    const uint32_t tag = is_relay ? relay_receipt_tag : receipt_tag;
+    return (tag * receipt_modulus + static_cast<uint32_t>(replies % receipt_modulus)) << 16 | credits;
+}
+
+inline uint32_t receipt_tag_in(uint32_t credits)
+{
+    return (credits >> 16) / receipt_modulus;
 }
 
 // The count, or 0 if there is none.
 inline uint64_t receipt_in(uint32_t credits, uint64_t replies_sent)
 {
     const uint64_t under_way = (replies_sent - (credits >> 16)) % receipt_modulus;
-    return (credits >> 16) / receipt_modulus == receipt_tag && under_way <= replies_sent ? replies_sent - under_way : 0;
+    const bool is_tagged = receipt_tag_in(credits) == receipt_tag || receipt_tag_in(credits) == relay_receipt_tag;
+    return is_tagged && under_way <= replies_sent ? replies_sent - under_way : 0;
 }
 
 // From our client to a server that made the Offer. It takes no credit, and has no reply. Its type is RDMA_DONE, which

@@ -11,6 +11,7 @@
 #include "rdmaport/loop.h"
 
 enum { RP_RPC_PORT = 20049, RP_RPC_MAX_MESSAGE_BYTES = 4 << 20, RP_RPC_MAX_CREDITS = 4096 };
+enum { RP_RPC_MAX_UNCONFIRMED = 1024 };
 
 struct rp_rpc_conn;
 struct rp_rpc_server;
@@ -129,6 +130,10 @@ RP_API RP_CHECKED rp_status rp_rpc_connect(struct rp_loop* loop, const struct rp
 // Client: makes no more calls, like a half-close of TCP. The server gets RP_RPC_SHUTDOWN, and forgets this client's
 // calls at rp_rpc_close. RP_E_UNSUPPORTED unless it is rdmaport's, with a reply cache and no shared_receives.
 RP_API rp_status rp_rpc_shutdown(struct rp_rpc_conn* conn);
+// Client, for a relay with RP_RPC_IN_ORDER: the first `replies` since RP_RPC_CONNECTED have reached its own caller.
+// From then on the server's cache keeps the later ones, of up to RP_RPC_MAX_UNCONFIRMED calls. Fails as rp_rpc_shutdown
+// does.
+RP_API rp_status rp_rpc_confirm(struct rp_rpc_conn* conn, uint64_t replies);
 // No event or request follows, but unfinished calls still complete, with RP_E_CANCELED. Replies that rp_rpc_reply took
 // are still sent, unless the peer takes nothing for 10 s, which is logged. Takes null.
 // A server's connection needs no closing: it is freed when its RP_RPC_CLOSED returns.

@@ -39,6 +39,7 @@ TEST(RpcMistakes, every_call_is_refused_off_the_loop)
                     rp_rpc_cache_send(cache, &server.addr, &other.call),
                     rp_rpc_send(client.conn, &other.call),
                     rp_rpc_shutdown(client.conn),
+                    rp_rpc_confirm(client.conn, 0),
                     rp_rpc_query(client.conn, &info),
                     rp_rpc_server_query(server.server, &server_info),
                     reply_with(request, reply),

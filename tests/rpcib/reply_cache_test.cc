@@ -236,6 +236,22 @@ TEST(RpcReplyCache, our_own_clients_next_call_says_which_replies_have_arrived)
         LONGS_EQUAL(0, receipt_in(foreign, 100000));
 }
 
+TEST(RpcReplyCache, a_relays_replies_are_kept_beyond_the_credits_until_it_confirms_them)
+{
+    CachingServer server{loop, {.credits = 8, .reply_cache_entries = 1024}};
+    for (const size_t runs : {100, 100 + 40}) {
+        Client relay{loop, server.addr, {.flags = RP_RPC_REPEAT_XIDS | RP_RPC_IN_ORDER}};
+        relay.await(RP_RPC_CONNECTED);
+        CHECK_OK(rp_rpc_confirm(relay.conn, 0));
+        for (uint32_t xid = 0; xid < 100; ++xid) {
+            TestCall call{call_header(xid)};
+            CHECK_OK(relay.call(call));
+        }
+        LONGS_EQUAL(runs, server.calls.size());
+        CHECK_OK(rp_rpc_confirm(relay.conn, 40));
+    }
+}
+
 TEST(RpcReplyCache, an_orderly_close_by_either_end_leaves_nothing_to_replay)
 {
     CachingServer server{loop};
