@@ -2,6 +2,7 @@
 // The rdmaport command: picks a subcommand, and turns its outcome into a message and an exit status.
 // It uses the library's public API alone. Exceptions are for the main thread, and never cross a callback of the loop.
 #include "tools/common/command.h"
+#include "tools/common/loop.h"
 #include "tools/common/parse.h"
 
 #include <algorithm>
@@ -100,10 +101,10 @@ void dispatch(const std::vector<std::string>& line)
     try {
         command->run(arguments);
     } catch (const Failure&) {
-        check_capture(); // its failure interrupts the command
+        finish_capture(interrupted); // its failure interrupts the command
         throw;
     }
-    check_capture();
+    finish_capture(interrupted);
 }
 
 // The line itself is searched for --json, because it may be what could not be parsed.

@@ -3,6 +3,7 @@
 #include "os/os.h"
 
 #include <errno.h>
+#include <poll.h>
 #include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -30,10 +31,27 @@ uintptr_t os_thread_id(void)
     return (uintptr_t)pthread_self();
 }
 
+static bool stderr_is_full(void)
+{
+    struct pollfd watched = {.fd = fileno(stderr), .events = POLLOUT};
+    return watched.fd >= 0 && poll(&watched, 1, 0) == 0;
+}
+
+// Waiting for stderr's reader would stall every connection of the loop.
 void rp_log(enum rp_log_level level, const char* line)
 {
     const char* label = level == RP_LOG_ERROR ? "error: " : level == RP_LOG_WARNING ? "warning: " : "";
-    fprintf(stderr, "rdmaport: %s%s\n", label, line);
+    static unsigned dropped; // under stderr's lock
+    flockfile(stderr);
+    if (dropped != 0 && !stderr_is_full()) {
+        fprintf(stderr, "rdmaport: lines dropped while stderr was full: %u\n", dropped);
+        dropped = 0;
+    }
+    if (stderr_is_full())
+        ++dropped;
+    else
+        fprintf(stderr, "rdmaport: %s%s\n", label, line);
+    funlockfile(stderr);
 }
 
 uint64_t rp_clock_ns(void)

@@ -155,12 +155,45 @@ class Capture(harness.CommandTest):
                    preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (5001, 5001)))
         self.assertGreater(len(self.decode()["rpcordma.xid"]), 10)
 
+    def test_a_second_run_leaves_the_file_of_the_first_alone(self):
+        server = self.serve("rpc", "127.0.0.1:0", "--pcap", self.path)
+        self.still_serves("rpc", server)
+        self.fails("pcap", "another process is writing it", "serve", "rpc", server.address, "--pcap", self.path)
+        self.still_serves("rpc", server)
+        self.assertEqual(server.stop(), (0, "", ""))
+        self.assertEqual(len(self.decode()["iwarp_mpa.req"]), 2)
+
+    def open_fifo(self):
+        os.mkfifo(self.path + ".fifo")
+        reader = os.fdopen(os.open(self.path + ".fifo", os.O_RDONLY | os.O_NONBLOCK), "rb")
+        self.addCleanup(reader.close)
+        os.set_blocking(reader.fileno(), True)
+        return self.path + ".fifo", reader
+
+    def test_a_fifo_that_is_never_read_stalls_neither_traffic_nor_the_end(self):
+        server = self.serve("rpc", "127.0.0.1:0", "--pcap", self.open_fifo()[0])
+        self.succeeds("ping", "rpc", server.address, "-s", "1M", "-c", 20, "--timeout", harness.PATIENCE)
+        status, _, log = server.stop()
+        self.assertEqual(status, 0)
+        self.assertRegex(log, r"too far behind.*\n.*packets left out of the capture: \d+")
+
+    def test_a_fifo_that_is_read_late_gets_everything(self):
+        fifo, reader = self.open_fifo()
+        client = self.start("ping", "rpc", self.serve("rpc").address, "-s", "64k", "--json", "--pcap", fifo,
+                            "--timeout", harness.PATIENCE)
+        self.assertIn('"count"', harness.read_line(client.stdout))
+        with open(self.path, "wb") as copy:
+            copy.write(reader.read())
+        self.assertEqual(client.wait(harness.PATIENCE), 0)
+        self.assertEqual(len(self.decode()["rpcordma.xid"]), 2 * 5)
+
     def test_refusals(self):
         serve = ("serve", "rpc", "127.0.0.1:0", *harness.IWARP, "--pcap")
         self.fails("pcap", "No such file or directory", *serve, os.path.join(self.folder, "absent", "out"))
         self.fails("pcap", "Is a directory", *serve, self.folder)
         self.fails("pcap", "No space left on device", *serve, "/dev/full")
         self.fails("usage", "cannot share stdout", *serve, "-")
+        self.fails("usage", "--pcap needs a value, and '--json' looks like an option", *serve, "--json")
         self.fails("usage", "info has no option --pcap", "info", "--pcap", self.path)
         if "verbs" in self.result("info")["providers"]:
             self.fails("usage", "use --provider iwarp, or run tcpdump", *serve, self.path, "--provider", "verbs")

@@ -12,5 +12,7 @@ namespace rp::cli {
 void capture_to(const std::string& path, rp_loop_options& options, void (*on_failure)());
 // Throws if a write has failed.
 void check_capture();
+// At the end: waits for a FIFO's reader, unless it has paused and `is_in_a_hurry`. Then as check_capture.
+void finish_capture(bool (*is_in_a_hurry)());
 
 } // namespace rp::cli

@@ -2,6 +2,8 @@
 #include "tools/common/counters.h"
 #include "tools/common/command.h"
 
+#include <unistd.h>
+
 #include <atomic>
 #include <csignal>
 
@@ -43,6 +45,8 @@ CountersOnSignal::~CountersOnSignal()
 // Failing to print is no reason to stop serving.
 void CountersOnSignal::print() const
 try {
+    if (is_full(STDOUT_FILENO))
+        return log_line("rdmaport: cannot print the counters, since stdout is full");
     const Record counters = counters_of(loops_);
     std::string text = "counters:";
     for (const auto& [name, value] : counters) {
@@ -51,7 +55,7 @@ try {
     }
     report(arguments_, text, {{"counters", counters}});
 } catch (const Failure& failure) {
-    print_diagnostic("rdmaport: " + failure.message);
+    log_line("rdmaport: " + failure.message);
 } catch (const std::bad_alloc&) {
     std::fputs("rdmaport: no memory to print the counters\n", stderr);
 }

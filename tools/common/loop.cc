@@ -4,6 +4,8 @@
 #include "tools/common/capture.h"
 #include "tools/common/parse.h"
 
+#include <unistd.h>
+
 #include <algorithm>
 #include <atomic>
 #include <csignal>
@@ -11,13 +13,24 @@
 namespace rp::cli {
 namespace {
 
-std::atomic<bool> signalled;
+// How long an orderly end may take, which a full stdout or a paused peer could put off for ever.
+constexpr unsigned seconds_to_stop = 20, seconds_to_stop_when_asked_again = 1;
+
+std::atomic<int> signalled;
 std::atomic<rp_loop*> foreground;
 const uint64_t program_start_ns = rp_clock_ns();
 
-void on_signal(int)
+void stop_by_force(int)
 {
-    signalled = true;
+    std::signal(signalled, SIG_DFL);
+    std::raise(signalled);
+}
+
+void on_signal(int number)
+{
+    const bool is_first = signalled.exchange(number) == 0;
+    std::signal(SIGALRM, stop_by_force);
+    alarm(is_first ? seconds_to_stop : seconds_to_stop_when_asked_again);
     if (rp_loop* loop = foreground)
         rp_loop_wake(loop);
 }
@@ -34,7 +47,7 @@ void catch_signals()
 void trace(void* label, const char* line)
 {
     const double seconds = static_cast<double>(rp_clock_ns() - program_start_ns) / 1e9;
-    print_diagnostic(format("[%11.6f] %s%s", seconds, static_cast<const char*>(label), line));
+    log_line(format("[%11.6f] %s%s", seconds, static_cast<const char*>(label), line));
 }
 
 std::string chosen_provider(const Arguments& arguments)
@@ -71,7 +84,7 @@ uint32_t chosen_threads(const Arguments& arguments)
 
 bool interrupted()
 {
-    return signalled;
+    return signalled != 0;
 }
 
 std::vector<std::string> built_providers()

@@ -5,6 +5,7 @@
 #include <boost/program_options/options_description.hpp>
 #include <boost/program_options/parsers.hpp>
 
+#include <cctype>
 #include <cstring>
 #include <sstream>
 
@@ -27,6 +28,13 @@ po::options_description declare(std::span<const Option> options)
     return declared;
 }
 
+// A negative number is left to its parser, which has more to say.
+bool looks_like_option(const std::string& word)
+{
+    return word.size() > 1 && word[0] == '-' &&
+           (word[1] == '-' || std::isalpha(static_cast<unsigned char>(word[1])) != 0);
+}
+
 } // namespace
 
 std::string long_name(const Option& option)
@@ -41,6 +49,9 @@ try {
     const po::options_description declared = declare(options);
     Arguments arguments;
     for (const po::option& given : po::command_line_parser{line}.options(declared).style(style).run().options) {
+        if (!given.string_key.empty() && given.original_tokens.size() > 1 && looks_like_option(given.value.front()))
+            throw usage_error("--" + given.string_key + " needs a value, and '" + given.value.front() +
+                              "' looks like an option");
         auto& values = given.string_key.empty() ? arguments.words : arguments.options[given.string_key];
         values.push_back(given.value.empty() ? "" : given.value.front());
     }

@@ -1,12 +1,16 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
 #include "tools/common/output.h"
 
+#include <poll.h>
+#include <unistd.h>
+
 #include <cctype>
 #include <cerrno>
 #include <cinttypes>
 #include <cstdarg>
 #include <cstdio>
 #include <cstring>
+#include <memory>
 
 namespace rp::cli {
 
@@ -22,6 +26,25 @@ void print_diagnostic(const std::string& line)
     for (const unsigned char letter : line)
         safe += std::iscntrl(letter) != 0 ? format("\\x%02x", letter) : std::string(1, static_cast<char>(letter));
     std::fprintf(stderr, "%s\n", safe.c_str());
+}
+
+void log_line(const std::string& line)
+{
+    static unsigned dropped; // under stderr's lock, which the library's log takes too
+    flockfile(stderr);
+    const std::unique_ptr<FILE, void (*)(FILE*)> lock{stderr, funlockfile};
+    if (dropped != 0 && !is_full(STDERR_FILENO))
+        std::fprintf(stderr, "rdmaport: lines dropped while stderr was full: %u\n", std::exchange(dropped, 0));
+    if (is_full(STDERR_FILENO))
+        ++dropped;
+    else
+        print_diagnostic(line);
+}
+
+bool is_full(int descriptor)
+{
+    pollfd watched{.fd = descriptor, .events = POLLOUT};
+    return poll(&watched, 1, 0) == 0;
 }
 
 std::string format(const char* pattern, ...)

@@ -48,6 +48,10 @@ inline Failure usage_error(std::string message)
 void print_line(const std::string& line);
 // Writes a line to stderr, with control characters made harmless.
 void print_diagnostic(const std::string& line);
+// The same for a thread that carries traffic: while stderr is full it drops lines, and later says how many.
+void log_line(const std::string& line);
+// Whether a write of a line would wait for the reader.
+bool is_full(int descriptor);
 
 std::string format(const char* pattern, ...) __attribute__((format(printf, 1, 2)));
 std::string format_size(uint64_t bytes);   // "1 byte", "1025 bytes", "64 KiB"
