@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: MIT OR GPL-2.0-only
 """What the tests of `bridge` share: TCP framing, bridges, and a link that can be cut."""
 import contextlib
+import ctypes
 import select
 import socket
 import struct
@@ -48,6 +49,12 @@ def version(kind, msize):
 def reset(connection):
     connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
     connection.close()
+
+
+def fall_silent(connection):
+    """Drops every segment that reaches this socket, as a dead host would."""
+    so_attach_filter, accept_nothing = 26, ctypes.create_string_buffer(struct.pack("HBBI", 0x06, 0, 0, 0))
+    connection.setsockopt(socket.SOL_SOCKET, so_attach_filter, struct.pack("HP", 1, ctypes.addressof(accept_nothing)))
 
 
 class Link:
@@ -168,6 +175,14 @@ class BridgeTest(harness.CommandTest):
     def is_dropped(self, connection):
         with self.assertRaises((EOFError, ConnectionError)):
             take(connection, 1)
+
+    def is_refused(self, server, request, take_reply):
+        connection = self.connect(server)
+        with contextlib.suppress(EOFError, ConnectionError):
+            connection.sendall(request)
+            take_reply(connection)
+            return False
+        return True
 
     def logs(self, server, pattern):
         self.assertRegex(harness.read_line(server.process.stderr), pattern)

@@ -54,7 +54,9 @@ class TcpClients(BridgeTest):
         self.assertEqual(take_record(other), rpc.accepted(1))
 
     def test_junk_costs_only_its_own_connection(self):
-        for junk, cause in ((b"GET / HTTP/1.1\r\n\r\n", "more than 4 MiB"), (record(b"abcd"), "not ONC RPC")):
+        for junk, cause in ((b"GET / HTTP/1.1\r\n\r\n", "speak HTTP, not ONC RPC"), (version(100, 8192), "speak 9P"),
+                            (b"MPA ID Req Frame", "speak iWARP"), (rpc.words(LAST | 5 << 20), "more than 4 MiB"),
+                            (record(b"abcd"), "not ONC RPC")):
             client = self.connect(self.front)
             client.sendall(junk)
             self.is_dropped(client)
@@ -136,9 +138,9 @@ class BothBridges(BridgeTest):
         self.crosses(client, server, rpc.call(1, 1))
         self.crosses(client, server, rpc.call(2, rpc.NULL))
         self.crosses(server, client, rpc.accepted(2))
-        for xid in range(3, 33):
+        for xid in range(3, 66):
             self.crosses(client, server, rpc.call(xid, 1))
-        client.sendall(record(rpc.call(33, rpc.NULL)))
+        client.sendall(record(rpc.call(66, rpc.NULL)))
         self.is_dropped(client)
         self.logs(self.front, "held every credit .* --credit-timeout")
         self.back.stop()
@@ -256,7 +258,7 @@ class Places(BridgeTest):
         time.sleep(2.1)
         newcomer = self.connect(self.front)
         self.is_dropped(silent)
-        self.logs(self.front, "it has sent nothing, and --max-clients")
+        self.logs(self.front, "it has sent no whole message, and --max-clients")
         newcomer.sendall(version(100, 8192))
         self.assertEqual(take_p9(self.accept()), version(100, 8192))
         self.is_dropped(self.connect(self.front))
@@ -407,10 +409,20 @@ class Refusals(BridgeTest):
                                 ("needs --allow", "--from", "rdma://0.0.0.0:0", "--to", tcp),
                                 ("not '10.0.0.0/33'", "--from", rdma, "--to", tcp, "--allow", "10.0.0.0/33"),
                                 ("not ''", "--from", rdma, "--to", tcp, "--allow", ","),
+                                ("at least 1 s", "--from", rdma, "--to", tcp, "--timeout", "0.5"),
                                 ("server's port", "--from", rdma, "--to", "tcp://127.0.0.1"),
                                 ("is for a server", "--from", tcp, "--to", "rdma://127.0.0.1", "--reserved-port")):
             with self.subTest(pattern):
                 self.fails("usage", pattern, "bridge", "rpc", *words)
+
+    def test_a_bridge_to_itself(self):
+        port = self.closed_port().partition(":")[2]
+        self.doCleanups()
+        for source, target in (("tcp://127.0.0.1", "rdma://127.0.0.1"), ("rdma://127.0.0.1", "tcp://localhost"),
+                               ("tcp://127.0.0.1", "rdma://0.0.0.0")):
+            self.fails("usage", "--to leads back to --from", "bridge", "nfs", *harness.IWARP,
+                       "--from", f"{source}:{port}", "--to", f"{target}:{port}")
+        self.bridge("nfs", f"tcp://127.0.0.1:{port}", f"rdma://127.0.0.2:{port}")
 
     def test_allow_decides_by_prefix(self):
         target = "rdma://" + self.serve("rpc").address

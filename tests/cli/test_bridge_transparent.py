@@ -7,6 +7,7 @@ import contextlib
 import hashlib
 import os
 import random
+import select
 import socket
 import struct
 import tempfile
@@ -17,9 +18,11 @@ import rfc_rpcrdma as rpc
 from bridge_harness import NFS, REMOVE, BridgeTest, p9, record, reset, take_p9, take_record, version
 
 FIRST_SEED, LAST_SEED = map(int, os.environ.get("BRIDGE_SEEDS", "1-25").split("-"))
+THREADS = 2
 CLIENT, SERVER = "client", "server"
 CLOSED = "closed"
 MAX_UNANSWERED = 12  # within every protocol's credits
+TIMEOUT = 2  # seconds; for how long a bridge waits once a closed peer's host has everything
 
 # As they go on the wire. The name is an XID or a tag.
 Exchange = collections.namedtuple("Exchange", "name call reply")
@@ -36,6 +39,9 @@ class Rpc:
     def exchange(self, rng, xid, most=1 << 20):
         return Exchange(xid, record(rpc.call(xid, 1) + rpc.opaque(payload(rng, 1 << 20))),
                         record(rpc.accepted(xid) + rpc.opaque(payload(rng, most))))
+
+    def large_reply(self, xid):
+        return Exchange(xid, record(rpc.call(xid, 1)), record(rpc.accepted(xid) + bytes(100000)))
 
     def callback(self, rng, xid):
         return Exchange(xid, record(rpc.call(xid, 1, 1 << 30) + rpc.opaque(payload(rng, 4000))),
@@ -79,6 +85,9 @@ class NineP:
     name, take, can_resend = "9p", staticmethod(take_p9), False
     greeting = Exchange(0xffff, version(100, 128 << 10), version(101, 128 << 10))
 
+    def large_reply(self, tag):
+        return Exchange(tag, p9(116, tag), p9(117, tag, bytes(100000)))
+
     def exchange(self, rng, tag):
         return Exchange(tag, p9(118, tag, payload(rng, 100000)), p9(119, tag, payload(rng, 100000)))
 
@@ -89,7 +98,7 @@ class Script:
 
     def __init__(self, protocol, seed):
         self.protocol, self.rng, self.steps = protocol, random.Random(seed), []
-        self.names = seed * 1000
+        self.seed, self.names = seed, seed * 1000
         self.earlier = []  # the calls of connections that the client ended, which a later run of it may make again
         for _ in range(3):
             self.connection()
@@ -146,13 +155,33 @@ class Script:
             self.cross(CLIENT, [p9(108, tag, struct.pack("<H", old.name))])
             self.cross(SERVER, [old.reply] * self.rng.randrange(2) + [p9(109, tag)])
 
+    def abandon(self):
+        """More requests block than RDMA has places for, and the client flushes them, or begins a new session.
+        The server need not see those that are flushed, so only the client's view counts."""
+        tags = list(range(2000, 2000 + self.rng.randint(32, 50)))
+        self.add(CLIENT, "send", b"".join(p9(118, tag, payload(self.rng, 100000)) for tag in tags))
+        self.rng.shuffle(tags)
+        greeting = self.protocol.greeting
+        self.add(SERVER, "answer_only_flushes", greeting)
+        if self.rng.random() < 0.5:
+            for tag in tags:
+                self.add(CLIENT, "send", p9(108, tag + 1000, struct.pack("<H", tag)))
+            self.add(CLIENT, "read_unordered", len(tags))
+        self.add(CLIENT, "send", greeting.call)
+        self.add(CLIENT, "read", 1)
+        self.unanswered = []
+
     def connection(self):
         self.unanswered, self.made, self.dropped = [], [], 0
         self.add(CLIENT, "connect")
         if greeting := self.protocol.greeting:
-            self.cross(CLIENT, [greeting.call])
+            early = [self.protocol.exchange(self.rng, self.new_name()) for _ in range(self.rng.randrange(3))]
+            self.unanswered += early
+            self.add(CLIENT, "send", b"".join(each.call for each in [greeting] + early))
+            self.add(SERVER, "read", 1)
             self.cross(SERVER, [greeting.reply])
-        others = (self.resend, self.call_back) if self.protocol.can_resend else (self.flush,)
+            self.add(SERVER, "read", len(early))
+        others = (self.resend, self.call_back) if self.protocol.can_resend else (self.flush, self.abandon)
         for _ in range(self.rng.randrange(8)):
             self.rng.choice((self.call, self.call, self.answer, *others))()
 
@@ -174,6 +203,26 @@ class Script:
             self.earlier += self.made
 
 
+class SlowReader(Script):
+    """The server answers and half-closes. The client stalls past the bridge's timeout, and calls between reads."""
+
+    def __init__(self, protocol):
+        self.protocol, self.rng, self.steps, self.seed = protocol, random.Random(0), [], "slow reader"
+        self.add(CLIENT, "connect")
+        if greeting := protocol.greeting:
+            self.cross(CLIENT, [greeting.call])
+            self.cross(SERVER, [greeting.reply])
+        exchanges = [protocol.large_reply(name) for name in range(40)]
+        self.cross(CLIENT, [each.call for each in exchanges[:20]])
+        self.add(SERVER, "send", b"".join(each.reply for each in exchanges[:20]))
+        self.add(SERVER, "half_close")
+        self.add(CLIENT, "stall", 3 * TIMEOUT)
+        for each in exchanges[20:]:
+            self.add(CLIENT, "send", each.call)
+            self.add(CLIENT, "read", 1)
+        self.add(CLIENT, "read_to_end")
+
+
 class Party:
     """One end of a connection. It writes on a thread, so that a peer that is not yet reading holds up no step."""
 
@@ -193,8 +242,8 @@ class Party:
     def reset(self, _):
         self.writer.submit(reset, self.socket)
 
-    def stall(self, _):
-        time.sleep(0.02)
+    def stall(self, seconds):
+        time.sleep(seconds or 0.02)
 
     def read_one(self):
         try:
@@ -206,6 +255,18 @@ class Party:
     def read(self, count):
         return [self.read_one() for _ in range(count)]
 
+    def read_unordered(self, count):
+        return sorted(self.read(count))
+
+    def answer_only_flushes(self, greeting):
+        """In the background, up to the next Tversion."""
+        def serve():
+            while (request := self.take(self.socket)) != greeting.call:
+                if request[4] == 108:
+                    self.socket.sendall(p9(109, int.from_bytes(request[5:7], "little")))
+            self.socket.sendall(greeting.reply)
+        self.writer.submit(serve)
+
     def read_to_end(self, _):
         return list(iter(self.read_one, CLOSED))
 
@@ -214,10 +275,12 @@ class Transparency(BridgeTest):
     def bridge(self, *words):
         log = tempfile.TemporaryFile("a+")  # a pipe that nobody reads would fill
         self.addCleanup(log.close)
-        process = self.start("bridge", words[0], "--from", words[1], "--to", words[2], *harness.IWARP, stderr=log)
+        process = self.start("bridge", words[0], "--from", words[1], "--to", words[2], *harness.IWARP, *words[3:],
+                             stderr=log)
         server = harness.Server(process)
         server.log = log
-        self.addCleanup(lambda: self.assertEqual((process.terminate(), process.wait(harness.PATIENCE)), (None, 0)))
+        self.addCleanup(lambda: process.returncode is None and self.assertEqual(
+            (process.terminate(), process.wait(harness.PATIENCE)), (None, 0), self.log_of(server)))
         return server
 
     def log_of(self, bridge):
@@ -243,18 +306,18 @@ class Transparency(BridgeTest):
                     seen.append((number, side, found))
         return seen
 
-    def compare(self, protocol):
-        self.both_bridges(protocol.name)
+    def compare(self, protocol, scripts=None, words=("--threads", THREADS)):
+        self.both_bridges(protocol.name, *words)
         target, accept = self.tcp_server()
         address = ("127.0.0.1", int(target.rpartition(":")[2]))
-        for seed in range(FIRST_SEED, LAST_SEED + 1):
-            script = Script(protocol, seed)
+        for script in scripts or (Script(protocol, seed) for seed in range(FIRST_SEED, LAST_SEED + 1)):
             plain = self.play(script, lambda: (socket.create_connection(address, harness.PATIENCE), accept()))
             self.assertNotIn(CLOSED, [each for _, _, found in plain for each in found])
             try:
                 self.assertEqual(self.play(script, self.pair), plain)
             except AssertionError as failure:
-                self.fail(f"seed {seed}: {failure}\nfront:\n{self.log_of(self.front)}back:\n{self.log_of(self.back)}")
+                self.fail(f"seed {script.seed}: {failure}\n"
+                          f"front:\n{self.log_of(self.front)}back:\n{self.log_of(self.back)}")
 
     def test_rpc(self):
         self.compare(Rpc())
@@ -265,10 +328,16 @@ class Transparency(BridgeTest):
     def test_9p(self):
         self.compare(NineP())
 
+    def test_rpc_with_a_slow_reader(self):
+        self.compare(Rpc(), [SlowReader(Rpc())], ("--timeout", TIMEOUT))
+
+    def test_9p_with_a_slow_reader(self):
+        self.compare(NineP(), [SlowReader(NineP())], ("--timeout", TIMEOUT))
+
     def cut_links(self, protocol):
         """The link is cut with calls at each stage: answered, answered but lost on the link, running, and unsent.
         The client resends all that it has no reply to. Each call must run once and be answered, as if uncut."""
-        self.both_bridges(protocol.name, has_link=True)
+        self.both_bridges(protocol.name, "--threads", THREADS, has_link=True)
         for seed in range(FIRST_SEED, LAST_SEED + 1):
             rng, xids = random.Random(seed), iter(range(seed * 100, seed * 100 + 100))
             answered, lost, running, unsent = (
@@ -325,6 +394,36 @@ class Transparency(BridgeTest):
 
     def test_nfs_calls_run_once_across_a_cut_link(self):
         self.cut_links(Nfs())
+
+    def test_calls_whose_replies_are_unread_run_once(self):
+        """They are more than the credits, and a later call carries the receipt."""
+        exchanges = [Rpc().large_reply(xid) for xid in range(100)]
+        for loses_the_bridge in (False, True):
+            self.both_bridges("rpc", "--threads", THREADS, has_link=True)
+            client, server = self.pair()
+            for each in exchanges:
+                client.sendall(each.call)
+                self.assertEqual(record(take_record(server)), each.call)
+                server.sendall(each.reply)
+            self.crosses(client, server, rpc.call(100, rpc.NULL))
+            server.sendall(record(rpc.accepted(100)))
+            if loses_the_bridge:
+                self.front.process.kill()
+                self.front.process.wait()
+                self.front = self.bridge("rpc", "tcp://127.0.0.1:0", "rdma://" + self.link.address)
+            else:
+                self.link.cut()
+            self.is_dropped(server)
+            client.sendall(record(rpc.call(101, rpc.NULL)))
+            answered = len(Party(client, take_record).read_to_end(None))
+            self.assertTrue(answered < 30 if loses_the_bridge else answered > 30, answered)
+
+            client, server = self.pair()
+            for each in exchanges[answered:]:
+                client.sendall(each.call)
+                self.assertEqual(select.select([client, server], [], [], harness.PATIENCE)[0], [client])
+                self.assertTrue(record(take_record(client)) == each.reply)
+            self.crosses(client, server, rpc.call(102, rpc.NULL))
 
     def test_9p_ends_with_a_cut_link(self):
         self.both_bridges("9p", has_link=True)

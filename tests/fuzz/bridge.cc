@@ -3,11 +3,14 @@
 #include "tests/fuzz/input.h"
 #include "tools/bridge/rpc_calls.h"
 
+#include <cstring>
+
 namespace rp::fuzz {
 namespace {
 
 constexpr size_t max_bridged_bytes = 1024;
 
+// What follows the messages, if it is too big, is given by its likely protocol.
 std::vector<Data> messages_in(const Data& stream, cli::Framing framing, size_t read_bytes)
 {
     cli::Deframer deframer{framing, max_bridged_bytes};
@@ -15,8 +18,11 @@ std::vector<Data> messages_in(const Data& stream, cli::Framing framing, size_t r
     for (size_t at = 0; at < stream.size(); at += read_bytes) {
         for (ConstBytes read{&stream[at], std::min(read_bytes, stream.size() - at)}; !read.empty();) {
             const cli::Deframer::Outcome outcome = deframer.feed(read);
-            if (outcome == cli::Deframer::Outcome::too_big)
+            if (outcome == cli::Deframer::Outcome::too_big) {
+                const char* other = deframer.likely_protocol();
+                messages.emplace_back(other, other + (other != nullptr ? std::strlen(other) : 0));
                 return messages;
+            }
             if (outcome == cli::Deframer::Outcome::whole)
                 messages.push_back(deframer.take());
         }

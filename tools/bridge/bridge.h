@@ -2,10 +2,14 @@
 // A bridge gives each client its own connection to the server, and relays whole messages between the two. One of them
 // is RDMA and the other TCP.
 //
-//   listener -> Clients::admit -> Session = Stream (TCP) + the protocol's connection (RDMA)
+//   Listener or Acceptor -> Clients::admit -> Session = Stream (TCP) + the protocol's connection (RDMA)
 //
 // session.h has the life of a client: how the end of one connection reaches the other. rpc_session.cc and p9_session.cc
-// add their messages to that, and the back-pressure: TCP is read only while the transport has room.
+// add their messages to that, and the back-pressure: what RDMA has no room for waits, and then TCP is no longer read.
+// tcp.h turns sockets into streams of messages, and knows how far a peer has acknowledged them.
+//
+// The rule is that both ends see what they would over plain TCP, or a close with a logged cause. So the only time limit
+// on a live peer is for calls that seem never to be answered, and a full bridge drops only the silent and the departed.
 //
 // Each thread has a Bridge, with one loop and one Reactor, which waits for the loop and the sockets together. A session
 // stays on its thread for life, so it takes no lock. The main thread listens and deals out the clients: RDMA ones by

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
 #include "rdmaport/cm.h"
 #include "tools/bridge/bridge_thread.h"
+#include "tools/bridge/sockets.h"
 #include "tools/common/command.h"
 #include "tools/common/counters.h"
 #include "tools/common/parse.h"
@@ -11,6 +12,8 @@ namespace rp::cli {
 namespace {
 
 constexpr uint64_t most_clients = 65536;
+// For all but the sessions: loops, listeners, devices, and clients that are being turned away.
+constexpr uint64_t spare_descriptors = 24, spare_descriptors_per_thread = 16;
 
 const Protocol& find_protocol(const std::string& name)
 {
@@ -58,6 +61,12 @@ uint32_t max_clients(const Arguments& arguments)
     return static_cast<uint32_t>(count);
 }
 
+uint64_t descriptors_for_sessions(uint32_t threads)
+{
+    const uint64_t limit = raise_descriptor_limit();
+    return limit - std::min(limit, spare_descriptors + spare_descriptors_per_thread * threads);
+}
+
 Settings settings_from(const Arguments& arguments, const Side& from, const Side& to)
 {
     if (from.is_rdma == to.is_rdma)
@@ -66,9 +75,13 @@ Settings settings_from(const Arguments& arguments, const Side& from, const Side&
         throw usage_error("--to needs the server's port");
     if (arguments.has("reserved-port") && to.is_rdma)
         throw usage_error("--reserved-port is for a server on tcp://");
+    const uint64_t timeout_ns = parse_seconds("--timeout", arguments.value("timeout", "60"));
+    if (timeout_ns < RP_SECOND)
+        throw usage_error("--timeout must be at least 1 s, which is how finely TCP times its keepalives");
     return {.server = to.addresses,
             .server_is_on_rdma = to.is_rdma,
             .reserved_port = arguments.has("reserved-port"),
+            .timeout_ns = timeout_ns,
             .credit_timeout_ns = parse_seconds("--credit-timeout", arguments.value("credit-timeout", "60"))};
 }
 
@@ -104,14 +117,24 @@ std::string provider_for(const Loop& loop, const std::vector<rp_addr>& server)
     throw loop.failure(status, "cannot reach rdma://" + format_address(server.back()));
 }
 
+// Software iWARP uses TCP's ports. A device may have ports of its own.
+void check_for_circle(Bridge& bridge, const rp_addr& local, const std::string& provider)
+{
+    for (const rp_addr& server : bridge.settings.server) {
+        if (provider == "iwarp" && leads_to(bridge.reactor, server, local))
+            throw usage_error("--to leads back to --from, at " + format_address(server) +
+                              ": software iWARP shares TCP's ports, so give one of them another");
+    }
+}
+
 void run_bridge(const Arguments& arguments)
 {
     const Protocol& protocol = find_protocol(arguments.words[0]);
     const Side from = parse_side(arguments, "from", protocol);
     const Side to = parse_side(arguments, "to", protocol);
     const Settings settings = settings_from(arguments, from, to);
-    Clients clients{allowed_clients(arguments, from), max_clients(arguments)};
     const uint32_t thread_count = chosen_threads(arguments);
+    Clients clients{allowed_clients(arguments, from), max_clients(arguments), descriptors_for_sessions(thread_count)};
 
     const Loop loop{arguments};
     Bridge bridge{loop, settings, clients};
@@ -129,6 +152,7 @@ void run_bridge(const Arguments& arguments)
                           }});
     }
     const auto serve = [&](const rp_addr& local, const std::string& provider) {
+        check_for_circle(bridge, local, provider);
         const CountersOnSignal counters{arguments, loops};
         const std::string address = format_address(local);
         report(arguments, "listening on " + address + " via " + provider,
@@ -153,7 +177,8 @@ constexpr Option bridge_options[] = {
     {"allow", "CIDR", "who may connect; repeatable, and required unless --from is on loopback"},
     {"reserved-port", nullptr, "reach a TCP server from a port below 1024, vouching for every client"},
     {"max-clients", "COUNT", "refuse clients beyond this many (256)"},
-    {"credit-timeout", "SECONDS", "close an RPC client whose unanswered calls hold up another this long (60)"},
+    {"timeout", "SECONDS", "give up on a host that answers nothing for this long (60)"},
+    {"credit-timeout", "SECONDS", "how long unanswered calls may hold up another before it is logged, or closed (60)"},
     threads_option,
 };
 

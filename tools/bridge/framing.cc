@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <boost/endian/conversion.hpp>
+#include <string_view>
 
 namespace rp::cli {
 
@@ -28,6 +29,23 @@ Deframer::Outcome Deframer::feed(std::span<const uint8_t>& bytes)
         }
     }
     return Outcome::needs_more;
+}
+
+const char* Deframer::likely_protocol() const
+{
+    constexpr std::pair<std::string_view, const char*> openings[] = {
+        {"GET ", "HTTP"}, {"HEAD", "HTTP"}, {"POST", "HTTP"},  {"PUT ", "HTTP"},
+        {"PRI ", "HTTP"}, {"SSH-", "SSH"},  {"MPA ", "iWARP"}, {"\x16\x03", "TLS"},
+    };
+    const std::string_view prefix{reinterpret_cast<const char*>(prefix_), prefix_bytes};
+    for (const auto& [opening, protocol] : openings) {
+        if (prefix.starts_with(opening))
+            return protocol;
+    }
+    // Each begins with a short message.
+    if (framing_ == Framing::record_marking)
+        return boost::endian::load_little_u32(prefix_) < 64 ? "9P" : nullptr;
+    return boost::endian::load_big_u32(prefix_) - last_fragment < 1024 ? "ONC RPC" : nullptr;
 }
 
 bool Deframer::begin_fragment()

@@ -29,6 +29,8 @@ public:
     Outcome feed(std::span<const uint8_t>& bytes);
     // After `whole`.
     Message take() { return std::exchange(message_, {}); }
+    // After too_big: the protocol that begins like this, or null.
+    const char* likely_protocol() const;
     bool is_between_messages() const { return prefix_filled_ == 0 && message_.empty(); }
 
 private:

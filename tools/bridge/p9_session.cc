@@ -1,8 +1,9 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
-// Relays 9P. The transport follows tags, flushes and msize, so a message only has to cross.
+// Relays 9P. The transport follows tags, flushes and msize, so a message only has to cross. Requests beyond the
+// transport's depth wait here, perhaps for ever, so a Tflush or Tversion that is to end them must not wait behind them.
 //
-// Memory: an RDMA client has a bounded number of requests unanswered. A TCP client is read only while few of its
-// requests wait for the transport, and its replies are leaving.
+// Memory: an RDMA client has a bounded number of requests unanswered. A TCP client is read only while not too many
+// of its requests wait for the transport, and its replies are leaving.
 #include "core/util/countdown.h"
 #include "rdmaport/p9.h"
 #include "tools/bridge/bridge.h"
@@ -10,17 +11,29 @@
 #include <algorithm>
 #include <boost/endian/conversion.hpp>
 #include <deque>
+#include <optional>
 
 namespace rp::cli {
 
 namespace {
 
 constexpr size_t max_unsent_bytes = 4 << 20;
-constexpr size_t max_waiting_bytes = 1 << 20;
-constexpr size_t max_waiting_requests = 1024;
+constexpr size_t max_waiting_bytes = 16 << 20;
+constexpr size_t max_waiting_requests = 4096;
 
 constexpr size_t type_offset = 4, tag_offset = 5, old_tag_offset = RP_P9_HEADER_BYTES;
-constexpr uint8_t t_flush = 108;
+constexpr uint8_t t_version = 100, t_flush = 108, r_flush = 109;
+
+uint16_t tag_at(const Message& message, size_t offset)
+{
+    return boost::endian::load_little_u16(&message[offset]);
+}
+
+// Whether it ends other requests.
+bool is_canceling(const Message& message)
+{
+    return message[type_offset] == t_flush || message[type_offset] == t_version;
+}
 
 class P9Session : public Session {
 public:
@@ -40,7 +53,8 @@ public:
 private:
     rp_status connect_rdma(const rp_addr& server) override
     {
-        const rp_p9_options options{.size = sizeof options, .flags = RP_P9_HALF_CLOSE};
+        const rp_p9_options options{
+            .size = sizeof options, .dead_peer_ns = bridge_.settings.timeout_ns, .flags = RP_P9_HALF_CLOSE};
         return rp_p9_connect(bridge_.loop, &server, &options, method<&P9Session::on_event>, this, &conn_);
     }
 
@@ -57,6 +71,8 @@ private:
     void on_event(const rp_p9_event* event)
     {
         const auto* bytes = static_cast<const uint8_t*>(event->message);
+        if (event->type == RP_P9_MESSAGE && event->tag == version_tag_)
+            version_tag_.reset();
         if (event->type == RP_P9_MESSAGE)
             to_tcp({bytes, bytes + event->bytes});
         else if (event->type == RP_P9_CONNECTED)
@@ -72,20 +88,30 @@ private:
     {
         if (message.size() < RP_P9_HEADER_BYTES)
             return close("the TCP peer sent something that is not 9P");
+        const uint8_t type = message[type_offset];
+        if (type == t_version) {
+            waiting_.clear(); // version(5) aborts them
+            waiting_bytes_ = 0;
+        }
+        const bool is_flush = type == t_flush && message.size() >= old_tag_offset + 2;
+        if (is_flush && withdraw(tag_at(message, old_tag_offset)))
+            return tcp_.send({RP_P9_HEADER_BYTES, 0, 0, 0, r_flush, message[tag_offset], message[tag_offset + 1]});
         waiting_bytes_ += message.size();
-        waiting_.insert(place_for(message), std::move(message));
+        const auto position = is_flush ? std::ranges::find_if_not(waiting_, is_canceling) : waiting_.end();
+        waiting_.insert(position, std::move(message));
     }
 
-    // The requests ahead of a Tflush may be waiting for the very place that it frees, so it overtakes them.
-    std::deque<Message>::iterator place_for(const Message& message)
+    // False unless the request with this tag is still here, so that the server need never know of it.
+    bool withdraw(uint16_t tag)
     {
-        if (message[type_offset] != t_flush || message.size() < old_tag_offset + 2)
-            return waiting_.end();
-        const auto tag_at = [](const Message& of, size_t at) { return boost::endian::load_little_u16(&of[at]); };
-        const auto must_precede = [&](const Message& earlier) {
-            return earlier[type_offset] == t_flush || tag_at(earlier, tag_offset) == tag_at(message, old_tag_offset);
-        };
-        return std::find_if(waiting_.rbegin(), waiting_.rend(), must_precede).base();
+        const auto request = std::ranges::find_if(waiting_, [&](const Message& message) {
+            return tag_at(message, tag_offset) == tag && !is_canceling(message);
+        });
+        if (request == waiting_.end())
+            return false;
+        waiting_bytes_ -= request->size();
+        waiting_.erase(request);
+        return true;
     }
 
     void forward() override
@@ -93,13 +119,16 @@ private:
         while (!waiting_.empty()) {
             const Message& next = waiting_.front();
             const rp_status status = rp_p9_send(conn_, next.data(), static_cast<uint32_t>(next.size()), nullptr, 0);
-            if (status == RP_E_AGAIN)
+            // Rversion raises msize, and frees the tags of the session before.
+            if (status == RP_E_AGAIN || (version_tag_ && (status == RP_E_TOO_BIG || status == RP_E_BUSY)))
                 break;
             if (status == RP_E_CANCELED)
                 return close("the TCP server answered a tag that awaits no reply");
             // A closing connection will say why itself.
             if (status != RP_OK && status != RP_E_CLOSED)
                 return close(bridge_.loop.failure(status, "cannot pass on a 9P message from TCP").message);
+            if (next[type_offset] == t_version)
+                version_tag_ = tag_at(next, tag_offset);
             waiting_bytes_ -= next.size();
             waiting_.pop_front();
             stall_timer_.stop();
@@ -115,13 +144,14 @@ private:
     // Every request is owed a reply, and a mount cannot reconnect, so this is no reason to close.
     void on_stalled()
     {
-        if (is_relaying())
+        if (is_relaying() && !waiting_.empty())
             log("requests wait, since unanswered ones hold all the places that 9P has on RDMA");
     }
 
     rp_p9_conn* conn_ = nullptr;
     std::deque<Message> waiting_; // from TCP
     size_t waiting_bytes_ = 0;
+    std::optional<uint16_t> version_tag_; // of the Tversion that awaits its reply
     Countdown stall_timer_;
 };
 
@@ -164,7 +194,8 @@ rp_status listen_9p(Bridge& bridge, const rp_addr& local, std::unique_ptr<Listen
     auto listener = std::make_unique<P9Listener>(bridge);
     const rp_p9_options options{.size = sizeof options,
                                 .max_connections = bridge.clients.max_connections(),
-                                .admit = method<&P9Listener::admit>};
+                                .admit = method<&P9Listener::admit>,
+                                .dead_peer_ns = bridge.settings.timeout_ns};
     const rp_status status =
         rp_p9_listen(bridge.loop, &local, &options, method<&P9Listener::on_event>, listener.get(), &listener->native);
     if (status != RP_OK)

@@ -2,15 +2,17 @@
 // Relays ONC RPC. Calls may start at either end, as NFSv4.1's callbacks do, so one session serves both directions.
 // A call that repeats an XID crosses like any other, and each reply goes to the oldest call with its XID.
 //
-// Memory: a call from RDMA holds one of the peer's credits until TCP answers it. Calls from TCP are counted until their
-// replies have been written, and reading pauses while they hold too much.
-#include "core/util/countdown.h"
+// Memory: a call from RDMA holds one of the peer's credits until TCP answers it. A call from TCP waits here for a
+// credit and for memory, which its reply holds until it has been written. Reading pauses while too many wait.
+// Resends: the server's bridge keeps a reply until we confirm it, which we do once the client's host has acknowledged
+// it.
 #include "core/util/xdr.h"
 #include "rdmaport/nfs.h"
 #include "tools/bridge/bridge.h"
 #include "tools/bridge/rpc_calls.h"
 
 #include <algorithm>
+#include <deque>
 
 namespace rp::cli {
 
@@ -19,12 +21,16 @@ namespace {
 constexpr uint32_t as_on_tcp = RP_RPC_REPEAT_XIDS | RP_RPC_IN_ORDER;
 constexpr size_t max_calls = 128;
 constexpr size_t max_held_bytes = 32 << 20;
+constexpr size_t max_waiting_calls = 1024;
+constexpr size_t max_waiting_call_bytes = 1 << 20;
+constexpr uint32_t granted_credits = 64;
 constexpr uint32_t backchannel_credits = 8;
 // Callbacks travel inline, and Linux's TCP client offers its server 4096 bytes for each.
 constexpr uint32_t inline_bytes = 8192;
 constexpr uint32_t inline_header_bytes = 28;
 constexpr uint32_t reply_cache_entries = 65536;
-constexpr unsigned looks_per_credit_timeout = 4;
+// No event says that TCP has had an acknowledgement.
+constexpr uint64_t delivery_poll_ns = 10 * RP_MILLISECOND;
 
 enum : uint32_t { rpc_call = 0, rpc_reply = 1 };
 
@@ -33,9 +39,18 @@ struct Binding {
     void (*prepare)(rp_rpc_call* call, const void* flat, uint32_t bytes);
     rp_status (*reply)(rp_rpc_request* request, const void* flat, uint32_t bytes);
     bool (*is_cacheable)(const void* call, uint32_t bytes);
+    // Every call is owed a reply, and bounds it. Otherwise the room for a reply is a guess, which costs memory only if
+    // it is used, and so counts against no limit.
+    bool knows_replies;
+
+    // Of an RDMA client's chunks: all that a bridge at the other end would send.
+    uint32_t max_buffered_bytes() const
+    {
+        return max_held_bytes + (knows_replies ? 0 : granted_credits * RP_NFS_MAX_REPLY_BYTES);
+    }
 };
 
-constexpr Binding nfs_binding{rp_nfs_prepare, rp_nfs_reply, rp_nfs_is_cacheable};
+constexpr Binding nfs_binding{rp_nfs_prepare, rp_nfs_reply, rp_nfs_is_cacheable, true};
 constexpr Binding plain_binding{[](rp_rpc_call* call, const void* flat, uint32_t bytes) {
                                     call->message = {.head = flat, .head_bytes = bytes};
                                     call->max_reply_bytes = RP_NFS_MAX_REPLY_BYTES;
@@ -44,13 +59,14 @@ constexpr Binding plain_binding{[](rp_rpc_call* call, const void* flat, uint32_t
                                     const rp_rpc_message reply{.head = flat, .head_bytes = bytes};
                                     return rp_rpc_reply(request, &reply);
                                 },
-                                nullptr};
+                                nullptr, false};
 
 class RpcSession : public Session {
 public:
     RpcSession(Bridge& bridge, const Binding& binding, const rp_addr& client, Stream&& tcp)
         : Session{bridge, client, std::move(tcp), Framing::record_marking, RP_RPC_MAX_MESSAGE_BYTES}, binding_{binding},
-          watchdog_{bridge.loop, method<&RpcSession::look_for_credits>, this}
+          stall_timer_{bridge.loop, method<&RpcSession::on_stalled>, this},
+          delivery_poll_{bridge.loop, method<&RpcSession::poll_delivery>, this}
     {
     }
 
@@ -92,7 +108,21 @@ private:
         Message message;
         std::list<Call>::iterator place;
 
-        size_t memory() const { return message.size() + native.max_reply_bytes + native.max_result_bytes; }
+        uint32_t xid() const { return XdrReader{message}.u32(); }
+        size_t memory() const
+        {
+            return message.size() +
+                   (session.binding_.knows_replies ? native.max_reply_bytes + native.max_result_bytes : 0);
+        }
+    };
+
+    // What the first waiting call waits for.
+    enum class Wait {
+        nothing,
+        credit,   // which only a reply returns
+        memory,   // likewise
+        reader,   // the TCP peer, to read its replies
+        delivery, // its host, to acknowledge them
     };
 
     rp_status connect_rdma(const rp_addr& server) override
@@ -103,7 +133,8 @@ private:
                                      .on_event = method<&RpcSession::on_event>,
                                      .on_request = method<&RpcSession::on_request>,
                                      .backchannel_credits = backchannel_credits,
-                                     .inline_bytes = inline_bytes};
+                                     .inline_bytes = inline_bytes,
+                                     .dead_peer_ns = bridge_.settings.timeout_ns};
         return rp_rpc_connect(bridge_.loop, &server, &options, &conn_);
     }
 
@@ -111,6 +142,7 @@ private:
 
     void close_rdma() override
     {
+        confirm_deliveries();
         rp_rpc_close(std::exchange(conn_, nullptr));
         for (const auto& [xid, request] : std::exchange(requests_, {}))
             rp_rpc_discard(request);
@@ -143,6 +175,8 @@ private:
         max_callback_reply_bytes_ = info.inline_send_bytes - inline_header_bytes;
         if (!client_is_on_tcp())
             std::swap(max_callback_bytes_, max_callback_reply_bytes_);
+        else
+            confirms_replies_ = rp_rpc_confirm(conn_, 0) == RP_OK;
         on_rdma_up();
     }
 
@@ -191,37 +225,81 @@ private:
         };
         call.native.context = &call;
         call.native.timeout_ns = RP_FOREVER; // the caller has its own
-        watchdog_.begin(bridge_.settings.credit_timeout_ns / looks_per_credit_timeout);
+        waiting_bytes_ += call.message.size();
     }
+
+    void confirm_deliveries()
+    {
+        if (unconfirmed_.empty() || conn_ == nullptr)
+            return;
+        const auto first_left = std::ranges::upper_bound(unconfirmed_, tcp_.delivered_position());
+        confirmed_ += first_left - unconfirmed_.begin();
+        unconfirmed_.erase(unconfirmed_.begin(), first_left);
+        rp_rpc_confirm(conn_, confirmed_);
+    }
+
+    void poll_delivery() { advance(); }
 
     // The replies that the TCP peer has not read. What waits for a server is mostly calls, which credits bound; if
     // those kept us from reading, each side could wait for the other to read first.
     size_t unread_bytes() const
     {
-        return tcp_.unsent_bytes() - std::min(tcp_.unsent_bytes(), client_is_on_tcp() ? 0 : 2 * max_held_bytes);
+        const size_t calls_bytes = client_is_on_tcp() ? 0 : size_t{2} * binding_.max_buffered_bytes();
+        return tcp_.unsent_bytes() - std::min(tcp_.unsent_bytes(), calls_bytes);
+    }
+
+    Wait wait_of(const Call& call) const
+    {
+        const size_t credits = std::min<size_t>(query().credits, client_is_on_tcp() ? max_calls : backchannel_credits);
+        if (!calls_.empty() && calls_.size() >= credits)
+            return Wait::credit;
+        if (held_bytes_ + call.memory() > max_held_bytes)
+            return Wait::memory;
+        if (held_bytes_ + call.memory() + unread_bytes() > max_held_bytes)
+            return Wait::reader;
+        return calls_.size() + unconfirmed_.size() >= RP_RPC_MAX_UNCONFIRMED ? Wait::delivery : Wait::nothing;
     }
 
     void forward() override
     {
-        while (!waiting_.empty() && calls_.size() < max_calls &&
-               held_bytes_ + unread_bytes() + waiting_.front().memory() <= max_held_bytes) {
-            Call& call = waiting_.front();
-            if (is_tls_probe(call.message)) {
-                tcp_.send(decline_tls(XdrReader{call.message}.u32()));
-                waiting_.pop_front();
-                continue;
-            }
-            const rp_status status = conn_ != nullptr ? rp_rpc_send(conn_, &call.native) : RP_E_CLOSED;
-            if (status == RP_OK) {
-                held_bytes_ += call.memory();
-                calls_.splice(calls_.end(), waiting_, call.place);
-            } else {
-                waiting_.pop_front();
-                on_call_failed(status);
-            }
-        }
+        if (!waiting_.empty())
+            confirm_deliveries();
+        Wait wait = Wait::nothing;
+        while (!waiting_.empty() && is_relaying() && (wait = wait_of(waiting_.front())) == Wait::nothing)
+            send_first_waiting();
+        set_wait(wait);
+        if (wait == Wait::delivery)
+            delivery_poll_.start(delivery_poll_ns);
         if (is_relaying())
-            tcp_.pause(!waiting_.empty());
+            tcp_.pause(waiting_.size() >= max_waiting_calls || waiting_bytes_ >= max_waiting_call_bytes);
+    }
+
+    void send_first_waiting()
+    {
+        Call& call = waiting_.front();
+        waiting_bytes_ -= call.message.size();
+        if (is_tls_probe(call.message)) {
+            tcp_.send(decline_tls(call.xid()));
+            return waiting_.pop_front();
+        }
+        const rp_status status = conn_ != nullptr ? rp_rpc_send(conn_, &call.native) : RP_E_CLOSED;
+        if (status == RP_OK) {
+            held_bytes_ += call.memory();
+            calls_.splice(calls_.end(), waiting_, call.place);
+        } else {
+            waiting_.pop_front();
+            on_call_failed(status);
+        }
+    }
+
+    void set_wait(Wait wait)
+    {
+        if (std::exchange(wait_, wait) == wait)
+            return;
+        if (wait == Wait::credit || wait == Wait::memory)
+            stall_timer_.start(bridge_.settings.credit_timeout_ns);
+        else
+            stall_timer_.stop();
     }
 
     void on_done(Call& call)
@@ -231,8 +309,10 @@ private:
             Message flat(rp_rpc_flatten(&call.native.reply, nullptr, 0));
             rp_rpc_flatten(&call.native.reply, flat.data(), flat.size());
             tcp_.send(std::move(flat));
+            if (confirms_replies_)
+                unconfirmed_.push_back(tcp_.sent_position());
         }
-        starved_looks_ = 0;
+        set_wait(Wait::nothing);
         held_bytes_ -= call.memory();
         calls_.erase(call.place);
         if (status != RP_OK)
@@ -249,18 +329,23 @@ private:
             close(bridge_.loop.failure(status, "cannot pass on a call or its reply").message);
     }
 
-    // Only a reply returns a credit, so calls that the server will never answer can use them all up.
-    void look_for_credits()
+    // Calls that the server will never answer look like slow ones, and only a new connection gets back what they hold.
+    // So it closes on a sign of such calls: the caller has retransmitted one, or a program that may batch has used
+    // every credit.
+    void on_stalled()
     {
-        const size_t credits = std::min<size_t>(query().credits, client_is_on_tcp() ? max_calls : backchannel_credits);
-        const bool is_starved = calls_.size() > credits || (!waiting_.empty() && unread_bytes() == 0);
-        starved_looks_ = is_starved ? starved_looks_ + 1 : 0;
-        if (!is_relaying() || (calls_.empty() && waiting_.empty()))
+        if (!is_relaying())
             return;
-        if (starved_looks_ <= looks_per_credit_timeout)
-            return watchdog_.begin(bridge_.settings.credit_timeout_ns / looks_per_credit_timeout);
-        close("closed: unanswered calls have held every credit for " + format_time(bridge_.settings.credit_timeout_ns) +
-              " while another waits; see --credit-timeout");
+        const std::string stall =
+            "unanswered calls have held " +
+            (wait_ == Wait::credit ? "every credit" : "all of a client's " + format_size(max_held_bytes)) + " for " +
+            format_time(bridge_.settings.credit_timeout_ns);
+        const bool has_retransmitted = std::ranges::any_of(
+            waiting_, [this](const Call& call) { return std::ranges::count(calls_, call.xid(), &Call::xid) != 0; });
+        if (has_retransmitted || (wait_ == Wait::credit && !binding_.knows_replies))
+            return close("closed: " + stall + " while another waits; see --credit-timeout");
+        log("calls wait, since " + stall);
+        stall_timer_.start(bridge_.settings.credit_timeout_ns);
     }
 
     const Binding& binding_;
@@ -268,11 +353,17 @@ private:
     uint32_t max_callback_bytes_ = 0;
     uint32_t max_callback_reply_bytes_ = 0;
     std::multimap<uint32_t, rp_rpc_request*> requests_; // from RDMA, by XID
-    std::list<Call> waiting_;                           // from TCP: at most one, for which there is no room
-    std::list<Call> calls_;                             // from TCP, in the library's hands
-    size_t held_bytes_ = 0;                             // by calls_
-    Countdown watchdog_;
-    unsigned starved_looks_ = 0;
+    std::list<Call> waiting_;                           // from TCP
+    size_t waiting_bytes_ = 0;
+    std::list<Call> calls_; // from TCP, in the library's hands
+    size_t held_bytes_ = 0; // by calls_
+    Wait wait_ = Wait::nothing;
+    PeerTimeout stall_timer_;
+
+    bool confirms_replies_ = false; // the server is one that keeps them
+    uint64_t confirmed_ = 0;
+    std::deque<uint64_t> unconfirmed_; // where each later reply ends in the TCP stream
+    Timer delivery_poll_;
 };
 
 struct RpcListener : Listener {
@@ -327,10 +418,13 @@ rp_status listen_rpc(Bridge& bridge, const rp_addr& local, std::unique_ptr<Liste
                                  .context = listener.get(),
                                  .on_event = RpcListener::on_event,
                                  .on_request = method<&RpcSession::on_request>,
+                                 .credits = granted_credits,
                                  .backchannel_credits = backchannel_credits,
                                  .inline_bytes = inline_bytes,
+                                 .dead_peer_ns = bridge.settings.timeout_ns,
                                  .admit = method<&RpcListener::admit>,
                                  .max_connections = bridge.clients.max_connections(),
+                                 .max_buffered_bytes = binding.max_buffered_bytes(),
                                  .reply_cache_entries = reply_cache_entries,
                                  .is_cacheable = binding.is_cacheable};
     if (const rp_status status = rp_rpc_listen(bridge.loop, &local, &options, &listener->server); status != RP_OK)

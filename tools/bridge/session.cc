@@ -4,6 +4,8 @@
 #include "rdmaport/os.h"
 #include "tools/common/parse.h"
 
+#include <algorithm>
+
 namespace rp::cli {
 namespace {
 
@@ -11,12 +13,17 @@ namespace {
 constexpr uint64_t last_messages_ns = 2 * RP_SECOND;
 // For the server to answer, or to read, what a client on RDMA left behind.
 constexpr uint64_t left_behind_ns = 600 * RP_SECOND;
+constexpr uint64_t redial_ns = 200 * RP_MILLISECOND;
+constexpr unsigned redials_after_an_eviction = 5;
+
+constexpr char lost_output[] = "closed before the TCP peer had taken every message";
 
 } // namespace
 
 Session::Session(SessionOwner& bridge, const rp_addr& client, Stream&& tcp, Framing framing, size_t max_bytes)
     : place{client, rp_clock_ns(), [this] { eviction_.post(); }}, bridge_{bridge}, tcp_{std::move(tcp)},
-      framing_{framing}, max_bytes_{max_bytes}, deadline_{bridge.loop, method<&Session::give_up>, this},
+      framing_{framing}, max_bytes_{max_bytes}, redial_{bridge.loop, method<&Session::dial>, this},
+      deadline_{bridge.loop, method<&Session::give_up>, this},
       eviction_{bridge.loop, method<&Session::on_evicted>, this}, leaving_{bridge.loop, method<&Session::leave>, this}
 {
 }
@@ -33,8 +40,10 @@ void Session::enter(State state, Client client)
     client_ = client;
     if (state == State::closed)
         place.standing = Standing::closed;
-    else if (state == State::flushing || client >= Client::finished)
+    else if (state == State::flushing)
         place.standing = Standing::departed;
+    else if (client >= Client::finishing)
+        place.standing = client_is_on_tcp() && has_waiting() ? Standing::stuck : Standing::departed;
     else
         place.standing = client == Client::silent && state == State::relaying ? Standing::silent : Standing::active;
 }
@@ -64,6 +73,16 @@ void Session::dial()
     close(dial_problems_);
 }
 
+// The server may be full because of a client of ours that has departed.
+bool Session::may_redial(rp_status status)
+{
+    if (status != RP_E_REJECTED)
+        return false;
+    if (redials_left_ == 0 && bridge_.clients.make_room_at_server())
+        redials_left_ = redials_after_an_eviction;
+    return redials_left_ != 0;
+}
+
 void Session::on_dial_failed(const std::string& problem)
 {
     dial_problems_ += (dial_problems_.empty() ? "cannot reach " : "; ") + problem;
@@ -77,14 +96,14 @@ void Session::on_rdma_up()
 
 void Session::start_tcp()
 {
-    tcp_.start(framing_, max_bytes_,
+    tcp_.start(framing_, max_bytes_, bridge_.settings.timeout_ns,
                {[this](Message&& message) {
-                    if (client_is_on_tcp() && client_ != Client::active)
+                    if (client_is_on_tcp() && client_ == Client::silent)
                         enter(state_, Client::active);
                     on_tcp_message(std::move(message));
                     advance();
                 },
-                [this] { advance(); },
+                [this] { advance(); }, [this] { on_tcp_hangup(); },
                 [this](Stream::End end, const std::string& problem) { on_tcp_end(end, problem); }});
 }
 
@@ -93,6 +112,12 @@ void Session::to_tcp(Message&& message)
     if (!client_is_on_tcp() && client_ == Client::silent)
         enter(state_, Client::active);
     tcp_.send(std::move(message));
+}
+
+void Session::on_tcp_hangup()
+{
+    if (client_is_on_tcp())
+        enter(state_, std::max(client_, Client::finishing));
 }
 
 void Session::on_tcp_end(Stream::End end, const std::string& problem)
@@ -127,6 +152,10 @@ void Session::on_rdma_down(rp_status status, const char* detail)
     const std::string problem = explain(status, detail);
     if (state_ == State::dialing) {
         close_rdma();
+        if (may_redial(status)) {
+            --redials_left_;
+            return redial_.start(redial_ns);
+        }
         on_dial_failed(problem);
         ++server_index_;
         return dial();
@@ -149,12 +178,13 @@ void Session::advance()
         forward();
     if (state_ == State::closed)
         leaving_.post();
-    if (state_ != State::relaying || client_ < Client::finished)
+    if (state_ != State::relaying || client_ < Client::finishing)
         return;
+    enter(state_, client_); // it may be stuck now, or no longer
     if (!client_is_on_tcp()) {
         if (client_ == Client::gone && !awaits_resend())
             close("");
-    } else if (!has_waiting()) {
+    } else if (client_ != Client::finishing && !has_waiting()) {
         if (std::exchange(output_, Output::shut_down) == Output::open)
             shut_down_rdma();
         if (!has_unanswered())
@@ -168,6 +198,12 @@ void Session::give_up()
                              : "gave up on what the client left unanswered " + format_time(left_behind_ns) + " ago");
 }
 
+void Session::on_evicted()
+{
+    const bool loses_nothing = state_ == State::flushing && tcp_.delivered_position() == tcp_.sent_position();
+    abort(loses_nothing ? "" : place.evicted_for);
+}
+
 void Session::close(const std::string& problem)
 {
     if (state_ >= State::flushing)
@@ -175,15 +211,16 @@ void Session::close(const std::string& problem)
     log(problem);
     enter(State::flushing, client_);
     close_rdma();
-    tcp_.finish([this] { abort(""); });
+    tcp_.finish([this](bool has_lost_output) { abort(has_lost_output ? lost_output : ""); });
 }
 
 void Session::abort(const std::string& problem)
 {
     if (state_ == State::closed)
         return;
-    log(problem);
+    log(problem.empty() && tcp_.unsent_bytes() != 0 ? lost_output : problem);
     enter(State::closed, client_);
+    redial_.stop();
     deadline_.stop();
     close_rdma();
     tcp_.close();

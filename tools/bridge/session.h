@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
 // One client of a bridge: a TCP connection and an RDMA connection, and how the end of one reaches the other.
 //
-// A session never redials and never resends, since the server might then run a call twice where the client sent it
+// A session never reconnects and never resends, since the server might then run a call twice where the client sent it
 // once. Whatever cannot cross ends the session, with a logged cause, and the client recovers as it would over TCP.
 //
 //   The client on TCP sends a FIN   What it sent crosses, then a shutdown follows. The session ends when no answer is
@@ -24,6 +24,7 @@ struct Settings {
     std::vector<rp_addr> server;
     bool server_is_on_rdma;
     bool reserved_port;
+    uint64_t timeout_ns; // for a host that answers nothing
     uint64_t credit_timeout_ns;
 };
 
@@ -64,7 +65,8 @@ protected:
     enum class Client {
         silent,
         active,
-        finished, // it has half-closed
+        finishing, // its FIN has come, behind messages that are still unread
+        finished,  // it has closed or half-closed
         gone,
     };
     // Towards a server on RDMA.
@@ -106,11 +108,13 @@ protected:
 private:
     void enter(State state, Client client);
     void start_tcp();
+    void on_tcp_hangup();
     void on_tcp_end(Stream::End end, const std::string& problem);
+    bool may_redial(rp_status status);
     void on_dial_failed(const std::string& problem);
     std::string explain(rp_status status, const char* detail) const;
     void give_up();
-    void on_evicted() { abort(place.evicted_for.load()); }
+    void on_evicted();
     void leave();
 
     const Framing framing_;
@@ -120,6 +124,8 @@ private:
     Output output_ = Output::open;
     size_t server_index_ = 0; // of the address that was dialled last
     std::string dial_problems_;
+    unsigned redials_left_ = 0; // while the server notices that we have given up a place
+    Timer redial_;
     Timer deadline_;
     Task eviction_;
     Task leaving_;

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
 #include "tools/bridge/tcp.h"
 
+#include "tools/bridge/sockets.h"
 #include "tools/common/parse.h"
 
 #include <boost/asio/dispatch.hpp>
@@ -12,6 +13,7 @@
 #include <boost/endian/conversion.hpp>
 #include <deque>
 #include <optional>
+#include <sys/epoll.h>
 
 namespace rp::cli {
 
@@ -21,14 +23,17 @@ using Error = boost::system::error_code;
 // Naming the executor spares the compiler Asio's type-erased one.
 using Executor = asio::io_context::executor_type;
 using Socket = asio::basic_stream_socket<tcp, Executor>;
-using Alarm =
-    asio::basic_waitable_timer<std::chrono::steady_clock, asio::wait_traits<std::chrono::steady_clock>, Executor>;
+using Clock = std::chrono::steady_clock;
+using Alarm = asio::basic_waitable_timer<Clock, asio::wait_traits<Clock>, Executor>;
+using Descriptor = asio::posix::basic_stream_descriptor<Executor>;
 
 namespace {
 
 constexpr size_t staging_bytes = 64 << 10;
-// How long a peer may take to answer our FIN with its own.
-constexpr std::chrono::seconds close_wait{5};
+// No event says that the peer has acknowledged everything, so a stream that is finishing looks this often.
+constexpr std::chrono::milliseconds finishing_interval{250};
+constexpr int looks_per_timeout = 8;
+constexpr unsigned max_last_handlers = 4096;
 // The range that Linux's own RPC client uses.
 constexpr uint16_t highest_reserved_port = 1023;
 constexpr uint16_t lowest_reserved_port = 665;
@@ -68,25 +73,9 @@ Error open_for(Socket& socket, const tcp::endpoint& peer, bool from_reserved_por
     return error;
 }
 
-// A host that stops answering is noticed after 60 s, as on RDMA. A failure here shows at the first read.
-void set_options(Socket& socket)
+Error system_error_of(int number)
 {
-    const auto set = [&](int level, int name, int value) {
-        setsockopt(socket.native_handle(), level, name, &value, sizeof value);
-    };
-    set(IPPROTO_TCP, TCP_NODELAY, 1);
-    set(IPPROTO_TCP, TCP_KEEPIDLE, 30);
-    set(IPPROTO_TCP, TCP_KEEPINTVL, 10);
-    set(IPPROTO_TCP, TCP_KEEPCNT, 3);
-    set(SOL_SOCKET, SO_KEEPALIVE, 1);
-}
-
-Error pending_error(Socket& socket)
-{
-    int value = 0;
-    socklen_t bytes = sizeof value;
-    getsockopt(socket.native_handle(), SOL_SOCKET, SO_ERROR, &value, &bytes);
-    return {value, boost::system::system_category()};
+    return {number, boost::system::system_category()};
 }
 
 Failure system_failure(const std::string& doing, const Error& error)
@@ -101,27 +90,54 @@ Failure system_failure(const std::string& doing, const Error& error)
 } // namespace
 
 struct Reactor::State {
-    explicit State(const Loop& rdma) : loop{rdma}, descriptor{context, rp_loop_descriptor(rdma)} {}
+    explicit State(const Loop& rdma) : loop{rdma}, descriptor{context, rp_loop_descriptor(rdma)}, hangups{context}
+    {
+        const int epoll = epoll_create1(EPOLL_CLOEXEC);
+        if (epoll < 0)
+            throw system_failure("cannot watch sockets", system_error_of(errno));
+        hangups.assign(epoll);
+    }
+
     ~State() { descriptor.release(); }
 
-    void watch()
+    void watch(Descriptor& watched, void (State::*on_readable)())
     {
-        descriptor.async_wait(asio::posix::descriptor_base::wait_read, [this](const Error& error) {
+        watched.async_wait(Descriptor::wait_read, [this, &watched, on_readable](const Error& error) {
             if (error)
                 return;
-            rp_loop_run(loop, 0);
-            watch();
+            (this->*on_readable)();
+            watch(watched, on_readable);
         });
+    }
+
+    void turn_loop() { rp_loop_run(loop, 0); }
+
+    // Closing the socket ends the watch.
+    void watch_for_hangup(Socket& socket, std::function<void()>& on_hangup)
+    {
+        epoll_event event{.events = EPOLLRDHUP | EPOLLONESHOT, .data = {.ptr = &on_hangup}};
+        epoll_ctl(hangups.native_handle(), EPOLL_CTL_ADD, socket.native_handle(), &event);
+    }
+
+    // One at a time, since a handler may close other sockets.
+    void report_hangups()
+    {
+        for (epoll_event event{}; epoll_wait(hangups.native_handle(), &event, 1, 0) == 1;)
+            (*static_cast<std::function<void()>*>(event.data.ptr))();
     }
 
     const Loop& loop;
     asio::io_context context{1};
-    asio::posix::basic_stream_descriptor<Executor> descriptor;
+    Descriptor descriptor;
+    Descriptor hangups; // an epoll of its own, since Asio cannot wait for a FIN behind unread input
 };
 
-Reactor::Reactor(const Loop& loop) : state{std::make_unique<State>(loop)}
-{
-    state->watch();
+Reactor::Reactor(const Loop& loop)
+try : state{std::make_unique<State>(loop)} {
+    state->watch(state->descriptor, &State::turn_loop);
+    state->watch(state->hangups, &State::report_hangups);
+} catch (const boost::system::system_error& error) {
+    throw system_failure("cannot watch sockets", error.code());
 }
 
 Reactor::~Reactor() = default;
@@ -130,6 +146,9 @@ void Reactor::run_until(const std::function<bool()>& done)
 {
     while (!done())
         state->context.run_one();
+    // A write that has already succeeded must not pass for a message that was left unsent.
+    for (unsigned left = max_last_handlers; left != 0 && state->context.poll_one() != 0;)
+        --left;
 }
 
 // Each pending operation holds a reference, so the state outlives the Stream that closed it.
@@ -152,7 +171,28 @@ struct Stream::State : std::enable_shared_from_this<State> {
         size_t memory() const { return sizeof *this + message.size(); }
     };
 
-    explicit State(Socket&& opened) : socket{std::move(opened)}, alarm{socket.get_executor()} {}
+    State(Reactor& owner, Socket&& opened) : reactor{owner}, socket{std::move(opened)}, alarm{socket.get_executor()} {}
+
+    // Replaces the earlier one.
+    void set_alarm(Clock::duration delay)
+    {
+        alarm.expires_after(delay);
+        alarm.async_wait([self = shared_from_this()](const Error& error) {
+            if (!error && self->alarm.expiry() <= Clock::now())
+                self->on_alarm();
+        });
+    }
+
+    void on_alarm()
+    {
+        Error ignored;
+        if (phase == Phase::connecting)
+            socket.cancel(ignored);
+        else if (phase == Phase::open)
+            look();
+        else if (phase == Phase::over && on_finished)
+            on_finished(false); // on_end has told of the break
+    }
 
     void dial(size_t index, const std::string& earlier_problems)
     {
@@ -162,13 +202,15 @@ struct Stream::State : std::enable_shared_from_this<State> {
                 return;
             if (!error)
                 return self->on_connected();
+            const Error cause = error == asio::error::operation_aborted ? Error{asio::error::timed_out} : error;
             const std::string problems =
-                earlier_problems + system_failure("tcp://" + format_address(self->peers[index]), error).message;
+                earlier_problems + system_failure("tcp://" + format_address(self->peers[index]), cause).message;
             if (index + 1 < self->peers.size())
                 self->dial(index + 1, problems + "; ");
             else
                 self->end(End::failed, "cannot reach " + problems);
         };
+        set_alarm(timeout / static_cast<int>(peers.size()));
         if (const Error error = open_for(socket, peer, from_reserved_port))
             post(socket.get_executor(), [settle, error] { settle(error); });
         else
@@ -178,14 +220,46 @@ struct Stream::State : std::enable_shared_from_this<State> {
     void on_connected()
     {
         phase = Phase::open;
-        set_options(socket);
+        set_socket_options(socket.native_handle(), timeout.count());
+        reactor.state->watch_for_hangup(socket, on_hangup);
+        look_later();
         // For the times when no read is pending.
         socket.async_wait(Socket::wait_error, [self = shared_from_this()](const Error&) {
             if (self->phase == Phase::open)
-                self->on_error(pending_error(self->socket));
+                self->on_error(system_error_of(take_socket_error(self->socket.native_handle())));
         });
         resume_reading();
         write();
+    }
+
+    void look_later() { set_alarm(on_finished ? finishing_interval : timeout / looks_per_timeout); }
+
+    // A host is dead if two looks in a row find it owing an answer, since one may fall between a probe and its answer.
+    void look()
+    {
+        const bool was_suspect =
+            std::exchange(is_suspect, is_unanswered(socket.native_handle(), timeout.count() / 4 * 3));
+        if (was_suspect && is_suspect)
+            return end(End::failed, "its host has stopped answering");
+        look_later();
+        if (!on_finished)
+            return;
+        // Some systems drop even acknowledged input at a reset, so the peer has a while to read it and close.
+        if (output != Output::ended || delivered_position() != sent_position)
+            linger_until = Clock::now() + timeout;
+        else if (input == Input::ended || Clock::now() >= linger_until)
+            return end(End::eof, "");
+        on_error(system_error_of(take_socket_error(socket.native_handle())));
+    }
+
+    uint64_t delivered_position()
+    {
+        if (phase != Phase::open || delivered == written)
+            return delivered;
+        // The system may hold a write that `written` does not count yet.
+        const uint64_t left = unacknowledged_bytes(socket.native_handle());
+        delivered = std::clamp(written + fins_written - std::min(left, written + fins_written), delivered, written);
+        return delivered;
     }
 
     // What arrived before the error can still be read, so the reader reports it if there is one.
@@ -202,8 +276,10 @@ struct Stream::State : std::enable_shared_from_this<State> {
     void end(End how, const std::string& problem)
     {
         close(Phase::over);
+        outgoing.clear();
+        unsent_bytes = 0;
         if (on_finished)
-            on_finished();
+            on_finished(delivered != sent_position);
         else
             handlers.on_end(how, problem);
     }
@@ -211,8 +287,10 @@ struct Stream::State : std::enable_shared_from_this<State> {
     void close(Phase next)
     {
         Error ignored;
+        delivered_position();
         phase = next;
         socket.close(ignored);
+        alarm.cancel();
     }
 
     void resume_reading()
@@ -221,6 +299,14 @@ struct Stream::State : std::enable_shared_from_this<State> {
             return;
         input = Input::reading;
         post(socket.get_executor(), [self = shared_from_this()] { self->deliver(); });
+    }
+
+    std::string explain_too_big() const
+    {
+        const std::string ours = framing == Framing::record_marking ? "ONC RPC" : "9P";
+        if (const char* other = deframer->likely_protocol())
+            return std::string{"the peer seems to speak "} + other + ", not " + ours;
+        return "a message of more than " + format_size(max_bytes) + ", or something that is not " + ours;
     }
 
     // Passes on the messages that have arrived, and then reads more.
@@ -232,7 +318,7 @@ struct Stream::State : std::enable_shared_from_this<State> {
                 handlers.on_message(deframer->take());
             } else if (outcome == Deframer::Outcome::too_big) {
                 paused = true;
-                handlers.on_end(End::failed, "a message of more than " + format_size(max_bytes));
+                handlers.on_end(End::failed, explain_too_big());
             }
         }
         if (phase != Phase::open)
@@ -258,7 +344,7 @@ struct Stream::State : std::enable_shared_from_this<State> {
         if (first_error || error != asio::error::eof)
             return on_error(error);
         if (on_finished)
-            return check_finished();
+            return set_alarm({});
         handlers.on_end(End::eof, deframer->is_between_messages() ? "" : "closed in the middle of a message");
     }
 
@@ -291,6 +377,7 @@ struct Stream::State : std::enable_shared_from_this<State> {
         const size_t of_prefix = std::min(sent, next.prefix_left);
         next.prefix_left -= of_prefix;
         next.message_sent += sent - of_prefix;
+        written += sent;
         output = Output::idle;
         if (next.prefix_left == 0 && next.message_sent == next.message.size()) {
             unsent_bytes -= next.memory();
@@ -303,36 +390,30 @@ struct Stream::State : std::enable_shared_from_this<State> {
 
     void end_output(const Error& error)
     {
-        Error ignored;
+        Error refusal;
         output = Output::ended;
-        socket.shutdown(Socket::shutdown_send, ignored);
+        fins_written = socket.shutdown(Socket::shutdown_send, refusal) ? 0 : 1;
+        if (on_finished)
+            set_alarm({});
         if (error)
             on_error(error);
-        if (on_finished && phase == Phase::open)
-            check_finished();
     }
 
-    void check_finished()
-    {
-        if (phase == Phase::open && output != Output::ended)
-            return;
-        alarm.expires_after(phase == Phase::open && input != Input::ended ? close_wait : std::chrono::seconds{});
-        alarm.async_wait([self = shared_from_this()](const Error& error) {
-            if (!error && self->phase != Phase::closed)
-                self->end(End::eof, "");
-        });
-    }
-
+    Reactor& reactor;
     Socket socket;
     Alarm alarm;
     std::vector<rp_addr> peers; // none if the socket was accepted
     bool from_reserved_port = false;
     Framing framing{};
     size_t max_bytes = 0;
+    std::chrono::nanoseconds timeout{};
     Handlers handlers;
-    std::function<void()> on_finished;
+    std::function<void()> on_hangup = [this] { on_finished ? void() : handlers.on_hangup(); };
+    std::function<void(bool)> on_finished;
     Phase phase = Phase::connecting;
     Error first_error;
+    bool is_suspect = false;
+    Clock::time_point linger_until;
 
     Input input = Input::idle;
     bool paused = false;
@@ -344,6 +425,10 @@ struct Stream::State : std::enable_shared_from_this<State> {
     bool is_shut_down = false;
     std::deque<Outgoing> outgoing;
     size_t unsent_bytes = 0;
+    uint64_t sent_position = 0; // also counts what a broken stream dropped, which is thus never delivered
+    uint64_t written = 0;
+    uint64_t fins_written = 0;
+    uint64_t delivered = 0; // when we last asked
 };
 
 Stream::Stream(std::shared_ptr<State> state) : state_{std::move(state)}
@@ -351,14 +436,15 @@ Stream::Stream(std::shared_ptr<State> state) : state_{std::move(state)}
 }
 
 Stream::Stream(Reactor& reactor, const std::vector<rp_addr>& peers, bool from_reserved_port)
-    : state_{std::make_shared<State>(Socket{reactor.state->context})}
+    : state_{std::make_shared<State>(reactor, Socket{reactor.state->context})}
 {
     state_->peers = peers;
     state_->from_reserved_port = from_reserved_port;
 }
 
-void Stream::start(Framing framing, size_t max_bytes, Handlers handlers)
+void Stream::start(Framing framing, size_t max_bytes, uint64_t timeout_ns, Handlers handlers)
 {
+    state_->timeout = std::chrono::nanoseconds{timeout_ns};
     state_->framing = framing;
     state_->max_bytes = max_bytes;
     state_->deframer = Deframer{framing, max_bytes};
@@ -377,10 +463,13 @@ void Stream::pause(bool paused)
 
 void Stream::send(Message message)
 {
-    if (state_->phase > State::Phase::open || state_->is_shut_down || state_->output == State::Output::ended)
+    if (state_->is_shut_down)
         return;
     const auto bytes = static_cast<uint32_t>(message.size());
     const bool is_marked = state_->framing == Framing::record_marking;
+    state_->sent_position += bytes + (is_marked ? prefix_bytes : 0);
+    if (state_->phase > State::Phase::open || state_->output == State::Output::ended)
+        return;
     state_->outgoing.push_back({{}, is_marked ? prefix_bytes : 0, std::move(message), 0});
     boost::endian::store_big_u32(state_->outgoing.back().prefix, last_fragment | bytes);
     state_->unsent_bytes += state_->outgoing.back().memory();
@@ -392,19 +481,30 @@ size_t Stream::unsent_bytes() const
     return state_->unsent_bytes;
 }
 
+uint64_t Stream::sent_position() const
+{
+    return state_->sent_position;
+}
+
+uint64_t Stream::delivered_position() const
+{
+    return state_->delivered_position();
+}
+
 void Stream::shutdown()
 {
     state_->is_shut_down = true;
     state_->write();
 }
 
-void Stream::finish(std::function<void()> on_finished)
+void Stream::finish(std::function<void(bool)> on_finished)
 {
+    state_->linger_until = Clock::now() + state_->timeout;
     state_->on_finished = std::move(on_finished);
     pause(false);
     shutdown();
     if (state_->phase != State::Phase::connecting)
-        state_->check_finished();
+        state_->set_alarm({});
 }
 
 void Stream::close()
@@ -452,8 +552,8 @@ struct Acceptor::State : std::enable_shared_from_this<State> {
             ::close(descriptor);
             return error;
         }
-        auto hand_over = [moved = std::move(moved), on_accept = taker.on_accept, from = to_addr(peer)]() mutable {
-            on_accept(Stream{std::make_shared<Stream::State>(std::move(moved))}, from);
+        auto hand_over = [moved = std::move(moved), taker, from = to_addr(peer)]() mutable {
+            taker.on_accept(Stream{std::make_shared<Stream::State>(*taker.reactor, std::move(moved))}, from);
         };
         dispatch(taker.reactor->state->context, std::move(hand_over));
         return {};
@@ -463,8 +563,8 @@ struct Acceptor::State : std::enable_shared_from_this<State> {
     void accept_later(const Error& error)
     {
         if (std::exchange(last_error, error) != error)
-            print_diagnostic("rdmaport: " + system_failure("cannot accept a client", error).message +
-                             (error == asio::error::no_descriptors ? "; raise the limit with ulimit -n" : ""));
+            log_line("rdmaport: " + system_failure("cannot accept a client", error).message +
+                     (error == asio::error::no_descriptors ? "; raise the limit with ulimit -n" : ""));
         rest.expires_after(std::chrono::milliseconds{100});
         rest.async_wait([self = shared_from_this()](const Error&) { self->accept(); });
     }
@@ -500,6 +600,20 @@ Acceptor::~Acceptor()
 rp_addr Acceptor::local() const
 {
     return to_addr(state_->acceptor.local_endpoint());
+}
+
+bool leads_to(Reactor& reactor, const rp_addr& dialed, const rp_addr& listening)
+{
+    const asio::ip::address ours = to_endpoint(listening).address();
+    asio::ip::address theirs = to_endpoint(dialed).address();
+    if (theirs.is_unspecified()) // which the system takes for loopback
+        theirs = asio::ip::make_address(theirs.is_v4() ? "127.0.0.1" : "::1");
+    if (dialed.port != listening.port || (ours.is_v4() && theirs.is_v6()))
+        return false;
+    Socket socket{reactor.state->context};
+    Error error;
+    return ours == theirs ||
+           (ours.is_unspecified() && !open_for(socket, {theirs, 0}, false) && !socket.bind({theirs, 0}, error));
 }
 
 void check_reserved_ports(Reactor& reactor, const rp_addr& peer)

@@ -33,6 +33,8 @@ public:
     struct Handlers {
         std::function<void(Message&&)> on_message;
         std::function<void()> on_sent; // the system has taken a message
+        // The peer has closed or half-closed. It comes at once, even if earlier messages are still unread.
+        std::function<void()> on_hangup;
         // Comes after the messages that arrived before it, unless reading is paused. A clean eof has no `problem`.
         std::function<void(End end, const std::string& problem)> on_end;
     };
@@ -44,18 +46,23 @@ public:
     Stream(Stream&&) = default;
     ~Stream() { close(); }
 
-    void start(Framing framing, size_t max_bytes, Handlers handlers);
+    // A host that answers nothing for `timeout_ns` has failed.
+    void start(Framing framing, size_t max_bytes, uint64_t timeout_ns, Handlers handlers);
     void pause(bool paused);
     // Does nothing once the stream has broken, or after shutdown().
     void send(Message message);
     // The memory that waits to be written.
     size_t unsent_bytes() const;
+    // Positions in the outgoing stream: the end of the latest message, and of what the peer's host has acknowledged.
+    uint64_t sent_position() const;
+    uint64_t delivered_position() const;
 
     // Sends a FIN after what is unsent.
     void shutdown();
-    // As shutdown(), but discards whatever arrives, since closing with unread input would reset the connection and so
-    // lose what was sent last. `on_finished` runs when closing is harmless, and no other handler does.
-    void finish(std::function<void()> on_finished);
+    // As shutdown(), but discards whatever arrives. A closed socket answers input with a reset, which loses what has
+    // not been delivered, so this one stays open while a live peer has some to take. `on_finished` runs at the end, and
+    // no other handler does. `has_lost_output`: the stream broke first.
+    void finish(std::function<void(bool has_lost_output)> on_finished);
     // At once. No handler runs.
     void close();
 
@@ -84,6 +91,8 @@ private:
     std::shared_ptr<State> state_;
 };
 
+// Whether a TCP connection to `dialed` would reach this host's listener on `listening`.
+bool leads_to(Reactor& reactor, const rp_addr& dialed, const rp_addr& listening);
 // Throws a Failure unless this process may bind a reserved port.
 void check_reserved_ports(Reactor& reactor, const rp_addr& peer);
 
