@@ -80,7 +80,7 @@ void Endpoint::offer(os_request* offered)
 template <auto work, auto done>
 void Endpoint::submit()
 {
-    loop_->lane.submit(provider(), job_, method<work>, method<done>, this);
+    loop_->slow_calls.submit(provider(), job_, method<work>, method<done>, this);
 }
 
 // A step towards a connection, which a close cuts short.

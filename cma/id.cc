@@ -355,7 +355,7 @@ void rp_cm_id::stop(rp_status cause, bool with_private_data)
     if (endpoint_ != nullptr)
         endpoint_->close();
     else
-        loop_->defer(drained_);
+        loop_->defer(conclude_);
 }
 
 uint32_t rp_cm_id::final_event_type() const
@@ -375,13 +375,21 @@ uint32_t rp_cm_id::final_event_type() const
 
 void rp_cm_id::on_drained(rp_status delivery)
 {
+    delivery_ = delivery;
+    conclude();
+}
+
+void rp_cm_id::conclude()
+{
+    if (!submissions_.close()) // the last of them comes back here
+        return;
     // An owner that destroyed a connection which seemed sound gets no final event, so the loop says it.
     const bool is_silent_loss =
-        handler_ == nullptr && cause_ == RP_OK && delivery != RP_OK && delivery != RP_E_PEER_CLOSED;
+        handler_ == nullptr && cause_ == RP_OK && delivery_ != RP_OK && delivery_ != RP_E_PEER_CLOSED;
     if (is_silent_loss)
         report_limit(loop_, "a connection was closed, and messages that it had sent may not have arrived", peer_);
     if (cause_ == RP_OK)
-        cause_ = delivery;
+        cause_ = delivery_;
     take(Input::drained, cause_);
     hold_.closed(is_silent_loss);
     backlog_.leave(loop_);

@@ -23,6 +23,7 @@
 #include "cma/backlog.h"
 #include "cma/endpoint.h"
 #include "cma/states.h"
+#include "cma/submissions.h"
 #include "core/loop/loop.h"
 #include "core/util/hold.h"
 
@@ -47,6 +48,7 @@ struct rp_cm_id : rp::Pinned {
     rp_status reject(const void* private_data, uint32_t bytes);
     rp_status hand_over(rp_loop* loop, rp_cm_handler* handler, void* context, bool is_awaited = false);
     rp_status post(rp_wr& wr) { return device_ != nullptr ? endpoint_->queue_pair.post(wr) : refuse_post(); }
+    rp_status submit(rp_wr& wr); // any context
     rp_loop* loop() const { return loop_; }
     rp_device* device() const { return device_; }
     rp_cm_info query() const;
@@ -69,7 +71,7 @@ private:
     void on_event(const rp_cm_event& event);
     void on_fault(rp_status fault, bool symptom);
     void on_drained(rp_status delivery);
-    void on_nothing_to_drain() { on_drained(RP_OK); }
+    void conclude();
 
     // A call is admitted, does its work, and advances only if that succeeded. An event does both at once.
     rp_status admit(Input input) const;
@@ -86,6 +88,7 @@ private:
     rp_status check_datagram() const;
     rp_status handshake(Input input, const rp_cm_params* given);
     rp_status refuse_post() const;
+    void post_submitted(rp_wr& wr);
     void announce_request();
     void report_lost_request(rp_status shortage);
     void stop_passive();
@@ -105,6 +108,7 @@ private:
     State stopped_in_ = State::idle;
     rp_status cause_ = RP_OK;
     rp_status symptom_ = RP_OK;
+    rp_status delivery_ = RP_OK;
     bool cause_has_data_ = false;
     bool is_passive_ = false;
     bool is_awaited_ = false; // by a dial listener, which gets the final event even if the request is never announced
@@ -119,8 +123,9 @@ private:
     rp_cm_id* listener_ = nullptr; // of an offered request on its listener's loop, while the backlog has a listener
     rp::cma::Backlog backlog_;
 
+    rp::cma::Submissions submissions_;
     rp::LoopHold hold_{loop_};
     rp::PeerTimeout deadline_{loop_, rp::method<&rp_cm_id::on_deadline>, this};
-    rp::Step drained_{rp::method<&rp_cm_id::on_nothing_to_drain>, this};
+    rp::Step conclude_{rp::method<&rp_cm_id::conclude>, this};
     rp::Step free_{rp::method<&rp_cm_id::free>, this};
 };

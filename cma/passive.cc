@@ -33,7 +33,7 @@ void turn_away(os_request* request)
     Arrival& arrival = opaque_of<Arrival>(request);
     rp_loop* loop = arrival.instance->loop;
     loop->count(Counter::cm_requests_dropped);
-    loop->lane.submit(*arrival.instance->provider, arrival.job, method<&Arrival::reject>, nullptr, &arrival);
+    loop->slow_calls.submit(*arrival.instance->provider, arrival.job, method<&Arrival::reject>, nullptr, &arrival);
 }
 
 } // namespace

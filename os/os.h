@@ -27,6 +27,7 @@ struct os_worker;
 // One loop's environment. The system embeds it in its own state; a simulator brings its own.
 struct os_env {
     const struct os_env_ops* ops;
+    uint32_t cpu;      // as in rp_loop_options; set before `start`
     bool is_inherited; // this process is a child of fork: the threads are gone, and the descriptors are the parent's
 };
 
@@ -46,7 +47,7 @@ struct os_env_ops {
     void (*worker_kick)(struct os_env* env, struct os_worker* worker);
 
     // Sleeps. Binds the loop. With `background` the system calls core_loop_turn from now on: after each wake, and by
-    // the deadline that the last turn returned.
+    // the deadline that the last turn returned. RP_E_NO_CPU if it cannot do so on os_env.cpu.
     rp_status (*start)(struct os_env* env, struct rp_loop* loop, bool background);
     // Sleeps until no turn runs, and starts none again. The loop's counters stay readable until it returns.
     void (*stop)(struct os_env* env);
@@ -65,6 +66,10 @@ struct os_env_ops {
 
     // Optional; any context. Takes the loop's log lines in place of rp_log.
     void (*log)(struct os_env* env, const char* line);
+
+    // Optional; any thread. Calls `run` on this thread, made to look like the loop's own (its allocation scope,
+    // credentials, signal mask), or does nothing if the thread is unfit. Without it no caller enters the loop.
+    void (*stand_in)(struct os_env* env, rp_callback* run, void* context);
 };
 
 // Sleeps.
@@ -78,6 +83,10 @@ OS_API const struct os_provider* const* os_providers(void);
 // Thread context, never concurrently for one loop. Runs one bounded turn, and returns when the next is due on the
 // now_ns clock: 0 for at once, RP_FOREVER for only after a wake. Turning early is harmless.
 OS_API uint64_t core_loop_turn(struct rp_loop* loop);
+// For a system whose thread also runs I/O handlers: it is on the loop in between, and calls core_loop_turn there.
+// Lock sleeps until a caller that has entered the loop has left.
+OS_API void core_loop_lock(struct rp_loop* loop);
+OS_API void core_loop_unlock(struct rp_loop* loop);
 // Sleeps. rp_loop_create on a given environment and providers. Owns `env` from here on, on failure too.
 OS_API RP_CHECKED rp_status core_loop_create(struct os_env* env, const struct os_provider* const* providers,
                                              const struct rp_loop_options* options, struct rp_loop** loop);

@@ -25,6 +25,7 @@ struct os_instance {
     enum rp_crc crc;
     void (*capture)(void* context, const void* bytes, size_t count); // as in rp_loop_options
     void* capture_context;
+    uint32_t completion_vector; // as in rp_loop_options, so 0 leaves it to cq_create
     void* state;
 };
 

@@ -2,6 +2,7 @@
 // The blocking wrappers. A waiter lives on its caller's stack. The first sleeps on the loop's condition, and each
 // further one on its own, or finishing one call would wake the threads of all.
 //
+// On a background loop the caller enters if it can, and sleeps only if that did not finish its work.
 // On a loop that the application turns, a caller that is on the loop turns it. Any other counts on that thread, and
 // looks once a second whether it is still at work.
 #include "core/loop/loop.h"
@@ -32,20 +33,20 @@ struct rp_waiter {
     rp_task task{};
     rp_status result = RP_OK;
     bool finished = false;
-    rp::Berth* berth = nullptr;
+    rp_cond* sleeps_on = nullptr;
     rp::Starter* starter = nullptr;
 };
 
 // With the monitor held. Null without memory.
-static rp::Berth* take_berth(rp_loop* loop)
+static rp::SpareCond* take_cond(rp_loop* loop)
 {
-    if (!loop->spare_berths.empty())
-        return rp::take_front(loop->spare_berths);
+    if (!loop->spare_conds.empty())
+        return rp::take_front(loop->spare_conds);
     rp_cond* cond = rp_cond_create();
     if (cond == nullptr)
         return nullptr;
-    if (void* block = core_alloc(loop, sizeof(rp::Berth)))
-        return new (block) rp::Berth{{}, cond};
+    if (void* block = core_alloc(loop, sizeof(rp::SpareCond)))
+        return new (block) rp::SpareCond{{}, cond};
     rp_cond_destroy(cond);
     return nullptr;
 }
@@ -55,13 +56,14 @@ bool rp_waiter::sleep(uint64_t deadline_ns)
     rp::Lock lock{loop->monitor};
     if (finished)
         return true;
-    if (loop->sleepers++ != 0)
-        berth = take_berth(loop);
+    rp::SpareCond* own = loop->sleepers++ != 0 ? take_cond(loop) : nullptr;
+    sleeps_on = own != nullptr ? own->cond : loop->monitor.cond();
     while (!finished && (deadline_ns == RP_FOREVER || rp_clock_ns() < deadline_ns))
-        berth != nullptr ? loop->monitor.wait_on(berth->cond, deadline_ns) : loop->monitor.wait(deadline_ns);
+        loop->monitor.wait_on(sleeps_on, deadline_ns);
+    sleeps_on = nullptr;
     --loop->sleepers;
-    if (berth != nullptr)
-        loop->spare_berths.push_front(*std::exchange(berth, nullptr));
+    if (own != nullptr)
+        loop->spare_conds.push_front(*own);
     return finished;
 }
 
@@ -126,19 +128,19 @@ rp_status rp_loop_await(rp_loop* loop, void (*start)(rp_waiter* waiter, void* co
     RP_TRY(loop->check_process());
     if (loop->is_turning_here())
         return RP_E_CONTEXT;
+    const rp::Visit visit{loop};
     rp_waiter waiter{loop, start, context};
-    rp_task* task = &waiter.task;
     if (loop->is_background() || loop->is_on_thread()) {
-        rp_task_init(task, rp::method<&rp_waiter::begin>, &waiter);
+        rp_task_init(&waiter.task, rp::method<&rp_waiter::begin>, &waiter);
+        rp_loop_enter(loop, &waiter.task);
     } else {
         void* block = core_alloc(loop, sizeof(rp::Starter));
         if (block == nullptr)
             return RP_E_NO_MEMORY;
-        waiter.starter = new (block) rp::Starter{loop, &waiter, {}};
-        task = &waiter.starter->task;
-        rp_task_init(task, rp::method<&rp::Starter::run>, waiter.starter);
+        auto* starter = waiter.starter = new (block) rp::Starter{loop, &waiter, {}};
+        rp_task_init(&starter->task, rp::method<&rp::Starter::run>, starter);
+        rp_loop_post(loop, &starter->task);
     }
-    rp_loop_post(loop, task);
     if (!loop->is_background())
         return waiter.attend();
     waiter.sleep(RP_FOREVER);
@@ -152,12 +154,10 @@ void rp_waiter_finish(rp_waiter* waiter, rp_status result)
     RP_ASSERT(!waiter->finished);
     waiter->result = result;
     waiter->finished = true;
-    if (!loop->is_on_thread()) // the waiter may be asleep in a turn
+    if (!loop->is_background() && !loop->is_on_thread()) // the waiter may be asleep in a turn
         rp_loop_wake(loop);
-    if (waiter->berth != nullptr)
-        rp_cond_signal(waiter->berth->cond);
-    else
-        loop->monitor.notify();
+    if (waiter->sleeps_on != nullptr)
+        rp_cond_broadcast(waiter->sleeps_on);
 }
 
 rp_status rp_loop_call(rp_loop* loop, rp_status (*run)(void* context), void* context)

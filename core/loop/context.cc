@@ -1,9 +1,9 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
 // Which thread is on the loop.
 //
-// On a background loop it is the one that runs the turns. A loop that the application turns also has a thread between
-// turns: the last to call rp_loop_run or rp_loop_descriptor, which thereby claims it, for as long as that thread
-// lives. While there is no claim the loop goes to whichever thread uses it, so one may make it for another.
+// On a background loop it is the one that turns it or has entered it. A loop that the application turns also has a
+// thread between turns: the last to call rp_loop_run or rp_loop_descriptor, which thereby claims it, for as long as
+// that thread lives. While there is no claim the loop goes to whichever thread uses it, so one may make it for another.
 #include "core/loop/loop.h"
 
 void rp_loop::move_here(bool claims)

@@ -9,6 +9,7 @@
 
 #define CORE_COUNTERS(X)                                                                                               \
     X(loop_turns)                                                                                                      \
+    X(loop_entries)                                                                                                    \
     X(wr_sends)                                                                                                        \
     X(wr_receives)                                                                                                     \
     X(wr_writes)                                                                                                       \

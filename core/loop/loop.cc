@@ -29,20 +29,18 @@ void rp_loop::post(TaskState& task)
 {
     if (task.waiting.exchange(true))
         return;
-    // Once pushed, the task may run and have the loop destroyed while we are still waking it.
-    ++posters_;
+    const Visit visit{this};
     TaskState* newest = inbox_.load(std::memory_order_relaxed);
     do
         task.older = newest;
     while (!inbox_.compare_exchange_weak(newest, &task));
     wake();
-    --posters_;
 }
 
-void rp_loop::wait_for_posters()
+void rp_loop::wait_for_visitors()
 {
     Lock lock{monitor};
-    while (posters_.load() != 0)
+    while (visitors.load() != 0)
         monitor.wait(rp_clock_ns() + RP_MILLISECOND);
 }
 
@@ -134,8 +132,8 @@ uint64_t rp_loop::next_due() const
 
 void rp_loop::serve_destroyer()
 {
-    // The lane first: a job posts its `done` before it counts as finished.
-    const auto is_quiet = [this] { return lane.idle() && closing == 0 && !has_work(); };
+    // The slow calls first: a job posts its `done` before it counts as finished.
+    const auto is_quiet = [this] { return slow_calls.idle() && closing == 0 && !has_work(); };
     if (!is_quiet())
         return;
     close_unused_devices(this);
@@ -160,20 +158,6 @@ void rp_loop::turn()
     if (destroyer != nullptr)
         serve_destroyer();
     awake_.store(false); // before next_due looks at the inbox, or a post could go unnoticed
-}
-
-uint64_t rp_loop::turn_in_background()
-{
-    const uintptr_t self = os_thread_id();
-    turning_thread_.store(self, std::memory_order_relaxed);
-    thread.store(self, std::memory_order_relaxed);
-    turn();
-    const uint64_t due_ns = next_due();
-    // A kernel's thread goes on to others' work. A process's stays, and runs the providers' I/O handlers.
-    if (env->ops->wait == nullptr)
-        thread.store(0, std::memory_order_relaxed);
-    turning_thread_.store(0, std::memory_order_relaxed);
-    return due_ns;
 }
 
 rp_status rp_loop::run(uint64_t timeout_ns, bool claims)
@@ -208,11 +192,6 @@ int rp_loop::descriptor()
     return env->ops->descriptor(env, next_due());
 }
 
-RP_HOT_PATH uint64_t core_loop_turn(rp_loop* loop)
-{
-    return loop->turn_in_background();
-}
-
 RP_HOT_PATH rp_status rp_loop_run(rp_loop* loop, uint64_t timeout_ns)
 {
     return loop != nullptr ? loop->run(timeout_ns, true) : RP_E_INVALID;
@@ -243,6 +222,15 @@ void rp_loop_post(rp_loop* loop, rp_task* task)
     if (state.run == nullptr)
         return rp_loop_report(loop, "refused a task that rp_task_init has not given a callback", nullptr);
     loop->post(state);
+}
+
+void rp_loop_enter(rp_loop* loop, rp_task* task)
+{
+    // A task that is waiting already, or has no callback, is for rp_loop_post to deal with.
+    const TaskState& state = opaque_of<TaskState>(task);
+    const Visit visit{loop};
+    if (state.run == nullptr || state.waiting.load() || !loop->try_run_here(state.run, state.context))
+        rp_loop_post(loop, task);
 }
 
 void rp_task_cancel(rp_loop* loop, rp_task* task)

@@ -1,14 +1,31 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
-// The loop. Whoever drives it, a turn is the same: posted tasks, due timers, deferred steps (completions), and then
-// the flushes that hand the turn's requests to the devices. It goes round again while that made more work, within a
-// budget.
+// The loop: the one place where its objects are touched, so that protocols need no lock.
 //
-// Threads: one turn at a time. Other threads touch only the inbox, the allocator and what `monitor` guards.
-// Locks: `monitor`, the slow lane's and a listener's roster are leaves. None is held across a callback.
+// A turn. Whoever runs it, it is the same (loop.cc): posted tasks; steps, which deliver completions; due timers; and
+// then the flushes, which hand the turn's requests to the devices in batches. It goes round again while that made more
+// work, within a budget.
+//
+// Who runs it. One thread at a time, the one named in `turning_thread_`:
+//
+//   the application's   in rp_loop_run. It stays on the loop between turns (context.cc).
+//   the loop's own      on a background loop, whenever the system calls core_loop_turn (background.cc).
+//   a caller's          that found a background loop idle and entered it. That is no turn: it runs its own task and
+//                       the flushes, and leaves every other callback to the loop's own thread (background.cc).
+//
+// Any other thread, or an interrupt, pushes a task on the inbox and wakes the loop. The blocking calls (blocking.cc)
+// are such a task and a condition to sleep on. Provider calls that may wait go the other way, to a worker
+// (slow_calls.h).
+//
+// Who owns what. The loop owns its environment, its providers' instances and its open devices. Tasks, timers and steps
+// lie in their owners, so queueing one cannot fail. rp_loop_destroy (loop_lifetime.cc) waits for the objects that are
+// closing, and refuses while any is open.
+//
+// Off the loop, only atomics, the allocator and what `monitor` guards are touched. Every lock in shared code is a leaf,
+// and none is held across a callback.
 #pragma once
 
 #include "core/loop/counters.h"
-#include "core/loop/slow_lane.h"
+#include "core/loop/slow_calls.h"
 #include "core/util/assert.h"
 #include "core/util/callbacks.h"
 #include "core/util/containers.h"
@@ -48,8 +65,8 @@ struct Instance : os_instance, ListHook<> {
     const os_provider* provider;
 };
 
-// Where one more thread can sleep on a loop.
-struct Berth : ListHook<> {
+// What one more thread can sleep on. A loop keeps them for the next.
+struct SpareCond : ListHook<> {
     rp_cond* cond;
 };
 
@@ -77,7 +94,13 @@ struct rp_loop : rp::Pinned {
     void start(rp::TimerState& timer, uint64_t delay_ns);
     void stop(rp::TimerState& timer);
 
+    // See background.cc. False, with nothing done, unless the caller could enter.
+    bool try_run_here(rp_callback* work, void* context);
+    bool is_entered() const { return is_entered_; }
+    void lock();
+    void unlock();
     uint64_t turn_in_background();
+
     rp_status run(uint64_t timeout_ns, bool claims);
     int descriptor();
 
@@ -92,19 +115,20 @@ struct rp_loop : rp::Pinned {
     bool is_unattended() const { return !is_background() && !is_claimed.load() && !is_turning(); }
     RP_SIDE_PATH void move_here(bool claims);
     RP_SIDE_PATH rp_status adopt(const char* call);
-    // Sleeps until no other thread is still inside rp_loop_post.
-    void wait_for_posters();
+    // Sleeps until no rp::Visit is left.
+    void wait_for_visitors();
 
     os_env* const env;
     const rp_loop_options options;    // but for `provider`, which is null
     rp::List<rp::Instance> instances; // fixed for life
     rp::List<rp::DeviceLink, rp::DeviceLink> devices;
-    rp::SlowLane lane{this};
+    rp::SlowCalls slow_calls{this};
     rp::Tally counters[static_cast<uint32_t>(rp::Counter::total)]{};
     std::span<rp::Tally> other_counters; // behind the loop, in its block
 
     std::atomic<uintptr_t> thread{0}; // the one that is on the loop
     std::atomic<bool> is_claimed{false};
+    std::atomic<uint32_t> visitors{0};
     std::atomic<size_t> blocks{0}; // from rp_alloc
     uint32_t closing = 0;          // see rp_loop_hold
     rp_waiter* destroyer = nullptr;
@@ -112,7 +136,7 @@ struct rp_loop : rp::Pinned {
 
     rp::Monitor monitor; // waiters, and the note
     uint32_t sleepers = 0;
-    rp::List<rp::Berth> spare_berths;
+    rp::List<rp::SpareCond> spare_conds;
     rp_status noted_status = RP_OK;
     char note[RP_EXPLANATION_BYTES]{};
     rp::ReportSlot reports[16]{};
@@ -145,11 +169,16 @@ private:
     bool has_work() const;
     uint64_t next_due() const;
     RP_SIDE_PATH void serve_destroyer();
+    bool try_lock();
+    bool run_entered(rp_callback* work, void* context);
+    uint64_t next_turn();
 
     std::atomic<rp::TaskState*> inbox_{nullptr}; // newest first
     std::atomic<bool> awake_{false};             // a turn is running or on its way, so a post need not wake
-    std::atomic<uint32_t> posters_{0};
     std::atomic<uintptr_t> turning_thread_{0};
+    std::atomic<bool> is_wanted_{false}; // by its own thread, which waits for a caller to leave
+    uint64_t alarm_ns_ = RP_FOREVER;     // the system has been told to turn a background loop by then
+    bool is_entered_ = false;
     bool sleeps_on_descriptor_ = false;
     bool is_spinning_ = false;
     uint32_t pass_ = 0; // over a queue of steps
@@ -158,3 +187,17 @@ private:
     rp::Steps steps_;
     rp::Steps flushes_;
 };
+
+namespace rp {
+
+// Holds off rp_loop_destroy while another thread still touches the loop, though its work there may be done already.
+class Visit : Pinned {
+public:
+    explicit Visit(rp_loop* loop) : loop_{loop} { ++loop_->visitors; }
+    ~Visit() { --loop_->visitors; }
+
+private:
+    rp_loop* loop_;
+};
+
+} // namespace rp

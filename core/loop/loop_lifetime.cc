@@ -28,7 +28,8 @@ rp_status open_provider(rp_loop* loop, const os_provider& provider)
     auto* instance = new (block) Instance{{.loop = loop,
                                            .crc = static_cast<rp_crc>(loop->options.crc),
                                            .capture = loop->options.capture,
-                                           .capture_context = loop->options.capture_context},
+                                           .capture_context = loop->options.capture_context,
+                                           .completion_vector = loop->options.completion_vector},
                                           {},
                                           &provider};
     instance->state = tail_of(instance);
@@ -57,7 +58,7 @@ rp_status open_providers(rp_loop* loop, const os_provider* const* providers, con
         if (status != RP_OK)
             failure = status;
         else if ((provider.flags & OS_PROVIDER_NEVER_SLEEPS) == 0)
-            RP_TRY(loop->lane.start());
+            RP_TRY(loop->slow_calls.start());
     }
     return loop->instances.empty() ? failure : RP_OK;
 }
@@ -72,9 +73,9 @@ void dismantle(rp_loop* loop)
             provider.close(instance);
         core_free(loop, instance, instance_bytes(provider));
     }
-    while (Berth* berth = take_front(loop->spare_berths)) {
-        rp_cond_destroy(berth->cond);
-        core_free(loop, berth, sizeof *berth);
+    while (SpareCond* spare = take_front(loop->spare_conds)) {
+        rp_cond_destroy(spare->cond);
+        core_free(loop, spare, sizeof *spare);
     }
     os_env* env = loop->env;
     const size_t bytes = loop_bytes(loop->other_counters.size());
@@ -90,6 +91,10 @@ rp_status load_options(const rp_loop_options* given, const os_env& env, rp_loop_
         return RP_E_INVALID;
     if (env.ops->wait == nullptr)
         options.flags |= RP_LOOP_BACKGROUND;
+    if (options.cpu != 0 && (options.flags & RP_LOOP_BACKGROUND) == 0) {
+        rp_log(RP_LOG_ERROR, "only a loop with RP_LOOP_BACKGROUND has a thread to tie to a CPU");
+        return RP_E_INVALID;
+    }
     return RP_OK;
 }
 
@@ -116,10 +121,11 @@ rp_status core_loop_create(os_env* env, const os_provider* const* providers, con
     status = loop->monitor.valid() ? open_providers(loop, providers, provider) : RP_E_NO_MEMORY;
     if (loop->is_background())
         loop->thread = 0;
+    env->cpu = options.cpu;
     if (status == RP_OK)
         status = env->ops->start(env, loop, loop->is_background());
     if (status != RP_OK) {
-        loop->lane.stop();
+        loop->slow_calls.stop();
         dismantle(loop);
         return status;
     }
@@ -148,8 +154,8 @@ rp_status rp_loop_destroy(rp_loop* loop)
     const auto wait_for_quiet = [](rp_waiter* waiter, void* self) { static_cast<rp_loop*>(self)->destroyer = waiter; };
     RP_TRY(rp_loop_await(loop, wait_for_quiet, loop));
     // Whoever may still wake the loop goes first.
-    loop->lane.stop();
-    loop->wait_for_posters();
+    loop->slow_calls.stop();
+    loop->wait_for_visitors();
     loop->env->ops->stop(loop->env);
     const rp_status status = loop->parting_status;
     dismantle(loop);

@@ -1,9 +1,9 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
 // A datagram endpoint's cache of address handles, and the header that comes before each datagram that it receives.
-// Callers name destinations by value. Making a handle may wait for the device, so it goes through the slow lane.
+// Callers name destinations by value. Making a handle may wait for the device, so it is a slow call.
 #pragma once
 
-#include "core/loop/slow_lane.h"
+#include "core/loop/slow_calls.h"
 #include "core/queues/request.h"
 
 namespace rp {

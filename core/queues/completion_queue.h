@@ -3,7 +3,7 @@
 // A connection reserves an entry for every request that it can have outstanding, so no queue ever overflows.
 #pragma once
 
-#include "core/loop/slow_lane.h"
+#include "core/loop/slow_calls.h"
 #include "core/util/callbacks.h"
 
 namespace rp {

@@ -42,7 +42,7 @@ struct rp_device : os_device, rp::DeviceLink, rp::Pinned {
     rp_status status() const { return status_; }
     void submit(rp::Job& job, rp_callback* work, rp_callback* done, void* context)
     {
-        loop->lane.submit(provider, job, work, done, context);
+        loop->slow_calls.submit(provider, job, work, done, context);
     }
     // If the failure is for lack of memory, releases the pool's idle slabs. True if it is worth trying again.
     bool make_room_after(rp_status failure);

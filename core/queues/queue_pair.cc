@@ -227,8 +227,10 @@ RP_HOT_PATH void QueuePair::flush()
     flush_receives();
     while (state_ == State::up && flush_sends()) {
     }
-    if (!deliver_.is_linked())
-        deliver(); // what the provider completed on the spot
+    // What the provider completed on the spot. A caller that has entered the loop runs no callback.
+    if (done_.empty() || deliver_.is_linked())
+        return;
+    loop_->is_entered() ? loop_->defer(deliver_) : deliver();
 }
 
 void QueuePair::flush_receives()

@@ -3,7 +3,7 @@
 // Regions are never shared between connections, so ending a connection ends every key that it gave out.
 #pragma once
 
-#include "core/loop/slow_lane.h"
+#include "core/loop/slow_calls.h"
 #include "core/queues/request.h"
 
 namespace rp {

@@ -25,7 +25,8 @@ public:
     // All with the mutex held.
     void wait(uint64_t deadline_ns = RP_FOREVER) { rp_cond_wait(cond_, mutex_, deadline_ns); }
     void notify() { rp_cond_broadcast(cond_); }
-    // The same on a further condition.
+    // The same on any condition, its own included.
+    rp_cond* cond() const { return cond_; }
     void wait_on(rp_cond* cond, uint64_t deadline_ns) { rp_cond_wait(cond, mutex_, deadline_ns); }
 
 private:

@@ -9,6 +9,13 @@ static rp_status allocate(struct os_device* device, uint32_t entries, ibt_cq_han
                           ibt_cq_hdl_t* handle)
 {
     ibt_cq_attr_t attr = {.cq_size = entries, .cq_flags = IBT_CQ_HANDLER_IN_THREAD};
+    // Handler ids count from 1, as RP_TIED does. tavor has none.
+    const uint32_t tied = device->instance->completion_vector;
+    const uint_t handlers = ibtf_device_of(device)->hca->attr.hca_max_cq_handlers;
+    if (tied != 0 && handlers != 0) {
+        attr.cq_flags |= IBT_CQ_HID;
+        attr.cq_hid = (tied - 1) % handlers + 1;
+    }
     uint_t real_entries;
     const ibt_status_t status = ibt_alloc_cq(ibtf_handle_of(device), &attr, handle, &real_entries);
     if (status != IBT_SUCCESS) {

@@ -34,7 +34,7 @@ bool ibtf_registrar_start(struct ibtf_registrar* registrar)
     mutex_init(&registrar->lock, NULL, MUTEX_DRIVER, NULL);
     cv_init(&registrar->served, NULL, CV_DRIVER, NULL);
     rpi_runner_init(&registrar->runner, serve_one, registrar);
-    if (rpi_runner_start(&registrar->runner, "rdmaport_keys"))
+    if (rpi_runner_start(&registrar->runner, "rdmaport_keys", 0) == RP_OK)
         return true;
     destroy(registrar);
     return false;

@@ -2,6 +2,7 @@
 // misc/rdmaport_selftest: runs the contract suites as it loads. It can be unloaded only if no case failed.
 #include "illumos/os/illumos.h"
 
+#include "illumos/modules/contract_system.h"
 #include "tests/contract/contract.h"
 
 // Addresses of this host on IP-over-InfiniBand, set at build time or in /etc/system. The second is optional, and on
@@ -23,11 +24,12 @@ static bool parse(const char* text, struct rp_addr* addr)
 
 int _init(void)
 {
-    struct contract_config config = {.provider = "ibtf", .always_retries = true};
+    struct contract_config config = {
+        .provider = "ibtf", .always_retries = true, .interrupt = run_in_interrupt, .current_cpu = current_cpu};
     if (!parse(rdmaport_selftest_address, &config.local) || !parse(rdmaport_selftest_second_address, &config.second))
         return EINVAL;
     if (config.local.family == 0)
-        rp_log(RP_LOG_WARNING, "self-test: no address is set, so the provider and traffic suites are skipped");
+        rp_log(RP_LOG_WARNING, "self-test: no address is set, so the provider, threads and traffic suites are skipped");
     if (!contract_run_all(config.local.family != 0 ? "" : "os/", &config, NULL, NULL, NULL)) {
         // A failed case may leave a loop behind that still calls into this module, which must therefore stay.
         rp_log(RP_LOG_ERROR, "self-test FAILED; see the system log");

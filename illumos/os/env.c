@@ -1,7 +1,13 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
-// A loop's environment in the illumos kernel: kmem, the high-resolution clock, and one thread for the loop and for each
-// worker. Every loop is a background loop.
+// A loop's environment in the illumos kernel.
+//
+// Memory is kmem, and time the high-resolution clock. Every loop is a background loop with a thread of its own, which
+// turns it after each wake and by its deadline (runner.c). Each worker has such a thread too.
+//
+// The loop owns its environment, and that owns the thread and the kstat. The module stays loaded while one exists.
 #include "illumos/os/illumos.h"
+
+enum { STACK_TO_ENTER_BYTES = 8192 };
 
 struct env {
     struct os_env base;
@@ -71,7 +77,7 @@ static struct os_worker* worker_create(struct os_env* env, rp_callback* run, voi
     worker->run = run;
     worker->context = context;
     rpi_runner_init(&worker->runner, worker_step, worker);
-    if (rpi_runner_start(&worker->runner, "rdmaport_worker"))
+    if (rpi_runner_start(&worker->runner, "rdmaport_worker", 0) == RP_OK)
         return worker;
     worker_free(worker);
     return NULL;
@@ -98,10 +104,18 @@ static rp_status env_start(struct os_env* base, struct rp_loop* loop, bool backg
 {
     struct env* env = (struct env*)base;
     env->loop = loop;
-    if (!rpi_runner_start(&env->runner, "rdmaport_loop"))
-        return RP_E_NO_RESOURCES;
-    env->kstat = rpi_kstat_create(loop);
-    return RP_OK;
+    const rp_status status = rpi_runner_start(&env->runner, "rdmaport_loop", base->cpu);
+    if (status == RP_OK)
+        env->kstat = rpi_kstat_create(loop);
+    return status;
+}
+
+// A thread needs no disguise: allocations never sleep, no wait takes a signal, and nothing asks for credentials.
+static void env_stand_in(struct os_env* base, rp_callback* run, void* context)
+{
+    const uintptr_t stack_left = (uintptr_t)__builtin_frame_address(0) - (uintptr_t)curthread->t_stkbase;
+    if (!servicing_interrupt() && stack_left >= STACK_TO_ENTER_BYTES)
+        run(context);
 }
 
 static void env_stop(struct os_env* base)
@@ -137,6 +151,7 @@ static const struct os_env_ops env_ops = {
     .stop = env_stop,
     .wake = env_wake,
     .destroy = env_destroy,
+    .stand_in = env_stand_in,
 };
 
 rp_status os_env_create(struct os_env** result)

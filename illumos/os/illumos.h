@@ -8,7 +8,9 @@
 #include <sys/atomic.h>
 #include <sys/buf.h>
 #include <sys/cmn_err.h>
+#include <sys/cpuvar.h>
 #include <sys/ddi.h>
+#include <sys/disp.h>
 #include <sys/errno.h>
 #include <sys/kmem.h>
 #include <sys/kstat.h>
@@ -31,13 +33,14 @@ struct rpi_runner {
     ddi_taskq_t* taskq; // null unless started
     uint64_t (*step)(void* context);
     void* context;
+    uint32_t cpu; // as in rp_loop_options; 0 again if the thread could not be bound
     bool kicked;
     bool stopping;
 };
 
 void rpi_runner_init(struct rpi_runner* runner, uint64_t (*step)(void* context), void* context);
 // Sleeps. The thread's task queue is called NAME_N. A kick that came earlier is not lost.
-bool rpi_runner_start(struct rpi_runner* runner, const char* name);
+rp_status rpi_runner_start(struct rpi_runner* runner, const char* name, uint32_t cpu_option);
 // Any context but a high-level interrupt, from init to fini.
 void rpi_runner_kick(struct rpi_runner* runner);
 // Sleeps until a step that was kicked or is running has returned.

@@ -21,6 +21,20 @@ static uint64_t pause_if_due(uint64_t awake_since_ns)
     return now_ns + PAUSE_NS;
 }
 
+// A bound thread keeps its CPU from going offline.
+static void bind_thread(void* argument)
+{
+    struct rpi_runner* runner = argument;
+    const processorid_t id = (processorid_t)(runner->cpu - 1);
+    mutex_enter(&cpu_lock);
+    cpu_t* processor = id >= 0 ? cpu_get(id) : NULL;
+    if (processor != NULL && cpu_is_active(processor))
+        thread_affinity_set(curthread, id);
+    else
+        runner->cpu = 0;
+    mutex_exit(&cpu_lock);
+}
+
 static void run(void* argument)
 {
     struct rpi_runner* runner = argument;
@@ -50,19 +64,46 @@ void rpi_runner_init(struct rpi_runner* runner, uint64_t (*step)(void* context),
     runner->context = context;
 }
 
-bool rpi_runner_start(struct rpi_runner* runner, const char* name)
+static void unbind_thread(void* argument)
+{
+    thread_affinity_clear(curthread);
+}
+
+// The queue has one thread, so its entries all run there, in order.
+static bool dispatch(struct rpi_runner* runner, void (*entry)(void*))
+{
+    return ddi_taskq_dispatch(runner->taskq, entry, runner, DDI_SLEEP) == DDI_SUCCESS;
+}
+
+static void destroy_taskq(struct rpi_runner* runner)
+{
+    if (runner->cpu != 0)
+        (void)dispatch(runner, unbind_thread);
+    ddi_taskq_destroy(runner->taskq);
+    runner->taskq = NULL;
+}
+
+rp_status rpi_runner_start(struct rpi_runner* runner, const char* name, uint32_t cpu_option)
 {
     // Each task queue has a kstat under its name.
     char unique[32];
     (void)snprintf(unique, sizeof unique, "%s_%u", name, atomic_inc_32_nv(&runners_started));
     runner->taskq = ddi_taskq_create(NULL, unique, 1, TASKQ_DEFAULTPRI, 0);
     if (runner->taskq == NULL)
-        return false;
-    if (ddi_taskq_dispatch(runner->taskq, run, runner, DDI_SLEEP) == DDI_SUCCESS)
-        return true;
-    ddi_taskq_destroy(runner->taskq);
-    runner->taskq = NULL;
-    return false;
+        return RP_E_NO_RESOURCES;
+    rp_status status = RP_OK;
+    if (cpu_option != 0) {
+        runner->cpu = cpu_option;
+        if (!dispatch(runner, bind_thread))
+            runner->cpu = 0;
+        ddi_taskq_wait(runner->taskq);
+        status = runner->cpu != 0 ? RP_OK : RP_E_NO_CPU;
+    }
+    if (status == RP_OK && !dispatch(runner, run))
+        status = RP_E_NO_RESOURCES;
+    if (status != RP_OK)
+        destroy_taskq(runner);
+    return status;
 }
 
 void rpi_runner_kick(struct rpi_runner* runner)
@@ -79,8 +120,7 @@ void rpi_runner_stop(struct rpi_runner* runner)
     runner->stopping = true;
     cv_signal(&runner->changed);
     mutex_exit(&runner->lock);
-    ddi_taskq_destroy(runner->taskq);
-    runner->taskq = NULL;
+    destroy_taskq(runner);
 }
 
 void rpi_runner_fini(struct rpi_runner* runner)

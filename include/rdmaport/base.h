@@ -12,7 +12,8 @@
 //   Growth. A struct that starts with `size` is zeroed by the caller, who sets `size` to its sizeof. Zero in any
 //     other field asks for the default. A struct that the library passes to a callback may gain fields at its end,
 //     and is valid until the callback returns. Fields named `opaque` belong to the library.
-//   Callbacks run on the loop, one at a time, and never inside the call that asked for them.
+//   Callbacks run on the loop, one at a time, and never inside the call that asked for them. The exceptions are
+//     what rp_loop_enter, rp_loop_call and rp_loop_await are given to run.
 #ifndef RDMAPORT_BASE_H
 #define RDMAPORT_BASE_H
 
@@ -87,6 +88,7 @@ typedef enum rp_status {
     RP_E_FORKED,
     RP_E_UNDELIVERED,
     RP_E_WITHDRAWN,
+    RP_E_NO_CPU,
 } rp_status;
 
 // Any context. A stable word for programs ("timeout"), and a phrase for people.

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
 // The loop: it owns connections, timers and pools for life, and runs their callbacks one at a time.
-// Code that stays on one loop needs no lock. Other threads reach it with rp_loop_post or rp_loop_call.
+// Code that stays on one loop needs no lock. Other threads reach it with rp_loop_post, rp_loop_enter or
+// rp_loop_call; docs/using/threads.md has the rules.
 // A loop stays with the process that made it. A child of fork gets RP_E_FORKED, and should leave its objects alone.
 #ifndef RDMAPORT_LOOP_H
 #define RDMAPORT_LOOP_H
@@ -20,6 +21,9 @@ enum rp_loop_flag {
 // MPA's checksum in software iWARP. Either end can demand it. Automatic means: unless the peer is on loopback.
 enum rp_crc { RP_CRC_AUTO = 0, RP_CRC_ON, RP_CRC_OFF };
 
+// Names CPU or completion vector `number`, counted from 0, in a field where 0 means none.
+#define RP_TIED(number) ((uint32_t)(number) + 1)
+
 struct rp_loop_options {
     uint32_t size;
     uint32_t flags;       // enum rp_loop_flag
@@ -36,6 +40,10 @@ struct rp_loop_options {
     void* capture_context;
     // Your own counters (protocol.h). The list ends with null; it and its sets must last as long as the loop.
     const struct rp_counter_set* const* counters;
+    // RP_TIED(n): a background loop's own thread runs on that CPU. RP_E_NO_CPU if it cannot.
+    uint32_t cpu;
+    // RP_TIED(n): completion queues interrupt on that vector, modulo as many as their device has.
+    uint32_t completion_vector;
 };
 
 // Any context. The providers of this build in order of preference; null past the last.
@@ -83,6 +91,9 @@ struct rp_task {
 RP_API void rp_task_init(struct rp_task* task, rp_callback* run, void* context);
 // Any context. Runs the task on the loop, in posting order. A task that is already waiting is not queued twice.
 RP_API void rp_loop_post(struct rp_loop* loop, struct rp_task* task);
+// Any thread. As rp_loop_post, but if a background loop is idle, the caller runs the task before this returns, and
+// hands its requests to the devices. No other callback runs here. It never waits for the loop.
+RP_API void rp_loop_enter(struct rp_loop* loop, struct rp_task* task);
 // On the loop, once no other thread can post it. Withdraws the task if it is waiting.
 RP_API void rp_task_cancel(struct rp_loop* loop, struct rp_task* task);
 
@@ -96,9 +107,10 @@ RP_API void rp_timer_start(struct rp_loop* loop, struct rp_timer* timer, uint64_
 RP_API void rp_timer_stop(struct rp_loop* loop, struct rp_timer* timer);
 
 // Blocking wrappers. They sleep, and return RP_E_CONTEXT in a callback of that loop.
-// On the thread that turns the loop they turn it while they wait. On another they count on that thread, and give
-// RP_E_CONTEXT if it has not started their work after 5 s without a turn. If no thread has called rp_loop_run, they
-// take the loop over after 1 s without a turn.
+// On a background loop they start their work as rp_loop_enter does, after the tasks that were posted before.
+// Otherwise, on the thread that turns the loop they turn it while they wait. On another they count on that thread, and
+// give RP_E_CONTEXT if it has not started their work after 5 s without a turn. If no thread has called rp_loop_run,
+// they take the loop over after 1 s without a turn.
 struct rp_waiter;
 
 // Runs `run` on the loop and returns its result.

@@ -69,6 +69,13 @@ struct rp_wr {
 // For a malformed request, rp_loop_explain says what is wrong.
 RP_API RP_CHECKED rp_status rp_post(struct rp_cm_id* id, struct rp_wr* wr);
 
+// Any context; it neither allocates nor sleeps. Has the loop post the request, in order with the caller's other
+// submissions and tasks. It must return before rp_cm_destroy is called, unless the request's completion leads to that.
+// The segments' mappings and buffers must last until `done`. On RP_OK that runs exactly once, before the final event.
+// What rp_post would refuse completes at once and alone, with that status, or with RP_E_FLUSHED for RP_E_CLOSED.
+// RP_E_CLOSED: the final event has come, or is about to.
+RP_API RP_CHECKED rp_status rp_submit(struct rp_cm_id* id, struct rp_wr* wr);
+
 // Receives that many connections of one device draw on.
 struct rp_srq;
 

@@ -157,6 +157,7 @@ guest() {
     require "a second HCA arrives later" bring_up 1
     run_suites suites os/ $FIRST
     run_suites suites provider/ $FIRST $SECOND
+    run_suites suites threads/ $FIRST
     run_suites suites traffic/ $FIRST $SECOND
     check "the example runs" load rdmaport_adder
     check "it unloads" unload rdmaport_adder

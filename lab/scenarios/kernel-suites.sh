@@ -154,7 +154,7 @@ guest() {
     local name
     cards
     require "the modules load" load_modules ledger
-    for name in os provider traffic; do check "the $name suite passes in the kernel" suite $name; done
+    for name in os provider threads traffic; do check "the $name suite passes in the kernel" suite $name; done
     check "only allocated memory can be mapped" selftest linux mapping "$LAB_ADDR"
     check "callbacks and work items cannot start I/O" selftest linux no_io "$LAB_ADDR"
     check "vmalloc memory is sent, written, read and exposed" selftest linux scattered "$LAB_ADDR"

@@ -3,14 +3,20 @@
  * A loop's environment: a work item that turns it, an hrtimer for its deadline, and its workers.
  *
  * Write-back may be waiting for any of these, so none needs memory to start, and each runs in a
- * NOIO scope. Turns share one WQ_MEM_RECLAIM queue, as they wait for nothing. A worker is a thread
- * of its own: rdma_destroy_id() flushes queues that have no rescuer, which a work item on a
- * WQ_MEM_RECLAIM queue must not do.
+ * NOIO scope. Turns share one WQ_MEM_RECLAIM queue, as they wait only for a caller that has entered
+ * the loop, in the same scope. A worker is a thread of its own: rdma_destroy_id() flushes queues
+ * that have no rescuer, which a work item on a WQ_MEM_RECLAIM queue must not do.
+ *
+ * The turns of loops that are tied to a CPU share a second queue, which is bound. While that CPU is
+ * offline they run on another.
  */
+#include <linux/cred.h>
 #include <linux/hrtimer.h>
 #include <linux/kthread.h>
 #include <linux/module.h>
 #include <linux/random.h>
+#include <linux/sched/signal.h>
+#include <linux/sched/task_stack.h>
 #include <linux/workqueue.h>
 
 #include "alloc.h"
@@ -20,6 +26,7 @@ struct rpk_env {
 	struct os_env base;
 	struct rp_loop *loop; /* NULL before start and after stop, when a turn does nothing */
 	struct work_struct turn;
+	int cpu; /* or WORK_CPU_UNBOUND */
 	struct hrtimer deadline;
 	struct rpk_counters counters;
 };
@@ -31,7 +38,8 @@ struct os_worker {
 	void *context;
 };
 
-static struct workqueue_struct *turn_wq;
+static struct workqueue_struct *turn_wq, *tied_turn_wq;
+static const struct cred *worker_cred;
 
 static struct rpk_env *to_env(struct os_env *base)
 {
@@ -101,7 +109,10 @@ static void env_worker_kick(struct os_env *base, struct os_worker *worker)
 
 static void env_wake(struct os_env *base)
 {
-	queue_work(turn_wq, &to_env(base)->turn);
+	struct rpk_env *env = to_env(base);
+	int cpu = READ_ONCE(env->cpu);
+
+	queue_work_on(cpu, cpu == WORK_CPU_UNBOUND ? turn_wq : tied_turn_wq, &env->turn);
 }
 
 static enum hrtimer_restart env_deadline_passed(struct hrtimer *timer)
@@ -135,11 +146,39 @@ static void env_turn(struct work_struct *work)
 		env_wake_by(env, due);
 }
 
+/*
+ * Work written for a kworker must not meet a signal, dip into the reserves of reclaim, or find the
+ * stack used up. It has a kworker's credentials too, which rdma_cm asks for ports below 1024.
+ */
+static void env_stand_in(struct os_env *base, rp_callback *run, void *context)
+{
+	size_t stack_left = __builtin_frame_address(0) - task_stack_page(current);
+	const struct cred *callers;
+	unsigned int scope;
+
+	if (!in_task() || signal_pending(current) ||
+	    (current->flags & (PF_MEMALLOC | PF_EXITING)) || stack_left < THREAD_SIZE / 2)
+		return;
+	callers = override_creds(worker_cred);
+	scope = memalloc_noio_save();
+	run(context);
+	memalloc_noio_restore(scope);
+	revert_creds(callers);
+}
+
 static rp_status env_start(struct os_env *base, struct rp_loop *loop, bool background)
 {
 	struct rpk_env *env = to_env(base);
-	unsigned int scope = memalloc_noio_save();
+	unsigned int scope;
 
+	if (base->cpu) {
+		if (base->cpu > nr_cpu_ids || !cpu_online(base->cpu - 1))
+			return RP_E_NO_CPU;
+		WRITE_ONCE(env->cpu, base->cpu - 1);
+		/* An earlier wake may have queued a turn elsewhere. */
+		flush_work(&env->turn);
+	}
+	scope = memalloc_noio_save();
 	rpk_counters_add(&env->counters, loop);
 	memalloc_noio_restore(scope);
 	/* Pairs with env_turn(), which an earlier wake may have queued. */
@@ -179,6 +218,7 @@ static const struct os_env_ops env_ops = {
 	.stop = env_stop,
 	.wake = env_wake,
 	.destroy = env_destroy,
+	.stand_in = env_stand_in,
 };
 
 rp_status os_env_create(struct os_env **base)
@@ -190,6 +230,7 @@ rp_status os_env_create(struct os_env **base)
 	/* The caller's module depends on ours, but might be unloaded with the loop still there. */
 	__module_get(THIS_MODULE);
 	env->base.ops = &env_ops;
+	env->cpu = WORK_CPU_UNBOUND;
 	INIT_WORK(&env->turn, env_turn);
 	hrtimer_init(&env->deadline, CLOCK_MONOTONIC, HRTIMER_MODE_ABS);
 	env->deadline.function = env_deadline_passed;
@@ -197,13 +238,22 @@ rp_status os_env_create(struct os_env **base)
 	return RP_OK;
 }
 
-int rpk_env_init(void)
-{
-	turn_wq = alloc_workqueue("rdmaport", WQ_UNBOUND | WQ_MEM_RECLAIM | WQ_SYSFS, 0);
-	return turn_wq ? 0 : -ENOMEM;
-}
-
 void rpk_env_exit(void)
 {
-	destroy_workqueue(turn_wq);
+	if (turn_wq)
+		destroy_workqueue(turn_wq);
+	if (tied_turn_wq)
+		destroy_workqueue(tied_turn_wq);
+	put_cred(worker_cred);
+}
+
+int rpk_env_init(void)
+{
+	worker_cred = prepare_kernel_cred(&init_task);
+	turn_wq = alloc_workqueue("rdmaport", WQ_UNBOUND | WQ_MEM_RECLAIM | WQ_SYSFS, 0);
+	tied_turn_wq = alloc_workqueue("rdmaport_tied", WQ_MEM_RECLAIM, 0);
+	if (worker_cred && turn_wq && tied_turn_wq)
+		return 0;
+	rpk_env_exit();
+	return -ENOMEM;
 }

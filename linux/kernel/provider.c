@@ -329,10 +329,11 @@ static void cq_event(struct ib_event *event, void *context)
 static rp_status cq_create(struct os_cq *base)
 {
 	static atomic_t next_vector;
+	u32 vector = base->device->instance->completion_vector ?: atomic_inc_return(&next_vector);
 	struct ib_device *ib = to_device(base->device)->adapter->ib;
 	struct ib_cq_init_attr attr = {
 		.cqe = base->entries,
-		.comp_vector = (u32)atomic_inc_return(&next_vector) % max(ib->num_comp_vectors, 1),
+		.comp_vector = (vector - 1) % max(ib->num_comp_vectors, 1),
 	};
 	struct ib_cq *cq = ib_create_cq(ib, cq_ready, cq_event, base, &attr);
 

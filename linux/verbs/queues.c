@@ -9,9 +9,12 @@ enum { POLL_BATCH = 16 };
 rp_status verbs_cq_create(struct os_cq* cq)
 {
     const struct verbs_device* device = verbs_device_of(cq->device);
-    VERBS_HANDLE(ibv_cq, cq) = ibv_create_cq(device->context, (int)cq->entries, cq, device->completions, 0);
+    const uint32_t tied = cq->device->instance->completion_vector;
+    const int vectors = device->context->num_comp_vectors;
+    const int vector = tied != 0 && vectors > 0 ? (int)((tied - 1) % (uint32_t)vectors) : 0;
+    VERBS_HANDLE(ibv_cq, cq) = ibv_create_cq(device->context, (int)cq->entries, cq, device->completions, vector);
     if (VERBS_HANDLE(ibv_cq, cq) == NULL && verbs_make_room())
-        VERBS_HANDLE(ibv_cq, cq) = ibv_create_cq(device->context, (int)cq->entries, cq, device->completions, 0);
+        VERBS_HANDLE(ibv_cq, cq) = ibv_create_cq(device->context, (int)cq->entries, cq, device->completions, vector);
     if (VERBS_HANDLE(ibv_cq, cq) == NULL)
         return verbs_fail_to_pin(cq->device->instance->loop, "ibv_create_cq", errno, 0);
     return RP_OK;

@@ -1,6 +1,12 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
-// A loop's environment in a process: one epoll set holds the providers' descriptors, an eventfd for wakes and a timerfd
-// for deadlines. illumos has all three. The epoll descriptor is the one that an application may sleep on.
+// A loop's environment in a process.
+//
+// One epoll set holds the providers' descriptors, an eventfd for wakes and a timerfd for deadlines; illumos has all
+// three. Whoever turns the loop first waits on that set and runs the handlers of what is ready (poller.c). That is the
+// application, which may instead sleep on the epoll descriptor itself, or a thread of ours, which is on the loop
+// except while it sleeps. Workers are threads too (thread.c).
+//
+// The loop owns its environment, and that owns the three descriptors and the thread. A provider owns what it watches.
 #include "os/posix/poller.h"
 #include "os/posix/thread.h"
 
@@ -196,21 +202,24 @@ static void env_claimed(struct os_env* env)
 static void* drive(void* self)
 {
     struct posix_env* env = self;
-    while (!atomic_load(&env->stopping))
-        env_wait(&env->base, core_loop_turn(env->loop));
+    core_loop_lock(env->loop);
+    while (!atomic_load(&env->stopping)) {
+        const uint64_t deadline_ns = core_loop_turn(env->loop);
+        if (deadline_ns == 0) {
+            posix_poller_run(&env->poller, false);
+        } else {
+            set_alarm(env, deadline_ns);
+            posix_poller_sleep(&env->poller, env->loop);
+        }
+    }
+    core_loop_unlock(env->loop);
     return NULL;
 }
 
-static rp_status env_start(struct os_env* base, struct rp_loop* loop, bool background)
+static void env_stand_in(struct os_env* base, rp_callback* run, void* context)
 {
-    struct posix_env* env = posix_of(base);
-    set_loop(env, loop);
-    if (background && posix_thread_start(&env->thread, drive, env) != 0) {
-        set_loop(env, NULL);
-        return RP_E_NO_RESOURCES;
-    }
-    env->has_thread = background;
-    return RP_OK;
+    if (posix_of(base)->has_thread)
+        posix_run_shielded(run, context);
 }
 
 static void env_stop(struct os_env* base)
@@ -222,6 +231,19 @@ static void env_stop(struct os_env* base)
         pthread_join(env->thread, NULL);
     }
     set_loop(env, NULL);
+}
+
+static rp_status env_start(struct os_env* base, struct rp_loop* loop, bool background)
+{
+    struct posix_env* env = posix_of(base);
+    set_loop(env, loop);
+    if (!background)
+        return RP_OK;
+    env->has_thread = posix_thread_start(&env->thread, drive, env) == 0;
+    if (env->has_thread && (base->cpu == 0 || posix_thread_tie(env->thread, base->cpu - 1)))
+        return RP_OK;
+    env_stop(base);
+    return env->has_thread ? RP_E_NO_CPU : RP_E_NO_RESOURCES;
 }
 
 static void env_destroy(struct os_env* base)
@@ -253,6 +275,7 @@ static const struct os_env_ops env_ops = {
     .wait = env_wait,
     .descriptor = env_descriptor,
     .claimed = env_claimed,
+    .stand_in = env_stand_in,
 };
 
 rp_status os_env_create(struct os_env** created)

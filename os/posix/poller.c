@@ -3,7 +3,7 @@
 
 #include <errno.h>
 
-enum { STREAK_OF_A_FAVOURITE = 32, LOOK_EVERY_NS = 20000, RETRY_MS = 1 };
+enum { STREAK_TO_POLL_DIRECTLY = 32, LOOK_EVERY_NS = 20000, RETRY_MS = 1 };
 
 static int control(const struct posix_poller* poller, int change, struct posix_watch* watch, unsigned interest)
 {
@@ -18,14 +18,15 @@ rp_status posix_poller_set(struct posix_poller* poller, struct posix_watch* watc
 {
     if (interest == watch->interest)
         return RP_OK;
-    const bool is_in_set = watch->interest != 0 && watch != poller->favourite;
+    const bool is_in_set = watch->interest != 0 && watch != poller->direct;
     if (interest != 0 && control(poller, is_in_set ? EPOLL_CTL_MOD : EPOLL_CTL_ADD, watch, interest) != 0)
         return posix_status(errno);
     if (interest == 0 && is_in_set)
         control(poller, EPOLL_CTL_DEL, watch, 0);
     watch->interest = interest;
-    if (watch == poller->favourite)
-        poller->favourite = NULL;
+    poller->has_changed = true;
+    if (watch == poller->direct)
+        poller->direct = NULL;
     if (watch == poller->candidate)
         poller->streak = 0;
     for (int index = 0; interest == 0 && index < poller->event_count; ++index) {
@@ -35,35 +36,40 @@ rp_status posix_poller_set(struct posix_poller* poller, struct posix_watch* watc
     return RP_OK;
 }
 
-// False if the system has no room for it in the set. It then stays the favourite, and so is still served.
-static bool drop_favourite(struct posix_poller* poller)
+// False if the system has no room for it in the set. It is then still polled directly.
+static bool return_to_set(struct posix_poller* poller)
 {
     poller->streak = 0;
-    if (poller->favourite != NULL && control(poller, EPOLL_CTL_ADD, poller->favourite, POSIX_READABLE) == 0)
-        poller->favourite = NULL;
-    return poller->favourite == NULL;
+    if (poller->direct != NULL && control(poller, EPOLL_CTL_ADD, poller->direct, POSIX_READABLE) == 0)
+        poller->direct = NULL;
+    return poller->direct == NULL;
 }
 
 bool posix_poller_share(struct posix_poller* poller)
 {
     poller->is_shared = true;
-    return drop_favourite(poller);
+    return return_to_set(poller);
 }
 
 static void note_activity(struct posix_poller* poller, struct posix_watch* watch)
 {
     if (watch != poller->candidate || watch->interest != POSIX_READABLE) {
         poller->candidate = watch;
-        drop_favourite(poller);
-    } else if (++poller->streak >= STREAK_OF_A_FAVOURITE && poller->favourite == NULL && !poller->is_shared &&
+        return_to_set(poller);
+    } else if (++poller->streak >= STREAK_TO_POLL_DIRECTLY && poller->direct == NULL && !poller->is_shared &&
                control(poller, EPOLL_CTL_DEL, watch, 0) == 0) {
-        poller->favourite = watch;
+        poller->direct = watch;
     }
 }
 
-static void ask_set(struct posix_poller* poller, int timeout_ms)
+static int ask_set(struct posix_poller* poller, int timeout_ms)
 {
-    poller->event_count = epoll_wait(poller->epoll, poller->events, POSIX_MAX_EVENTS, timeout_ms);
+    return epoll_wait(poller->epoll, poller->events, POSIX_MAX_EVENTS, timeout_ms);
+}
+
+static void dispatch(struct posix_poller* poller, int event_count)
+{
+    poller->event_count = event_count;
     for (int index = 0; index < poller->event_count; ++index) {
         struct posix_watch* watch = poller->events[index].data.ptr;
         const uint32_t events = poller->events[index].events;
@@ -71,7 +77,7 @@ static void ask_set(struct posix_poller* poller, int timeout_ms)
                             (events & (EPOLLOUT | EPOLLERR | EPOLLHUP) ? POSIX_WRITABLE : 0);
         if (watch == NULL)
             continue;
-        if (watch->can_be_favourite)
+        if (watch->can_be_polled)
             note_activity(poller, watch);
         watch->ready(watch, io);
     }
@@ -90,9 +96,23 @@ static bool is_time_to_look(struct posix_poller* poller)
 void posix_poller_run(struct posix_poller* poller, bool may_sleep)
 {
     if (may_sleep)
-        ask_set(poller, drop_favourite(poller) ? -1 : RETRY_MS);
-    else if (poller->favourite == NULL || is_time_to_look(poller))
-        ask_set(poller, 0);
-    if (poller->favourite != NULL)
-        poller->favourite->ready(poller->favourite, POSIX_READABLE);
+        dispatch(poller, ask_set(poller, return_to_set(poller) ? -1 : RETRY_MS));
+    else if (poller->direct == NULL || is_time_to_look(poller))
+        dispatch(poller, ask_set(poller, 0));
+    if (poller->direct != NULL)
+        poller->direct->ready(poller->direct, POSIX_READABLE);
+}
+
+void posix_poller_sleep(struct posix_poller* poller, struct rp_loop* loop)
+{
+    if (!return_to_set(poller)) {
+        posix_poller_run(poller, true);
+        return;
+    }
+    poller->has_changed = false;
+    core_loop_unlock(loop);
+    const int event_count = ask_set(poller, -1);
+    core_loop_lock(loop);
+    // A caller may have freed a watch that the events name. Whatever is still ready is reported again.
+    dispatch(poller, poller->has_changed ? ask_set(poller, 0) : event_count);
 }

@@ -14,7 +14,7 @@ struct posix_watch {
     void (*ready)(struct posix_watch* watch, unsigned io);
     unsigned interest; // kept by posix_watch_set
     // A polling loop may call `ready` on a guess, when there is nothing to read. See poller.h.
-    bool can_be_favourite;
+    bool can_be_polled;
 };
 
 // On the loop, or while it is not turning. An interest of 0 ends the watch, which cannot fail: no callback follows,

@@ -1,8 +1,15 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
+#define _GNU_SOURCE // NOLINT(bugprone-reserved-identifier): for pthread_setaffinity_np
 #include "os/posix/thread.h"
 
+#include <errno.h>
 #include <signal.h>
 #include <stdlib.h>
+
+#ifdef __sun
+#include <sys/processor.h>
+#include <sys/procset.h>
+#endif
 
 struct os_worker {
     rp_callback* run;
@@ -23,6 +30,50 @@ int posix_thread_start(pthread_t* thread, void* (*run)(void*), void* context)
     const int error = pthread_create(thread, NULL, run, context);
     pthread_sigmask(SIG_SETMASK, &before, NULL);
     return error;
+}
+
+bool posix_thread_tie(pthread_t thread, uint32_t cpu)
+{
+    enum { MAX_CPUS = 1 << 16 };
+    if (cpu >= MAX_CPUS)
+        return false;
+#ifdef __sun
+    return processor_bind(P_LWPID, (id_t)thread, (processorid_t)cpu, NULL) == 0;
+#else
+    cpu_set_t cpus[MAX_CPUS / CPU_SETSIZE];
+    CPU_ZERO_S(sizeof cpus, cpus);
+    CPU_SET_S(cpu, sizeof cpus, cpus);
+    return pthread_setaffinity_np(thread, sizeof cpus, cpus) == 0;
+#endif
+}
+
+// A failed write raises these at its thread. On one of ours they stay blocked for ever, and the write gives an error.
+static void discard_write_signals(const sigset_t* callers_mask)
+{
+    sigset_t raised;
+    sigemptyset(&raised);
+    if (!sigismember(callers_mask, SIGPIPE))
+        sigaddset(&raised, SIGPIPE);
+    if (!sigismember(callers_mask, SIGXFSZ))
+        sigaddset(&raised, SIGXFSZ);
+    while (sigtimedwait(&raised, NULL, &(struct timespec){0}) > 0) {
+    }
+}
+
+void posix_run_shielded(rp_callback* run, void* context)
+{
+    const int callers_errno = errno;
+    int cancel_state;
+    sigset_t all;
+    sigset_t before;
+    sigfillset(&all);
+    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
+    pthread_sigmask(SIG_SETMASK, &all, &before);
+    run(context);
+    discard_write_signals(&before);
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    pthread_setcancelstate(cancel_state, NULL);
+    errno = callers_errno;
 }
 
 static void* work(void* self)

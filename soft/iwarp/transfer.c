@@ -220,7 +220,7 @@ rp_status iwarp_start_stream(struct iwarp_endpoint* endpoint, const struct iwarp
     iwarp_watch_peer(endpoint);
     follow_mss(endpoint);
     endpoint->socket.watch.ready = on_ready;
-    endpoint->socket.watch.can_be_favourite = true;
+    endpoint->socket.watch.can_be_polled = true;
     const unsigned interest = POSIX_READABLE | (write_output(endpoint) ? POSIX_WRITABLE : 0);
     return posix_watch_set(ep->instance->loop, &endpoint->socket.watch, interest);
 }

@@ -49,6 +49,12 @@ constexpr os_env_ops env_ops{
             return -1;
         },
     .log = [](os_env* env, const char* line) { self(env).host.sim.trace(self(env).host.name + " logs: " + line); },
+    // The seed also plays a loop that is busy with work of its own.
+    .stand_in =
+        [](os_env* env, rp_callback* run, void* context) {
+            if (self(env).can_run() && self(env).host.sim.random.one_in(2))
+                run(context);
+        },
 };
 
 } // namespace
@@ -112,11 +118,16 @@ void Env::turn_by(uint64_t deadline_ns)
     });
 }
 
+bool Env::can_run() const
+{
+    return !host.is_preempted && !host.is_under(RP_SIM_FREEZE);
+}
+
 void Env::turn()
 {
     if (loop == nullptr)
         return;
-    if (host.is_preempted || host.is_under(RP_SIM_FREEZE))
+    if (!can_run())
         has_missed_turn_ = true;
     else if (is_awaited_)
         is_due_ = true;

@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
-// A loop's environment in a simulation. Its turns and its workers' calls are events.
+// A loop's environment in a simulation. Its turns and its workers' calls are events, and callers enter it as
+// they do a background loop.
 #pragma once
 
 #include "soft/sim/world.h"
@@ -17,6 +18,7 @@ struct Env : os_env, Pinned {
     explicit Env(Host& owner);
 
     rp_status create_loop();
+    bool can_run() const;
     void wake();
     // Makes up for the turns and calls that a freeze or a preemption has dropped.
     void resume();

@@ -9,6 +9,7 @@ void Bench::run(void (*body)(Bench&), uint32_t threads, const contract_config& c
     if (loop == nullptr)
         return;
     if (Bench* bench = create<Bench>(loop)) {
+        bench->config = &config;
         bench->loop = loop;
         bench->deadline_ns_ = rp_clock_ns() + config.patience_ns;
         if (bench->set_up(threads))
@@ -77,6 +78,14 @@ void Bench::wait_for(const uint32_t& count, uint32_t value, Place place)
     // A lost wake-up shows as a timeout with the count reached.
     check_status(RP_OK, woken, "the wait", place);
     rp_mutex_unlock(mutex);
+}
+
+uint64_t Bench::counter(const rp_loop* loop, const char* name)
+{
+    uint32_t index = 0;
+    while (rp_counter_name(index) != nullptr && !same_text(rp_counter_name(index), name))
+        ++index;
+    return rp_counter_value(loop, index);
 }
 
 void Bench::sleep(uint64_t duration_ns)

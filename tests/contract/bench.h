@@ -24,13 +24,13 @@ public:
     void join();
 
     template <class Body>
-    void on_loop(Body body)
+    void on_loop(Body body, rp_loop* other = nullptr)
     {
         const auto call = [](void* context) {
             (*static_cast<Body*>(context))();
             return RP_OK;
         };
-        check_status(RP_OK, rp_loop_call(loop, call, &body), "rp_loop_call");
+        check_status(RP_OK, rp_loop_call(other != nullptr ? other : loop, call, &body), "rp_loop_call");
     }
 
     template <class Body>
@@ -59,6 +59,21 @@ public:
 
     uint64_t deadline_ns() const { return deadline_ns_; }
 
+    static uint64_t counter(const rp_loop* loop, const char* name);
+    // Repeats `attempt` until it has entered the loop.
+    template <class Attempt>
+    void until_entered(Attempt attempt)
+    {
+        for (; open(); sleep(RP_MILLISECOND)) {
+            const uint64_t before = counter(loop, "loop_entries");
+            attempt();
+            if (counter(loop, "loop_entries") != before)
+                return;
+            check(rp_clock_ns() < deadline_ns_, "a caller enters an idle loop");
+        }
+    }
+
+    const contract_config* config = nullptr;
     rp_loop* loop = nullptr;
     rp_mutex* mutex = nullptr;
     rp_cond* cond = nullptr;

@@ -5,6 +5,7 @@
 // A case is named "SUITE/CASE". The suites:
 //   os        locks, condition variables, memory, timers, tasks and work queues; needs no device
 //   provider  connections and work requests
+//   threads   requests that other threads and interrupts make
 //   traffic   verified exchanges over each protocol
 #ifndef RDMAPORT_TESTS_CONTRACT_H
 #define RDMAPORT_TESTS_CONTRACT_H
@@ -17,6 +18,9 @@ struct contract_config {
     struct rp_addr second; // an address on a second device, or family 0 for none
     uint64_t patience_ns;  // a case that takes longer has hung, and fails (0: 60 s)
     bool always_retries;   // as if every connection had RP_CM_RNR_RETRY
+    // Cases that need one of these are skipped without it.
+    void (*interrupt)(void (*run)(void* context), void* context); // sleeps until an interrupt handler has called `run`
+    uint32_t (*current_cpu)(void);
 };
 
 enum contract_verdict { CONTRACT_PASSED, CONTRACT_FAILED, CONTRACT_SKIPPED };

@@ -111,7 +111,7 @@ TEST_GROUP(Status){};
 TEST(Status, EachHasWordsOfItsOwn)
 {
     std::set<std::string> seen{"unknown", "unknown status"};
-    for (int code = RP_OK; code <= RP_E_WITHDRAWN; ++code) {
+    for (int code = RP_OK; code <= RP_E_NO_CPU; ++code) {
         CHECK(seen.insert(std::string{"name "} + rp_status_name(static_cast<rp_status>(code))).second);
         CHECK(seen.insert(rp_status_message(static_cast<rp_status>(code))).second);
     }

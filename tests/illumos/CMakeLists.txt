@@ -9,8 +9,8 @@ if(ILLUMOS_GATE)
   target_compile_options(illumos_model_headers INTERFACE ${ILLUMOS_KERNEL_HEADER_FLAGS})
 else()
   set(stand_ins ${CMAKE_CURRENT_BINARY_DIR}/include)
-  foreach(header atomic buf cmn_err ddi errno kmem kstat ksynch list modctl netstack null random stdbool stddef sunddi
-                 types ../inet/ip)
+  foreach(header atomic buf cmn_err cpuvar ddi disp errno kmem kstat ksynch list modctl netstack null random stdbool
+                 stddef sunddi types ../inet/ip)
     file(CONFIGURE OUTPUT ${stand_ins}/sys/${header}.h CONTENT "#include \"tests/illumos/declarations/ddi.h\"\n")
   endforeach()
   foreach(header ibti ibvti)

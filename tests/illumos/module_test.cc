@@ -23,8 +23,8 @@ static void run_selftest(model_driver driver)
     LONGS_EQUAL(0, selftest_init());
     std::fputs(model_log(), stdout);
     LONGS_EQUAL(0, selftest_fini());
-    for (const char* line :
-         {"PASS os/", "PASS provider/", "PASS traffic/cm", "PASS traffic/rpc", "PASS traffic/rds", " 0 failed"})
+    for (const char* line : {"PASS os/", "PASS provider/", "PASS threads/", "PASS traffic/cm", "PASS traffic/rpc",
+                             "PASS traffic/rds", " 0 failed"})
         CHECK_TEXT(log_has(line), line);
     CHECK_EQUAL(driver == MODEL_NONCOHERENT, model_calls(CALL_ibt_sync_mr) != 0);
     shut_down();

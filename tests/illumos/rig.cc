@@ -9,6 +9,8 @@
 
 #include "tests/illumos/rig.h"
 
+#include "tests/illumos/model/host.h"
+
 namespace rp::test {
 
 namespace {
@@ -86,7 +88,13 @@ Rig::~Rig()
 
 rp_status Rig::call(const std::function<rp_status()>& run)
 {
-    auto copy = run;
+    // The caller may enter the loop, whose rules then hold for it.
+    std::function<rp_status()> copy = [&] {
+        const enum host_context before = std::exchange(*host_context(), HOST_LOOP);
+        const rp_status status = run();
+        *host_context() = before;
+        return status;
+    };
     return rp_loop_call(
         loop_, [](void* context) { return (*static_cast<decltype(copy)*>(context))(); }, &copy);
 }

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
-// The favourite socket of a polling loop (os/posix/poller.h).
+// The socket that a polling loop polls directly (os/posix/poller.h).
 #include <poll.h>
 
 #include "tests/iwarp/peer.h"
@@ -34,13 +34,13 @@ struct Polled : Served {
         }
     }
 
-    bool has_favourite() { return reads_in_polls(100) >= 100; }
+    bool polls_directly() { return reads_in_polls(100) >= 100; }
 
     void favour(Link& link)
     {
-        CHECK(!has_favourite());
+        CHECK(!polls_directly());
         chatter(link, 40);
-        CHECK(has_favourite());
+        CHECK(polls_directly());
     }
 };
 
@@ -50,7 +50,7 @@ const Data greeting = send_of(1, text("hello")).fpdu();
 
 TEST_GROUP_BASE(Polling, Polled){};
 
-TEST(Polling, FavouriteIsReadAtEveryPollUntilItCloses)
+TEST(Polling, DirectSocketIsReadAtEveryPollUntilItCloses)
 {
     Link link{loop, *listener, addr};
     favour(link);
@@ -68,7 +68,7 @@ TEST(Polling, AnotherConnectionIsHeardAndEndsTheFavour)
     favour(busy);
     quiet.socket.write(greeting);
     poll_until([&] { return quiet.receive->done; });
-    CHECK(!has_favourite());
+    CHECK(!polls_directly());
     busy.socket.write(greeting);
     poll_until([&] { return busy.receive->done; });
 }
@@ -80,7 +80,7 @@ TEST(Polling, ConnectionsThatTakeTurnsAreNotFavoured)
         chatter(first, 10);
         chatter(second, 10);
     }
-    CHECK(!has_favourite());
+    CHECK(!polls_directly());
 }
 
 TEST(Polling, SleepEndsTheFavour)
@@ -88,17 +88,17 @@ TEST(Polling, SleepEndsTheFavour)
     Link link{loop, *listener, addr};
     favour(link);
     rp_loop_run(loop, RP_MILLISECOND);
-    CHECK(!has_favourite());
+    CHECK(!polls_directly());
     link.socket.write(greeting);
     CHECK_OK(link.end->finish(*link.receive));
 }
 
-TEST(Polling, FavouriteStillWaitsForRoomToWrite)
+TEST(Polling, DirectSocketStillWaitsForRoomToWrite)
 {
     Link link{loop, *listener, addr, target_bytes, 4096};
     favour(link);
     const Work& send = link.end->post(RP_OP_SEND, Data(6 << 20, 7));
-    poll_until([&] { return !has_favourite(); });
+    poll_until([&] { return !polls_directly(); });
     CHECK(!send.done);
     link.socket.reset();
     poll_until([&] { return send.done; });
@@ -109,9 +109,9 @@ TEST(Polling, LoopsDescriptorMissesNothing)
     Link link{loop, *listener, addr};
     favour(link);
     pollfd readable{.fd = rp_loop_descriptor(loop), .events = POLLIN};
-    CHECK(!has_favourite());
+    CHECK(!polls_directly());
     chatter(link, 40);
-    CHECK(!has_favourite());
+    CHECK(!polls_directly());
     link.socket.write(greeting);
     CHECK_EQUAL(1, poll(&readable, 1, 60000));
     CHECK_OK(link.end->finish(*link.receive));

@@ -10,11 +10,13 @@
 #include <rdmaport/rpc.h>
 
 #include <arpa/inet.h>
+#include <atomic>
 #include <csignal>
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
 #include <initializer_list>
+#include <mutex>
 #include <pthread.h>
 #include <unistd.h>
 
@@ -28,6 +30,7 @@ constexpr uint32_t max_bytes = 9000, rds_port = 4000;
 constexpr uint64_t patience_ns = 2 * RP_MILLISECOND;
 
 unsigned long seed;
+thread_local bool is_calling; // one of the threads that may enter a loop, where no other callback may run
 
 [[noreturn]] void broken(const char* property, int line)
 {
@@ -51,7 +54,7 @@ struct Host;
 struct End {
     Host* host;
     rp_cm_id* id;
-    unsigned requests = 0;
+    std::atomic<unsigned> requests = 0;
     bool is_over = false;
     uint32_t key = 0;
 };
@@ -96,6 +99,11 @@ struct Host {
     rp_task task;
     rp_work work;
 
+    // The connection that other threads submit to. It is withdrawn before its id is destroyed.
+    std::mutex mutex;
+    End* published;
+    std::atomic<unsigned> submitted;
+
     // On the loop.
     Dice dice;
     bool is_closing;
@@ -111,6 +119,8 @@ struct Host {
     void act_on_rpc();
     void act_on_9p(rp_p9_conn*& session);
     void post(End& end, rp_op op);
+    void publish(End* end, bool is_open);
+    void submit(rp_op op);
     void destroy(End*& end);
     // What a callback does besides its job. Less than one call on average, so that the loop comes to rest.
     void maybe_act()
@@ -148,7 +158,11 @@ void on_cm_event(void* context, const rp_cm_event* event)
 {
     End& end = *static_cast<End*>(context);
     Host& host = *end.host;
-    REQUIRE(event->id == end.id && !end.is_over && (!event->is_final || end.requests == 0));
+    if (event->is_final) {
+        const std::lock_guard guard{host.mutex}; // a submission that is being refused still counts
+        REQUIRE(end.requests == 0);
+    }
+    REQUIRE(event->id == end.id && !end.is_over && !is_calling);
     end.is_over = event->is_final;
     if (event->type == RP_CM_ADDR_RESOLVED) {
         host.post(end, RP_OP_RECEIVE);
@@ -157,6 +171,7 @@ void on_cm_event(void* context, const rp_cm_event* event)
         REQUIRE(rp_cm_connect(end.id, nullptr) != RP_E_INVALID);
     } else if (event->type == RP_CM_ESTABLISHED) {
         host.post(end, RP_OP_SEND);
+        host.publish(&end, true);
     }
     host.maybe_act();
 }
@@ -166,7 +181,7 @@ void on_completion(rp_wr* wr)
     auto* request = static_cast<Request*>(wr);
     End* end = request->end;
     Host& host = *end->host;
-    REQUIRE(end->requests-- != 0 && wr->id == end->id && !end->is_over);
+    REQUIRE(end->requests-- != 0 && wr->id == end->id && !end->is_over && !is_calling);
     if (wr->op == RP_OP_EXPOSE && wr->status == RP_OK)
         end->key = wr->remote_key;
     rp_buffer_put(request->buffer);
@@ -200,12 +215,38 @@ void Host::post(End& end, rp_op op)
     delete request;
 }
 
+void Host::publish(End* end, bool is_open)
+{
+    const std::lock_guard guard{mutex};
+    if (is_open || published == end)
+        published = is_open ? end : nullptr;
+}
+
+// Any thread. The count goes up first, since the completion may beat the return.
+void Host::submit(rp_op op)
+{
+    const std::lock_guard guard{mutex};
+    if (published == nullptr)
+        return;
+    auto* request = new Request{{.done = on_completion, .op = static_cast<uint16_t>(op)}, published};
+    ++published->requests;
+    const rp_status status = rp_submit(published->id, request);
+    if (status == RP_OK) {
+        ++submitted;
+        return;
+    }
+    REQUIRE(status == RP_E_CLOSED);
+    --published->requests;
+    delete request;
+}
+
 void Host::destroy(End*& slot)
 {
     End* end = slot;
     slot = nullptr;
     if (end == nullptr)
         return;
+    publish(end, false);
     rp_cm_destroy(end->id);
     end->id = nullptr;
     if (end->requests == 0)
@@ -472,10 +513,11 @@ struct Caller {
 void* make_calls(void* context)
 {
     Caller& caller = *static_cast<Caller*>(context);
+    is_calling = true;
     for (unsigned left = calls_per_thread; left != 0; --left) {
         Host& host = caller.hosts[caller.dice(2)];
         char text[RP_EXPLANATION_BYTES];
-        switch (caller.dice(24)) {
+        switch (caller.dice(30)) {
         case 0:
             rp_loop_post(host.loop, &host.task);
             break;
@@ -498,6 +540,18 @@ void* make_calls(void* context)
         case 6:
         case 7:
             send_or_receive(host, caller.dice);
+            break;
+        case 8:
+        case 9:
+            rp_loop_enter(host.loop, &host.task);
+            break;
+        case 10:
+        case 11:
+        case 12:
+            host.submit(static_cast<rp_op>(RP_OP_RECEIVE + caller.dice(6)));
+            break;
+        case 13:
+            usleep(caller.dice(2000)); // so that the loops are idle at times
             break;
         default:
             on_loop<act_if_open>(host);
@@ -540,11 +594,13 @@ void run_seed()
     for (Host& host : hosts)
         on_loop<close_clients>(host);
     printf("seed %lu:", seed);
-    for (const char* counter : {"wr_sends", "wr_failures", "rpc_requests", "rds_received", "p9_replies_sent"}) {
+    for (const char* counter :
+         {"loop_entries", "wr_sends", "wr_failures", "rpc_requests", "rds_received", "p9_replies_sent"}) {
         printf(" %s %llu", counter, static_cast<unsigned long long>(total(hosts, counter)));
         REQUIRE(total(hosts, counter) != 0);
     }
-    puts("");
+    printf(" submitted %u\n", hosts[0].submitted + hosts[1].submitted);
+    REQUIRE(hosts[0].submitted + hosts[1].submitted != 0);
     for (Host& host : hosts) {
         REQUIRE(rp_workqueue_destroy(host.queue) == RP_OK);
         while (rp_loop_call(host.loop, close_servers, &host) == RP_E_BUSY)

@@ -18,7 +18,7 @@ std::set<std::string> run_contract(const char* profile, rp_family family)
     std::set<std::string> skipped;
     for (uint32_t index = 0; const char* case_name = contract_name(index); ++index) {
         const std::string name = case_name;
-        if (name.starts_with("os/"))
+        if (name.starts_with("os/") || name.starts_with("threads/")) // they need real threads
             continue;
         std::string misuses;
         const auto keep = [](void* kept, const rp_sim_report* report) {

@@ -2,6 +2,7 @@
 // The module, its loops and the contract suites.
 #include "lab/illumos/ibtf/steps.h"
 
+#include "illumos/modules/contract_system.h"
 #include "tests/contract/contract.h"
 
 struct rp_loop *client_loop, *server_loop;
@@ -42,7 +43,11 @@ int lab_step_devices(int argc, char** argv)
 // suites PREFIX ADDRESS [SECOND_ADDRESS]
 int lab_step_suites(int argc, char** argv)
 {
-    struct contract_config config = {.provider = "ibtf", .patience_ns = PATIENCE_NS, .always_retries = true};
+    struct contract_config config = {.provider = "ibtf",
+                                     .patience_ns = PATIENCE_NS,
+                                     .always_retries = true,
+                                     .interrupt = run_in_interrupt,
+                                     .current_cpu = current_cpu};
     if (argc < 3)
         return EINVAL;
     MUST(rp_addr_parse(argv[2], 0, &config.local));

@@ -24,19 +24,24 @@ serve() {
 
 median() { printf '%s\n' "$@" | sort -n | sed -n "$((($# + 1) / 2))p"; }
 
+switches() { awk '$1 == "ctxt" { print $2 }' /proc/stat; }
+
 # race PROTOCOL. Round 0 connects and warms up. The order rotates, and a ratio is taken within each round.
 race() {
-    local names=(linux ours loop) round place name percent
-    local -A latest times percents
+    local names=(linux ours loop) round place name percent before
+    local -A latest switched times percents counts
     for ((round = 0; round <= ROUNDS; ++round)); do
         for place in 0 1 2; do
             name=${names[(round + place) % 3]}
+            before=$(switches)
             echo "$1-$name" > $MEASURE
+            switched[$name]=$(($(switches) - before))
             read -r "latest[$name]" < $MEASURE
         done
         ((round > 0)) || continue
         for name in "${names[@]}"; do
             times[$name]+=" $((latest[$name] / 1000))"
+            counts[$name]+=" ${switched[$name]}"
             percents[$name]+=" $((100 * latest[$name] / latest[linux]))"
         done
     done
@@ -46,6 +51,9 @@ race() {
         percent=$(median ${percents[$name]})
         # shellcheck disable=SC2086
         note "$1, emulated: ${labels[$name]}: $(median ${times[$name]}) us, $percent% of Linux's (rounds:${times[$name]})"
+        # Unlike the times, this does not depend on the host's load.
+        # shellcheck disable=SC2086
+        note "$1: ${labels[$name]}: $(median ${counts[$name]}) context switches in a round"
     done
 }
 
@@ -54,6 +62,7 @@ guest() {
     require "the servers listen" await serving
     check "NULL calls are answered, by knfsd and by our server" race rpc
     check "datagrams come back, over rds_rdma and over our node" race rds
+    note "our loop: $(grep -h '^loop_' /sys/kernel/debug/rdmaport/loops/* | xargs)"
     signal measured
     check "our modules unload" rmmod round_trips rdmaport
 }

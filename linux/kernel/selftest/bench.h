@@ -58,4 +58,7 @@ rp_status revoke(struct bench *bench, struct rig_end *end, const struct rig_op *
 const char *greet(struct bench *bench, struct rig_pair *pair);
 bool ends_in_error(struct rig_end *end);
 
+/* Returns once a hard interrupt has called `run`. */
+void run_in_interrupt(rp_callback *run, void *context);
+
 #endif

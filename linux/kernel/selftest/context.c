@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
 /* Cases on the contexts that the library runs in, and is called from. */
+#include <linux/delay.h>
 #include <linux/irq_work.h>
 #include <linux/sched/mm.h>
 
@@ -16,14 +17,32 @@ static void note_noio(void *context)
 	*(rp_status *)context = check_noio(NULL);
 }
 
+static rp_status note_thread(void *thread)
+{
+	*(struct task_struct **)thread = current;
+	return check_noio(NULL);
+}
+
 static const char *no_io(struct bench *bench)
 {
+	struct task_struct *thread = NULL;
+	unsigned int attempts = 0, scope;
+	rp_status status;
 	rp_status in_work = RP_E_AGAIN;
 	struct rp_workqueue *queue;
 	struct rp_work work;
 
 	EXPECT(check_noio(NULL) == RP_E_CONTEXT);
-	EXPECT(!rp_loop_call(bench->rig.loop, check_noio, NULL));
+	/* On the caller's thread, and then on the loop's, since a caller in reclaim stays out. */
+	while (thread != current) {
+		EXPECT(++attempts < 1000 && !rp_loop_call(bench->rig.loop, note_thread, &thread));
+		msleep(20);
+	}
+	EXPECT(check_noio(NULL) == RP_E_CONTEXT);
+	scope = memalloc_noreclaim_save();
+	status = rp_loop_call(bench->rig.loop, note_thread, &thread);
+	memalloc_noreclaim_restore(scope);
+	EXPECT(!status && thread != current);
 	EXPECT(!rp_workqueue_create(bench->rig.loop, &queue));
 	rp_work_init(&work, note_noio, &in_work);
 	rp_work_queue(queue, &work, 0);
@@ -34,29 +53,43 @@ static const char *no_io(struct bench *bench)
 
 struct interruption {
 	struct irq_work work;
-	struct bench *bench;
-	rp_status status;
+	rp_callback *run;
+	void *context;
 };
 
-static void post_in_interrupt(struct irq_work *work)
+static void on_interrupt(struct irq_work *work)
 {
 	struct interruption *interruption = container_of(work, struct interruption, work);
-	struct bench *bench = interruption->bench;
 
-	interruption->status = rp_post(bench->pair->active.id, &bench->rig.ops[0].wr);
+	WARN_ON(!in_hardirq());
+	interruption->run(interruption->context);
 }
 
-static rp_status interrupt_the_loop(void *context)
+void run_in_interrupt(rp_callback *run, void *context)
 {
-	struct interruption interruption = { .bench = context };
+	struct interruption interruption = { IRQ_WORK_INIT_HARD(on_interrupt), run, context };
 
-	interruption.work = IRQ_WORK_INIT_HARD(post_in_interrupt);
 	preempt_disable();
 	irq_work_queue(&interruption.work);
 	while (irq_work_is_busy(&interruption.work))
 		cpu_relax();
 	preempt_enable();
-	return interruption.status;
+}
+
+static void post_in_interrupt(void *context)
+{
+	struct bench *bench = context;
+	struct rp_wr *wr = &bench->rig.ops[0].wr;
+
+	wr->status = rp_post(bench->pair->active.id, wr);
+}
+
+static rp_status interrupt_the_loop(void *context)
+{
+	struct bench *bench = context;
+
+	run_in_interrupt(post_in_interrupt, bench);
+	return bench->rig.ops[0].wr.status;
 }
 
 /* `current` is then the loop's own thread. The request is empty, and so invalid anywhere. */

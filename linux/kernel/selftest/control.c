@@ -66,9 +66,16 @@ static int say_failure(struct session *session, rp_status status)
 	return -EIO;
 }
 
+static u32 current_cpu(void)
+{
+	return raw_smp_processor_id();
+}
+
 static int run_contract(struct session *session, int argc, char **argv)
 {
-	struct contract_config config = { .patience_ns = patience * RP_SECOND };
+	struct contract_config config = { .patience_ns = patience * RP_SECOND,
+					  .interrupt = run_in_interrupt,
+					  .current_cpu = current_cpu };
 	const char *prefix = strcmp(argv[1], "all") ? argv[1] : "";
 
 	if (rp_addr_parse(argv[2], 0, &config.local) ||

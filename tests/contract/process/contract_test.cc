@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
 // Makes a CppUTest test of each contract case, on software iWARP over loopback.
 #include "tests/contract/contract.h"
+#include "tests/contract/process/system.h"
 
 #include <deque>
 #include <string>
@@ -18,7 +19,10 @@ public:
 
     void testBody() override
     {
-        const contract_config config{.provider = "iwarp", .local = rp::test::address("127.0.0.1")};
+        const contract_config config{.provider = "iwarp",
+                                     .local = rp::test::address("127.0.0.1"),
+                                     .interrupt = rp::contract::run_in_signal_handler,
+                                     .current_cpu = rp::contract::current_cpu};
         contract_result result;
         contract_run(index_, &config, &result);
         if (result.verdict == CONTRACT_SKIPPED)

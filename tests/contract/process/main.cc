@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
 // Runs the contract suites in a process, on any provider.
 #include "tests/contract/contract.h"
+#include "tests/contract/process/system.h"
 
 #include <cstdio>
 #include <string_view>
@@ -40,7 +41,9 @@ int main(int argc, char** argv)
     }
     if (words.size() != 2 && words.size() != 3)
         return usage();
-    contract_config config{.provider = words[0]};
+    contract_config config{.provider = words[0],
+                           .interrupt = rp::contract::run_in_signal_handler,
+                           .current_cpu = rp::contract::current_cpu};
     if (!parse(words[1], config.local) || (words.size() == 3 && !parse(words[2], config.second)))
         return usage();
     return contract_run_all(prefix, &config, print, nullptr, nullptr) ? 0 : 1;

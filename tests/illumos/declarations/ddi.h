@@ -69,8 +69,22 @@ clock_t drv_usectohz(clock_t);
 void delay(clock_t);
 int random_get_pseudo_bytes(uint8_t*, size_t);
 
+typedef int processorid_t;
+typedef struct cpu {
+    processorid_t cpu_id;
+} cpu_t;
+struct _kthread {
+    char* t_stkbase;
+    cpu_t* t_cpu;
+};
 struct _kthread* threadp(void);
 #define curthread threadp()
+
+int servicing_interrupt(void);
+cpu_t* cpu_get(processorid_t);
+int cpu_is_active(cpu_t*);
+void thread_affinity_set(struct _kthread*, int);
+void thread_affinity_clear(struct _kthread*);
 
 // As small as the real ones, which the model must fit into.
 typedef struct {
@@ -81,6 +95,8 @@ typedef struct {
 } kcondvar_t;
 typedef enum { MUTEX_DRIVER } kmutex_type_t;
 typedef enum { CV_DRIVER } kcv_type_t;
+
+extern kmutex_t cpu_lock;
 
 void mutex_init(kmutex_t*, char*, kmutex_type_t, void*);
 void mutex_destroy(kmutex_t*);
@@ -100,6 +116,11 @@ ddi_taskq_t* ddi_taskq_create(dev_info_t*, const char*, int, pri_t, uint_t);
 int ddi_taskq_dispatch(ddi_taskq_t*, void (*)(void*), void*, uint_t);
 void ddi_taskq_wait(ddi_taskq_t*);
 void ddi_taskq_destroy(ddi_taskq_t*);
+
+typedef struct periodic* ddi_periodic_t;
+enum { DDI_IPL_1 = 1 };
+ddi_periodic_t ddi_periodic_add(void (*)(void*), void*, hrtime_t, int);
+void ddi_periodic_delete(ddi_periodic_t);
 
 typedef struct list_node {
     struct list_node *list_next, *list_prev;

@@ -60,6 +60,7 @@ typedef struct {
 } ibt_clnt_modinfo_t;
 typedef struct {
     uint_t hca_flags, hca_flags2, hca_max_chan_sz, hca_max_sgl, hca_max_cq_sz, hca_max_srqs_sz, hca_max_srq_sgl;
+    uint_t hca_max_cq_handlers;
     uint64_t hca_max_memr_len;
     uint8_t hca_max_rdma_in_chan, hca_max_rdma_out_chan;
 } ibt_hca_attr_t;
@@ -101,7 +102,7 @@ ibt_status_t ibt_sync_mr(ibt_hca_hdl_t, ibt_mr_sync_t*, size_t);
 
 // Completion queues.
 typedef enum { IBT_NEXT_COMPLETION } ibt_cq_notify_flags_t;
-enum { IBT_CQ_HANDLER_IN_THREAD = 1, IBT_WC_IMMED_DATA_PRESENT = 1, IBT_WC_GRH_PRESENT = 2 };
+enum { IBT_CQ_HANDLER_IN_THREAD = 1, IBT_CQ_HID = 2, IBT_WC_IMMED_DATA_PRESENT = 1, IBT_WC_GRH_PRESENT = 2 };
 enum {
     IBT_WC_SUCCESS, IBT_WC_WR_FLUSHED_ERR, IBT_WC_LOCAL_LEN_ERR, IBT_WC_LOCAL_CHAN_OP_ERR, IBT_WC_LOCAL_PROTECT_ERR,
     IBT_WC_LOCAL_ACCESS_ERR, IBT_WC_BAD_RESPONSE_ERR, IBT_WC_REMOTE_ACCESS_ERR, IBT_WC_REMOTE_INVALID_REQ_ERR,
@@ -109,7 +110,7 @@ enum {
 };
 
 typedef void (*ibt_cq_handler_t)(ibt_cq_hdl_t, void*);
-typedef struct { uint_t cq_size, cq_flags; } ibt_cq_attr_t;
+typedef struct { uint_t cq_size, cq_flags, cq_hid; } ibt_cq_attr_t;
 typedef struct {
     uint64_t wc_id; uint32_t wc_bytes_xfer, wc_immed_data, wc_qpn; uint16_t wc_slid;
     uint8_t wc_type, wc_flags, wc_status, wc_sl;

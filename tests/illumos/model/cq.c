@@ -28,6 +28,8 @@ ibt_status_t ibt_alloc_cq(ibt_hca_hdl_t hca, ibt_cq_attr_t* attr, ibt_cq_hdl_t* 
         return refuse(RULE_bad_argument, __func__, IBT_HCA_CQ_EXCEEDED);
     if (!(attr->cq_flags & IBT_CQ_HANDLER_IN_THREAD))
         return refuse(RULE_bad_argument, "handlers at interrupt level are not modelled", IBT_NOT_SUPPORTED);
+    if ((attr->cq_flags & IBT_CQ_HID) && attr->cq_hid - 1 >= hca->attr.hca_max_cq_handlers)
+        return refuse(RULE_bad_argument, "no such CQ handler", IBT_INVALID_PARAM);
     ibt_cq_hdl_t cq = *handle = object_create(hca, sizeof *cq);
     cq->hca = hca;
     cq->size = *real_size = attr->cq_size;

@@ -77,11 +77,6 @@ int random_get_pseudo_bytes(uint8_t* bytes, size_t count)
     return 0;
 }
 
-struct _kthread* threadp(void)
-{
-    return (struct _kthread*)host_context();
-}
-
 void cmn_err(int level, const char* format, ...)
 {
     char line[LINE_BYTES];

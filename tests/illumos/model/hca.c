@@ -22,6 +22,7 @@ static ibt_hca_attr_t attributes(enum model_driver driver)
         .hca_max_chan_sz = tavor ? 65536 : 16352,
         .hca_max_sgl = MAX_SEGMENTS,
         .hca_max_cq_sz = tavor ? 131071 : 262143,
+        .hca_max_cq_handlers = tavor ? 0 : 4,
         .hca_max_srqs_sz = 16384,
         .hca_max_srq_sgl = MAX_SEGMENTS - 1,
         .hca_max_memr_len = 1ULL << 36,

@@ -23,9 +23,9 @@ struct Job : ListHook<> {
     rp_task task;
 };
 
-class SlowLane : Pinned {
+class SlowCalls : Pinned {
 public:
-    explicit SlowLane(rp_loop* loop) : loop_{loop} {}
+    explicit SlowCalls(rp_loop* loop) : loop_{loop} {}
 
     // Both sleep. Only a loop with a provider that sleeps needs them.
     [[nodiscard]] rp_status start();

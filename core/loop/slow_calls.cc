@@ -1,26 +1,26 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
-#include "core/loop/slow_lane.h"
+#include "core/loop/slow_calls.h"
 
 #include "core/util/callbacks.h"
 
 namespace rp {
 
-rp_status SlowLane::start()
+rp_status SlowCalls::start()
 {
     os_env* env = core_loop_env(loop_);
     if (worker_ == nullptr && monitor_.valid())
-        worker_ = env->ops->worker_create(env, method<&SlowLane::run_waiting>, this);
+        worker_ = env->ops->worker_create(env, method<&SlowCalls::run_waiting>, this);
     return worker_ != nullptr ? RP_OK : RP_E_NO_MEMORY;
 }
 
-void SlowLane::stop()
+void SlowCalls::stop()
 {
     os_env* env = core_loop_env(loop_);
     if (worker_ != nullptr)
         env->ops->worker_destroy(env, std::exchange(worker_, nullptr));
 }
 
-void SlowLane::submit(const os_provider& provider, Job& job, rp_callback* work, rp_callback* done, void* context)
+void SlowCalls::submit(const os_provider& provider, Job& job, rp_callback* work, rp_callback* done, void* context)
 {
     job.work = work;
     job.done = done;
@@ -41,7 +41,7 @@ void SlowLane::submit(const os_provider& provider, Job& job, rp_callback* work, 
     env->ops->worker_kick(env, worker_);
 }
 
-void SlowLane::run(Job& job)
+void SlowCalls::run(Job& job)
 {
     rp_callback* done = job.done;
     job.work(job.context);
@@ -51,7 +51,7 @@ void SlowLane::run(Job& job)
     rp_loop_post(job.loop, &job.task);
 }
 
-void SlowLane::run_waiting()
+void SlowCalls::run_waiting()
 {
     for (;;) {
         monitor_.lock();
