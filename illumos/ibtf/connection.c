@@ -75,6 +75,13 @@ static rp_status time_alternate_path(const struct os_ep* ep, ibt_channel_hdl_t c
                        ibt_modify_qp(channel, IBT_CEP_SET_STATE | IBT_CEP_SET_ALT_PATH, info, NULL));
 }
 
+// The CM's last event does not wait for the handler of any other kind, such as an MRA's. Its channel may be freed.
+static bool has_live_channel(ibt_cm_event_type_t type)
+{
+    return type == IBT_CM_EVENT_REP_RCV || type == IBT_CM_EVENT_CONN_EST || type == IBT_CM_EVENT_CONN_CLOSED ||
+           type == IBT_CM_EVENT_FAILURE;
+}
+
 // An accepted connection's events still carry the listener's pointer, which may be stale by then.
 ibt_cm_status_t ibtf_cm_handler(void* service, ibt_cm_event_t* event, ibt_cm_return_args_t* reply, void* reply_data,
                                 ibt_priv_data_len_t reply_room)
@@ -83,6 +90,8 @@ ibt_cm_status_t ibtf_cm_handler(void* service, ibt_cm_event_t* event, ibt_cm_ret
         return ibtf_request_arrived(service, event);
     if (event->cm_type == IBT_CM_EVENT_LAP_RCV) // we keep no alternate path
         return IBT_CM_REJECT;
+    if (!has_live_channel(event->cm_type))
+        return IBT_CM_ACCEPT;
     mutex_enter(&ibtf_lock);
     struct os_ep* ep = event->cm_channel != NULL ? ibt_get_chan_private(event->cm_channel) : NULL;
     if (ep != NULL && event->cm_type == IBT_CM_EVENT_CONN_EST && ep->paths.count > 1) {

@@ -200,6 +200,8 @@ void ibt_set_chan_private(ibt_channel_hdl_t channel, void* private)
 
 void* ibt_get_chan_private(ibt_channel_hdl_t channel)
 {
+    if (channel->hca == NULL)
+        host_breach(RULE_freed_under_cm, "an MRA's handler uses its channel, which may have been freed");
     return channel->private;
 }
 

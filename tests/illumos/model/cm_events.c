@@ -246,12 +246,22 @@ static void close_connection(struct session* session, uint8_t how)
     cm_send(session, cm_message(EXPIRE, NULL, 0), fabric.time_wait_ns);
 }
 
+// The thread that took the peer's MRA may call the handler only after the last event, and after the channel is freed.
+static void tell_late_delay(struct session* session)
+{
+    static struct ibtl_channel_s gone;
+    ibt_cm_event_t event = {.cm_type = IBT_CM_EVENT_MRA_RCV};
+    session->channel = &gone;
+    (void)tell(session, &event);
+}
+
 static void on_reject(struct session* session, struct message* message)
 {
     if (session->state == REQ_SENT || session->state == REP_SENT) {
         if (session->state == REP_SENT)
             channel_break(session->channel);
         fail(session, IBT_CM_FAILURE_REJ_RCV, message->reason, message->data);
+        tell_late_delay(session);
     } else if (session->state == ESTABLISHED) {
         session->state = TIMEWAIT;
         close_connection(session, IBT_CM_CLOSED_REJ_RCVD);
