@@ -22,8 +22,11 @@ FOLDERS = ("dev", "devices", "proc", "system/contract", "system/object", "system
 FILES = ("etc/mnttab", "etc/dfs/sharetab", "etc/minor_perm")
 FROM_THE_GATE = ("name_to_sysnum", "dacf.conf", "path_to_inst")
 ALIASES = {"asy": "pciclass,0700", "isa": "pciclass,060100", "ibp": "ib.ipib", "lab": "pci1af4,1110"}
-# Audit every buffer, and unload no module unasked.
-SETTINGS = ("kmem_flags=0xf", "moddebug=0x1000")
+# Audit every buffer, and unload no module unasked. A busy host may pause the guest at any moment, which spoils a
+# calibration against the PIT, and which the kernel would take for a faulty clock.
+SETTINGS = ("kmem_flags=0xf", "moddebug=0x1000", 'tsc_calibration="hpet"', "tod_validate_enable=0")
+# These say nothing about a module: the first answers our own setting, and the second comes from a busy host.
+EXPECTED_WARNINGS = ("High-overhead kmem debugging features enabled", "apic_calibrate measurements lack precision")
 ISO = ("xorriso", "-as", "mkisofs", "-quiet", "-graft-points", "-r")
 
 
@@ -136,9 +139,11 @@ def make_cd(cd: Path, given: Inputs, init: Path, modules: list[Path], settings: 
                      f"unix={given.root / UNIX}", work / "archive", work / "grub")
 
 
-def qemu_command(cd: Path, cpus: int, memory_mb: int, steps: Path, cable: Path) -> list[str]:
+def qemu_command(cd: Path, cpus: int, crowded: bool, memory_mb: int, steps: Path, cable: Path) -> list[str]:
     """`steps` is the stem of two FIFOs, .in and .out. The guest has no network but `cable`, a file to share."""
-    return ["qemu-system-x86_64", "-accel", "tcg", "-cpu", "Nehalem", "-m", str(memory_mb), "-smp", str(cpus),
+    # illumos spins in each cross-call. On a crowded host that takes whole time slices, unless its CPUs take turns.
+    accelerator = "tcg,thread=single" if crowded else "tcg"
+    return ["qemu-system-x86_64", "-accel", accelerator, "-cpu", "Nehalem", "-m", str(memory_mb), "-smp", str(cpus),
             "-nodefaults", "-display", "none", "-no-reboot", "-serial", "stdio",
             "-chardev", f"pipe,id=steps,path={escaped(steps)}", "-serial", "chardev:steps",
             "-drive", f"if=none,id=cd,media=cdrom,format=raw,file={escaped(cd)}",

@@ -23,6 +23,9 @@ class IllumosRun(Run):
     def variables(self) -> dict[str, str]:
         return {"LAB_CPUS": str(self.cpus)} | super().variables()
 
+    def allowed_warnings(self) -> list[str]:
+        return [*illumos.EXPECTED_WARNINGS, *super().allowed_warnings()]
+
     def prepare(self) -> bool:
         if reason := illumos.missing_inputs():
             self.report.add("skipped", reason)
@@ -41,7 +44,8 @@ class IllumosRun(Run):
             os.mkfifo(f"{steps}.{direction}")
         self.start_on_host(held, side, 'source "$LAB_ROOT/lab/illumos/main.bash"',
                            self.variables() | {"LAB_STEPS": str(scratch)})
-        command = illumos.qemu_command(cd, self.cpus, self.scenario.memory_mb, steps, scratch / "cable")
+        crowded = self.cores > len(os.sched_getaffinity(0))
+        command = illumos.qemu_command(cd, self.cpus, crowded, self.scenario.memory_mb, steps, scratch / "cable")
         return self.spawn(held, command, f"{side}.console")
 
     def start_sides(self, held: ExitStack) -> dict[str, subprocess.Popen[bytes]]:

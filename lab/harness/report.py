@@ -28,10 +28,10 @@ class Report:
         lines = [f"{verdict:7} {self.label}: {text}", *(f"        | {line}" for line in context or [])]
         print("\n".join(lines) + "\n", end="", flush=True)
 
-    def check_console(self, side: str, console: Path, allowed: str) -> None:
+    def check_console(self, side: str, console: Path, allowed: list[str]) -> None:
         lines = console_lines(console)
         for index, line in enumerate(lines):
-            if KERNEL_COMPLAINT.search(line) and not (allowed and re.search(allowed, line)):
+            if KERNEL_COMPLAINT.search(line) and not any(re.search(pattern, line) for pattern in allowed):
                 self.add("FAILED", f"the {side}'s kernel log is clean", lines[index:index + CONTEXT_LINES])
                 return
         self.add("ok", f"the {side}'s kernel log is clean")

@@ -90,6 +90,9 @@ class Run(ABC):
                "LAB_TMP": held.enter_context(tempfile.TemporaryDirectory(prefix="rdmaport-lab-"))}
         return self.spawn(held, ["bash", "-c", script], f"{side}.log", os.environ | variables | own)
 
+    def allowed_warnings(self) -> list[str]:
+        return [self.scenario.allowed_warning] if self.scenario.allowed_warning else []
+
     def last_words(self, side: str, log: SideLog) -> list[str]:
         console = self.out / f"{side}.console"
         lines = console_lines(console) if console.exists() else []
@@ -121,7 +124,7 @@ class Run(ABC):
         if not any(self.report.counts[verdict] for verdict in ("ok", "FAILED", "skipped")):
             self.report.add("FAILED", "the scenario checked nothing")
         for side in self.scenario.guests:
-            self.report.check_console(side, self.out / f"{side}.console", self.scenario.allowed_warning)
+            self.report.check_console(side, self.out / f"{side}.console", self.allowed_warnings())
         kept = self.options.keep or self.report.counts["FAILED"] > 0
         self.report.add("done", f"{time.monotonic() - began:.0f} s" + (f"; logs are in {self.out}" if kept else ""))
         if not kept:
