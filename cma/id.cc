@@ -422,7 +422,8 @@ rp_cm_info rp_cm_id::query() const
                     .qp_number = endpoint_ != nullptr ? endpoint_->queue_pair.number : 0,
                     .provider = endpoint_ != nullptr ? endpoint_->provider().name : nullptr,
                     .local = local_,
-                    .peer = peer_};
+                    .peer = peer_,
+                    .is_connected = state_ == State::established};
     info.pending_requests = backlog_.pending_requests();
     info.accepted_requests = backlog_.accepted_requests();
     return info;

@@ -18,6 +18,7 @@
 #include "p9/connection.h"
 
 #include "core/util/assert.h"
+#include "core/util/probe.h"
 #include "core/util/report.h"
 #include "core/util/sized.h"
 #include "core/util/trace.h"
@@ -40,7 +41,7 @@ bool offers_half_close(const rp_cm_event& event)
 
 rp_p9_conn::rp_p9_conn(rp_loop* loop, const rp_p9_options& options, rp_p9_handler* handler, void* context)
     : loop_{loop}, options_{options}, handler_{handler}, context_{context}, hold_{loop},
-      reap_{loop, method<&rp_p9_conn::reap>, this}, linger_{loop, method<&rp_p9_conn::abandon_sends>, this}
+      reap_{loop, method<&rp_p9_conn::reap>, this}, linger_{loop, method<&rp_p9_conn::disconnect>, this}
 {
 }
 
@@ -139,6 +140,7 @@ void rp_p9_conn::on_down(rp_status status)
         problem_ = "the client went away with more requests than the server's depth";
     }
     state_ = State::ended;
+    lost_ = 0;
     release_buffers();
     emit({.type = RP_P9_CLOSED, .status = status, .problem = problem_});
 }
@@ -170,14 +172,13 @@ void rp_p9_conn::on_shutdown_sent(rp_wr& wr)
 
 void rp_p9_conn::after_send(rp_status status)
 {
-    if (state_ == State::lingering && status != RP_OK)
-        abandon_sends();
     --posted_;
     --sending_;
+    lost_ += status != RP_OK ? 1 : 0;
     if (state_ == State::closed)
         return reap_.post();
     if (state_ == State::lingering)
-        return linger();
+        return status == RP_OK ? linger() : disconnect();
     if (status != RP_OK)
         fail(RP_E_CLOSED);
     deliver_arrivals();
@@ -247,10 +248,22 @@ const char* rp_p9_conn::find_problem(const Receive& receive)
     return nullptr;
 }
 
+void rp_p9_conn::note_message(Message message, bool is_ours)
+{
+    const char* const who = is_server_ ? "9p-server" : "9p-client";
+    if (message.is_request()) {
+        count(loop_, is_ours ? Counter::p9_requests_sent : Counter::p9_requests_received);
+        probe::call(id_, who, message.tag(), message.size());
+    } else {
+        count(loop_, is_ours ? Counter::p9_replies_sent : Counter::p9_replies_received);
+        probe::reply(id_, who, message.tag(), message.size(), RP_OK);
+    }
+}
+
 void rp_p9_conn::deliver(const Receive& receive)
 {
     const Message message{static_cast<uint8_t*>(receive.buffer->addr)};
-    count(loop_, is_server_ ? Counter::p9_requests_received : Counter::p9_replies_received);
+    note_message(message, false);
     if (is_server_)
         session_.note_request(message);
     else
@@ -332,7 +345,7 @@ rp_status rp_p9_conn::send(ConstBytes head, ConstBytes data)
         fail(status);
         return RP_E_CLOSED;
     }
-    count(loop_, is_server_ ? Counter::p9_replies_sent : Counter::p9_requests_sent);
+    note_message(message, true);
     return RP_OK;
 }
 
@@ -407,16 +420,6 @@ void rp_p9_conn::linger()
         linger_.start(options_.connect_timeout_ns);
 }
 
-void rp_p9_conn::abandon_sends()
-{
-    count(loop_, Counter::p9_lost_at_close, sending_);
-    report_limit(loop_,
-                 "9p: a closed connection's last messages may not have arrived, as the peer went away or took none "
-                 "within connect_timeout_ns",
-                 sending_, " of them");
-    disconnect();
-}
-
 void rp_p9_conn::disconnect()
 {
     state_ = State::closed;
@@ -439,6 +442,13 @@ void rp_p9_conn::reap()
 {
     if (posted_ != 0)
         return;
+    // The log gives no number: on iWARP, Sends that completed may have been lost as well.
+    if (lost_ != 0) {
+        count(loop_, Counter::p9_lost_at_close, lost_);
+        report_limit(loop_, "9p: a closed connection's last messages may not have arrived, as the peer went away or "
+                            "stopped taking them");
+    }
+    hold_.closed(lost_ != 0);
     release_buffers();
     destroy(loop_, this);
 }

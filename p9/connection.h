@@ -3,6 +3,7 @@
 
 #include "core/util/callbacks.h"
 #include "core/util/hold.h"
+#include "core/util/linger.h"
 #include "p9/session.h"
 #include "rdmaport/dial.h"
 
@@ -60,6 +61,7 @@ private:
     bool can_deliver() const;
     bool is_shutdown(const Receive& receive) const;
     void deliver_arrivals();
+    void note_message(rp::p9::Message message, bool is_ours);
     void deliver(const Receive& receive);
     const char* find_problem(const Receive& receive);
     uint32_t size_limit(rp::p9::Message message) const;
@@ -69,7 +71,6 @@ private:
     void emit(rp_p9_event event);
     void fail(rp_status status, const char* problem = nullptr);
     void linger();
-    void abandon_sends();
     void disconnect();
     void release_buffers();
     void reap();
@@ -80,7 +81,7 @@ private:
     void* context_;
     rp::LoopHold hold_;
     rp::Task reap_;
-    rp::Timer linger_;
+    rp::Linger linger_;
     rp_dial* dial_ = nullptr;
     rp_cm_id* id_ = nullptr;
 
@@ -91,6 +92,7 @@ private:
     uint32_t room_wanted_ = 0; // by the least demanding message that got RP_E_AGAIN; 0 if none did
     uint32_t posted_ = 0;
     uint32_t sending_ = 0; // of those posted
+    uint32_t lost_ = 0;    // Sends that failed or were abandoned, of which no event has told
     const char* problem_ = nullptr;
 
     rp::p9::Session session_;

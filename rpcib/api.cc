@@ -18,6 +18,9 @@ struct BlockingCall {
     rp_rpc_call* call;
     Bytes reply;
     rp_waiter* waiter = nullptr;
+    void (*callers_done)(rp_rpc_call*) = nullptr;
+    void* callers_context = nullptr;
+    rp_task waking{};
 
     static void start(rp_waiter* waiter, void* context)
     {
@@ -33,24 +36,40 @@ struct BlockingCall {
     {
         if (call == nullptr)
             return fail(conn.loop(), RP_E_INVALID, "rp_rpc_send_wait: `call` is null");
-        if (Call::of(*call).conn == nullptr) {
-            call->done = finish;
-            call->context = this;
-        }
-        return conn.send(*call);
+        if (Call::of(*call).conn != nullptr)
+            return conn.send(*call);
+        callers_done = std::exchange(call->done, finish);
+        callers_context = std::exchange(call->context, this);
+        const rp_status status = conn.send(*call);
+        if (status != RP_OK)
+            restore();
+        return status;
+    }
+
+    void restore() const
+    {
+        call->done = callers_done;
+        call->context = callers_context;
     }
 
     static void finish(rp_rpc_call* call)
     {
         auto& self = *static_cast<BlockingCall*>(call->context);
+        self.restore();
         const size_t bytes = rp_rpc_flatten(&call->reply, self.reply.data(), self.reply.size());
         if (bytes > self.reply.size())
             call->status = fail(self.conn.loop(), RP_E_TOO_BIG, "the reply needs a capacity of ", bytes, " bytes");
         call->reply = {};
         if (call->status == RP_OK)
             call->reply = {.head = self.reply.data(), .head_bytes = static_cast<uint32_t>(bytes)};
-        rp_waiter_finish(self.waiter, call->status);
+        if (self.conn.link() == nullptr || !self.conn.link()->takes_notices())
+            return self.wake();
+        // The caller may exit at once, so the reply's receipt leaves first.
+        rp_task_init(&self.waking, method<&BlockingCall::wake>, &self);
+        rp_loop_post(self.conn.loop(), &self.waking);
     }
+
+    void wake() { rp_waiter_finish(waiter, call->status); }
 };
 
 rp_status check_conn(const rp_rpc_conn* conn, const char* call = __builtin_FUNCTION())

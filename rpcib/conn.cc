@@ -2,6 +2,7 @@
 #include "rpcib/conn.h"
 
 #include "core/util/assert.h"
+#include "core/util/probe.h"
 #include "core/util/report.h"
 #include "core/util/sized.h"
 #include "rpcib/counters.h"
@@ -20,7 +21,8 @@ constexpr uint64_t default_call_timeout_ns = 60 * RP_SECOND;
 
 Conn::Conn(rp_loop* loop, const Settings& settings, const rp_addr& peer, Server* server, rp_dial* accepted)
     : loop_{loop}, settings_{settings}, server_{server}, dial_{accepted}, peer_{peer},
-      deadline_timer_{loop, method<&Conn::expire>, this}, wind_up_task_{loop, method<&Conn::wind_up>, this}, hold_{loop}
+      deadline_timer_{loop, method<&Conn::expire>, this}, look_{loop, method<&Conn::look_and_dispatch>, this},
+      wind_up_task_{loop, method<&Conn::wind_up>, this}, hold_{loop}
 {
     if (server_ == nullptr)
         return;
@@ -30,6 +32,9 @@ Conn::Conn(rp_loop* loop, const Settings& settings, const rp_addr& peer, Server*
 
 Conn::~Conn()
 {
+    if (has_lost_replies_ && state_ == State::closing)
+        report_limit(loop_, "rpc: closed a connection before its peer had taken every reply", peer_);
+    hold_.closed(has_lost_replies_);
     rp_dial_close(dial_);
     if (server_ != nullptr)
         server_->remove(*this);
@@ -78,7 +83,7 @@ rp_status Conn::check_call(const rp_rpc_call& user)
     return RP_OK;
 }
 
-rp_status Conn::send(rp_rpc_call& user)
+rp_status Conn::take_call(rp_rpc_call& user)
 {
     if (Call::of(user).conn != nullptr)
         return fail(loop_, RP_E_STATE, "the rp_rpc_call is still in use, or was not zeroed");
@@ -94,6 +99,31 @@ rp_status Conn::send(rp_rpc_call& user)
             watch_deadlines(now_ns);
         }
     }
+    return RP_OK;
+}
+
+// A timer fires after the turn's completions and connection events.
+rp_status Conn::send_after_looking(rp_rpc_call& user)
+{
+    RP_TRY(take_call(user));
+    queued_.push_back(Call::of(user));
+    look_.begin(0);
+    return RP_OK;
+}
+
+// A connection that is ending still takes a Send, and nobody could then tell whether it had left.
+void Conn::look_and_dispatch()
+{
+    rp_cm_info cm{.size = sizeof cm};
+    if (link_ != nullptr && link_->is_up() && rp_dial_query(dial_, &cm) == RP_OK && cm.is_connected == 0)
+        link_->stop(RP_E_CLOSED);
+    dispatch();
+}
+
+rp_status Conn::send(rp_rpc_call& user)
+{
+    RP_TRY(take_call(user));
+    Call& call = Call::of(user);
     if (Exchange* exchange = queued_.empty() && link_ != nullptr ? link_->requester().claim() : nullptr) {
         exchange->start(call);
     } else {
@@ -105,7 +135,7 @@ rp_status Conn::send(rp_rpc_call& user)
 
 void Conn::dispatch_queued()
 {
-    while (!queued_.empty() && link_ != nullptr) {
+    while (!queued_.empty() && link_ != nullptr && !look_.is_running()) {
         Exchange* exchange = link_->requester().claim();
         if (exchange == nullptr)
             return;
@@ -160,6 +190,7 @@ void Conn::complete(Call& call)
 
 void Conn::complete_later(Call& call)
 {
+    probe::reply(link_ != nullptr ? link_->id : nullptr, "rpc-client", call.xid, 0, call.user().status);
     finished_.push_back(call);
     wind_up_task_.post();
 }
@@ -232,20 +263,52 @@ void Conn::on_up()
         count(loop_, Counter::rpc_reconnects);
     dispatch();
     announce_shutdown();
-    raise(RP_RPC_CONNECTED, RP_OK);
+    if (std::exchange(renewal_, Renewal::none) != Renewal::dialing)
+        raise(RP_RPC_CONNECTED, RP_OK);
+}
+
+// Returns the cause as the application is to hear it.
+rp_status Conn::end_link(rp_status cause, rp_status cm_status)
+{
+    // Cards do not all say which access they refused, or that they refused one.
+    const bool is_refused_access = cause == RP_E_BAD_KEY || cause == RP_E_REMOTE_ACCESS;
+    const bool is_withdrawal = (is_refused_access || cause == RP_E_DEVICE_FAULT || cause == RP_E_CONNECTION_LOST) &&
+                               link_->requester().has_withdrawn_memory();
+    if (is_withdrawal) {
+        report_limit(loop_,
+                     "rpc: a connection broke after a call that timed out or was canceled took its item or result back",
+                     peer_, ": ", rp_status_message(cause));
+        cause = is_refused_access ? RP_E_WITHDRAWN : cause;
+    }
+    const bool was_answered = link_->requester().has_had_reply();
+    if (was_answered)
+        rp_dial_confirm(dial_);
+    link_->end(cause, cm_status);
+    // One call's timeout must not make the others run twice.
+    if (is_withdrawal && is_open() && !link_->takes_notices())
+        fail_sent(cause);
+    std::exchange(link_, nullptr)->release();
+    if (is_cached_ && was_answered && !should_redial()) {
+        fail_sent(cause);
+        renewal_ = queued_.empty() ? Renewal::none : Renewal::wanted;
+    }
+    return cause;
 }
 
 void Conn::on_down(const rp_dial_event& down)
 {
     rp_status cause = is_open() ? down.status : RP_E_CANCELED;
-    if (link_ != nullptr) {
-        if (link_->requester().has_had_reply())
-            rp_dial_confirm(dial_);
-        cause = link_->end(cause, down.cm->status);
-        std::exchange(link_, nullptr)->release();
-    }
+    if (link_ != nullptr)
+        cause = end_link(cause, down.cm->status);
     if (is_open() && !down.is_final)
         return raise(RP_RPC_INTERRUPTED, cause);
+    if (is_open() && renewal_ == Renewal::wanted) {
+        renewal_ = Renewal::dialing;
+        rp_dial_close(std::exchange(dial_, nullptr));
+        cause = start();
+        if (cause == RP_OK)
+            return;
+    }
     if (is_open()) {
         state_ = State::ended;
         end_cause_ = cause;
@@ -266,6 +329,14 @@ void Conn::fail_queued(rp_status status)
 {
     while (!queued_.empty())
         abort(queued_.front(), status);
+}
+
+void Conn::fail_sent(rp_status status)
+{
+    for (auto next = queued_.begin(); next != queued_.end();) {
+        if (Call& call = *next++; call.was_sent)
+            abort(call, status);
+    }
 }
 
 void Conn::close()
@@ -310,6 +381,7 @@ void Conn::wind_up()
 
 void Conn::raise(rp_rpc_event_type type, rp_status status)
 {
+    has_lost_replies_ &= status == RP_OK;
     const rp_rpc_event event{.type = type, .status = status, .conn = this};
     if (settings_.on_event != nullptr)
         settings_.on_event(settings_.context, &event);

@@ -24,6 +24,7 @@
 
 #include "core/util/callbacks.h"
 #include "core/util/containers.h"
+#include "core/util/countdown.h"
 #include "core/util/hold.h"
 #include "rdmaport/dial.h"
 #include "rpcib/call_table.h"
@@ -63,6 +64,11 @@ public:
     void add_sender() { ++senders_; } // any thread
     void remove_sender();
 
+    // For the connection cache. As `send`, but the loop first looks whether the peer has left meanwhile.
+    [[nodiscard]] rp_status send_after_looking(rp_rpc_call& user);
+    // Calls that have not left when a link ends then get a new one.
+    void keep_for_cache() { is_cached_ = true; }
+
     // For the server.
     Link* link() const { return link_; }
     rp_dial* dial() const { return dial_; }
@@ -82,6 +88,9 @@ public:
     void complete(Call& call);
     RP_SIDE_PATH void complete_later(Call& call);
     void requeue(Call& call);
+    // The link is about to end, with nothing lost. The next is made even without RP_RPC_RECONNECT.
+    void ask_for_new_link() { renewal_ = should_redial() ? Renewal::none : Renewal::wanted; }
+    void note_lost_reply() { has_lost_replies_ = true; }
     void raise(rp_rpc_event_type type, rp_status status);
 
 private:
@@ -92,15 +101,22 @@ private:
         closing,  // by the application; it is freed once its link is down and its calls are done
     };
 
+    // Of a link, unseen by the application.
+    enum class Renewal : uint8_t { none, wanted, dialing };
+
     rp_status on_dial_event(const rp_dial_event* event);
     void on_up();
     void on_down(const rp_dial_event& down);
     rp_status check_for_notices() const;
+    rp_status end_link(rp_status cause, rp_status cm_status);
     rp_status check_call(const rp_rpc_call& user);
+    rp_status take_call(rp_rpc_call& user);
     RP_HOT_PATH RP_SIDE_PATH void dispatch_queued();
     RP_SIDE_PATH void watch_deadlines(uint64_t now_ns);
+    void look_and_dispatch();
     void expire();
     void fail_queued(rp_status status);
+    void fail_sent(rp_status status);
     void wind_up();
 
     rp_loop* const loop_;
@@ -111,7 +127,10 @@ private:
     const rp_addr peer_;
     State state_ = State::open;
     rp_status end_cause_ = RP_OK;
+    Renewal renewal_ = Renewal::none;
+    bool is_cached_ = false;
     bool has_shut_down_ = false;
+    bool has_lost_replies_ = false; // and no event has said so
     std::atomic<uint32_t> senders_{0};
     uint32_t links_established_ = 0;
 
@@ -123,6 +142,7 @@ private:
     uint64_t unsorted_deadline_ns_ = RP_FOREVER; // no call outside the tree is due sooner
 
     Timer deadline_timer_;
+    Countdown look_; // queued calls wait for it
     Task wind_up_task_;
     LoopHold hold_;
 };

@@ -39,7 +39,11 @@ public:
             RP_TRY(connect(server, entry));
         entry->was_used = true;
         by_age_.splice(by_age_.end(), by_age_, by_age_.iterator_to(*entry));
-        return Conn::of(entry->conn).send(call);
+        // The application may not have turned the loop since the last call.
+        Conn& conn = Conn::of(entry->conn);
+        const uint64_t now_ns = rp_now_ns(loop_);
+        const bool has_rested = now_ns - std::exchange(entry->used_ns, now_ns) > RP_MILLISECOND && conn.is_idle();
+        return has_rested ? conn.send_after_looking(call) : conn.send(call);
     }
 
 private:
@@ -56,6 +60,7 @@ private:
     struct Entry : ListHook<>, TreeHook<> {
         Endpoint server{};
         rp_rpc_conn* conn = nullptr;
+        uint64_t used_ns = 0;
         bool was_used = false; // or busy, since the last sweep
     };
 
@@ -81,6 +86,7 @@ private:
         }
         if (by_age_.empty() && idle_ns_ != RP_FOREVER)
             sweeper_.start(idle_ns_);
+        Conn::of(entry->conn).keep_for_cache();
         entry->server = {server};
         by_server_.insert(*entry);
         by_age_.push_back(*entry);

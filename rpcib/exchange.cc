@@ -2,6 +2,7 @@
 // The life of an Exchange. What its chunks hold is in exchange_chunks.cc.
 #include "rpcib/exchange.h"
 
+#include "core/util/probe.h"
 #include "rpcib/counters.h"
 #include "rpcib/link.h"
 #include "rpcib/message.h"
@@ -23,6 +24,7 @@ void Exchange::start(Call& call)
     stage_ = Stage::unsent;
     source_ = Source::none;
     sink_ = Sink::none;
+    probe::call(link_.id, "rpc-client", xid, static_cast<uint32_t>(flat_bytes(call.user().message)));
     has_chunks_ = !fits_inline() || link_.requester().must_wait_to_send();
     if (has_chunks_)
         return start_with_chunks();
@@ -213,17 +215,22 @@ void Exchange::finish()
 {
     Call& call = let_go();
     rp_rpc_call& user = call.user();
+    uint32_t bytes = 0;
     if (user.status == RP_OK) {
         const ConstBytes stream = is_long_reply_ ? ConstBytes{sink_buffer_.data(), placed_bytes_} : inline_reply_;
         user.reply = {.head = stream.data(), .head_bytes = static_cast<uint32_t>(stream.size())};
         mend_xid(stream, xid);
-        if (!starts_rpc(stream, xid, rpc_reply))
+        bytes = user.reply.head_bytes;
+        if (!starts_rpc(stream, xid, rpc_reply)) {
             user.status = RP_E_PROTOCOL;
-        else if (!is_long_reply_ && placed_bytes_ != 0)
+        } else if (!is_long_reply_ && placed_bytes_ != 0) {
             user.status = place_item(user);
+            bytes = static_cast<uint32_t>(flat_bytes(user.reply));
+        }
     }
     if (user.status == RP_E_PROTOCOL)
         count(link_.loop(), Counter::rpc_bad_replies);
+    probe::reply(link_.id, "rpc-client", xid, bytes, user.status);
     link_.conn().complete(call);
     if (reply_ != nullptr)
         link_.recycle(*std::exchange(reply_, nullptr));

@@ -14,13 +14,16 @@ namespace rp::rpc {
 namespace {
 
 // Absorbs a message that no credit covers, such as a runt, a second reply or a Notice.
-constexpr uint32_t spare_receives = 2;
+uint32_t spare_receives(const Settings& settings)
+{
+    return settings.role == Role::server && settings.reply_cache_entries != 0 ? 3 : 2;
+}
 
 } // namespace
 
 Link::Link(Conn& conn, rp_cm_id* its_id, const rp_addr& peer, Server* server)
     : id{its_id}, loop_{conn.loop()}, conn_{&conn}, server_{server}, peer_{peer},
-      linger_timer_{loop_, method<&Link::give_up_draining>, this}, requester_{*this}, responder_{*this}
+      linger_{loop_, method<&Link::give_up_draining>, this}, requester_{*this}, responder_{*this}
 {
     if (server_ != nullptr)
         server_->retain();
@@ -71,7 +74,8 @@ rp_status Link::open(const rp_cm_event& event)
     const rp_device_info& device = *rp_device_query(device_);
     max_rdma_bytes_ = device.max_rdma_bytes;
 
-    const uint32_t room = std::max(device.max_queue_depth, spare_receives + 2) - spare_receives;
+    const uint32_t spare = spare_receives(settings);
+    const uint32_t room = std::max(device.max_queue_depth, spare + 2) - spare;
     const uint32_t backward = std::min(settings.backchannel_credits, room / 2);
     const uint32_t forward = std::min(settings.credits, room - backward);
     requester_.set_limit(is_server() ? backward : forward);
@@ -98,7 +102,7 @@ rp_status Link::open(const rp_cm_event& event)
                               .private_data = private_data,
                               .private_data_bytes = PrivateData::wire_bytes + (makes_offer() ? Offer::wire_bytes : 0),
                               .send_depth = 2 * (forward + backward),
-                              .recv_depth = forward + backward + spare_receives,
+                              .recv_depth = forward + backward + spare,
                               .srq = shared_ != nullptr ? shared_->queue() : nullptr,
                               .dead_peer_ns = settings.dead_peer_ns};
     return rp_dial_proceed(conn_->dial(), &params);
@@ -110,7 +114,7 @@ rp_status Link::provide_receives()
     if (is_server())
         RP_TRY(server_->shared_receives(device_, shared));
     if (shared == nullptr) {
-        for (uint32_t left = grant_ + spare_receives; left != 0; --left) {
+        for (uint32_t left = grant_ + spare_receives(conn_->settings()); left != 0; --left) {
             if (!add_receive())
                 return RP_E_CLOSED;
         }
@@ -153,30 +157,14 @@ void Link::established(const rp_cm_event& event)
     trace(loop_, "rpc ", peer_, ": up, inline ", inline_send_bytes_, " out and ", inline_receive_bytes_, " in");
 }
 
-rp_status Link::explain(rp_status status)
-{
-    // Cards do not all say which access they refused, or that they refused one.
-    const bool may_be_refused_access = status == RP_E_BAD_KEY || status == RP_E_REMOTE_ACCESS ||
-                                       status == RP_E_DEVICE_FAULT || status == RP_E_CONNECTION_LOST;
-    if (may_be_refused_access && requester_.has_withdrawn_memory()) {
-        report_limit(loop_,
-                     "rpc: a connection broke after a call that timed out or was canceled took its item or result back",
-                     peer_, ": ", rp_status_message(status));
-        if (status == RP_E_BAD_KEY || status == RP_E_REMOTE_ACCESS)
-            return RP_E_WITHDRAWN;
-    }
-    return status;
-}
-
-rp_status Link::end(rp_status cause, rp_status cm_status)
+void Link::end(rp_status cause, rp_status cm_status)
 {
     if (cause == RP_E_TIMEOUT && cm_status == cause && has_been_up_)
         count(loop_, Counter::rpc_dead_peers);
     if (cm_status == RP_E_UNDELIVERED && replies_sent_ != 0)
-        note_lost_reply();
-    cause = explain(cause);
+        conn_->note_lost_reply();
     state_ = State::down;
-    linger_timer_.stop();
+    linger_.stop();
     notices_.reset();
     responder_.shut_down();
     requester_.shut_down();
@@ -190,7 +178,6 @@ rp_status Link::end(rp_status cause, rp_status cm_status)
     }
     conn_ = nullptr;
     id = nullptr;
-    return cause;
 }
 
 void Link::describe(rp_rpc_info& info) const

@@ -8,6 +8,7 @@
 // Bad input: a bad call gets an RDMA_ERROR, a bad reply fails its call, and anything else is dropped.
 #pragma once
 
+#include "core/util/linger.h"
 #include "rpcib/conn.h"
 #include "rpcib/requester.h"
 #include "rpcib/responder.h"
@@ -22,11 +23,11 @@ public:
     Link(Conn& conn, rp_cm_id* its_id, const rp_addr& peer, Server* server);
     RP_SIDE_PATH ~Link();
 
-    // The dial's events. `end` comes last, and returns the cause as the application is to hear it.
+    // The dial's events. `end` comes last.
     [[nodiscard]] rp_status open(const rp_cm_event& event);
     void established(const rp_cm_event& event);
     void on_evicted();
-    rp_status end(rp_status cause, rp_status cm_status);
+    void end(rp_status cause, rp_status cm_status);
 
     RP_SIDE_PATH void stop(rp_status cause);
     // Stops once the replies that were given have left.
@@ -36,9 +37,11 @@ public:
         if (state_ == State::draining)
             continue_draining();
     }
-    RP_SIDE_PATH void note_lost_reply();
     // Tells the server that no call follows, if the last one has left.
     void announce_shutdown();
+    // With no call to carry the count of replies received, a Notice does. The server then forgets them, and so cannot
+    // take the same call from a later client for a resend.
+    RP_SIDE_PATH void send_receipt_if_idle();
 
     void retain() { ++references_; }
     void release();
@@ -107,7 +110,6 @@ private:
     RP_SIDE_PATH void parse_and_take(Receive& receive);
     void take(Receive& receive, const Header& header);
     bool is_reply(const Header& header) const;
-    rp_status explain(rp_status status);
     // A notice takes a spare receive, which a shared queue does not have.
     bool makes_offer() const { return reply_log_ != nullptr && shared_ == nullptr; }
 
@@ -145,8 +147,9 @@ private:
     ReplyLog* reply_log_ = nullptr;
     Buffer notices_;
     uint32_t notices_pending_ = 0;
+    uint64_t replies_confirmed_ = 0; // by our last receipt
     bool has_announced_shutdown_ = false;
-    Timer linger_timer_;
+    Linger linger_;
 
     Requester requester_;
     Responder responder_;

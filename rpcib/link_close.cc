@@ -2,13 +2,12 @@
 // Ending a link in order: the client's notices, and the wait for replies that are still on their way out.
 #include "rpcib/link.h"
 
-#include "core/util/report.h"
 #include "rpcib/reply_cache.h"
 
 namespace rp::rpc {
 namespace {
 
-// rp_loop_destroy waits as long, which is why these are not dead_peer_ns.
+// While somebody waits for the end.
 constexpr uint64_t reply_linger_ns = 10 * RP_SECOND;
 // For what only spares the server's cache: a notice, or the probe that confirms delivery.
 constexpr uint64_t courtesy_linger_ns = RP_SECOND;
@@ -31,9 +30,9 @@ void Link::close()
 void Link::continue_draining()
 {
     if (responder_.is_busy())
-        linger_timer_.start(reply_linger_ns);
+        linger_.start(reply_linger_ns, !conn_->is_idle());
     else if (notices_pending_ != 0 || (reply_log_ != nullptr && reply_log_->confirm_delivery()))
-        linger_timer_.start(courtesy_linger_ns);
+        linger_.start(courtesy_linger_ns, true);
     else
         stop(RP_E_CANCELED);
 }
@@ -43,11 +42,13 @@ void Link::give_up_draining()
     stop(RP_E_CANCELED);
 }
 
-// While the connection is open, its own event says that it broke.
-void Link::note_lost_reply()
+// A relay's caller may not have the reply yet, and it would pay a message for each call.
+void Link::send_receipt_if_idle()
 {
-    if (!conn_->is_open())
-        report_limit(loop_, "rpc: closed a connection before its peer had taken every reply", peer_);
+    if (is_up() && requester_.is_idle() && !conn_->has_queued() && notices_pending_ == 0 && !requester_.is_relay() &&
+        (conn_->settings().flags & RP_RPC_REPEAT_XIDS) == 0 &&
+        std::exchange(replies_confirmed_, requester_.receipt()) != requester_.receipt())
+        notify(Notice::receipt);
 }
 
 void Link::announce_shutdown()
@@ -58,15 +59,16 @@ void Link::announce_shutdown()
     }
 }
 
-// A link sends at most two, for which the server has its spare receives.
+// The server has a spare receive for each of the three that can be under way: the next receipt follows the reply to a
+// later call, and a link sends the others once.
 void Link::notify(Notice::Kind kind)
 {
-    if (notices_.size() == 0 && notices_.get(device_, 2 * Notice::wire_bytes) != RP_OK)
+    if (notices_.size() == 0 && notices_.get(device_, 3 * Notice::wire_bytes) != RP_OK)
         return stop(RP_E_NO_MEMORY);
     Transfer* transfer = take_transfer();
     if (transfer == nullptr)
         return;
-    const uint32_t offset = kind == Notice::no_more_calls ? 0 : Notice::wire_bytes;
+    const uint32_t offset = Notice::wire_bytes * (kind == Notice::receipt ? 0 : kind == Notice::no_more_calls ? 1 : 2);
     Notice{kind, requester_.receipt()}.put({notices_.data() + offset, Notice::wire_bytes});
     transfer->wr = {.done = wr_method<&Link::on_notified>,
                     .context = this,
@@ -84,6 +86,7 @@ void Link::on_notified(rp_wr& wr)
     --notices_pending_;
     check(wr);
     give_back(owner_of<Transfer>(wr));
+    send_receipt_if_idle();
     end_if_drained();
 }
 

@@ -258,7 +258,9 @@ void ReplyCache::free_if_spent(ReplyLog& log)
     destroy(loop_, &log);
 }
 
-// The connection that holds the most gives way, so nobody within an equal share loses a reply to a neighbour.
+// The connection that holds the most gives way, so nobody within an equal share loses a reply to a neighbour. But a
+// reply that was sent has probably arrived, and one that was not is sure to be asked for: those go last, unless one
+// connection fills half of the cache with them.
 void ReplyCache::trim()
 {
     rp_listener_query(listener_, &sharing_);
@@ -269,12 +271,19 @@ void ReplyCache::trim()
         report_limit(loop_, limit, log.peer_);
         forget(log.answered_.front());
     };
+    const auto is_expendable = [](const ReplyLog& log, uint64_t held, uint64_t limit) {
+        return !log.answered_.empty() && (log.answered_.front().number != CachedReply::never_sent || held > limit / 2);
+    };
     // Among equals: a connection that was closed before one that was cut, and then the oldest.
-    const auto has_fewer = [](const ReplyLog& left, const ReplyLog& right) {
-        return 2 * left.answered_.size() + !left.was_cut_ < 2 * right.answered_.size() + !right.was_cut_;
+    const auto by_entries = [&](const ReplyLog& log) {
+        return std::pair{is_expendable(log, log.answered_.size(), max_entries),
+                         2 * log.answered_.size() + !log.was_cut_};
+    };
+    const auto by_bytes = [&](const ReplyLog& log) {
+        return std::pair{is_expendable(log, log.answered_bytes_, max_bytes), log.answered_bytes_};
     };
     while (ended_replies_ > max_entries) {
-        evict_from(*std::max_element(ended_.begin(), ended_.end(), has_fewer),
+        evict_from(*std::ranges::max_element(ended_, {}, by_entries),
                    "rpc: evicted a cached reply, so a resend of its call would run again; raise reply_cache_entries");
     }
     while (bytes_ > max_bytes) {
@@ -282,7 +291,7 @@ void ReplyCache::trim()
         for (List<ReplyLog>* logs : {&ended_, &live_}) {
             for (ReplyLog& log : *logs) {
                 free_spares(log);
-                if (largest == nullptr || log.answered_bytes_ > largest->answered_bytes_)
+                if (largest == nullptr || by_bytes(log) > by_bytes(*largest))
                     largest = &log;
             }
         }

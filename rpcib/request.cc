@@ -2,6 +2,7 @@
 // The life of a Request. Its chunks are read in request_call.cc, and written in request_reply.cc.
 #include "rpcib/request.h"
 
+#include "core/util/probe.h"
 #include "rpcib/counters.h"
 #include "rpcib/link.h"
 #include "rpcib/message.h"
@@ -54,6 +55,7 @@ void Request::deliver()
     if (link_.reply_log() != nullptr && consult_cache())
         return;
     count(link_.loop(), Counter::rpc_requests);
+    probe::call(link_.id, "rpc-server", xid, bytes);
     const Settings& settings = link_.conn().settings();
     settings.on_request(settings.context, this);
 }
@@ -86,6 +88,7 @@ rp_status Request::reply(const rp_rpc_message& message, const TailItems& tail_it
         refuse();
         return status;
     }
+    probe::reply(link_.id, "rpc-server", xid, static_cast<uint32_t>(flat_bytes(message)), RP_OK);
     if (entry_ != nullptr)
         cache_reply(message, tail_items);
     return answer(message, tail_items);
@@ -93,6 +96,7 @@ rp_status Request::reply(const rp_rpc_message& message, const TailItems& tail_it
 
 void Request::refuse()
 {
+    probe::reply(link_.id, "rpc-server", xid, 0, RP_E_CHUNK);
     leave_cache();
     if (link_.is_up())
         send_error();
@@ -164,7 +168,7 @@ RP_HOT_PATH void Request::on_completed(rp_wr& wr)
 {
     if (!link_.check(wr)) {
         if (stage_ == Stage::ended)
-            link_.note_lost_reply();
+            link_.conn().note_lost_reply();
         else
             stage_ = Stage::broken;
     }

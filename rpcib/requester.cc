@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
 #include "rpcib/requester.h"
 
+#include "core/util/probe.h"
 #include "core/util/report.h"
 #include "rpcib/counters.h"
 #include "rpcib/link.h"
@@ -47,14 +48,31 @@ void Requester::watch_for_stall()
 {
     stalled_since_ns_ = rp_now_ns(link_.loop());
     replies_at_stall_ = replies_received_;
-    stall_timer_.start(std::min(stall_look_ns, link_.conn().settings().dead_peer_ns));
+    const bool is_doomed = is_worth_replacing() && has_withdrawn_memory();
+    stall_timer_.start(is_doomed ? 0 : std::min(stall_look_ns, link_.conn().settings().dead_peer_ns));
 }
 
 // A slow call looks like one that will never be answered, so the link ends only if nobody wants any of the replies
-// that it is owed. A new link then has fresh credits, and repeats nothing.
-void Requester::look_for_stall()
+// that it is owed. A new link then has fresh credits, and repeats nothing. Only a backchannel would notice the change.
+bool Requester::is_worth_replacing() const
 {
     const Conn& conn = link_.conn();
+    return !link_.is_server() && credits_spent_ != 0 && abandoned_.size() == credits_spent_ &&
+           (conn.should_redial() || conn.settings().on_request == nullptr);
+}
+
+// The server will end the link if it reaches for memory that has gone back. So until it has replied, the next call
+// finds no credit, and gets a new link.
+void Requester::keep_abandoned(Exchange& exchange)
+{
+    abandoned_.insert(exchange);
+    if (is_worth_replacing() && has_withdrawn_memory())
+        grant_ = std::min(grant_, credits_spent_);
+}
+
+void Requester::look_for_stall()
+{
+    Conn& conn = link_.conn();
     if (!link_.is_up() || !conn.has_queued()) {
         stalled_since_ns_ = RP_FOREVER;
         return;
@@ -63,21 +81,22 @@ void Requester::look_for_stall()
         return watch_for_stall();
     const uint64_t stalled_ns = rp_now_ns(link_.loop()) - stalled_since_ns_;
     const uint64_t dead_peer_ns = conn.settings().dead_peer_ns;
-    const bool is_hopeless = !link_.is_server() && credits_spent_ != 0 && abandoned_.size() == credits_spent_;
-    if (is_hopeless && (conn.should_redial() || stalled_ns >= dead_peer_ns)) {
+    if (is_worth_replacing()) {
         const char* const cause =
-            "rpc: ended a connection whose credits were all held by calls that timed out or were canceled";
+            "rpc: replaces a connection whose credits were all held by calls that timed out or were canceled";
         report_limit(link_.loop(), cause, link_.peer());
+        conn.ask_for_new_link();
         return link_.stop(fail(link_.loop(), RP_E_TIMEOUT, cause));
     }
     if (stalled_ns >= std::min(reported_stall_ns, dead_peer_ns)) {
         report_limit(link_.loop(),
-                     "rpc: calls wait, since unanswered ones hold every credit; raise credits at both ends",
+                     has_had_reply_ || gives_receipts_
+                         ? "rpc: calls wait, since unanswered ones hold every credit; raise credits at both ends"
+                         : "rpc: calls wait, since unanswered ones hold every credit, and a connection has only one "
+                           "until its first reply",
                      link_.peer(), ", ", credits_spent_, " unanswered");
-        if (!is_hopeless) {
-            stalled_since_ns_ = RP_FOREVER; // until the next call, or one that is given up
-            return;
-        }
+        stalled_since_ns_ = RP_FOREVER; // until the next call, or one that is given up
+        return;
     }
     stall_timer_.start(std::min(stall_look_ns, dead_peer_ns));
 }
@@ -182,7 +201,10 @@ void Requester::on_reply(Receive& receive, const Header& header)
     --credits_spent_;
     if (header.form == Header::sound)
         grant_ = std::max(header.credits, 1U);
+    probe::credits(link_.id, "rpc-client", grant_, credits_spent_);
     exchange->on_reply(receive, header);
+    if (gives_receipts_)
+        link_.send_receipt_if_idle();
 }
 
 void Requester::shut_down()

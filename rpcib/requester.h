@@ -17,16 +17,15 @@ public:
     explicit Requester(Link& link);
 
     void set_limit(uint32_t credits) { limit_ = credits; }
-    uint32_t credit_request() const
-    {
-        return gives_receipts_ ? with_receipt(limit_, receipt(), confirmed_ != UINT64_MAX) : limit_;
-    }
+    uint32_t credit_request() const { return gives_receipts_ ? with_receipt(limit_, receipt(), is_relay()) : limit_; }
     uint32_t grant() const { return grant_; }
     void accept(const Offer& offer);
     // How many replies the server may forget.
     uint64_t receipt() const { return std::min(replies_received_, confirmed_); }
     void confirm(uint64_t replies) { confirmed_ = std::min(replies, replies_received_); }
     bool has_had_reply() const { return has_had_reply_; }
+    bool is_idle() const { return credits_spent_ == 0; }
+    bool is_relay() const { return confirmed_ != UINT64_MAX; }
     bool has_unsent() const { return !unsent_.empty(); }
     // Whether the peer may yet reach for memory that went back to the owner of an abandoned call.
     bool has_withdrawn_memory() const;
@@ -40,7 +39,7 @@ public:
 
     // For an Exchange.
     void refund(Exchange& unsent);
-    void keep_abandoned(Exchange& exchange) { abandoned_.insert(exchange); }
+    void keep_abandoned(Exchange& exchange);
     void retire(Exchange& exchange);
 
     // An Exchange with chunks lines up while they are exposed, and again while they are revoked. With RP_RPC_IN_ORDER
@@ -57,6 +56,7 @@ private:
     Exchange* match(const Receive& receive, const Header& header);
     RP_SIDE_PATH Exchange* match_among_several(const Receive& receive, const Header& header);
     RP_SIDE_PATH void watch_for_stall();
+    bool is_worth_replacing() const;
     void look_for_stall();
     void send_ready();
 

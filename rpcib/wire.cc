@@ -164,7 +164,7 @@ Notice Notice::parse(ConstBytes message)
     const bool is_ours = in.u32() == rdma_done && in.u32() == extension_magic;
     const uint32_t kind = in.u32();
     const uint64_t replies = in.u64();
-    return is_ours && in.ok() && kind <= closing_for_good ? Notice{static_cast<Kind>(kind), replies} : Notice{};
+    return is_ours && in.ok() && kind <= receipt ? Notice{static_cast<Kind>(kind), replies} : Notice{};
 }
 
 void Notice::put(Bytes to) const

@@ -170,7 +170,7 @@ inline uint64_t receipt_in(uint32_t credits, uint64_t replies_sent)
 struct Notice {
     static constexpr uint32_t wire_bytes = 32;
 
-    enum Kind : uint32_t { none, no_more_calls, closing, closing_for_good };
+    enum Kind : uint32_t { none, no_more_calls, closing, closing_for_good, receipt };
 
     Kind kind = none;
     uint64_t replies_received = 0;

@@ -176,6 +176,11 @@ void rp_loop_hold(rp_loop* loop)
         ++loop->closing;
 }
 
+bool rp_loop_is_closing(rp_loop* loop)
+{
+    return check_context(loop) == RP_OK && loop->destroyer != nullptr;
+}
+
 void rp_loop_release(rp_loop* loop, bool lost_messages)
 {
     if (check_context(loop) != RP_OK)

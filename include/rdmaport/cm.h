@@ -82,6 +82,8 @@ struct rp_cm_info {
     const char* provider; // null until bind or resolve has picked one
     struct rp_addr local;
     struct rp_addr peer;
+    uint32_t is_connected; // established, and not known to be ending
+    uint32_t reserved;
 };
 
 // An InfiniBand path record. RoCE fills in what applies to it.

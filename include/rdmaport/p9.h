@@ -113,7 +113,8 @@ RP_API RP_CHECKED rp_status rp_p9_send(struct rp_p9_conn* conn, const void* head
 RP_API RP_CHECKED rp_status rp_p9_shutdown(struct rp_p9_conn* conn);
 
 // Sends what rp_p9_send has taken, then disconnects and frees the connection. If the peer goes first, or takes nothing
-// for connect_timeout_ns, the loss is logged. No event follows. Takes null.
+// for 10 min, or for connect_timeout_ns while rp_loop_destroy waits, the loss is logged and rp_loop_destroy gives
+// RP_E_UNDELIVERED. No event follows. Takes null.
 RP_API void rp_p9_close(struct rp_p9_conn* conn);
 
 #endif

@@ -21,6 +21,8 @@ RP_API bool rp_loop_trace(struct rp_loop* loop, const char* line);
 // waits for it, instead of giving RP_E_BUSY. If messages were lost in the end, rp_loop_destroy gives RP_E_UNDELIVERED.
 RP_API void rp_loop_hold(struct rp_loop* loop);
 RP_API void rp_loop_release(struct rp_loop* loop, bool lost_messages);
+// On the loop. Whether rp_loop_destroy is waiting, in which case such an object should not wait long for its peer.
+RP_API bool rp_loop_is_closing(struct rp_loop* loop);
 
 // A protocol's counters, for rp_loop_options.counters. A loop has room for 4,096, the library's included.
 struct rp_counter_set {

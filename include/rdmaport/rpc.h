@@ -50,7 +50,8 @@ struct rp_rpc_call {
 
     // RP_E_TIMEOUT, RP_E_CANCELED, RP_E_CHUNK or RP_E_VERSION (the peer's RDMA_ERROR), RP_E_PROTOCOL (a malformed
     // reply), a lack of resources, or whatever ended the connection. That is RP_E_WITHDRAWN if the server reached for
-    // the large item or the `result` of another call, which had timed out or been canceled.
+    // the large item or the `result` of another call, which had timed out or been canceled. Not even a client that
+    // redials then sends this call again, unless the server is rdmaport's and has a reply cache.
     rp_status status;
     uint32_t reserved;
     // Valid until `done` returns. An item that was placed is `reply.item`; any other stays in `reply.head`.
@@ -135,8 +136,9 @@ RP_API rp_status rp_rpc_shutdown(struct rp_rpc_conn* conn);
 // does.
 RP_API rp_status rp_rpc_confirm(struct rp_rpc_conn* conn, uint64_t replies);
 // No event or request follows, but unfinished calls still complete, with RP_E_CANCELED. Replies that rp_rpc_reply took
-// are still sent, unless the peer takes nothing for 10 s, which is logged. Takes null.
-// A server's connection needs no closing: it is freed when its RP_RPC_CLOSED returns.
+// are still sent, unless the peer takes nothing for 10 min, or for 10 s while rp_loop_destroy or a call waits. A loss
+// is logged, and rp_loop_destroy then gives RP_E_UNDELIVERED. Takes null. A server's connection needs no closing: it is
+// freed when its RP_RPC_CLOSED returns.
 RP_API void rp_rpc_close(struct rp_rpc_conn* conn);
 RP_API void rp_rpc_set_context(struct rp_rpc_conn* conn, void* context);
 
@@ -164,7 +166,7 @@ RP_API rp_status rp_rpc_query(const struct rp_rpc_conn* conn, struct rp_rpc_info
 RP_API RP_CHECKED rp_status rp_rpc_send(struct rp_rpc_conn* conn, struct rp_rpc_call* call);
 // Hastens `done`, with RP_E_CANCELED unless the outcome is already settled. Harmless after `done`.
 RP_API void rp_rpc_cancel(struct rp_rpc_call* call);
-// Sleeps. Sends `call`, whose `done` and `context` it overwrites, and waits. `call->reply` is then flat, in `reply`.
+// Sleeps. Sends `call`, whose `done` does not run, and waits. `call->reply` is then flat, in `reply`.
 // RP_E_TOO_BIG if `capacity` does not hold it. A close meanwhile gives RP_E_CANCELED or RP_E_CLOSED.
 RP_API RP_CHECKED rp_status rp_rpc_send_wait(struct rp_rpc_conn* conn, struct rp_rpc_call* call, void* reply,
                                              size_t capacity);

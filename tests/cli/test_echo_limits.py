@@ -2,6 +2,7 @@
 """The echo services at their limits: who keeps a place, and what is logged."""
 import contextlib
 import resource
+import signal
 import socket
 import struct
 import threading
@@ -29,6 +30,31 @@ class EchoLimits(harness.CommandTest):
                 self.succeeds("ping", protocol, server.address, "--timeout", harness.PATIENCE)
                 status, _, log = server.stop()
                 self.assertEqual((status, log.count("loses its place")), (0, 1), log)
+
+    def test_the_limits_hold_across_threads(self):
+        server = self.serve("9p", "127.0.0.1:0", "--threads", 3)
+        self.fill_with_silent_clients(server, 64)
+        self.succeeds("ping", "9p", server.address, "--timeout", harness.PATIENCE)
+        status, _, log = server.stop()
+        self.assertEqual((status, log.count("loses its place")), (0, 1), log)
+
+    def test_threads_share_the_clients_and_their_counters_add_up(self):
+        for protocol in ("cm", "rpc", "9p"):
+            with self.subTest(protocol):
+                server = self.serve(protocol, "127.0.0.1:0", "--threads", 3)
+                self.assertGreaterEqual(int(server.status("Threads")), 3)
+                for _ in range(3):  # each takes the place on one loop, so that the next ping goes to another
+                    self.succeeds("ping", protocol, server.address, "--timeout", harness.PATIENCE)
+                    self.fill_with_silent_clients(server, 1)
+                self.succeeds("ping", protocol, server.address, "--timeout", harness.PATIENCE)
+                server.process.send_signal(signal.SIGUSR1)
+                self.assertRegex(harness.read_line(server.process.stdout), r" cm_established=7\b")
+                self.assertEqual(server.stop(), (0, "", ""))
+
+    def test_threads_that_cannot_be_had_are_refused_with_the_reason(self):
+        self.fails("usage", "one socket of one node", "serve", "rds", "--threads", 2)
+        self.fails("usage", "at most 256", "serve", "rpc", "--threads", 257)
+        self.fails("usage", "from 1 up", "serve", "rpc", "--threads", 0)
 
     def test_an_rds_client_that_takes_no_echoes_holds_up_nobody(self):
         server = self.serve("rds")

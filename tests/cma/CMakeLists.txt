@@ -2,3 +2,5 @@
 rdmaport_test(cma_test scripted_provider.cc states_test.cc lifecycle_test.cc queue_pair_test.cc datagram_test.cc
   hardship_test.cc)
 rdmaport_threaded(cma_test)
+rdmaport_test(dial_test dial_test.cc)
+rdmaport_threaded(dial_test)

@@ -71,6 +71,48 @@ TEST(p9_ending, RepliesSentBeforeACloseArrive)
     LONGS_EQUAL(0, log.count("\n"));
 }
 
+TEST(p9_ending, RepliesWaitForAPausedClientButNotWhileTheLoopIsDestroyed)
+{
+    constexpr uint32_t msize = RP_P9_MAX_MSIZE;
+    for (const bool destroys_loop : {false, true}) {
+        TestLoop servers_loop;
+        User slow{loop}, quick{servers_loop};
+        const auto turn_both_until = [&](const std::function<bool()>& done) {
+            loop.run_until([&] { return rp_loop_run(servers_loop, 0), done(); });
+        };
+        const auto adopt = [](void* user, const rp_p9_event* event) {
+            static_cast<User*>(user)->conn = event->conn;
+            User::on_event(user, event);
+        };
+        const rp_addr local = address("127.0.0.1");
+        const rp_p9_options options{.size = sizeof options, .msize = msize, .connect_timeout_ns = RP_SECOND};
+        rp_p9_info info{.size = sizeof info};
+        CHECK_OK(rp_p9_listen(servers_loop, &local, &options, adopt, &quick, &listener));
+        CHECK_OK(rp_p9_listener_query(listener, &info));
+        CHECK_OK(rp_p9_connect(loop, &info.local, &options, User::on_event, &slow, &slow.conn));
+        turn_both_until([&] { return slow.send(version(Tversion, msize)) == RP_OK; });
+        turn_both_until([&] { return !quick.messages.empty(); });
+        CHECK_OK(quick.send(version(Rversion, msize)));
+        for (uint16_t tag = 0; tag < 30; ++tag)
+            turn_both_until([&] { return slow.send(frame(Tread, tag)) == RP_OK; });
+        turn_both_until([&] { return quick.messages.size() == 31 && slow.messages.size() == 1; });
+        const Frame reply = sized(Rread, 0, msize);
+        for (uint8_t tag = 0; tag < 30; ++tag) {
+            const uint8_t head[] = {0, 0, msize >> 16, 0, Rread, tag, 0};
+            CHECK_OK(rp_p9_send(quick.conn, head, sizeof head, reply.data(), msize - sizeof head));
+        }
+        quick.close();
+        rp_p9_listener_close(std::exchange(listener, nullptr));
+        if (!destroys_loop) {
+            servers_loop.run_for(2500 * RP_MILLISECOND);
+            turn_both_until([&] { return slow.ended.has_value(); });
+            LONGS_EQUAL(31, slow.messages.size());
+        }
+        CHECK_STATUS(destroys_loop ? RP_E_UNDELIVERED : RP_OK, rp_loop_destroy(servers_loop));
+        slow.close();
+    }
+}
+
 TEST(p9_ending, RequestsSentBeforeACloseArrive)
 {
     mount();

@@ -60,6 +60,35 @@ TEST(RpcClosing, a_close_that_loses_replies_says_so)
     }
     server.close();
     loop.run_until([&] { return log.count("before its peer had taken every reply") == 1; });
+    parting_status = RP_E_UNDELIVERED;
+}
+
+TEST(RpcClosing, replies_wait_for_a_client_that_is_only_paused)
+{
+    Server server{loop};
+    TestLoop paused_loop;
+    Client client{paused_loop, server.addr};
+    const auto turn_both_until = [&](const std::function<bool()>& done) {
+        paused_loop.run_until([&] { return rp_loop_run(loop, 0), done(); });
+    };
+    std::list<TestCall> calls;
+    CHECK_OK(rp_rpc_send(client.conn, &calls.emplace_back(call_header(99)).call));
+    turn_both_until([&] { return calls.front().completions != 0; });
+    server.hold_requests();
+    for (uint32_t xid = 0; xid < 24; ++xid)
+        CHECK_OK(rp_rpc_send(client.conn, &calls.emplace_back(call_header(xid), 1 << 20).call));
+    turn_both_until([&] { return server.held.size() == 24; });
+    while (!server.held.empty()) {
+        rp_rpc_request* request = server.next_held();
+        CHECK_OK(reply_with(request, xdr(reply_header(request->xid), zeros(1000000))));
+    }
+    server.close();
+    loop.run_for(11 * RP_SECOND);
+    turn_both_until([&] { return client.count(RP_RPC_CLOSED) != 0; });
+    for (const TestCall& call : calls)
+        CHECK_OK(call.call.status);
+    client.close();
+    paused_loop.finish();
 }
 
 TEST(RpcClosing, a_shutdown_follows_every_call_and_replies_still_arrive)

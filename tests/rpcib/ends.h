@@ -102,7 +102,9 @@ struct RpcTest : Utest {
     std::unique_ptr<TestLoop> owned_loop = std::make_unique<TestLoop>();
     TestLoop& loop = *owned_loop;
 
-    void teardown() override { loop.finish(); }
+    rp_status parting_status = RP_OK;
+
+    void teardown() override { CHECK_STATUS(parting_status, rp_loop_destroy(loop)); }
 };
 
 } // namespace rp::test

@@ -87,21 +87,125 @@ TEST(RpcRecovery, redials_when_abandoned_calls_hold_every_credit)
     LONGS_EQUAL(1, log.count("credits were all held"));
 }
 
-TEST(RpcRecovery, closes_with_a_cause_when_abandoned_calls_hold_every_credit)
+TEST(RpcRecovery, a_client_that_may_not_redial_still_outlives_abandoned_calls_that_hold_every_credit)
 {
     Log log{loop};
+    for (const bool has_backchannel : {false, true}) {
+        Server server{loop};
+        server.hold_requests();
+        Client client{loop, server.addr, {.dead_peer_ns = 100 * RP_MILLISECOND}, has_backchannel};
+        TestCall unanswered{call_header(1)};
+        TestCall next{call_header(2)};
+        CHECK_OK(rp_rpc_send(client.conn, &unanswered.call));
+        loop.run_until([&] { return !server.held.empty(); });
+        server.handler = reply_with_echo;
+        rp_rpc_cancel(&unanswered.call);
+        CHECK_OK(rp_rpc_send(client.conn, &next.call));
+        loop.run_until(
+            [&] { return log.count(has_backchannel ? "until its first reply" : "credits were all held") == 1; });
+        if (has_backchannel)
+            CHECK_OK(reply_with_echo(server.next_held()));
+        CHECK_OK(next.wait(loop));
+        LONGS_EQUAL(2, server.calls.size());
+        LONGS_EQUAL(has_backchannel ? 0 : 1, client.info().reconnects);
+        LONGS_EQUAL(1, client.events.size());
+    }
+}
+
+TEST(RpcRecovery, one_calls_timeout_never_makes_another_run_twice)
+{
+    for (const uint32_t reply_cache_entries : {0U, 8U}) {
+        Server server{loop, {.reply_cache_entries = reply_cache_entries}};
+        Client client{loop, server.addr, quick_redial};
+        TestCall warm{call_header(0)};
+        CHECK_OK(client.call(warm));
+        server.hold_requests();
+        Data result(9000);
+        TestCall hasty{call_header(1), 28};
+        hasty.call.max_result_bytes = 9000;
+        hasty.call.result = result.data();
+        TestCall other{call_header(2)};
+        CHECK_OK(rp_rpc_send(client.conn, &hasty.call));
+        rp_rpc_request* late = server.next_held();
+        CHECK_OK(rp_rpc_send(client.conn, &other.call));
+        rp_rpc_request* later = server.next_held();
+        rp_rpc_cancel(&hasty.call);
+        hasty.wait(loop);
+
+        server.handler = reply_with_echo;
+        const Data head = xdr(reply_header(1), 9000), item(9000);
+        const rp_rpc_message reply{head.data(), item.data(), nullptr, 28, 9000};
+        CHECK_OK(rp_rpc_reply(late, &reply));
+        client.await(RP_RPC_CONNECTED, 2);
+        reply_with_echo(later);
+        CHECK_STATUS(reply_cache_entries == 0 ? RP_E_WITHDRAWN : RP_OK, other.wait(loop));
+        TestCall last{call_header(3)};
+        CHECK_OK(client.call(last));
+        LONGS_EQUAL(4, server.calls.size());
+    }
+}
+
+TEST(RpcRecovery, a_call_keeps_off_a_connection_that_a_late_reply_would_break)
+{
     Server server{loop};
+    Client client{loop, server.addr};
+    TestCall warm{call_header(0)};
+    CHECK_OK(client.call(warm));
     server.hold_requests();
-    Client client{loop, server.addr, {.dead_peer_ns = 100 * RP_MILLISECOND}};
-    TestCall unanswered{call_header(1)};
+    Data result(9000);
+    TestCall hasty{1, zeros(9000)};
+    hasty.call.result = result.data();
+    CHECK_OK(rp_rpc_send(client.conn, &hasty.call));
+    rp_rpc_request* late = server.next_held();
+    rp_rpc_cancel(&hasty.call);
+    hasty.wait(loop);
+
     TestCall next{call_header(2)};
-    next.call.timeout_ns = RP_FOREVER;
-    CHECK_OK(rp_rpc_send(client.conn, &unanswered.call));
-    loop.run_until([&] { return !server.held.empty(); });
-    rp_rpc_cancel(&unanswered.call);
-    CHECK_STATUS(RP_E_TIMEOUT, client.call(next));
-    LONGS_EQUAL(1, log.count("credits were all held"));
-    LONGS_EQUAL(1, server.calls.size());
+    CHECK_OK(rp_rpc_send(client.conn, &next.call));
+    rp_rpc_request* later = server.next_held();
+    reply_with_echo(late);
+    CHECK_OK(reply_with_echo(later));
+    CHECK_OK(next.wait(loop));
+    LONGS_EQUAL(3, server.calls.size());
+}
+
+TEST(RpcRecovery, the_cache_dials_again_if_the_server_restarted_while_the_loop_stood_still)
+{
+    TestLoop servers_loop;
+    std::optional<Server> server{std::in_place, servers_loop};
+    const rp_addr addr = server->addr;
+    rp_rpc_cache* cache = nullptr;
+    CHECK_OK(rp_rpc_cache_create(loop, nullptr, 0, 0, &cache));
+    for (uint32_t life = 0; life < 3; ++life) {
+        TestCall call{call_header(life)};
+        CHECK_OK(rp_rpc_cache_send(cache, &addr, &call.call));
+        loop.run_until([&] { return rp_loop_run(servers_loop, 0), call.completions != 0; });
+        CHECK_OK(call.call.status);
+        LONGS_EQUAL(1, server->calls.size());
+        const uint64_t closed = servers_loop.counter("cm_closed") + servers_loop.counter("cm_failures");
+        server.reset();
+        servers_loop.run_until(
+            [&] { return servers_loop.counter("cm_closed") + servers_loop.counter("cm_failures") == closed + 2; });
+        servers_loop.run_for(5 * RP_MILLISECOND);
+        server.emplace(servers_loop, rp_rpc_options{}, addr);
+    }
+    rp_rpc_cache_destroy(cache);
+    server.reset();
+    servers_loop.finish();
+}
+
+TEST(RpcRecovery, a_call_that_was_waited_for_keeps_its_own_callback)
+{
+    Server server{loop};
+    Client client{loop, server.addr};
+    TestCall call{call_header(1)};
+    uint8_t reply[64];
+    CHECK_OK(rp_rpc_send_wait(client.conn, &call.call, reply, sizeof reply));
+    call.call.max_reply_bytes = UINT32_MAX;
+    CHECK_STATUS(RP_E_TOO_BIG, rp_rpc_send_wait(client.conn, &call.call, reply, sizeof reply));
+    call.call.max_reply_bytes = 0;
+    CHECK_OK(client.call(call));
+    LONGS_EQUAL(1, call.completions);
 }
 
 TEST(RpcRecovery, an_abandoned_xid_is_sent_again_without_disturbing_other_calls)

@@ -3,6 +3,7 @@
 #include "rpcib/digest.h"
 #include "rpcib/wire.h"
 
+#include <future>
 #include <set>
 
 #include "tests/rpcib/raw_peer.h"
@@ -316,6 +317,75 @@ TEST(RpcReplyCache, a_neighbour_pushes_out_only_its_own_replies_and_that_is_logg
     LONGS_EQUAL(1, server.runs_then_breaks(calls_from(9000, 1, 30000)));
     CHECK(log.count("raise reply_cache_entries") != 0 && log.count("raise reply_cache_bytes") != 0);
     CHECK(log.lines.size() < loop.counter("rpc_reply_cache_evictions") / 4);
+}
+
+TEST(RpcReplyCache, a_client_that_exits_after_its_reply_leaves_nothing_to_replay)
+{
+    CachingServer server{loop};
+    TestLoop clients_loop{RP_LOOP_BACKGROUND};
+    struct Dialing {
+        rp_loop* loop;
+        rp_addr addr;
+        rp_rpc_conn* conn;
+    } client{clients_loop, server.addr};
+    const auto connect = [](void* context) {
+        auto& self = *static_cast<Dialing*>(context);
+        return rp_rpc_connect(self.loop, &self.addr, nullptr, &self.conn);
+    };
+    CHECK_OK(rp_loop_call(clients_loop, connect, &client));
+    TestCall call{call_header(1)};
+    uint8_t reply[64];
+    auto outcome =
+        std::async(std::launch::async, [&] { return rp_rpc_send_wait(client.conn, &call.call, reply, sizeof reply); });
+    loop.run_until([&] { return loop.counter("wr_receives") == 2; });
+    CHECK_OK(outcome.get());
+    // The connection is still up, and a probe would show it: so the entry itself must have gone.
+    LONGS_EQUAL(1, server.runs_then_breaks({call_header(1)}));
+    LONGS_EQUAL(0, loop.counter("wr_reads"));
+    CHECK_OK(rp_loop_call(
+        clients_loop, [](void* conn) { return rp_rpc_close(static_cast<rp_rpc_conn*>(conn)), RP_OK; }, client.conn));
+    server.await(RP_RPC_CLOSED, 2);
+    clients_loop.finish();
+}
+
+TEST(RpcReplyCache, replies_that_were_sent_give_way_before_those_that_were_not)
+{
+    CachingServer server{loop, {.reply_cache_entries = 8}};
+    server.hold_requests();
+    RawPeer peer{loop, {}};
+    CHECK_OK(peer.connect(server.addr));
+    for (const Data& call : calls_from(1, 3))
+        peer.send(Frame{.xid = word_at(call, 0), .body = call});
+    loop.run_until([&] { return server.held.size() == 3; });
+    peer.drop();
+    server.await(RP_RPC_CLOSED);
+    while (!server.held.empty())
+        reply_with_echo(server.next_held());
+    server.handler = reply_with_echo;
+    for (uint32_t xid = 100; xid < 112; ++xid)
+        server.runs_then_breaks({call_header(xid)});
+    LONGS_EQUAL(0, server.runs_then_breaks(calls_from(1, 3)));
+}
+
+TEST(RpcReplyCache, a_resend_runs_once_on_a_server_with_several_loops)
+{
+    CachingServer server{loop};
+    LONGS_EQUAL(1, server.runs_then_breaks({call_header(1)}));
+    // On the same loop, so that the test can wait on one, but with a cache of its own.
+    End sibling{loop};
+    rp_rpc_server* joined = nullptr;
+    CHECK_OK(rp_rpc_server_join(server.server, loop, &sibling, &joined));
+    RawPeer idle{loop, {}};
+    CHECK_OK(idle.connect(server.addr));
+    LONGS_EQUAL(0, server.runs_then_breaks({call_header(1)}));
+
+    RawPeer stranger{loop, {}};
+    stranger.local = address("127.0.0.2");
+    CHECK_OK(stranger.connect(server.addr));
+    stranger.send(Frame{.xid = 1, .body = call_header(1)});
+    stranger.receive();
+    LONGS_EQUAL(1, sibling.calls.size());
+    rp_rpc_server_close(joined);
 }
 
 TEST(RpcReplyCache, the_digest_depends_on_every_bit_and_on_its_key)

@@ -72,7 +72,9 @@ private:
     const bool closes_sessions_ = trial.one_in(4);
     bool has_closed_ = false;
     bool holds_all_ = false;
+    const bool spreads_ = trial.one_in(3);
     rp_p9_listener* listener_ = nullptr;
+    rp_p9_listener* joined_ = nullptr; // on the second loop
     std::list<Session> sessions_;
     std::vector<Session*> clients_; // by machine
     std::vector<Session*> served_;
@@ -93,6 +95,9 @@ void P9Workload::open(Machine& machine)
     if (machine.index == 0) {
         if (rp_p9_listen(machine.loop, &address, &options, handler, &session, &listener_) != RP_OK)
             listener_ = nullptr;
+        rp_p9_listener_close(std::exchange(joined_, nullptr));
+        if (listener_ != nullptr && spreads_)
+            std::ignore = rp_p9_listener_join(listener_, machine.second_loop, &session, &joined_);
     } else if (rp_p9_connect(machine.loop, &address, &options, handler, &session, &session.conn) == RP_OK) {
         clients_[machine.index] = &session;
     }
@@ -114,6 +119,7 @@ void P9Workload::halt(Machine& machine)
     if (machine.index != 0)
         return;
     rp_p9_listener_close(std::exchange(listener_, nullptr));
+    rp_p9_listener_close(std::exchange(joined_, nullptr));
     while (!served_.empty())
         close(*served_.back());
 }

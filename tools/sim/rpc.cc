@@ -82,7 +82,9 @@ private:
     const bool calls_back_ = trial.one_in(3);
     const uint32_t lateness_ = trial.between(1, 4);
     const rp_rpc_options server_options_ = choose_options(true);
+    const bool spreads_ = trial.one_in(3);
     rp_rpc_server* server_ = nullptr;
+    rp_rpc_server* joined_ = nullptr; // on the second loop
     uint32_t server_life_ = 0;
     bool server_has_stopped_ = false;
     bool holds_all_ = false;
@@ -172,7 +174,10 @@ void RpcWorkload::halt(Machine& machine)
     if (clients_[machine.index] != nullptr)
         close(*clients_[machine.index]);
     if (machine.index == 0) {
+        if (trial.one_in(2))
+            std::swap(server_, joined_);
         rp_rpc_server_close(std::exchange(server_, nullptr));
+        rp_rpc_server_close(std::exchange(joined_, nullptr));
         server_has_stopped_ = false;
         has_closed_ = true;
         for (End* end : std::exchange(accepted_, {}))
@@ -191,6 +196,9 @@ void RpcWorkload::tend(Machine& machine)
         halt(machine);
     if (machine.index == 0 ? server_ == nullptr : clients_[machine.index] == nullptr)
         open(machine);
+    // Whenever it joins, a resend must still find its first copy.
+    if (machine.index == 0 && spreads_ && server_ != nullptr && joined_ == nullptr && !trial.one_in(4))
+        std::ignore = rp_rpc_server_join(server_, machine.second_loop, &add_end(machine, server_options_), &joined_);
     for (size_t index = held_.size(); !holds_all_ && index-- != 0;) {
         if (index < held_.size() && &held_[index].end->machine == &machine && !trial.one_in(3))
             answer(index);
@@ -365,7 +373,10 @@ void RpcWorkload::check_failure(const Call& call)
 {
     const rp_status status = call.status;
     const bool redials = (call.end.options.flags & RP_RPC_KEEP_DIALING) != 0;
-    const bool may_end = !redials && (!trial.is_calm() || has_closed_ || has_abandoned_);
+    // A connection that a withdrawn key may have broken fails its calls, rather than run them twice.
+    const bool is_withdrawal =
+        has_abandoned_ && (status == RP_E_WITHDRAWN || status == RP_E_DEVICE_FAULT || status == RP_E_CONNECTION_LOST);
+    const bool may_end = is_withdrawal || (!redials && (!trial.is_calm() || has_closed_ || has_abandoned_));
     const bool is_expected = status == RP_E_CHUNK      ? call.is_refused
                              : status == RP_E_PROTOCOL ? false
                              : status == RP_E_CANCELED ? call.is_cancelled || call.end.is_closed
@@ -392,6 +403,8 @@ void RpcWorkload::on_request(End& end, rp_rpc_request& request)
     if (is_server) {
         call.runs = std::exchange(call.run_by, server_life_) == server_life_ ? call.runs + 1 : 1;
         VERIFY(!is_guarded || call.runs <= call.sends, "call %u ran twice in spite of the reply cache", request.xid);
+        VERIFY(!trial.is_calm() || has_closed_ || call.runs <= call.sends, "call %u ran twice for no reason",
+               request.xid);
     }
     ++end.held;
     VERIFY(!is_server || end.held <= server_options_.credits, "a client has more calls in flight than credits");
