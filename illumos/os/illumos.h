@@ -26,6 +26,17 @@
 bool rpi_wait_until(kcondvar_t* cv, kmutex_t* mutex, uint64_t deadline_ns);
 void rpi_sleep_until(uint64_t deadline_ns);
 
+// What a thread knows of its recent use of a CPU. It adds to `asleep_ns` itself.
+struct rpi_period {
+    uint64_t started_ns, ends_ns, asleep_ns;
+    struct cpu* cpu;
+    hrtime_t spared_ns; // that CPU's idle and user time at the start
+};
+
+void rpi_period_begin(struct rpi_period* period);
+// May sleep briefly.
+void rpi_pause_if_due(struct rpi_period* period);
+
 // One thread that runs `step` after each kick, and by the deadline that the last step returned.
 struct rpi_runner {
     kmutex_t lock;

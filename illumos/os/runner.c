@@ -1,25 +1,9 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
 // The thread behind a loop or a worker: one entry that stays on a task queue of its own.
 // A dispatch for each kick could fail, or run twice at once; a flag and a condition variable can do neither.
-//
-// The system scheduling class has no time slice, and outranks every user thread. So a thread that has not slept for a
-// while takes a pause. Time spent waiting for the CPU counts as awake: threads that share one then pause together.
 #include "illumos/os/illumos.h"
 
-#define LONGEST_RUN_NS (10 * RP_MILLISECOND)
-#define PAUSE_NS RP_MILLISECOND
-
 static uint32_t runners_started;
-
-// Returns the new `awake_since_ns`.
-static uint64_t pause_if_due(uint64_t awake_since_ns)
-{
-    const uint64_t now_ns = rp_clock_ns();
-    if (now_ns - awake_since_ns < LONGEST_RUN_NS)
-        return awake_since_ns;
-    rpi_sleep_until(now_ns + PAUSE_NS);
-    return now_ns + PAUSE_NS;
-}
 
 // A bound thread keeps its CPU from going offline.
 static void bind_thread(void* argument)
@@ -38,18 +22,21 @@ static void bind_thread(void* argument)
 static void run(void* argument)
 {
     struct rpi_runner* runner = argument;
-    uint64_t deadline_ns = RP_FOREVER, awake_since_ns = rp_clock_ns();
+    uint64_t deadline_ns = RP_FOREVER;
+    struct rpi_period period;
+    rpi_period_begin(&period);
 
     mutex_enter(&runner->lock);
     while (runner->kicked || !runner->stopping) {
         if (!runner->kicked && deadline_ns > rp_clock_ns()) {
+            const uint64_t slept_at_ns = rp_clock_ns();
             (void)rpi_wait_until(&runner->changed, &runner->lock, deadline_ns);
-            awake_since_ns = rp_clock_ns();
+            period.asleep_ns += rp_clock_ns() - slept_at_ns;
             continue;
         }
         runner->kicked = false;
         mutex_exit(&runner->lock);
-        awake_since_ns = pause_if_due(awake_since_ns);
+        rpi_pause_if_due(&period);
         deadline_ns = runner->step(runner->context);
         mutex_enter(&runner->lock);
     }

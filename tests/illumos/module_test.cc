@@ -134,6 +134,7 @@ TEST(Module, KeepsWorkingAfterAnUnloadThatIbtfRefused)
 
 // Keeps a thread busy until it has paused three times. Nothing else here waits with a timeout.
 struct Spinner {
+    Spinner() { model_saturate_cpu(true); }
     bool goes_on()
     {
         finished = model_pauses() >= enough;
@@ -185,6 +186,52 @@ TEST(Module, SoDoesWorkThatQueuesItself)
         rp_work_queue(spinner.queue, &spinner.work, 0);
         spinner.wait();
         CHECK_OK(rp_workqueue_destroy(spinner.queue));
+    }
+    shut_down();
+}
+
+static void spin(uint64_t duration_ns)
+{
+    for (const uint64_t end_ns = rp_clock_ns() + duration_ns; rp_clock_ns() < end_ns;) {
+    }
+}
+
+TEST(Module, SoDoALoopAndAWorkerThatTakeTurns)
+{
+    boot();
+    {
+        Spinner spinner;
+        const Rig rig;
+        spinner.loop = rig.loop();
+        CHECK_OK(rp_workqueue_create(rig.loop(), &spinner.queue));
+        const auto on_loop = [](void* context) {
+            spin(RP_MILLISECOND);
+            if (auto& self = *static_cast<Spinner*>(context); self.goes_on())
+                rp_work_queue(self.queue, &self.work, 0);
+        };
+        const auto on_worker = [](void* context) {
+            auto& self = *static_cast<Spinner*>(context);
+            spin(RP_MILLISECOND);
+            rp_loop_post(self.loop, &self.task);
+        };
+        rp_task_init(&spinner.task, on_loop, &spinner);
+        rp_work_init(&spinner.work, on_worker, &spinner);
+        rp_loop_post(rig.loop(), &spinner.task);
+        spinner.wait();
+        CHECK_OK(rp_workqueue_destroy(spinner.queue));
+    }
+    shut_down();
+}
+
+TEST(Module, NoThreadPausesWhileItsCpuHasTimeToSpare)
+{
+    boot();
+    {
+        Rig rig;
+        const uint32_t before = model_pauses();
+        for (int turn = 0; turn < 5; ++turn)
+            rig.call([] { return spin(20 * RP_MILLISECOND), RP_OK; });
+        LONGS_EQUAL(before, model_pauses());
     }
     shut_down();
 }

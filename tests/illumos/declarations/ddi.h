@@ -79,6 +79,10 @@ struct _kthread {
 };
 struct _kthread* threadp(void);
 #define curthread threadp()
+struct cpu* curcpup(void);
+#define CPU curcpup()
+enum { CMS_USER, CMS_SYSTEM, CMS_IDLE, NCMSTATES };
+void get_cpu_mstate(struct cpu*, hrtime_t*);
 
 int servicing_interrupt(void);
 cpu_t* cpu_get(processorid_t);

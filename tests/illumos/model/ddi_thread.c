@@ -5,6 +5,7 @@
 
 kmutex_t cpu_lock;
 static cpu_t only_cpu;
+static uint64_t saturated_since_ns; // 0 while the CPU counts as idle
 
 __attribute__((constructor)) static void create_cpu_lock(void)
 {
@@ -32,6 +33,24 @@ cpu_t* cpu_get(processorid_t id)
 int cpu_is_active(cpu_t* processor)
 {
     return processor == &only_cpu;
+}
+
+struct cpu* curcpup(void)
+{
+    return &only_cpu;
+}
+
+void model_saturate_cpu(bool saturate)
+{
+    __atomic_store_n(&saturated_since_ns, saturate ? host_now_ns() : 0, __ATOMIC_RELAXED);
+}
+
+void get_cpu_mstate(struct cpu* processor, hrtime_t* times)
+{
+    const uint64_t since_ns = __atomic_load_n(&saturated_since_ns, __ATOMIC_RELAXED), now_ns = host_now_ns();
+    times[CMS_USER] = 0;
+    times[CMS_IDLE] = (hrtime_t)(since_ns != 0 ? since_ns : now_ns);
+    times[CMS_SYSTEM] = (hrtime_t)now_ns - times[CMS_IDLE];
 }
 
 // An audit finds a thread that stayed bound.

@@ -159,6 +159,7 @@ void model_start(uint32_t seed)
     LIST_OF(&fabric.srqs, struct ibtl_srq_s);
     LIST_OF(&fabric.channels, struct ibtl_channel_s);
     LIST_OF(&fabric.services, struct ibcm_svc_info_s);
+    model_saturate_cpu(false);
     cm_start();
     sidr_start();
     datagram_start();

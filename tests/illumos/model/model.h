@@ -5,7 +5,6 @@
 // The model is one host with two HCA slots on one subnet. HCA n has:
 //   port 1, active from the start: 192.0.2.(n + 1) and 2001:db8::(n + 1)
 //   port 2, down from the start:   198.51.100.(n + 1)
-// A lookup finds an alternate path when both HCAs have their other port active too.
 // Handlers run on the model's threads, in an order drawn from a seed. A broken rule is recorded, and the call then does
 // the safest thing, so that a test can show the rule firing.
 #ifndef RDMAPORT_MODEL_MODEL_H
@@ -37,7 +36,7 @@ extern "C" {
     X(ibt_pkey2index) X(ibt_index2pkey_byguid) X(ibt_alloc_ud_channel) X(ibt_query_ud_channel) X(ibt_alloc_ud_dest)    \
     X(ibt_modify_ud_dest) X(ibt_free_ud_dest) X(ibt_ud_get_dqpn) X(ibt_cm_ud_proceed) X(ibt_join_mcg)                  \
     X(ibt_leave_mcg) X(ibt_attach_mcg) X(ibt_detach_mcg) X(ibt_ofuvcm_get_req_data) X(ibt_register_buf)    \
-    X(ibt_register_shared_mr) X(ibt_query_qp) X(ibt_modify_qp)
+    X(ibt_register_shared_mr) X(ibt_query_qp) X(ibt_modify_qp) X(ibt_get_paths) X(ibt_get_companion_port_gids)
 // clang-format on
 
 #define MODEL_RULE(name) RULE_##name,
@@ -114,6 +113,8 @@ struct model_wire {
 };
 void model_read_wire(struct model_wire* wire);
 
+// While set, the CPU is never idle or in user mode.
+void model_saturate_cpu(bool saturate);
 // How often a thread has slept until a timeout.
 uint32_t model_pauses(void);
 
