@@ -60,21 +60,6 @@ static void connection_event(struct os_ep* ep, const ibt_cm_event_t* event)
     cv_broadcast(&ibtf_changed);
 }
 
-// The CM loads an alternate path with an acknowledgement timeout of 0, which means none: after a migration, a Send to
-// a dead peer would wait for ever.
-static rp_status time_alternate_path(const struct os_ep* ep, ibt_channel_hdl_t channel)
-{
-    ibt_qp_query_attr_t attr;
-    const ibt_status_t status = ibt_query_qp(channel, &attr);
-    if (status != IBT_SUCCESS)
-        return ibtf_status(ep->instance, "ibt_query_qp", status);
-    ibt_qp_info_t* info = &attr.qp_info;
-    info->qp_current_state = info->qp_state = IBT_STATE_RTS;
-    info->qp_transport.rc.rc_alt_path.cep_timeout = info->qp_transport.rc.rc_path.cep_timeout;
-    return ibtf_status(ep->instance, "ibt_modify_qp",
-                       ibt_modify_qp(channel, IBT_CEP_SET_STATE | IBT_CEP_SET_ALT_PATH, info, NULL));
-}
-
 // The CM's last event does not wait for the handler of any other kind, such as an MRA's. Its channel may be freed.
 static bool has_live_channel(ibt_cm_event_type_t type)
 {
@@ -88,7 +73,7 @@ ibt_cm_status_t ibtf_cm_handler(void* service, ibt_cm_event_t* event, ibt_cm_ret
 {
     if (event->cm_type == IBT_CM_EVENT_REQ_RCV)
         return ibtf_request_arrived(service, event);
-    if (event->cm_type == IBT_CM_EVENT_LAP_RCV) // we keep no alternate path
+    if (event->cm_type == IBT_CM_EVENT_LAP_RCV) // only the handshake loads an alternate path
         return IBT_CM_REJECT;
     if (!has_live_channel(event->cm_type))
         return IBT_CM_ACCEPT;
@@ -97,7 +82,7 @@ ibt_cm_status_t ibtf_cm_handler(void* service, ibt_cm_event_t* event, ibt_cm_ret
     if (ep != NULL && event->cm_type == IBT_CM_EVENT_CONN_EST && ep->paths.count > 1) {
         // The endpoint stays: the CM's last event waits for this handler.
         mutex_exit(&ibtf_lock);
-        const rp_status status = time_alternate_path(ep, event->cm_channel);
+        const rp_status status = ibtf_time_alternate(ep, event->cm_channel);
         mutex_enter(&ibtf_lock);
         if (status != RP_OK)
             core_ep_ended(ep, status, NULL);

@@ -314,6 +314,11 @@ void ibtf_channel_flush(struct os_ep* ep);
 void ibtf_channel_free(struct os_ep* ep);
 void ibtf_channel_event(ibt_channel_hdl_t channel, ibt_async_code_t code);
 
+// alternate.c. Finding waits for the subnet, and leaves `path` as it is if there is none.
+void ibtf_find_alternate(ibt_path_info_t* path, uint16_t pkey);
+// Once the channel is ready to send.
+rp_status ibtf_time_alternate(const struct os_ep* ep, ibt_channel_hdl_t channel);
+
 // path.c
 bool ibtf_paths_init(void);
 void ibtf_paths_wait(void);

@@ -107,36 +107,18 @@ static void report(const struct ibtf_lookup* lookup, ibt_status_t status)
     core_ep_resolved(ep, hca->id);
 }
 
-static bool can_migrate(ib_guid_t guid)
-{
-    int active_ports = 0;
-    mutex_enter(&ibtf_lock);
-    const struct ibtf_hca* hca = ibtf_hca_by_guid(guid);
-    for (int index = 0; hca != NULL && (hca->attr.hca_flags & IBT_HCA_AUTO_PATH_MIG) && index < IBTF_MAX_PORTS; ++index)
-        active_ports += hca->ports[index].gid.gid_guid != 0;
-    mutex_exit(&ibtf_lock);
-    return active_ports > 1;
-}
-
-// Asking for an alternate can fail the whole lookup, so it is a second question, whose failure costs nothing.
 static ibt_status_t find_paths(struct ibtf_lookup* lookup)
 {
-    uint8_t found;
-    const ibt_status_t status =
-        ibt_get_ip_paths(ibtf_client, IBT_PATH_NO_FLAGS, &lookup->attr, &lookup->path, &found, &lookup->source);
-    if (status != IBT_SUCCESS)
-        return status;
-    if (lookup->wants_alternate && can_migrate(lookup->path.pi_hca_guid)) {
-        ibt_path_info_t both;
-        ibt_path_ip_src_t source;
-        bzero(&both, sizeof both);
-        if (ibt_get_ip_paths(ibtf_client, IBT_PATH_APM, &lookup->attr, &both, &found, &source) == IBT_SUCCESS &&
-            both.pi_hca_guid == lookup->path.pi_hca_guid)
-            lookup->path = both;
-    }
     const ibt_cep_path_t* primary = &lookup->path.pi_prim_cep_path;
-    return ibt_index2pkey_byguid(lookup->path.pi_hca_guid, primary->cep_hca_port_num, primary->cep_pkey_ix,
-                                 &lookup->pkey);
+    uint8_t found;
+    ibt_status_t status =
+        ibt_get_ip_paths(ibtf_client, IBT_PATH_NO_FLAGS, &lookup->attr, &lookup->path, &found, &lookup->source);
+    if (status == IBT_SUCCESS)
+        status = ibt_index2pkey_byguid(lookup->path.pi_hca_guid, primary->cep_hca_port_num, primary->cep_pkey_ix,
+                                       &lookup->pkey);
+    if (status == IBT_SUCCESS && lookup->wants_alternate)
+        ibtf_find_alternate(&lookup->path, lookup->pkey);
+    return status;
 }
 
 static void look_up(void* argument)

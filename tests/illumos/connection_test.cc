@@ -82,6 +82,27 @@ TEST(Connections, BothSidesSeeTheAlternatePathOnceThereIsOne)
     }
 }
 
+// HCA n's port p has the LID 2n + p.
+TEST(Connections, TheAlternatePathAvoidsEachPortOfThePrimaryThatItCan)
+{
+    const auto lids_of_alternate = [&](const char* from, const char* to) {
+        End& client = rig->end();
+        const rp_addr local = at(from, 0);
+        rp_cm_path path{.size = sizeof path};
+        CHECK_OK(rig->resolve(client, at(to, 7), &local));
+        CHECK_OK(rig->next(client).status);
+        CHECK_OK(rig->call([&] { return rp_cm_resolve_route(client.id, 0); }));
+        CHECK_OK(rig->next(client).status);
+        CHECK_OK(rig->call([&] { return rp_cm_query_path(client.id, 1, &path); }));
+        return std::to_string(path.local_lid) + " to " + std::to_string(path.peer_lid);
+    };
+    model_set_port(0, 2, true);
+    CHECK_EQUAL("2 to 3", lids_of_alternate("192.0.2.1", "192.0.2.2"));
+    model_set_port(1, 2, true);
+    CHECK_EQUAL("2 to 4", lids_of_alternate("192.0.2.1", "192.0.2.2"));
+    CHECK_EQUAL("1 to 3", lids_of_alternate("198.51.100.1", "198.51.100.2"));
+}
+
 TEST(Connections, ASendToADeadPeerFailsOnTheAlternatePathToo)
 {
     model_set_port(0, 2, true);

@@ -172,10 +172,12 @@ rp_status Rig::listen(End& listener, const char* local, rp_addr* bound)
     return result;
 }
 
-rp_status Rig::resolve(End& client, const rp_addr& peer)
+rp_status Rig::resolve(End& client, const rp_addr& peer, const rp_addr* local)
 {
     return call([&] {
-        const rp_status status = create(client);
+        rp_status status = create(client);
+        if (status == RP_OK && local != nullptr)
+            status = rp_cm_bind(client.id, local);
         return status == RP_OK ? rp_cm_resolve_addr(client.id, &peer, patience_ns) : status;
     });
 }

@@ -76,7 +76,7 @@ public:
     rp_cm_info query(End& end);
     // `bound` gets the port.
     rp_status listen(End& listener, const char* local, rp_addr* bound);
-    rp_status resolve(End& client, const rp_addr& peer);
+    rp_status resolve(End& client, const rp_addr& peer, const rp_addr* local = nullptr);
     rp_status request(End& client, const rp_addr& peer, const rp_cm_params* params = nullptr);
     // Null if the client's attempt ends first.
     End* arrival(End& listener, End& client);

@@ -173,7 +173,7 @@ ibt_status_t ibt_post_recv(ibt_channel_hdl_t, ibt_recv_wr_t*, uint_t, uint_t*);
 ibt_status_t ibt_post_srq(ibt_srq_hdl_t, ibt_recv_wr_t*, uint_t, uint_t*);
 
 // IP addressing and paths.
-typedef enum { IBT_PATH_NO_FLAGS, IBT_PATH_APM } ibt_path_flags_t;
+typedef enum { IBT_PATH_NO_FLAGS, IBT_PATH_PKEY } ibt_path_flags_t;
 
 typedef struct {
     uint16_t family; union { uint32_t ip4addr; in6_addr_t ip6addr; } un; uint32_t ip6_scope_id;
@@ -186,9 +186,14 @@ typedef struct {
 typedef struct { ibt_adds_vect_t cep_adds_vect; uint16_t cep_pkey_ix; uint8_t cep_hca_port_num, cep_timeout; } ibt_cep_path_t;
 typedef struct {
     ib_guid_t pi_hca_guid; ib_svc_id_t pi_sid; ibt_cep_path_t pi_prim_cep_path, pi_alt_cep_path;
-    uint8_t pi_path_mtu, pi_prim_pkt_lt;
+    uint8_t pi_path_mtu, pi_prim_pkt_lt, pi_alt_pkt_lt;
 } ibt_path_info_t;
+typedef struct {
+    ib_gid_t* pa_dgids; ib_gid_t pa_sgid; ib_guid_t pa_hca_guid; uint8_t pa_num_dgids, pa_tclass; uint16_t pa_pkey;
+} ibt_path_attr_t;
 
+ibt_status_t ibt_get_paths(ibt_clnt_hdl_t, ibt_path_flags_t, ibt_path_attr_t*, uint8_t, ibt_path_info_t*, uint8_t*);
+ibt_status_t ibt_get_companion_port_gids(ib_gid_t, ib_guid_t, ib_guid_t, ib_gid_t**, uint_t*);
 ibt_status_t ibt_get_ip_paths(ibt_clnt_hdl_t, ibt_path_flags_t, ibt_ip_path_attr_t*, ibt_path_info_t*, uint8_t*,
                               ibt_path_ip_src_t*);
 ib_svc_id_t ibt_get_ip_sid(uint8_t, in_port_t);

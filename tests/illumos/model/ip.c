@@ -62,10 +62,13 @@ static bool is_wildcard(const ibt_ip_addr_t* ip)
     return ip->family != AF_UNSPEC && bcmp(&ip->un, zeros, length_of(ip)) == 0;
 }
 
-static ibt_cep_path_t path_of(ibt_adds_vect_t route, const ibt_ip_path_attr_t* attr)
+static ibt_path_info_t path_of(ibt_hca_hdl_t near, ibt_adds_vect_t route, uint8_t traffic_class)
 {
-    route.av_tclass = attr->ipa_tclass;
-    return (ibt_cep_path_t){.cep_adds_vect = route, .cep_pkey_ix = PKEY_INDEX, .cep_hca_port_num = route.av_port_num};
+    route.av_tclass = traffic_class;
+    return (ibt_path_info_t){
+        .pi_hca_guid = hca_guid(near),
+        .pi_path_mtu = IB_MTU_1K,
+        .pi_prim_cep_path = {.cep_adds_vect = route, .cep_pkey_ix = PKEY_INDEX, .cep_hca_port_num = route.av_port_num}};
 }
 
 // With no source given, a local destination is its own source, as in IP's routing.
@@ -74,7 +77,7 @@ ibt_status_t ibt_get_ip_paths(ibt_clnt_hdl_t client, ibt_path_flags_t flags, ibt
 {
     SLEEPS_AND_FALLIBLE(ibt_get_ip_paths);
     const ibt_ip_addr_t *to = attr->ipa_dst_ip, *from = attr->ipa_src_ip.family != AF_UNSPEC ? &attr->ipa_src_ip : to;
-    if (attr->ipa_ndst != 1 || attr->ipa_max_paths != 1)
+    if (flags != IBT_PATH_NO_FLAGS || attr->ipa_ndst != 1 || attr->ipa_max_paths != 1)
         return refuse(RULE_bad_argument, __func__, IBT_INVALID_PARAM);
     if (is_wildcard(from) || is_wildcard(to))
         return IBT_NOT_SUPPORTED;
@@ -87,14 +90,37 @@ ibt_status_t ibt_get_ip_paths(ibt_clnt_hdl_t client, ibt_path_flags_t flags, ibt
     ibt_hca_hdl_t near = owner_of(from, &from_port), far = owner_of(to, &to_port);
     if (near == NULL || far == NULL || !near->active[from_port - 1] || !far->active[to_port - 1])
         return IBT_FAILURE;
-    bzero(path, sizeof *path);
-    path->pi_hca_guid = hca_guid(near);
-    path->pi_path_mtu = IB_MTU_1K;
-    path->pi_prim_cep_path = path_of(hca_route(near, from_port, far, to_port), attr);
-    const int from_other = PORTS + 1 - from_port, to_other = PORTS + 1 - to_port;
-    if ((flags & IBT_PATH_APM) && near->active[from_other - 1] && far->active[to_other - 1])
-        path->pi_alt_cep_path = path_of(hca_route(near, from_other, far, to_other), attr);
+    *path = path_of(near, hca_route(near, from_port, far, to_port), attr->ipa_tclass);
     source->ip_primary = *from;
+    *count = 1;
+    return IBT_SUCCESS;
+}
+
+ibt_status_t ibt_get_paths(ibt_clnt_hdl_t client, ibt_path_flags_t flags, ibt_path_attr_t* attr, uint8_t room,
+                           ibt_path_info_t* path, uint8_t* count)
+{
+    SLEEPS_AND_FALLIBLE(ibt_get_paths);
+    if (flags != IBT_PATH_PKEY || attr->pa_pkey != PKEY || attr->pa_num_dgids != 1 || room != 1)
+        return refuse(RULE_bad_argument, __func__, IBT_INVALID_PARAM);
+    uint8_t from_port, to_port;
+    ibt_hca_hdl_t near = hca_by_gid(attr->pa_sgid, &from_port), far = hca_by_gid(attr->pa_dgids[0], &to_port);
+    if (near == NULL || far == NULL)
+        return IBT_FAILURE;
+    *path = path_of(near, hca_route(near, from_port, far, to_port), attr->pa_tclass);
+    *count = 1;
+    return IBT_SUCCESS;
+}
+
+ibt_status_t ibt_get_companion_port_gids(ib_gid_t gid, ib_guid_t hca_guid, ib_guid_t system_guid, ib_gid_t** gids,
+                                         uint_t* count)
+{
+    SLEEPS_AND_FALLIBLE(ibt_get_companion_port_gids);
+    uint8_t port;
+    ibt_hca_hdl_t hca = hca_by_gid(gid, &port);
+    if (hca == NULL || !hca->active[PORTS - port])
+        return IBT_FAILURE;
+    *gids = kmem_zalloc(sizeof **gids, KM_SLEEP);
+    **gids = hca_gid(hca, PORTS + 1 - port);
     *count = 1;
     return IBT_SUCCESS;
 }
