@@ -68,8 +68,9 @@ public:
         const rp_status status = held_bytes_ != 0 ? rp_buffer_get(rp_cm_device(id_), held_bytes_, &payload_) : RP_OK;
         if (status == RP_OK)
             return start_move(RP_OP_READ);
-        report_limit(loop_, "serve cm: a client is dropped for want of a buffer; raise the system's limit",
-                     rp_status_message(status));
+        if (status != RP_E_DEVICE_REMOVED)
+            report_limit(loop_, "serve cm: a client is dropped for want of a buffer; raise the system's limit",
+                         rp_status_message(status));
         close();
     }
 
