@@ -7,4 +7,5 @@ illumos_module(lab_basics LAB SOURCES basics.c NEEDS misc/rdmaport drv/lab)
 file(GLOB hca CONFIGURE_DEPENDS hca/*.c)
 illumos_module(softhca LAB SOURCES ${hca} CONF hca/softhca.conf NEEDS misc/ibtl drv/lab)
 file(GLOB ibtf CONFIGURE_DEPENDS ibtf/*.c)
-illumos_module(lab_ibtf LAB SOURCES ${ibtf} CXX contract_suites NEEDS misc/rdmaport drv/lab)
+illumos_module(lab_ibtf LAB SOURCES ${ibtf} ${PROJECT_SOURCE_DIR}/tests/illumos/rds_rdma.c CXX contract_suites
+               NEEDS misc/rdmaport drv/lab)

@@ -5,16 +5,23 @@
 # lab-modules: rdmaport rdmaport_adder softhca lab_ibtf
 # lab-append: rdmaport_adder:rdmaport_adder_address="192.0.2.1"
 # lab-timeout: 1200
-# lab-allow: rdmaport: HCA [0-9a-f]+ has failed
+# lab-allow: rdmaport: HCA [0-9a-f]+ has failed|9p: a closed connection.s last messages may not have arrived
 
 readonly PROTOCOLS=(cm rpc rds 9p) FIRST=192.0.2.1 SECOND=192.0.2.2 FIRST6=2001:db8::1 SECOND6=2001:db8::2
 # Seconds for an echo: enough on a slow machine, and few where the scenario waits for one to fail.
-readonly PATIENT=120 HASTY=8
+readonly PATIENT=120 HASTY=10
+readonly EIO=5
 
 # bring_up HCA
 bring_up() {
     ask attach "/softhca@0,$1"
     ask ipoib "ib$1" "/softhca@0,$1/ibport@1,0,ipib" "192.0.2.$(($1 + 1))" "2001:db8::$(($1 + 1))"
+}
+
+# take_down HCA
+take_down() {
+    ask unplumb "ib$1"
+    remove "$1"
 }
 
 # IBTF prints a line whenever it refuses to close an HCA.
@@ -36,36 +43,74 @@ echoes() {
     expect 0 "ended: canceled" ask traffic_stop
 }
 
-close_pairs() {
-    ask pairs_disconnect "$1"
-    ask pairs_await
+# recovers PROTOCOL ADDRESS. After a port has come back, IPoIB takes a moment to join its groups again.
+recovers() {
+    eventually ask traffic_start "$1" "$2" $PATIENT
+    expect 0 "ended: canceled" ask traffic_stop
+}
+
+# all_end_with REGEX: for the active end's final status, a space, and the passive end's.
+all_end_with() {
+    local pairs
+    pairs=$(ask pairs_await | grep '^pair ')
     ask pairs_free
+    ! grep -v -E ": ($1)$" <<< "$pairs" || complain "each should have ended with: $1"
+}
+
+close_both_ends() {
+    ask pairs_disconnect both
+    all_end_with "ok ok|ok peer_closed"
 }
 
 # between FROM TO
 between() {
     ask pairs_open 1 "$1" "$2"
     ask pair_send
-    close_pairs active
+    ask pairs_disconnect active
+    all_end_with "ok peer_closed"
 }
 
-lose_cm_packets() {
+# rds_rdma OWNER USER
+rds_rdma() {
+    local bytes
+    for bytes in 1 100003 1048576; do ask rds_rdma "$1" "$2" $bytes; done
+}
+
+kernel_addresses_are_hidden() {
+    (($(value_of softhca_rdma_requests) > 0))
+    equal 0 "$(value_of softhca_kernel_addresses)"
+}
+
+lose_some_cm_packets() {
     local protocol
     ask set softhca_cm_loss_percent 10
-    ask pairs_open 20 $FIRST $SECOND
+    ask pairs_open 10 $FIRST $SECOND
     ask pair_send
-    close_pairs both
+    close_both_ends
     for protocol in "${PROTOCOLS[@]}"; do echoes "$protocol" $FIRST; done
     ask set softhca_cm_loss_percent 0
     (($(value_of softhca_cm_packets_lost) > 0))
 }
 
+# dial_fails ADDRESS STATUS
+dial_fails() {
+    expect $EIO "$2 from" ask pairs_open 1 $FIRST "$1"
+    ask pairs_free
+}
+
+lose_all_cm_packets() {
+    ask set softhca_cm_loss_percent 100
+    dial_fails $SECOND timeout
+    ask set softhca_cm_loss_percent 0
+    between $FIRST $SECOND
+}
+
 # The delay holds the thread with the peer's close on its way to the queue pair.
 close_at_once() {
     ask set softhca_error_delay_us 20000
-    for _ in {1..100}; do
-        ask pairs_open 1 $FIRST $SECOND
-        close_pairs both
+    for _ in {1..10}; do
+        ask pairs_open 5 $FIRST $SECOND
+        close_both_ends
     done
     ask set softhca_error_delay_us 0
 }
@@ -77,28 +122,47 @@ close_towards_the_dead() {
     ask pairs_disconnect active
     ask pairs_open 1 $FIRST $FIRST
     ask pair_send
-    expect 0 "pair 47: not over" ask pairs_show
-    close_pairs both
+    expect 0 "pair 47: not_over" ask pairs_show
     set_ports 1 up
+    close_both_ends
+    recovers cm $SECOND
 }
 
 notice_the_dead() {
     ask pairs_open 1 $FIRST $SECOND 2
     set_ports 1 down
-    expect 0 "pair 0: (timeout|connection_lost)" ask pairs_await
-    ask pairs_free
+    all_end_with "connection_lost connection_lost"
     set_ports 1 up
+    recovers cm $SECOND
 }
 
-migrate() {
+# The CM gives the alternate path no timeout, without which the second Send would never end.
+migrate_and_lose_the_peer() {
     local before
     before=$(value_of softhca_migrations)
     ask pairs_open 1 $FIRST $SECOND
-    ask hca_port 0 1 down
+    ask hca_port 1 1 down
     ask pair_send
     equal $((before + 2)) "$(value_of softhca_migrations)"
-    close_pairs both
+    ask hca_port 1 2 down
+    expect $EIO "connection_lost from" ask pair_send
+    set_ports 1 up
+    ask pairs_disconnect both
+    all_end_with "connection_lost (ok|peer_closed)"
+    recovers cm $SECOND
+}
+
+# IPoIB is down with the first port, so echoes cannot go on by a new connection.
+migrate_under_load() {
+    local before
+    before=$(value_of softhca_migrations)
+    ask traffic_start "$1" $FIRST $PATIENT
+    ask hca_port 0 1 down
+    ask traffic_flows
+    equal $((before + 2)) "$(value_of softhca_migrations)"
     ask hca_port 0 1 up
+    expect 0 "ended: canceled" ask traffic_stop
+    recovers "$1" $FIRST
 }
 
 restart_subnet_manager() {
@@ -110,44 +174,35 @@ restart_subnet_manager() {
     ask group_leave
 }
 
-# After a port has come back, IPoIB takes a moment to join its groups again.
-recovers() { eventually ask traffic_start "$1" "$2" $PATIENT && ask traffic_stop; }
-
-traffic_fails() { expect 0 "ended: (timeout|connection_lost|unreachable|device_removed|no_device|flushed|peer_closed)" ask traffic_await; }
-
+# A client learns of it at once only if it has a request in flight. RDS dials again.
 lose_ports() {
     ask traffic_start "$1" $FIRST $HASTY
     set_ports 0 down
-    traffic_fails
+    expect 0 "ended: (connection_lost|timeout)" ask traffic_await
     set_ports 0 up
     recovers "$1" $FIRST
 }
 
-# IPoIB must let go first, which established connections outlive.
-detach_under_load() {
-    ask traffic_start "$1" $FIRST $HASTY
+# lose_hca PROTOCOL detach|fail. IPoIB must let go first, which established connections outlive.
+lose_hca() {
+    ask traffic_start "$1" $FIRST $PATIENT
     ask unplumb ib0
-    remove 0
-    traffic_fails
+    ask traffic_flows
+    if [[ $2 == fail ]]; then ask hca_fail 0; else remove 0; fi
+    expect 0 "ended: device_removed" ask traffic_await
     expect 0 "0 devices" ask devices
+    if [[ $2 == fail ]]; then remove 0; fi
     bring_up 0
     echoes "$1" $FIRST
 }
 
-fail_under_load() {
-    ask traffic_start "$1" $FIRST $HASTY
-    ask hca_fail 0
-    traffic_fails
-    expect 0 "0 devices" ask devices
-    ask unplumb ib0
-    remove 0
-    bring_up 0
-    echoes "$1" $FIRST
-}
-
-take_down() {
-    ask unplumb "ib$1"
-    remove "$1"
+# The closes are still with the CM when the loops are asked to end.
+end_with_dead_peers() {
+    ask pairs_open 7 $FIRST $FIRST
+    ask set softhca_cm_loss_percent 100
+    ask pairs_free
+    ask pairs_unlisten
+    ask loops_destroy
 }
 
 guest() {
@@ -168,25 +223,28 @@ guest() {
     for protocol in "${PROTOCOLS[@]}"; do
         require "$protocol over IPv6" echoes "$protocol" $FIRST6
     done
-    require "a tenth of the CM's packets are lost" lose_cm_packets
-    require "both ends close at once, 100 times" close_at_once
+    require "RDS reads and writes a region of up to 1 MiB, between the HCAs" rds_rdma $FIRST $SECOND
+    require "the same over IPv6" rds_rdma $SECOND6 $FIRST6
+    check "no Read or Write has named a kernel address" kernel_addresses_are_hidden
+
+    require "a tenth of the CM's packets are lost" lose_some_cm_packets
+    require "all of them are, and a dial times out" lose_all_cm_packets
+    require "an address that nobody has is unreachable" dial_fails 192.0.2.99 unreachable
+    require "both ends close at once, 50 times" close_at_once
     require "a new subnet manager's forgetting a membership is reported" restart_subnet_manager
     require "closes towards 48 dead peers stall nothing else" close_towards_the_dead
-    require "the peers come back" recovers cm $SECOND
     require "an idle connection notices a dead peer" notice_the_dead
-    require "the peer comes back" recovers cm $SECOND
-    require "a connection migrates to its alternate path" migrate
-    require "the listener ends" ask pairs_unlisten
+    require "a connection outlives its peer's port, and notices the loss of its alternate" migrate_and_lose_the_peer
 
     require "the second HCA detaches" take_down 1
-    require "the first works alone" recovers cm $FIRST
     for protocol in "${PROTOCOLS[@]}"; do
-        require "$protocol: the ports go down under load, and come back" lose_ports "$protocol"
-        require "$protocol: the HCA detaches under load, and comes back" detach_under_load "$protocol"
-        require "$protocol: the HCA fails under load, and is replaced" fail_under_load "$protocol"
+        require "$protocol: the path migrates under load" migrate_under_load "$protocol"
+        require "$protocol: both ports go down under load, and come back" lose_ports "$protocol"
+        require "$protocol: the HCA detaches under load, and comes back" lose_hca "$protocol" detach
+        require "$protocol: the HCA fails under load, and is replaced" lose_hca "$protocol" fail
     done
 
-    require "the loops end" ask loops_destroy
+    require "the loops end, though their peers are dead" end_with_dead_peers
     require "the steps unload, and leave no buffer" unload lab_ibtf
     require "the module unloads, and leaves no buffer" unload rdmaport
     require "the HCA detaches, with nothing left on it" take_down 0

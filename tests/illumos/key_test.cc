@@ -1,5 +1,7 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
 // Whom a key lets in, and for how long, on an HCA whose keys come round after 256 registrations.
+#include "tests/illumos/rds_rdma.h"
+
 #include <set>
 
 #include "tests/illumos/rig.h"
@@ -117,6 +119,13 @@ TEST(Keys, ComeWithNoKernelAddress)
     UNSIGNED_LONGS_EQUAL((1ULL << 32) + offset_of(plain), plain.remote_addr);
     UNSIGNED_LONGS_EQUAL(offset_of(zero_based), zero_based.remote_addr);
     CHECK_OK(write(client, zero_based));
+}
+
+TEST(Keys, FitTheCookiesOfRds)
+{
+    const rp_addr owner = address("192.0.2.1"), user = address("192.0.2.2");
+    for (const uint32_t bytes : {1, 100003, 1 << 20})
+        CHECK_OK(rds_rdma_run(rig->loop(), &owner, &user, bytes, patience_ns));
 }
 
 TEST(Keys, ThatCannotBeRevokedEndTheConnection)

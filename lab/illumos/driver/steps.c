@@ -49,13 +49,14 @@ int lab_step_attach(int argc, char** argv)
 
 int lab_step_detach(int argc, char** argv)
 {
-    dev_info_t* device = argc == 2 ? e_ddi_hold_devi_by_path(argv[1], E_DDI_HOLD_DEVI_NOATTACH) : NULL;
+    dev_info_t* device = argc == 2 ? e_ddi_hold_devi_by_path(argv[1], 0) : NULL;
     if (device == NULL)
         return ENXIO;
     dev_info_t* parent = ddi_get_parent(device);
     ddi_release_devi(device);
     (void)devfs_clean(parent, NULL, DV_CLEAN_FORCE);
-    return ndi_devi_unconfig_one(parent, strrchr(argv[1], '/') + 1, NULL, NDI_UNCONFIG) == NDI_SUCCESS ? 0 : EBUSY;
+    // NDI_UNCONFIG would remove a node that came from a .conf file, for good.
+    return ndi_devi_unconfig_one(parent, strrchr(argv[1], '/') + 1, NULL, 0) == NDI_SUCCESS ? 0 : EBUSY;
 }
 
 int lab_step_get(int argc, char** argv)

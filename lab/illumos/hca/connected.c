@@ -8,7 +8,7 @@ enum { WINDOW = 64, WINDOW_BYTES = 2 << 20, PSN_MASK = 0xffffff };
 // The other guest may be kept off the host's CPUs for a long time.
 #define CABLE_TIMEOUT_NS SEC2NSEC(2)
 
-int softhca_migrations;
+int softhca_migrations, softhca_rdma_requests, softhca_kernel_addresses;
 
 static ibt_qp_rc_attr_t* attr_of(ibc_qp_hdl_t qp)
 {
@@ -79,6 +79,8 @@ static ibt_wc_status_t transmit(ibc_qp_hdl_t qp, const struct request* request)
         packet->key = rdma->rdma_rkey;
         packet->address = rdma->rdma_raddr;
         packet->read_bytes = memory_total(wr);
+        ++softhca_rdma_requests;
+        softhca_kernel_addresses += packet->address >= _kernelbase;
     }
     qp->bytes_in_flight += memory_total(wr);
     send_to_peer(qp, packet, attr_of(qp)->rc_sq_psn + qp->transmitted++);

@@ -148,6 +148,7 @@ extern int softhca_cm_loss_percent; // of the connection manager's packets
 extern int softhca_cm_packets_lost;
 extern int softhca_error_delay_us; // a move to the error state first sleeps for up to this long
 extern int softhca_migrations;
+extern int softhca_rdma_requests, softhca_kernel_addresses; // Reads and Writes sent, and those that named such a one
 
 // Node n has the LIDs 0x10 * (n + 1) + port. These need no lock.
 static inline ib_guid_t guid_of(unsigned node, unsigned port)

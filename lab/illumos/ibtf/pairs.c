@@ -134,13 +134,16 @@ int lab_step_pairs_disconnect(int argc, char** argv)
     return 0;
 }
 
-// Says which active ends have had their final event, and with what status.
+static const char* outcome(const struct end* end)
+{
+    return end->state == OVER ? rp_status_name(end->final_status) : "not_over";
+}
+
+// Gives the status of each final event so far, the active end's first.
 int lab_step_pairs_show(int argc, char** argv)
 {
-    for (uint32_t index = 0; index < pair_count; ++index) {
-        const struct end* end = &ends[index][ACTIVE];
-        lab_say("pair %u: %s", index, end->state == OVER ? rp_status_name(end->final_status) : "not over");
-    }
+    for (uint32_t index = 0; index < pair_count; ++index)
+        lab_say("pair %u: %s %s", index, outcome(&ends[index][ACTIVE]), outcome(&ends[index][PASSIVE]));
     return 0;
 }
 
@@ -158,7 +161,7 @@ static rp_status destroy(void* id)
     return RP_OK;
 }
 
-// After pairs_await.
+// It does not wait for what is still open.
 int lab_step_pairs_free(int argc, char** argv)
 {
     for (; pair_count != 0; --pair_count) {

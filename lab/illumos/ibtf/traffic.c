@@ -3,8 +3,9 @@
 #include "lab/illumos/ibtf/steps.h"
 
 #include "echo/echo.h"
+#include "tests/illumos/rds_rdma.h"
 
-enum { ECHO_BYTES = 9001, ECHO_DEPTH = 4, ECHOES_TO_START = 10 };
+enum { ECHO_BYTES = 9001, ECHO_DEPTH = 4, ECHOES_OF_A_FLOW = 10 };
 
 static struct echo_server* server;
 static struct echo_job job;
@@ -36,6 +37,18 @@ static uint64_t echoes(void)
     return *(volatile uint64_t*)&result.echoes;
 }
 
+// Waits for more echoes than were in flight. If the traffic ends instead, so does its server.
+int lab_step_traffic_flows(int argc, char** argv)
+{
+    const uint64_t enough = echoes() + ECHOES_OF_A_FLOW;
+    AWAIT(client == NULL || echoes() >= enough)
+    if (client != NULL)
+        return 0;
+    lab_say("%s after %lu echoes", rp_status_name(result.status), result.echoes);
+    echo_server_stop(server);
+    return EIO;
+}
+
 // traffic_start PROTOCOL ADDRESS SECONDS: returns once echoes flow. One that takes SECONDS ends the traffic.
 int lab_step_traffic_start(int argc, char** argv)
 {
@@ -51,12 +64,7 @@ int lab_step_traffic_start(int argc, char** argv)
     MUST(echo_server_start(server_loop, job.service, &job.peer, &server, &info));
     job.peer = info.local;
     MUST(rp_loop_call(client_loop, start, NULL));
-    AWAIT(client == NULL || echoes() >= ECHOES_TO_START)
-    if (client != NULL)
-        return 0;
-    lab_say("%s after %lu echoes", rp_status_name(result.status), result.echoes);
-    echo_server_stop(server);
-    return EIO;
+    return lab_step_traffic_flows(argc, argv);
 }
 
 // Waits for the traffic to end by itself, and says how it did.
@@ -72,4 +80,16 @@ int lab_step_traffic_stop(int argc, char** argv)
 {
     MUST(rp_loop_call(client_loop, cancel, NULL));
     return lab_step_traffic_await(argc, argv);
+}
+
+// rds_rdma OWNER_ADDRESS USER_ADDRESS BYTES
+int lab_step_rds_rdma(int argc, char** argv)
+{
+    struct rp_addr owner, user;
+    if (argc != 4)
+        return EINVAL;
+    MUST(rp_addr_parse(argv[1], 0, &owner));
+    MUST(rp_addr_parse(argv[2], 0, &user));
+    MUST(rds_rdma_run(client_loop, &owner, &user, lab_number(argv[3]), PATIENCE_NS));
+    return 0;
 }
