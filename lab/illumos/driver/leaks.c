@@ -16,18 +16,31 @@ struct leak {
     pc_t stack[ARENA_FRAMES];
 };
 
+struct code {
+    uintptr_t start;
+    size_t bytes;
+};
+
 // Nothing can be printed under the allocator's locks, so the first leaks are noted here.
 struct search {
-    uintptr_t text;
-    size_t text_bytes;
+    struct code module;
+    struct code cm_message; // the CM keeps a connection's messages until its time-wait ends
+    struct code cm_queue;   // and a record of each port that it has used, until the HCA detaches
     unsigned found;
     struct leak shown[SHOWN];
 };
 
+static boolean_t contains(struct code code, pc_t address)
+{
+    return address - code.start < code.bytes;
+}
+
 static void consider(struct search* search, const char* cache, size_t bytes, const pc_t* stack, unsigned depth)
 {
     for (unsigned frame = 0; frame < depth; ++frame) {
-        if (stack[frame] - search->text >= search->text_bytes)
+        if (contains(search->cm_message, stack[frame]) || contains(search->cm_queue, stack[frame]))
+            return;
+        if (!contains(search->module, stack[frame]))
             continue;
         if (search->found < SHOWN) {
             struct leak* leak = &search->shown[search->found];
@@ -39,10 +52,10 @@ static void consider(struct search* search, const char* cache, size_t bytes, con
     }
 }
 
-// The kernel keeps spent callouts, and the latest log messages, on lists of its own.
+// The kernel keeps spent callouts, and the latest log messages, on lists of its own. Threads swap turnstiles.
 static boolean_t is_recycled(const char* name)
 {
-    return strstr(name, "callout_") == name || strstr(name, "streams_") == name;
+    return strstr(name, "callout_") == name || strstr(name, "streams_") == name || strstr(name, "turnstile_") == name;
 }
 
 static void search_cache(struct search* search, kmem_cache_t* cache)
@@ -81,7 +94,7 @@ static void show(const struct search* search, const struct leak* leak)
         const char* name = kobj_getsymname(leak->stack[frame], &offset);
         lab_say("    %s+0x%lx", name != NULL ? name : "?", offset);
     }
-    lab_say("    the module's text+0x%lx", leak->stack[leak->depth] - search->text);
+    lab_say("    the module's text+0x%lx", leak->stack[leak->depth] - search->module.start);
 }
 
 static void* private_symbol(char* name)
@@ -92,9 +105,20 @@ static void* private_symbol(char* name)
     return (void*)address;
 }
 
+// Empty if that module is not loaded.
+static struct code function_in(char* module, char* name)
+{
+    const struct modctl* entry = mod_find_by_filename("misc", module);
+    int bytes = 0;
+    const uintptr_t start = entry != NULL && entry->mod_loaded ? kobj_getelfsym(name, entry->mod_mp, &bytes) : 0;
+    return (struct code){start, bytes};
+}
+
 unsigned lab_find_leaks(uintptr_t text, size_t bytes)
 {
-    struct search search = {.text = text, .text_bytes = bytes};
+    struct search search = {.module = {text, bytes},
+                            .cm_message = function_in("ibcm", "ibcm_alloc_out_msg"),
+                            .cm_queue = function_in("ibcm", "ibcm_find_qp")};
     kmutex_t* lock = private_symbol("kmem_cache_lock");
     list_t* caches = private_symbol("kmem_caches");
     mutex_enter(lock);
