@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
 // The RDS echo: each datagram to port 4000 goes back to where it came from. The client has a node of its own.
 #include "rdmaport/rds.h"
+#include "core/util/address.h"
 #include "core/util/assert.h"
 #include "echo/service.h"
 
@@ -12,11 +13,6 @@ constexpr uint32_t echo_port = 4000;
 bool must_wait(rp_status status)
 {
     return status == RP_E_AGAIN || status == RP_E_CONGESTED;
-}
-
-bool is_same_node(const rp_addr& left, const rp_addr& right)
-{
-    return left.port == right.port && __builtin_memcmp(left.ip, right.ip, sizeof left.ip) == 0;
 }
 
 // Nobody waits for an echo once its server or client has ended, so there is no loss to log.
@@ -79,7 +75,7 @@ private:
     {
         rp_rds_peer_info peer{.size = sizeof peer};
         for (const rp_rds_peer_info* last = nullptr; rp_rds_peer_next(node_, last, &peer) == RP_OK; last = &peer) {
-            if (peer.state == RP_RDS_UP && !is_same_node(peer.peer, held_.node))
+            if (peer.state == RP_RDS_UP && !same_address(peer.peer, held_.node))
                 return true;
         }
         return false;
@@ -116,12 +112,11 @@ private:
 // The wildcard, but a client of this host listens on loopback alone.
 rp_addr node_address_for(const rp_addr& peer)
 {
-    constexpr uint8_t ipv6_loopback[16] = {0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1};
-    if (peer.family == RP_IPV4 && peer.ip[0] == 127)
-        return {.family = RP_IPV4, .ip = {127, 0, 0, 1}};
     rp_addr local{.family = peer.family};
-    if (peer.family == RP_IPV6 && __builtin_memcmp(peer.ip, ipv6_loopback, sizeof peer.ip) == 0)
-        local.ip[15] = 1;
+    if (is_loopback(peer) && peer.family == RP_IPV4)
+        local.ip[0] = 127;
+    if (is_loopback(peer))
+        local.ip[peer.family == RP_IPV4 ? 3 : 15] = 1;
     return local;
 }
 
@@ -168,15 +163,13 @@ private:
             name_provider(peer->provider);
         if (!answered_)
             on_silence(nullptr, peer->error == RP_E_REJECTED ? RP_E_REJECTED : RP_E_TIMEOUT);
-        if (peer->state == RP_RDS_UP || peer->error == RP_OK)
-            return;
-        if (peer->error == RP_E_REJECTED)
+        if (peer->state == RP_RDS_UP || peer->error == RP_OK || peer->error == RP_E_REJECTED)
             return;
         if (!answered_ || peer->error == RP_E_REFUSED || peer->error == RP_E_DEVICE_REMOVED)
             end(answered_ && peer->error == RP_E_REFUSED ? RP_E_CONNECTION_LOST : peer->error);
     }
 
-    bool is_server(const rp_addr& node) const { return is_same_node(node, job().peer); }
+    bool is_server(const rp_addr& node) const { return same_address(node, job().peer); }
 
     RP_HOT_PATH void on_event(const rp_rds_event*)
     {

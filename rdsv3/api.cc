@@ -16,7 +16,7 @@ template <class Attempt>
 class Wait : Sleeper, Pinned {
 public:
     Wait(Socket& socket, uint64_t timeout_ns, Attempt attempt)
-        : Sleeper{.prod = retry}, socket_{socket}, timeout_ns_{timeout_ns}, attempt_{attempt}
+        : Sleeper{.retry = retry}, socket_{socket}, timeout_ns_{timeout_ns}, attempt_{attempt}
     {
         rp_timer_init(&timer_, method<&Wait::expire>, this);
     }
@@ -117,10 +117,7 @@ rp_status rp_rds_node_create(rp_loop* loop, const rp_rds_node_options* options, 
     RP_TRY(check_context(loop));
     if (options == nullptr || node == nullptr)
         return fail(loop, RP_E_INVALID, "rp_rds_node_create needs options with an address, and a place for the node");
-    Node* made = nullptr;
-    const rp_status status = Node::make(loop, options, made);
-    *node = made;
-    return status;
+    return Node::make(loop, options, *node = nullptr);
 }
 
 void rp_rds_node_destroy(rp_rds_node* node)
@@ -162,10 +159,7 @@ rp_status rp_rds_open(rp_rds_node* node, const rp_rds_socket_options* options, r
     auto& self = *static_cast<Node*>(node);
     if (socket == nullptr)
         return fail(self.loop(), RP_E_INVALID, "rp_rds_open needs a place for the socket");
-    Socket* made = nullptr;
-    const rp_status status = self.open_socket(options, made);
-    *socket = made;
-    return status;
+    return self.open_socket(options, *socket = nullptr);
 }
 
 void rp_rds_close(rp_rds_socket* socket)
@@ -213,10 +207,7 @@ rp_status rp_rds_region_create(rp_rds_socket* socket, const rp_rds_region_option
     auto& self = *static_cast<Socket*>(socket);
     if (region == nullptr)
         return fail(self.loop(), RP_E_INVALID, "rp_rds_region_create needs a place for the region");
-    Region* made = nullptr;
-    const rp_status status = Region::make(self, options, made);
-    *region = made;
-    return status;
+    return Region::make(self, options, *region = nullptr);
 }
 
 void rp_rds_region_release(rp_rds_region* region)

@@ -37,7 +37,7 @@ rp_status Inbox::take_frame(Link& link, const Header& header, ConstBytes payload
 {
     if (is_ack_frame(header, payload))
         return RP_OK;
-    if (!link.hello().is_native && must_hold(header))
+    if (!link.theirs().is_native && must_hold(header))
         return RP_E_AGAIN;
     if (missing_ == 0)
         RP_TRY(begin_message(header));
@@ -122,7 +122,7 @@ rp_status Inbox::end_datagram(Link& link, Incoming& datagram)
     peer_.outbox().set_ack(first_.sequence);
     // illumos frees the slots of its send ring only when a frame arrives, and starts no datagram until it has one for
     // every fragment. Unless it is answered, a large datagram behind a few small ones never leaves.
-    if ((first_.flags & flag_ack_required) != 0 || !link.hello().is_native)
+    if ((first_.flags & flag_ack_required) != 0 || !link.theirs().is_native)
         peer_.outbox().require_ack();
     return RP_OK;
 }

@@ -2,6 +2,7 @@
 #include "rdsv3/link.h"
 
 #include "core/util/assert.h"
+#include "core/util/probe.h"
 #include "rdsv3/counters.h"
 #include "rdsv3/node.h"
 
@@ -18,11 +19,10 @@ constexpr uint32_t receive_stride = round_up<uint32_t>(frame_bytes, 64);
 constexpr uint32_t receives_per_block = block_bytes / receive_stride;
 constexpr uint32_t max_send_slots = 256;
 constexpr uint32_t min_send_slots = 16;
-constexpr uint32_t read_depth = 16;
 
 } // namespace
 
-Link::Link(Peer& peer, bool is_active) : node_{peer.node()}, peer_{&peer}, is_active_{is_active}
+Link::Link(Peer& peer) : node_{peer.node()}, peer_{&peer}
 {
     node_.add_link();
 }
@@ -32,55 +32,46 @@ Link::~Link()
     for (const ReceiveSlot& slot : receives_)
         rp_buffer_put(slot.block);
     rp_buffer_put(send_block_);
-    rp_cm_destroy(id_);
+    rp_dial_close(dial_);
     node_.remove_link();
 }
 
-Link* Link::make(Peer& peer, bool is_active)
+void Link::dial()
 {
-    return create<Link>(peer.node().loop(), peer, is_active);
+    rp_dial_options options{.size = sizeof options,
+                            .handler = method<&Link::on_event>,
+                            .context = this,
+                            .name = "rds",
+                            .timeout_ns = node_.options().timeout_ns,
+                            .local = peer_->local(),
+                            .type_of_service = peer_->tos()};
+    options.local.port = 0;
+    if (const rp_status status = rp_dial_connect(node_.loop(), &peer_->remote(), &options, &dial_); status != RP_OK)
+        return finish(status);
+    peer_->on_link_addressed(dial_, false);
 }
 
-Link* Link::dial(Peer& peer)
+void Link::answer(rp_dial* request, const Handshake& theirs)
 {
-    rp_loop* loop = peer.node().loop();
-    Link* link = make(peer, true);
-    if (link == nullptr || rp_cm_create(loop, method<&Link::on_event>, link, &link->id_) != RP_OK) {
-        destroy(loop, link);
-        return nullptr;
-    }
-    if (const rp_status status = link->resolve(); status != RP_OK)
-        link->fail(status);
-    return link;
-}
-
-Link* Link::answer(Peer& peer, const rp_cm_event& request, const Hello& hello)
-{
-    Link* link = make(peer, false);
-    if (link == nullptr)
-        return nullptr;
-    link->id_ = request.id;
-    link->hello_ = hello;
-    rp_cm_set_handler(request.id, method<&Link::on_event>, link);
-    if (const rp_status status = link->shake_hands(&request); status != RP_OK)
-        link->fail(status);
-    return link;
+    state_ = State::answering;
+    theirs_ = theirs;
+    dial_ = request;
+    rp_dial_set_handler(dial_, method<&Link::on_event>, this);
+    peer_->on_link_addressed(dial_, false);
 }
 
 void Link::abandon()
 {
     peer_ = nullptr;
     fail(RP_E_CANCELED);
-    release_regions();
+    while (!regions_.empty())
+        regions_.begin()->release(RP_E_CONNECTION_LOST);
 }
 
 void Link::fail(rp_status status)
 {
-    // These two only say that the connection is ending already. Its final event knows why.
-    if (state_ != State::ending && status != RP_E_CLOSED && status != RP_E_FLUSHED)
-        error_ = status;
     state_ = State::ending;
-    rp_cm_disconnect(id_);
+    rp_dial_disconnect(dial_, status);
 }
 
 void Link::wake_peer()
@@ -89,54 +80,31 @@ void Link::wake_peer()
         peer_->wake();
 }
 
-void Link::on_event(const rp_cm_event* event)
+// Once the link has failed, only RP_DIAL_DOWN comes.
+rp_status Link::on_event(const rp_dial_event* event)
 {
-    if (event->is_final) {
-        finish(event->status);
-    } else if (event->type == RP_CM_ADDR_CHANGE) { // the next link follows the address
-        fail(RP_E_CONNECTION_LOST);
-    } else if (state_ == State::handshake) {
-        if (const rp_status status = advance(*event); status != RP_OK)
-            fail(status);
-    }
-}
-
-rp_status Link::advance(const rp_cm_event& event)
-{
-    switch (event.type) {
-    case RP_CM_ADDR_RESOLVED:
-        return on_resolved();
-    case RP_CM_ROUTE_RESOLVED:
-        return shake_hands(nullptr);
-    case RP_CM_ESTABLISHED:
-        return on_established(event);
+    switch (event->type) {
+    case RP_DIAL_CM_EVENT:
+        if (event->cm->type == RP_CM_ADDR_RESOLVED)
+            peer_->on_link_addressed(dial_, true);
+        else if (event->cm->type == RP_CM_ADDR_CHANGE) // the next link follows the address
+            fail(RP_E_CONNECTION_LOST);
+        break;
+    case RP_DIAL_READY:
+        id_ = event->id;
+        return proceed();
+    case RP_DIAL_UP:
+        return on_established(*event->cm);
+    case RP_DIAL_DOWN:
+        finish(event->status != RP_OK ? event->status : RP_E_CONNECTION_LOST);
+        break;
     default:
-        return RP_OK;
+        break;
     }
+    return RP_OK;
 }
 
-rp_status Link::resolve()
-{
-    if (peer_->tos() != 0)
-        RP_TRY(rp_cm_set_type_of_service(id_, peer_->tos()));
-    if (peer_->has_local()) {
-        rp_addr any_port = peer_->local();
-        any_port.port = 0;
-        RP_TRY(rp_cm_bind(id_, &any_port));
-    }
-    return rp_cm_resolve_addr(id_, &peer_->remote(), node_.options().timeout_ns);
-}
-
-rp_status Link::on_resolved()
-{
-    rp_cm_info info{.size = sizeof info};
-    RP_TRY(rp_cm_query(id_, &info));
-    peer_->on_link_resolved(info);
-    return state_ == State::handshake ? rp_cm_resolve_route(id_, node_.options().timeout_ns) : RP_OK;
-}
-
-// Connects, or with a request accepts.
-rp_status Link::shake_hands(const rp_cm_event* request)
+rp_status Link::proceed()
 {
     RP_TRY(post_receives());
     const auto window = static_cast<uint32_t>(receives_.size());
@@ -146,23 +114,21 @@ rp_status Link::shake_hands(const rp_cm_event* request)
     RP_TRY(remote_map_.allocate(node_.loop()));
 
     const bool can_retry = (rp_device_query(rp_cm_device(id_))->capabilities & RP_CAN_RNR_RETRY) != 0;
-    const Hello ours{.version = is_active_ ? offered_version : hello_.version,
-                     .tos = peer_->tos(),
-                     .cm_port = peer_->local().port,
-                     .credits = (is_active_ ? !can_retry : uses_credits()) ? window : 0};
-    HelloBuffer buffer;
-    const ConstBytes data = encode_hello(ours, peer_->local(), peer_->remote(), buffer);
+    const Handshake ours{.version = is_dialing() ? offered_version : theirs_.version,
+                         .tos = peer_->tos(),
+                         .cm_port = peer_->local().port,
+                         .credits = (is_dialing() ? !can_retry : uses_credits()) ? window : 0};
+    HandshakeBuffer buffer;
+    const ConstBytes data = encode_handshake(ours, peer_->local(), peer_->remote(), buffer);
     const rp_cm_params params{.size = sizeof params,
                               .flags = RP_CM_RNR_RETRY,
                               .private_data = data.data(),
                               .private_data_bytes = static_cast<uint32_t>(data.size()),
-                              .responder_resources = read_depth,
-                              .initiator_depth = read_depth,
                               .send_depth = static_cast<uint32_t>(sends_.size()),
                               .recv_depth = window,
                               .timeout_ns = node_.options().timeout_ns,
                               .dead_peer_ns = node_.options().dead_peer_ns};
-    return request != nullptr ? rp_cm_accept(id_, &params) : rp_cm_connect(id_, &params);
+    return rp_dial_proceed(dial_, &params);
 }
 
 rp_status Link::post_receives()
@@ -188,31 +154,22 @@ rp_status Link::post_receives()
 
 rp_status Link::on_established(const rp_cm_event& event)
 {
-    if (is_active_) {
+    if (is_dialing()) {
         const ConstBytes reply{static_cast<const uint8_t*>(event.private_data), event.private_data_bytes};
-        RP_TRY(decode_reply(reply, peer_->remote().family, hello_));
+        RP_TRY(decode_reply(reply, peer_->remote().family, theirs_));
     }
-    credits_ = hello_.credits;
+    credits_ = theirs_.credits;
     state_ = State::up;
     peer_->on_link_up();
     return RP_OK;
 }
 
-void Link::release_regions()
-{
-    while (!regions_.empty())
-        regions_.begin()->release(RP_E_CONNECTION_LOST);
-}
-
 void Link::finish(rp_status status)
 {
-    state_ = State::ending;
-    release_regions();
-    const rp_status why = error_ != RP_OK ? error_ : status != RP_OK ? status : RP_E_CONNECTION_LOST;
     if (peer_ != nullptr)
-        peer_->on_link_lost(why);
-    if (why == RP_E_NO_MEMORY || why == RP_E_LOCKED_MEMORY || why == RP_E_NO_RESOURCES)
-        node_.on_shortage(why);
+        peer_->on_link_lost(status); // which abandons this link
+    if (status == RP_E_NO_MEMORY || status == RP_E_LOCKED_MEMORY || status == RP_E_NO_RESOURCES)
+        node_.on_shortage(status);
     destroy(node_.loop(), this);
 }
 
@@ -253,9 +210,11 @@ rp_status Link::take_frame(ConstBytes frame)
         return RP_E_PROTOCOL;
     if (uses_credits()) {
         const bool had_credit = ungranted_ < receives_.size();
-        if (!had_credit || header.credits > hello_.credits - credits_)
+        if (!had_credit || header.credits > theirs_.credits - credits_)
             return RP_E_PROTOCOL;
         credits_ += header.credits;
+        if (header.credits != 0)
+            probe::credits(id_, "rds", credits_, 0);
     }
     return peer_->on_frame(header, frame.subspan(header_bytes));
 }

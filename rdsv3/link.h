@@ -1,14 +1,13 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
-// One RDMA connection of a peer, from handshake to final event: its buffers, its credits and its frames.
+// One RDMA connection of a peer, on a dial of its own that never redials: its buffers, its credits and its frames.
 //
-// A link owns itself. Its peer may let go at any time, and it then lingers until the device has given everything back.
-// It calls its peer only from its own events, and from take_held.
+// A link owns itself. Its peer may let go at any time, and it then stays until the device has given everything back.
 // Credits: every frame takes one, and the last is kept for a frame that grants some. So the two sides are never both
 //   without, and the side that has one owes a grant whenever the other is stalled.
 #pragma once
 
 #include "core/util/containers.h"
-#include "rdmaport/cm.h"
+#include "rdmaport/dial.h"
 #include "rdsv3/congestion.h"
 #include "rdsv3/rdma.h"
 #include "rdsv3/wire.h"
@@ -20,22 +19,21 @@ class Peer;
 
 class Link : Pinned {
 public:
-    // Both give null without memory. Any other failure comes later, through Peer::on_link_lost.
-    static Link* dial(Peer& peer);
-    static Link* answer(Peer& peer, const rp_cm_event& request, const Hello& hello);
-
-    Link(Peer& peer, bool is_active);
+    explicit Link(Peer& peer);
     ~Link();
 
+    // A failure comes through Peer::on_link_lost, from `dial` perhaps before it returns.
+    void dial();
+    void answer(rp_dial* request, const Handshake& theirs);
     // The peer hears nothing more.
     void abandon();
     // Takes no more frames, and tells the peer once the connection has drained.
     RP_SIDE_PATH void fail(rp_status status);
 
     bool is_up() const { return state_ == State::up; }
-    bool is_dialing() const { return state_ == State::handshake && is_active_; }
-    const Hello& hello() const { return hello_; }
-    bool uses_credits() const { return hello_.credits != 0; }
+    bool is_dialing() const { return state_ == State::dialing; }
+    const Handshake& theirs() const { return theirs_; }
+    bool uses_credits() const { return theirs_.credits != 0; }
     uint32_t credits() const { return credits_; }
     CongestionMap& remote_map() { return remote_map_; }
 
@@ -56,7 +54,7 @@ public:
     void wake_peer();
 
 private:
-    enum class State : uint8_t { handshake, up, ending };
+    enum class State : uint8_t { dialing, answering, up, ending };
 
     struct SendSlot {
         rp_wr wr{};
@@ -67,15 +65,10 @@ private:
         const rp_buffer* block = nullptr; // this is the first frame in it
     };
 
-    static Link* make(Peer& peer, bool is_active);
-    void on_event(const rp_cm_event* event);
-    rp_status advance(const rp_cm_event& event);
-    rp_status resolve();
-    rp_status on_resolved();
-    rp_status shake_hands(const rp_cm_event* request);
+    rp_status on_event(const rp_dial_event* event);
+    rp_status proceed();
     rp_status post_receives();
     rp_status on_established(const rp_cm_event& event);
-    void release_regions();
     void finish(rp_status status);
 
     void on_received(rp_wr& wr);
@@ -86,11 +79,10 @@ private:
 
     Node& node_;
     Peer* peer_;
-    rp_cm_id* id_ = nullptr;
-    State state_ = State::handshake;
-    bool is_active_;
-    rp_status error_ = RP_OK;
-    Hello hello_; // the peer's
+    rp_dial* dial_ = nullptr;
+    rp_cm_id* id_ = nullptr; // the dial's, from RP_DIAL_READY
+    State state_ = State::dialing;
+    Handshake theirs_;
     CongestionMap remote_map_;
     Region::Index regions_;
 

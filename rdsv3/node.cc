@@ -4,7 +4,6 @@
 #include "core/util/assert.h"
 #include "core/util/report.h"
 #include "core/util/sized.h"
-#include "core/util/trace.h"
 #include "rdsv3/counters.h"
 
 #include <algorithm>
@@ -16,22 +15,9 @@ namespace {
 constexpr uint32_t first_port = probe_port + 1;
 constexpr uint32_t port_count = 0x10000 - first_port;
 
-template <class Tag, class T>
-bool is_listed(const T& item)
-{
-    return static_cast<const ListHook<Tag>&>(item).is_linked();
-}
-
-template <class T, class Tag>
-void unlist(List<T, Tag>& list, T& item)
-{
-    if (is_listed<Tag>(item))
-        erase(list, item);
-}
-
 } // namespace
 
-rp_status Node::make(rp_loop* loop, const rp_rds_node_options* given, Node*& node)
+rp_status Node::make(rp_loop* loop, const rp_rds_node_options* given, rp_rds_node*& node)
 {
     rp_rds_node_options options;
     if (const rp_status status = load_sized(given, options); status != RP_OK)
@@ -41,7 +27,7 @@ rp_status Node::make(rp_loop* loop, const rp_rds_node_options* given, Node*& nod
     options.window = or_default(options.window, 256);
     options.max_peers = or_default(options.max_peers, 1024);
     options.timeout_ns = or_default(options.timeout_ns, 5 * RP_SECOND);
-    options.max_retry_ns = std::min<uint64_t>(or_default(options.max_retry_ns, RP_SECOND), RP_FOREVER / 2);
+    options.max_retry_ns = or_default(options.max_retry_ns, RP_SECOND);
     options.give_up_ns = or_default(options.give_up_ns, 60 * RP_SECOND);
     if (options.window < RP_RDS_MIN_WINDOW || options.window > RP_RDS_MAX_WINDOW || options.reserved != 0)
         return fail(loop, RP_E_INVALID, "rp_rds_node_options.window must be from 4 to 4096, and `reserved` 0");
@@ -60,8 +46,7 @@ rp_status Node::make(rp_loop* loop, const rp_rds_node_options* given, Node*& nod
 }
 
 Node::Node(rp_loop* loop, const rp_rds_node_options& options)
-    : loop_{loop}, hold_{loop}, options_{options}, pool_{loop}, relisten_{loop, method<&Node::listen_again>, this},
-      task_{loop, method<&Node::run>, this}
+    : loop_{loop}, hold_{loop}, options_{options}, pool_{loop}, task_{loop, method<&Node::run>, this}
 {
     rp_random(loop, &port_cursor_, sizeof port_cursor_);
 }
@@ -70,8 +55,7 @@ void Node::close()
 {
     is_closed_ = true;
     hold_.closing();
-    relisten_.stop();
-    rp_cm_destroy(std::exchange(listener_, nullptr));
+    rp_listener_close(listener_);
     while (!sockets_.empty())
         sockets_.begin()->close();
     while (!peers_.empty())
@@ -81,69 +65,54 @@ void Node::close()
 
 rp_rds_node_info Node::describe() const
 {
+    rp_listener_info listening{.size = sizeof listening};
+    rp_listener_query(listener_, &listening);
     return {.sockets = static_cast<uint32_t>(sockets_.size()),
             .peers = static_cast<uint32_t>(peers_.size()),
-            .provider = provider_,
+            .provider = listening.provider,
             .local = options_.local};
 }
 
 rp_status Node::listen()
 {
-    RP_TRY(rp_cm_create(loop_, method<&Node::on_listener_event>, this, &listener_));
-    rp_cm_info info{.size = sizeof info};
-    rp_status status = rp_cm_bind(listener_, &options_.local);
-    if (status == RP_OK)
-        status = rp_cm_listen(listener_, 0);
-    if (status == RP_OK)
-        status = rp_cm_query(listener_, &info);
-    if (status != RP_OK) {
-        rp_cm_destroy(std::exchange(listener_, nullptr));
-        return status;
-    }
+    const rp_dial_options options{.size = sizeof options,
+                                  .flags = RP_DIAL_RECONNECT,
+                                  .handler = method<&Node::on_listener_event>,
+                                  .context = this,
+                                  .name = "rds",
+                                  .max_backoff_ns = options_.max_retry_ns,
+                                  .max_connections = UINT32_MAX}; // max_peers also counts those without one
+    RP_TRY(rp_listen(loop_, &options_.local, &options, &listener_));
+    rp_listener_info info{.size = sizeof info};
+    rp_listener_query(listener_, &info);
     options_.local.port = info.local.port;
-    provider_ = info.provider;
     return RP_OK;
 }
 
-// An address may have moved to another device, and a device that was removed may come back.
-void Node::listen_again()
+rp_status Node::on_listener_event(const rp_dial_event* event)
 {
-    if (listen() != RP_OK)
-        relisten_.start(options_.max_retry_ns);
+    if (event->type == RP_DIAL_REFUSED)
+        count(loop_, Counter::rds_requests_rejected);
+    const rp_status status = event->type == RP_DIAL_REQUEST ? take_request(*event) : RP_OK;
+    return status != RP_E_NO_RESOURCES ? status : RP_E_BUSY; // the listener would blame the device for max_peers
 }
 
-void Node::on_listener_event(const rp_cm_event* event)
-{
-    if (event->is_final || event->type == RP_CM_ADDR_CHANGE) {
-        trace(loop_, "rds: ", options_.local, " must listen anew");
-        rp_cm_destroy(std::exchange(listener_, nullptr));
-        relisten_.start(options_.max_retry_ns);
-    } else if (event->type == RP_CM_CONNECT_REQUEST) {
-        if (const rp_status status = take_request(*event); status != RP_OK) {
-            count(loop_, Counter::rds_requests_rejected);
-            trace(loop_, "rds: ", options_.local, " rejects a request: ", rp_status_message(status));
-            // No reason is given: Linux reads it in host order, and after most values never dials again.
-            rp_cm_destroy(event->id);
-        }
-    }
-}
-
-rp_status Node::take_request(const rp_cm_event& request)
+rp_status Node::take_request(const rp_dial_event& request)
 {
     rp_cm_info info{.size = sizeof info};
     RP_TRY(rp_cm_query(request.id, &info));
-    Hello hello;
-    const ConstBytes data{static_cast<const uint8_t*>(request.private_data), request.private_data_bytes};
-    RP_TRY(decode_request(data, info.peer, info.local, hello));
+    Handshake handshake;
+    const ConstBytes data{static_cast<const uint8_t*>(request.cm->private_data), request.cm->private_data_bytes};
+    RP_TRY(decode_request(data, info.peer, info.local, handshake));
     // A caller on this host that cannot name its CM port would pass for this very node. It keeps its source port.
-    if (hello.is_native || hello.cm_port != info.local.port || compare_hosts(info.peer, info.local) != 0)
-        info.peer.port = hello.cm_port;
+    if (handshake.is_native || handshake.cm_port != info.local.port || compare_hosts(info.peer, info.local) != 0)
+        info.peer.port = handshake.cm_port;
     Peer* peer = nullptr;
-    RP_TRY(peer_for(info.peer, info.local, hello.tos, peer));
-    return peer->take_request(request, hello) ? RP_OK : RP_E_BUSY;
+    RP_TRY(peer_for(info.peer, info.local, handshake.tos, peer));
+    return peer->take_request(request.dial, handshake);
 }
 
-rp_status Node::open_socket(const rp_rds_socket_options* given, Socket*& socket)
+rp_status Node::open_socket(const rp_rds_socket_options* given, rp_rds_socket*& socket)
 {
     rp_rds_socket_options options;
     if (const rp_status status = load_sized(given, options); status != RP_OK)
@@ -160,12 +129,13 @@ rp_status Node::open_socket(const rp_rds_socket_options* given, Socket*& socket)
     options.receive_bytes = or_default(options.receive_bytes, 4 << 20);
     options.overflow_bytes = or_default(options.overflow_bytes, 16 << 20);
 
-    socket = create<Socket>(loop_, *this, options);
-    if (socket == nullptr)
+    auto* made = create<Socket>(loop_, *this, options);
+    if (made == nullptr)
         return RP_E_NO_MEMORY;
-    sockets_.insert(*socket);
-    if (socket->is_monitoring())
-        watch_congestion(*socket);
+    sockets_.insert(*made);
+    if (made->is_monitoring())
+        watch_congestion(*made);
+    socket = made;
     return RP_OK;
 }
 
@@ -180,12 +150,6 @@ rp_status Node::pick_port(uint32_t& port)
     return RP_OK;
 }
 
-void Node::forget(Socket& socket)
-{
-    erase(sockets_, socket);
-    unlist<Socket, Watching>(watchers_, socket);
-}
-
 void Node::flip_congestion(uint16_t port)
 {
     congestion_.flip(port);
@@ -195,7 +159,7 @@ void Node::flip_congestion(uint16_t port)
 
 void Node::watch_congestion(Socket& socket)
 {
-    if (!is_listed<Watching>(socket))
+    if (!socket.Watching::is_linked())
         watchers_.push_back(socket);
 }
 
@@ -203,14 +167,14 @@ void Node::on_ports_recovered(uint64_t ports)
 {
     for (auto next = watchers_.begin(); ports != 0 && next != watchers_.end();) {
         if (Socket& socket = *next++; !socket.on_ports_recovered(ports))
-            erase(watchers_, socket);
+            socket.Watching::unlink();
     }
 }
 
 // Of several connections to one node, which a wildcard node can have, "any" is always the oldest.
 rp_status Node::peer_for(const rp_addr& remote, const rp_addr& local, uint8_t tos, Peer*& peer)
 {
-    for (auto at = peers_.lower_bound({remote}); at != peers_.end() && same_node(at->remote(), remote); ++at) {
+    for (auto at = peers_.lower_bound({remote}); at != peers_.end() && same_address(at->remote(), remote); ++at) {
         if (at->tos() != tos)
             continue;
         if (local.family != 0 && !at->has_local()) {
@@ -258,8 +222,8 @@ rp_status Node::add_peer(const rp_addr& remote, const rp_addr& local, uint8_t to
 // Forgetting what a peer has delivered is as if we had restarted, so such a peer goes last.
 bool Node::make_room_for_peer()
 {
-    const bool has_stranger = !idle_peers_.empty() && !idle_peers_.front().inbox().has_history();
-    if (!has_stranger && evict_silent_peer())
+    const bool has_unused = !idle_peers_.empty() && !idle_peers_.front().inbox().has_history();
+    if (!has_unused && evict_silent_peer())
         return true;
     if (idle_peers_.empty() && unreachable_peers_.empty())
         return false;
@@ -269,15 +233,11 @@ bool Node::make_room_for_peer()
     return true;
 }
 
-void Node::set_unreachable(Peer& peer, bool is_unreachable)
+void Node::add_unreachable(Peer& peer)
 {
-    if (!is_unreachable) {
-        unlist<Peer, Unreachable>(unreachable_peers_, peer);
-    } else if (!peer.is_unreachable()) {
-        unreachable_peers_.push_back(peer);
-        for (Socket& socket : sockets_)
-            socket.offer_room();
-    }
+    unreachable_peers_.push_back(peer);
+    for (Socket& socket : sockets_)
+        socket.offer_room();
 }
 
 bool Node::evict_silent_peer()
@@ -301,11 +261,6 @@ void Node::on_shortage(rp_status status)
 void Node::remove_peer(Peer& peer)
 {
     erase(peers_, peer);
-    unlist<Peer, Awake>(awake_peers_, peer);
-    unlist<Peer, Changed>(changed_peers_, peer);
-    unlist<Peer, Idle>(idle_peers_, peer);
-    unlist<Peer, Silent>(silent_peers_, peer);
-    set_unreachable(peer, false);
     destroy(loop_, &peer);
 }
 
@@ -326,7 +281,7 @@ const Peer* Node::peer_after(const rp_rds_peer_info* previous) const
 void Node::reset(const rp_addr* remote)
 {
     for (Peer& peer : peers_) {
-        if (remote == nullptr || same_node(peer.remote(), *remote))
+        if (remote == nullptr || same_address(peer.remote(), *remote))
             peer.reset(RP_E_CANCELED);
     }
 }
@@ -353,25 +308,25 @@ void Node::wake(Socket& socket)
 
 void Node::wake(Peer& peer)
 {
-    if (is_listed<Awake>(peer))
+    if (peer.Awake::is_linked())
         return;
-    unlist<Peer, Idle>(idle_peers_, peer);
-    unlist<Peer, Silent>(silent_peers_, peer);
+    peer.Idle::unlink();
+    peer.Silent::unlink();
     awake_peers_.push_back(peer);
     schedule();
 }
 
 void Node::report(Peer& peer)
 {
-    if (options_.handler == nullptr || is_listed<Changed>(peer))
+    if (options_.handler == nullptr || peer.Changed::is_linked())
         return;
     changed_peers_.push_back(peer);
     schedule();
 }
 
-void Node::notify(Notice& notice)
+void Node::notify(Notifier& notifier)
 {
-    notices_.push_back(notice);
+    notifiers_.push_back(notifier);
     schedule();
 }
 
@@ -386,7 +341,7 @@ void Node::run()
     call_user();
     serve_peers();
     is_scheduled_ = false;
-    if (!notices_.empty() || !changed_peers_.empty() || !ready_sockets_.empty() || !awake_peers_.empty())
+    if (!notifiers_.empty() || !changed_peers_.empty() || !ready_sockets_.empty() || !awake_peers_.empty())
         schedule();
     else if (is_closed_ && links_ == 0)
         destroy(loop_, this);
@@ -402,10 +357,10 @@ void Node::call_user()
             info.state = RP_RDS_DOWN;
         options_.handler(options_.context, &info);
     }
-    for (size_t left = notices_.size(); left != 0; --left) {
-        Notice& notice = *take_front(notices_);
-        notice.done(notice.context, notice.status);
-        notice.dispose(notice);
+    for (size_t left = notifiers_.size(); left != 0; --left) {
+        Notifier& notifier = *take_front(notifiers_);
+        notifier.done(notifier.context, notifier.status);
+        notifier.dispose(notifier);
     }
     for (size_t left = ready_sockets_.size(); left != 0; --left)
         take_front(ready_sockets_)->dispatch();

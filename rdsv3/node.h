@@ -1,12 +1,19 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
-// RDSv3: a node, which is a listener, its sockets, and one Peer for each other node.
+// RDSv3, on the public API. A Node is a listener, its Sockets, and one Peer for each other node.
 //
 //   Socket -> Outbox -> Link -> the wire -> Link -> Inbox -> Socket      (a Peer is an Outbox, an Inbox and a Link)
 //
-// Context: a node stays on one loop for life. Nothing here sleeps, and steady traffic allocates nothing.
-// Invariants: the user is called only from Node::run, when no other code here is under way. So any object may be
-//   closed from any callback, and nothing else needs to allow for that.
-//   A closed node lingers until its links have drained and every RDMA operation has been reported.
+// A send copies its datagram into the peer's Outbox, where it stays, charged to its socket, until it is acknowledged.
+// The Outbox cuts it into frames of 4 KiB, each one Send on the Link. The other side's Inbox joins them and queues the
+// datagram on its socket, and only then acknowledges it. When a Link fails, the Peer makes another (peer.h has its
+// states), and the Outbox sends the rest again. wire.h has the bytes, and rdma.h what travels beside datagrams.
+//
+// Who runs it: a node stays on one loop for life. Nothing sleeps, and steady traffic allocates nothing. API calls and
+//   completions only queue work for Node::run, which calls the user and then lets each peer send, so that a turn's
+//   replies and acknowledgements leave together. The user is called from nowhere else, so any object may be closed from
+//   any callback. Only a blocking send, which has no turn to share, posts its frames itself.
+// Who owns what: the node owns its sockets and peers, and the Pool from which datagrams come. A Link owns itself. A
+//   closed node stays until its links have drained and every RDMA operation has been reported.
 // Bad input: a malformed frame ends that link. What a peer can make us hold is bounded by the window, one message,
 //   and the limits of the sockets.
 #pragma once
@@ -23,7 +30,7 @@ namespace rp::rds {
 
 class Node : public rp_rds_node, Pinned {
 public:
-    [[nodiscard]] static rp_status make(rp_loop* loop, const rp_rds_node_options* given, Node*& node);
+    [[nodiscard]] static rp_status make(rp_loop* loop, const rp_rds_node_options* given, rp_rds_node*& node);
     Node(rp_loop* loop, const rp_rds_node_options& options);
     ~Node() { hold_.closed(has_lost_datagrams_); }
     void close();
@@ -37,9 +44,9 @@ public:
     const CongestionMap& congestion() const { return congestion_; }
     rp_rds_node_info describe() const;
 
-    [[nodiscard]] rp_status open_socket(const rp_rds_socket_options* given, Socket*& socket);
+    [[nodiscard]] rp_status open_socket(const rp_rds_socket_options* given, rp_rds_socket*& socket);
     Socket* find_socket(uint16_t port) { return find(sockets_, port); }
-    void forget(Socket& socket);
+    void forget(Socket& socket) { erase(sockets_, socket); }
     RP_SIDE_PATH void flip_congestion(uint16_t port);
     RP_SIDE_PATH void watch_congestion(Socket& socket);
     void on_ports_recovered(uint64_t ports);
@@ -48,7 +55,7 @@ public:
     [[nodiscard]] rp_status peer_for(const rp_addr& remote, const rp_addr& local, uint8_t tos, Peer*& peer);
     const Peer* peer_after(const rp_rds_peer_info* previous) const;
     void reset(const rp_addr* remote);
-    void set_unreachable(Peer& peer, bool is_unreachable);
+    void add_unreachable(Peer& peer);
     bool has_unreachable_peer() const { return !unreachable_peers_.empty(); }
     void add_link() { ++links_; }
     void remove_link();
@@ -60,13 +67,12 @@ public:
     void wake(Socket& socket);
     void wake(Peer& peer);
     void report(Peer& peer);
-    void notify(Notice& notice);
+    void notify(Notifier& notifier);
 
 private:
     rp_status listen();
-    void listen_again();
-    void on_listener_event(const rp_cm_event* event);
-    rp_status take_request(const rp_cm_event& request);
+    rp_status on_listener_event(const rp_dial_event* event);
+    rp_status take_request(const rp_dial_event& request);
     rp_status pick_port(uint32_t& port);
     RP_SIDE_PATH rp_status check_route(const rp_addr& remote, const rp_addr& local) const;
     RP_SIDE_PATH rp_status add_peer(const rp_addr& remote, const rp_addr& local, uint8_t tos, Peer*& peer);
@@ -84,21 +90,19 @@ private:
     rp_rds_node_options options_;
     Pool pool_;
     CongestionMap congestion_;
-    rp_cm_id* listener_ = nullptr;
-    const char* provider_ = nullptr;
-    Timer relisten_;
+    rp_listener* listener_ = nullptr;
 
     Socket::Index sockets_;
     uint32_t port_cursor_ = 0;
     List<Socket, Ready> ready_sockets_;
-    List<Socket, Watching> watchers_;
+    LightList<Socket, Watching> watchers_;
     Peer::Index peers_;
-    List<Peer, Awake> awake_peers_;
-    List<Peer, Changed> changed_peers_;
-    List<Peer, Idle> idle_peers_;               // in the order in which they are forgotten, when max_peers demands it
-    List<Peer, Silent> silent_peers_;           // likewise
-    List<Peer, Unreachable> unreachable_peers_; // likewise
-    List<Notice, Notice> notices_;
+    LightList<Peer, Awake> awake_peers_;
+    LightList<Peer, Changed> changed_peers_;
+    LightList<Peer, Idle> idle_peers_;     // in the order in which they are forgotten, when max_peers demands it
+    LightList<Peer, Silent> silent_peers_; // likewise
+    LightList<Peer, Unreachable> unreachable_peers_; // likewise
+    List<Notifier, Notifier> notifiers_;
     uint32_t links_ = 0;
 
     Task task_;

@@ -202,10 +202,9 @@ bool Outbox::start_datagram(Link& link)
             park(datagram);
             continue;
         }
-        const auto readiness = datagram.region != nullptr ? datagram.region->prepare(link) : Region::Readiness::ready;
-        if (readiness == Region::Readiness::wait)
+        rp_status status = datagram.region != nullptr ? datagram.region->prepare(link) : RP_OK;
+        if (status == RP_E_AGAIN)
             return false;
-        rp_status status = readiness == Region::Readiness::ready ? RP_OK : datagram.region->refusal();
         if (status == RP_OK && datagram.transfer != nullptr)
             status = datagram.transfer->start(link);
         if (status != RP_OK) {

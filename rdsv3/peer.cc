@@ -11,17 +11,6 @@
 
 namespace rp::rds {
 
-namespace {
-
-constexpr uint64_t first_pause_ns = 4 * RP_MILLISECOND;
-
-} // namespace
-
-bool same_node(const rp_addr& left, const rp_addr& right)
-{
-    return left.port == right.port && compare_hosts(left, right) == 0;
-}
-
 Peer::Peer(Node& node, const rp_addr& remote, const rp_addr& local, uint8_t tos)
     : name_{remote}, node_{node}, tos_{tos}, inbox_{node, *this}, outbox_{node, *this},
       retry_{node.loop(), method<&Peer::on_retry_due>, this}, stall_{node.loop(), method<&Peer::on_stall_check>, this},
@@ -65,7 +54,7 @@ void Peer::set_local(const rp_addr& local)
 {
     local_ = local;
     local_.port = node_.options().local.port;
-    if (same_node(local_, remote())) {
+    if (same_address(local_, remote())) {
         drop_link(RP_E_CANCELED);
         state_ = State::local;
     }
@@ -78,33 +67,33 @@ void Peer::pin_local(const rp_addr& local)
     wake();
 }
 
-bool Peer::take_request(const rp_cm_event& request, const Hello& hello)
+rp_status Peer::take_request(rp_dial* request, const Handshake& theirs)
 {
     if (state_ == State::local)
-        return false;
-    node_.set_unreachable(*this, false);
+        return RP_E_BUSY;
+    Unreachable::unlink();
     if (link_ != nullptr && link_->is_up()) {
         outbox_.push_empty(probe_port, RP_RDS_PING_PORT);
         if (heard_ != Heard::request)
             watch(Heard::request);
-        return false;
+        return RP_E_BUSY;
     }
     if (link_ != nullptr && link_->is_dialing()) {
         count(node_.loop(), Counter::rds_crossed_connects);
-        if (hello.is_native && NodeName{local_} < name_)
-            return false;
+        if (theirs.is_native && NodeName{local_} < name_)
+            return RP_E_BUSY;
     }
     drop_link(RP_E_CONNECTION_LOST);
-    adopt(Link::answer(*this, request, hello));
-    return link_ != nullptr;
+    if (!make_link())
+        return RP_E_NO_MEMORY;
+    link_->answer(request, theirs);
+    return RP_OK;
 }
 
 void Peer::reset(rp_status why)
 {
-    if (link_ == nullptr)
-        return;
-    link_->abandon();
-    on_link_lost(why);
+    if (link_ != nullptr)
+        on_link_lost(why);
 }
 
 void Peer::on_local_congestion(uint16_t port, bool is_congested)
@@ -157,7 +146,7 @@ void Peer::serve()
         serve_link();
     } else if (outbox_.is_empty()) {
         give_up_.stop();
-        node_.set_unreachable(*this, false);
+        Unreachable::unlink();
     } else {
         await_link();
     }
@@ -207,32 +196,28 @@ void Peer::await_link()
         const bool is_gone = rp_now_ns(node_.loop()) < gone_until_ns_;
         give_up_.start(is_gone ? std::min(options.give_up_ns, options.max_retry_ns) : options.give_up_ns);
     }
-    if (state_ == State::idle)
-        dial();
-}
-
-void Peer::dial()
-{
+    if (state_ != State::idle)
+        return;
     count(node_.loop(), Counter::rds_attempts);
-    adopt(Link::dial(*this));
-    if (link_ == nullptr)
-        on_link_lost(RP_E_NO_MEMORY);
+    make_link() ? link_->dial() : on_link_lost(RP_E_NO_MEMORY);
 }
 
-void Peer::adopt(Link* link)
+bool Peer::make_link()
 {
-    link_ = link;
-    state_ = link != nullptr ? State::connecting : State::idle;
-    rp_cm_info info{.size = sizeof info};
-    if (link != nullptr && rp_cm_query(link->id(), &info) == RP_OK && info.provider != nullptr)
-        provider_ = info.provider;
+    link_ = create<Link>(node_.loop(), *this);
+    if (link_ != nullptr)
+        state_ = State::connecting;
     wake();
+    return link_ != nullptr;
 }
 
-void Peer::on_link_resolved(const rp_cm_info& info)
+void Peer::on_link_addressed(const rp_dial* dial, bool is_resolved)
 {
+    rp_cm_info info{.size = sizeof info};
+    if (rp_dial_query(dial, &info) != RP_OK || info.provider == nullptr)
+        return;
     provider_ = info.provider;
-    if (!has_local())
+    if (is_resolved && !has_local())
         set_local(info.local);
     wake();
 }
@@ -240,15 +225,15 @@ void Peer::on_link_resolved(const rp_cm_info& info)
 void Peer::on_link_up()
 {
     state_ = State::up;
-    node_.set_unreachable(*this, false);
+    Unreachable::unlink();
     give_up_.stop();
     gone_until_ns_ = 0;
     error_ = RP_OK;
-    version_ = link_->hello().version;
+    version_ = link_->theirs().version;
     ++connects_;
     count(node_.loop(), Counter::rds_connects);
     trace(node_.loop(), "rds: ", local_, " to ", remote(), " is up");
-    outbox_.on_link_up(link_->hello().is_native, inbox_.last_sequence());
+    outbox_.on_link_up(link_->theirs().is_native, inbox_.last_sequence());
     node_.report(*this);
     wake();
 }
@@ -276,8 +261,11 @@ void Peer::on_link_lost(rp_status why)
     if (why != error_) // a peer that stays down is not worth a line for each attempt
         trace(node_.loop(), "rds: ", remote(), " is down: ", rp_status_message(why));
     const bool is_unanswered = !is_up() && (why == RP_E_REFUSED || why == RP_E_UNREACHABLE || why == RP_E_TIMEOUT);
-    forget_link(why);
-    node_.set_unreachable(*this, is_unanswered && node_.options().give_up_ns != RP_FOREVER);
+    drop_link(why);
+    if (!is_unanswered)
+        Unreachable::unlink();
+    else if (!is_unreachable() && node_.options().give_up_ns != RP_FOREVER)
+        node_.add_unreachable(*this);
     outbox_.set_stalled(true);
     error_ = why;
     node_.report(*this);
@@ -289,11 +277,6 @@ void Peer::drop_link(rp_status why)
     if (link_ == nullptr)
         return;
     link_->abandon();
-    forget_link(why);
-}
-
-void Peer::forget_link(rp_status why)
-{
     if (std::exchange(state_, State::idle) == State::up) {
         // With no link we would never hear that a port has recovered.
         node_.on_ports_recovered(link_->remote_map().summary());
@@ -305,13 +288,12 @@ void Peer::forget_link(rp_status why)
     stall_.stop();
 }
 
-// At once after progress. Otherwise after a pause, which is random so that crossed requests do not cross again.
+// At once after progress, and otherwise after the dial's own kind of pause.
 void Peer::retry_later()
 {
-    uint64_t random = 0;
-    rp_random(node_.loop(), &random, sizeof random);
-    retry_.start(pause_ns_ / 2 + random % (pause_ns_ / 2 + 1));
-    pause_ns_ = std::min(std::max(2 * pause_ns_, first_pause_ns), node_.options().max_retry_ns);
+    const bool has_progressed = pause_ns_ == 0;
+    const uint64_t pause = rp_dial_backoff(node_.loop(), &pause_ns_, 2 * RP_MILLISECOND, node_.options().max_retry_ns);
+    retry_.start(has_progressed ? 0 : pause);
     if (state_ == State::local)
         return;
     state_ = State::pausing;

@@ -22,7 +22,7 @@
 
 #include "core/util/address.h"
 #include "core/util/callbacks.h"
-#include "rdmaport/cm.h"
+#include "rdmaport/dial.h"
 #include "rdsv3/inbox.h"
 #include "rdsv3/outbox.h"
 
@@ -39,21 +39,14 @@ struct NodeName {
     }
 };
 
-bool same_node(const rp_addr& left, const rp_addr& right);
+// For the lists of the node.
+using Awake = AutoHook<struct AwakeTag>;
+using Changed = AutoHook<struct ChangedTag>;
+using Idle = AutoHook<struct IdleTag>;
+using Silent = AutoHook<struct SilentTag>;
+using Unreachable = AutoHook<struct UnreachableTag>;
 
-struct Awake;
-struct Changed;
-struct Idle;
-struct Silent;
-struct Unreachable;
-
-class Peer : public TreeHook<>,
-             public ListHook<Awake>,
-             public ListHook<Changed>,
-             public ListHook<Idle>,
-             public ListHook<Silent>,
-             public ListHook<Unreachable>,
-             Pinned {
+class Peer : public TreeHook<>, public Awake, public Changed, public Idle, public Silent, public Unreachable, Pinned {
     NodeName name_;
 
 public:
@@ -76,14 +69,14 @@ public:
     {
         return link_ != nullptr && !inbox_.has_history() && !outbox_.has_history() && outbox_.is_empty();
     }
-    bool is_unreachable() const { return ListHook<Unreachable>::is_linked(); }
+    bool is_unreachable() const { return Unreachable::is_linked(); }
     bool is_congested(uint16_t port) const;
     void describe(rp_rds_peer_info& info) const;
 
     // For a peer that has no local address yet.
     RP_SIDE_PATH void pin_local(const rp_addr& local);
-    // False if the request is to be rejected.
-    [[nodiscard]] bool take_request(const rp_cm_event& request, const Hello& hello);
+    // A failure rejects the request.
+    [[nodiscard]] rp_status take_request(rp_dial* request, const Handshake& theirs);
     void reset(rp_status why);
     void on_local_congestion(uint16_t port, bool is_congested);
 
@@ -94,7 +87,8 @@ public:
     void send_now();
     void retry_later();
 
-    void on_link_resolved(const rp_cm_info& info);
+    // The dial may know its provider now, and once resolved knows its local address.
+    void on_link_addressed(const rp_dial* dial, bool is_resolved);
     void on_link_up();
     [[nodiscard]] rp_status on_frame(const Header& header, ConstBytes payload);
     void on_link_lost(rp_status why);
@@ -113,11 +107,9 @@ private:
     enum class Heard : uint8_t { nothing, ack, request };
 
     bool is_up() const { return state_ == State::up; }
-    void drop_link(rp_status why);
     void set_local(const rp_addr& local);
-    void dial();
-    void adopt(Link* link);
-    void forget_link(rp_status why);
+    bool make_link();
+    void drop_link(rp_status why);
     void on_retry_due();
     void serve_link();
     RP_SIDE_PATH void serve_full_inbox();

@@ -41,7 +41,7 @@ rp_status Transfer::make(Node& owner, const rp_rds_transfer* given, Transfer*& t
 }
 
 Transfer::Transfer(Node& owner, const rp_rds_transfer& options)
-    : Notice{.done = options.done, .context = options.context}, node_{owner},
+    : Notifier{.done = options.done, .context = options.context}, node_{owner},
       wr_{.done = wr_method<&Transfer::on_done>,
           .context = this,
           .op = static_cast<uint16_t>((options.flags & RP_RDS_WRITE) != 0 ? RP_OP_WRITE : RP_OP_READ),
@@ -51,8 +51,8 @@ Transfer::Transfer(Node& owner, const rp_rds_transfer& options)
           .segments = {{nullptr, options.addr, static_cast<uint32_t>(options.bytes)}}},
       is_fenced_{(options.flags & RP_RDS_FENCE) != 0}
 {
-    dispose = [](Notice& notice) {
-        auto& transfer = static_cast<Transfer&>(notice);
+    dispose = [](Notifier& notifier) {
+        auto& transfer = static_cast<Transfer&>(notifier);
         transfer.node_.pool().recycle(transfer);
     };
 }
@@ -63,22 +63,20 @@ rp_status Transfer::start(Link& link)
     const uint32_t access = wr_.op == RP_OP_WRITE ? RP_MEM_SOURCE : RP_MEM_SINK;
     RP_TRY(rp_mem_map(rp_cm_device(link.id()), memory.addr, memory.bytes, access, &memory.mem));
     const rp_status posted = rp_post(link.id(), &wr_);
-    is_posted_ = posted == RP_OK;
+    state_ = posted == RP_OK ? State::posted : State::unposted;
     return posted != RP_E_CLOSED ? posted : RP_E_CONNECTION_LOST;
 }
 
 void Transfer::settle(rp_status outcome)
 {
     status = outcome;
-    is_settled_ = true;
-    if (!is_posted_)
+    if (std::exchange(state_, State::settled) != State::posted)
         finish();
 }
 
 void Transfer::on_done(rp_wr&)
 {
-    is_posted_ = false;
-    if (is_settled_)
+    if (std::exchange(state_, State::completed) == State::settled)
         finish();
 }
 
@@ -95,7 +93,7 @@ void Transfer::finish()
     node_.notify(*this);
 }
 
-rp_status Region::make(Socket& socket, const rp_rds_region_options* given, Region*& region)
+rp_status Region::make(Socket& socket, const rp_rds_region_options* given, rp_rds_region*& region)
 {
     rp_rds_region_options options;
     RP_TRY(load_rdma_options(socket.loop(), given, options));
@@ -108,10 +106,10 @@ rp_status Region::make(Socket& socket, const rp_rds_region_options* given, Regio
 }
 
 Region::Region(Socket& socket, const rp_rds_region_options& options)
-    : Notice{.done = options.done, .context = options.context}, node_{socket.node()}, socket_{&socket},
+    : Notifier{.done = options.done, .context = options.context}, node_{socket.node()}, socket_{socket},
       memory_{nullptr, options.addr, static_cast<uint32_t>(options.bytes)}, flags_{options.flags}
 {
-    dispose = [](Notice& notice) { static_cast<Region&>(notice).drop(); };
+    dispose = [](Notifier& notifier) { static_cast<Region&>(notifier).drop(); };
     socket.regions().push_back(*this);
 }
 
@@ -122,10 +120,10 @@ rp_loop* Region::loop() const
 
 rp_status Region::check_offer(const Socket& socket, const Peer& peer) const
 {
-    if (is_ending())
+    if (state_ == State::released)
         return RP_E_CLOSED;
     const bool is_taken = (references_ > 1 || link_ != nullptr) && peer_ != &peer;
-    if (socket_ != &socket || is_taken)
+    if (&socket_ != &socket || is_taken)
         return fail(loop(), RP_E_INVALID, "a region is offered by the socket that made it, and to one peer");
     return RP_OK;
 }
@@ -142,23 +140,16 @@ void Region::drop()
         node_.pool().recycle(*this);
 }
 
-Region::Readiness Region::prepare(Link& link)
+rp_status Region::prepare(Link& link)
 {
-    if (!is_ending() && link_ == nullptr) {
-        if (const rp_status exposed = expose(link); exposed != RP_OK)
-            release(exposed != RP_E_CLOSED ? exposed : RP_E_CONNECTION_LOST);
-    }
-    if (is_ending())
-        return Readiness::never;
-    if (key_ == 0)
-        return Readiness::wait;
+    if (const rp_status exposed = state_ == State::unexposed ? expose(link) : RP_OK; exposed != RP_OK)
+        release(exposed != RP_E_CLOSED ? exposed : RP_E_CONNECTION_LOST);
+    if (state_ == State::released)
+        return status != RP_OK ? status : RP_E_CANCELED;
+    if (state_ == State::exposing)
+        return RP_E_AGAIN;
     rp_mem_sync(memory_.mem, memory_.addr, memory_.bytes, RP_SYNC_FOR_DEVICE);
-    return Readiness::ready;
-}
-
-uint64_t Region::cookie() const
-{
-    return make_cookie(key_, offset_);
+    return RP_OK;
 }
 
 rp_status Region::expose(Link& link)
@@ -176,6 +167,7 @@ rp_status Region::expose(Link& link)
                RP_WR_ZERO_BASED | flag_if(is_readable, RP_WR_REMOTE_READ) | flag_if(is_writable, RP_WR_REMOTE_WRITE),
            .segments = {memory_}};
     RP_TRY(rp_post(link.id(), &wr_));
+    state_ = State::exposing;
     link_ = &link;
     link.regions().insert(*this);
     return RP_OK;
@@ -188,8 +180,9 @@ void Region::on_exposed(rp_wr& wr)
         release(wr.status != RP_E_FLUSHED ? wr.status : RP_E_CONNECTION_LOST);
         return finish();
     }
-    if (is_ending())
+    if (state_ == State::released)
         return revoke();
+    state_ = State::exposed;
     erase(link_->regions(), *this);
     key_ = wr.remote_key;
     offset_ = static_cast<uint32_t>(wr.remote_addr);
@@ -206,14 +199,15 @@ void Region::on_used()
 
 void Region::release(rp_status outcome)
 {
-    if (is_ending())
+    const State was = std::exchange(state_, State::released);
+    if (was == State::released)
         return;
     status = outcome;
-    erase(std::exchange(socket_, nullptr)->regions(), *this);
-    if (link_ == nullptr)
+    erase(socket_.regions(), *this);
+    if (was == State::unexposed)
         return finish();
     erase(link_->regions(), *this);
-    if (key_ != 0) // otherwise on_exposed goes on
+    if (was == State::exposed) // otherwise on_exposed goes on
         revoke();
 }
 
@@ -223,11 +217,6 @@ void Region::revoke()
     wr_ = {.done = wr_method<&Region::on_revoked>, .context = this, .op = RP_OP_REVOKE, .remote_key = key};
     if (rp_post(link_->id(), &wr_) != RP_OK) // the connection is over, and its exposures with it
         finish();
-}
-
-void Region::on_revoked(rp_wr&)
-{
-    finish();
 }
 
 void Region::finish()

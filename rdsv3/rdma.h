@@ -8,6 +8,7 @@
 #include "core/util/objects.h"
 #include "rdmaport/rds.h"
 #include "rdmaport/wr.h"
+#include "rdsv3/wire.h"
 
 struct rp_rds_region {};
 
@@ -19,15 +20,15 @@ class Peer;
 class Socket;
 
 // Waits in the node for its turn to call the user.
-struct Notice : ListHook<Notice> {
+struct Notifier : ListHook<Notifier> {
     rp_rds_done* done;
     void* context;
-    void (*dispose)(Notice& notice);
+    void (*dispose)(Notifier& notifier);
     rp_status status = RP_OK;
 };
 
 // Ends when its datagram has been settled and its request, if one was posted, has completed.
-class Transfer : Notice, Pinned {
+class Transfer : Notifier, Pinned {
 public:
     [[nodiscard]] RP_SIDE_PATH static rp_status make(Node& owner, const rp_rds_transfer* given, Transfer*& transfer);
     Transfer(Node& owner, const rp_rds_transfer& options);
@@ -39,26 +40,27 @@ public:
     RP_SIDE_PATH void settle(rp_status outcome);
 
 private:
+    // `settled`: the datagram's fate is known, and the request is still with the device.
+    enum class State : uint8_t { unposted, posted, completed, settled };
+
     void on_done(rp_wr& wr);
     void finish();
 
     Node& node_;
     rp_wr wr_;
     bool is_fenced_;
-    bool is_posted_ = false;
-    bool is_settled_ = false;
+    State state_ = State::unposted;
 };
 
 // Exposed on a link when the first datagram that offers it is about to leave, and for no longer than that link lasts.
-class Region : public rp_rds_region, public ListHook<Socket>, public TreeHook<>, Notice, Pinned {
+class Region : public rp_rds_region, public ListHook<Socket>, public TreeHook<>, Notifier, Pinned {
     uint32_t key_ = 0; // 0 until exposed
 
 public:
     using Index = Tree<Region, &Region::key_>;
-    enum class Readiness : uint8_t { ready, wait, never };
 
     [[nodiscard]] RP_SIDE_PATH static rp_status make(Socket& socket, const rp_rds_region_options* given,
-                                                     Region*& region);
+                                                     rp_rds_region*& region);
     Region(Socket& socket, const rp_rds_region_options& options);
 
     rp_loop* loop() const;
@@ -68,32 +70,32 @@ public:
     void hold(const Peer& peer);
     RP_SIDE_PATH void drop();
 
-    // After `wait`, the link's peer is woken.
-    RP_SIDE_PATH Readiness prepare(Link& link);
-    // After `never`: why a datagram cannot offer it.
-    rp_status refusal() const { return status != RP_OK ? status : RP_E_CANCELED; }
-    uint64_t cookie() const;
+    // Exposes it. After RP_E_AGAIN the link's peer is woken; another failure says why no datagram can offer it.
+    [[nodiscard]] RP_SIDE_PATH rp_status prepare(Link& link);
+    uint64_t cookie() const { return make_cookie(key_, offset_); }
     // The peer says that it has read or written it.
     RP_SIDE_PATH void on_used();
     void release(rp_status outcome);
 
 private:
-    bool is_ending() const { return socket_ == nullptr; }
+    enum class State : uint8_t { unexposed, exposing, exposed, released };
+
     rp_status expose(Link& link);
     void on_exposed(rp_wr& wr);
     void revoke();
-    void on_revoked(rp_wr& wr);
+    void on_revoked(rp_wr&) { finish(); }
     void finish();
 
     Node& node_;
-    Socket* socket_;
+    State state_ = State::unexposed;
+    Socket& socket_;             // until released
     const Peer* peer_ = nullptr; // meaningful while a datagram offers it or it has a link
     Link* link_ = nullptr;
     rp_wr wr_{};
     rp_segment memory_;
     uint32_t flags_;
     uint32_t offset_ = 0;
-    uint32_t references_ = 1; // the user's, until the notice
+    uint32_t references_ = 1; // the user's, until the notifier
 };
 
 } // namespace rp::rds

@@ -34,13 +34,14 @@ void Socket::close()
                      "port ", port_, " had ", sent_.size());
     }
     while (!sleepers_.empty())
-        sleepers_.front().prod(sleepers_.front(), true);
+        sleepers_.front().retry(sleepers_.front(), true);
     cancel(nullptr, 0);
     while (!regions_.empty())
         regions_.front().release(RP_E_CANCELED);
     while (Incoming* datagram = take_front(unread_))
         node_.pool().recycle(*datagram, datagram->bytes);
     set_congested(false);
+    Watching::unlink();
     node_.forget(*this);
     raise(RP_RDS_DRAINED); // for the turn in which it goes
 }
@@ -120,16 +121,18 @@ rp_status Socket::admit(const rp_rds_message& message, Peer*& peer)
 bool Socket::make_room(Peer& peer)
 {
     const Outbox& outbox = peer.outbox();
-    const bool is_answer = outbox.is_stalled() && !unread_.empty() && same_node(last_sender_, peer.remote());
+    const bool is_answer = outbox.is_stalled() && !unread_.empty() && same_address(last_sender_, peer.remote());
     const uint64_t share = outbox.is_stalled() ? outbox.charged_bytes() : sent_bytes_ - stalled_bytes_;
     if (share >= options_.send_bytes && !is_answer)
         return false;
 
     // When all stalled peers together hold too much, the unreachable give way, but only if a live one gains by it.
     const auto is_unreachable = [](const Outgoing& datagram) { return datagram.outbox->peer().is_unreachable(); };
+    const auto is_other = [&](const Incoming& datagram) { return !same_address(datagram.node, peer.remote()); };
     while (sent_bytes_ >= options_.send_bytes + max_stalled_bytes) {
         const bool may_evict =
-            node_.has_unreachable_peer() && (!peer.is_unreachable() || (is_answer && has_unread_from_others(peer)));
+            node_.has_unreachable_peer() &&
+            (!peer.is_unreachable() || (is_answer && std::any_of(unread_.rbegin(), unread_.rend(), is_other)));
         const auto oldest = may_evict ? std::find_if(sent_.begin(), sent_.end(), is_unreachable) : sent_.end();
         if (oldest == sent_.end()) {
             report_limit(loop_, "rds: a send must wait, as stalled peers hold 32 MiB beyond send_bytes; raise that",
@@ -140,12 +143,6 @@ bool Socket::make_room(Peer& peer)
             "rds: datagrams for an unreachable peer are abandoned, as others need the room; raise send_bytes");
     }
     return true;
-}
-
-bool Socket::has_unread_from_others(const Peer& peer) const
-{
-    return std::any_of(unread_.rbegin(), unread_.rend(),
-                       [&](const Incoming& datagram) { return !same_node(datagram.node, peer.remote()); });
 }
 
 void Socket::offer_room()
@@ -160,7 +157,7 @@ void Socket::cancel(const rp_addr* node, uint32_t port)
 {
     for (auto next = sent_.begin(); next != sent_.end();) {
         Outgoing& datagram = *next++;
-        if (node == nullptr || (datagram.port == port && same_node(datagram.outbox->peer().remote(), *node)))
+        if (node == nullptr || (datagram.port == port && same_address(datagram.outbox->peer().remote(), *node)))
             datagram.outbox->cancel(datagram);
     }
 }
@@ -265,7 +262,7 @@ void Socket::dispatch()
     rp_rds_event event{this, std::exchange(events_, 0), std::exchange(recovered_ports_, 0)};
     for (auto next = sleepers_.begin(); next != sleepers_.end();) {
         Sleeper& sleeper = *next++;
-        sleeper.prod(sleeper, false);
+        sleeper.retry(sleeper, false);
     }
     if (!sent_.empty())
         event.flags &= ~uint32_t{RP_RDS_DRAINED};

@@ -18,14 +18,14 @@ namespace rp::rds {
 
 class Node;
 struct Ready;
-struct Watching;
+using Watching = AutoHook<struct WatchingTag>;
 
-// A blocking call, which the socket prods at each of its events.
+// A blocking call, which the socket tries again at each of its events.
 struct Sleeper : ListHook<> {
-    void (*prod)(Sleeper& sleeper, bool is_closed);
+    void (*retry)(Sleeper& sleeper, bool is_closed);
 };
 
-class Socket : public rp_rds_socket, public TreeHook<>, public ListHook<Ready>, public ListHook<Watching>, Pinned {
+class Socket : public rp_rds_socket, public TreeHook<>, public ListHook<Ready>, public Watching, Pinned {
     uint16_t port_;
 
 public:
@@ -72,7 +72,6 @@ public:
 private:
     rp_status admit(const rp_rds_message& message, Peer*& peer);
     RP_SIDE_PATH bool make_room(Peer& peer);
-    bool has_unread_from_others(const Peer& peer) const;
     void raise(uint32_t events);
     void set_congested(bool is_congested);
 

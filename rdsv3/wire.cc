@@ -70,7 +70,7 @@ void decode_extensions(const uint8_t* at, const uint8_t* end, Header& header)
 }
 
 // These follow the two IP addresses.
-enum HelloOffset : size_t {
+enum HandshakeOffset : size_t {
     at_version = 0,
     at_minor_mask = 2,
     at_tos = 4,
@@ -106,19 +106,20 @@ uint16_t choose_version(uint16_t offered, uint16_t offered_minors)
     return 0;
 }
 
-rp_status decode_hello(ConstBytes data, uint16_t family, Hello& hello)
+rp_status decode_handshake(ConstBytes data, uint16_t family, Handshake& handshake)
 {
     if (data.size() < 2 * ip_bytes(family) + illumos_end)
         return RP_E_VERSION;
     const ConstBytes fields = data.subspan(2 * ip_bytes(family));
-    hello = {.version = load_big_u16(&fields[at_version]), .tos = fields[at_tos], .cm_port = standard_cm_port(family)};
-    hello.is_native = fields.size() >= linux_end && load_big_u32(&fields[at_marker]) == native_marker;
-    if (!hello.is_native)
+    handshake = {
+        .version = load_big_u16(&fields[at_version]), .tos = fields[at_tos], .cm_port = standard_cm_port(family)};
+    handshake.is_native = fields.size() >= linux_end && load_big_u32(&fields[at_marker]) == native_marker;
+    if (!handshake.is_native)
         return RP_OK;
     if (const uint16_t port = load_big_u16(&fields[at_cm_port]); port != 0)
-        hello.cm_port = port;
-    hello.credits = load_big_u32(&fields[at_initial_credits]);
-    return hello.credits == 0 || hello.credits >= RP_RDS_MIN_WINDOW ? RP_OK : RP_E_PROTOCOL;
+        handshake.cm_port = port;
+    handshake.credits = load_big_u32(&fields[at_initial_credits]);
+    return handshake.credits == 0 || handshake.credits >= RP_RDS_MIN_WINDOW ? RP_OK : RP_E_PROTOCOL;
 }
 
 } // namespace
@@ -163,37 +164,38 @@ bool decode_header(const uint8_t* frame, Header& header)
     return true;
 }
 
-ConstBytes encode_hello(const Hello& hello, const rp_addr& from, const rp_addr& to, HelloBuffer& buffer)
+ConstBytes encode_handshake(const Handshake& handshake, const rp_addr& from, const rp_addr& to, HandshakeBuffer& buffer)
 {
     const size_t ip = ip_bytes(to.family);
     buffer = {};
     copy_bytes(buffer.data(), from.ip, ip);
     copy_bytes(buffer.data() + ip, to.ip, ip);
     uint8_t* fields = buffer.data() + 2 * ip;
-    store_big_u16(fields + at_version, hello.version);
+    store_big_u16(fields + at_version, handshake.version);
     store_big_u16(fields + at_minor_mask, minor_mask);
-    fields[at_tos] = hello.tos;
-    store_big_u16(fields + at_cm_port, hello.cm_port != standard_cm_port(to.family) ? hello.cm_port : 0);
-    store_big_u32(fields + at_initial_credits, hello.credits);
+    fields[at_tos] = handshake.tos;
+    store_big_u16(fields + at_cm_port, handshake.cm_port != standard_cm_port(to.family) ? handshake.cm_port : 0);
+    store_big_u32(fields + at_initial_credits, handshake.credits);
     store_big_u32(fields + at_marker, native_marker);
     return {buffer.data(), 2 * ip + linux_end};
 }
 
-rp_status decode_request(ConstBytes data, const rp_addr& from, const rp_addr& to, Hello& hello)
+rp_status decode_request(ConstBytes data, const rp_addr& from, const rp_addr& to, Handshake& handshake)
 {
-    RP_TRY(decode_hello(data, from.family, hello));
+    RP_TRY(decode_handshake(data, from.family, handshake));
     const size_t ip = ip_bytes(from.family);
-    hello.version = choose_version(hello.version, load_big_u16(&data[2 * ip + at_minor_mask]));
-    if (hello.version == 0)
+    handshake.version = choose_version(handshake.version, load_big_u16(&data[2 * ip + at_minor_mask]));
+    if (handshake.version == 0)
         return RP_E_VERSION;
     const bool is_honest = __builtin_memcmp(&data[0], from.ip, ip) == 0 && __builtin_memcmp(&data[ip], to.ip, ip) == 0;
     return is_honest ? RP_OK : RP_E_BAD_ADDRESS;
 }
 
-rp_status decode_reply(ConstBytes data, uint16_t family, Hello& hello)
+rp_status decode_reply(ConstBytes data, uint16_t family, Handshake& handshake)
 {
-    RP_TRY(decode_hello(data, family, hello));
-    const bool is_known = hello.version == offered_version || hello.version == 0x0400 || hello.version == 0x0401;
+    RP_TRY(decode_handshake(data, family, handshake));
+    const bool is_known =
+        handshake.version == offered_version || handshake.version == 0x0400 || handshake.version == 0x0401;
     return is_known ? RP_OK : RP_E_VERSION;
 }
 

@@ -60,7 +60,7 @@ constexpr uint16_t offered_version = 0x0301;
 
 // What one side says in the handshake. Linux and illumos disagree about where credits go and send none, so only
 // a peer that marks itself as native, that is as this implementation, can name a CM port or offer credits.
-struct Hello {
+struct Handshake {
     uint16_t version = 0;
     uint8_t tos = 0;
     bool is_native = false;
@@ -68,11 +68,12 @@ struct Hello {
     uint32_t credits = 0;
 };
 
-using HelloBuffer = std::array<uint8_t, 56>;
+using HandshakeBuffer = std::array<uint8_t, 56>;
 
-ConstBytes encode_hello(const Hello& hello, const rp_addr& from, const rp_addr& to, HelloBuffer& buffer);
+ConstBytes encode_handshake(const Handshake& handshake, const rp_addr& from, const rp_addr& to,
+                            HandshakeBuffer& buffer);
 // `from` and `to` are the connection manager's, and the request must name the same. Picks the version to answer with.
-[[nodiscard]] rp_status decode_request(ConstBytes data, const rp_addr& from, const rp_addr& to, Hello& hello);
-[[nodiscard]] rp_status decode_reply(ConstBytes data, uint16_t family, Hello& hello);
+[[nodiscard]] rp_status decode_request(ConstBytes data, const rp_addr& from, const rp_addr& to, Handshake& handshake);
+[[nodiscard]] rp_status decode_reply(ConstBytes data, uint16_t family, Handshake& handshake);
 
 } // namespace rp::rds

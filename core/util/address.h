@@ -25,4 +25,9 @@ inline int compare_hosts(const rp_addr& left, const rp_addr& right)
     return order(left.zone, right.zone);
 }
 
+inline bool same_address(const rp_addr& left, const rp_addr& right)
+{
+    return left.port == right.port && compare_hosts(left, right) == 0;
+}
+
 } // namespace rp

@@ -23,6 +23,11 @@ struct LightList
     bool empty() const { return this->begin() == this->end(); }
 };
 
+// For an object on several lists: it leaves each when it is destroyed, or by its hook's `unlink`.
+template <class Tag>
+using AutoHook = boost::intrusive::list_base_hook<boost::intrusive::tag<Tag>,
+                                                  boost::intrusive::link_mode<boost::intrusive::auto_unlink>>;
+
 template <class Tag = void>
 using TreeHook = boost::intrusive::set_base_hook<boost::intrusive::tag<Tag>>;
 

@@ -90,11 +90,11 @@ rp_addr in_family(rp_addr addr, uint16_t family)
     return addr;
 }
 
-Data rds_hello(uint16_t family, const rds::Hello& hello)
+Data rds_handshake(uint16_t family, const rds::Handshake& hello)
 {
-    rds::HelloBuffer buffer;
+    rds::HandshakeBuffer buffer;
     const ConstBytes bytes =
-        rds::encode_hello(hello, in_family(Rig::peer_address, family), in_family(Rig::our_address, family), buffer);
+        rds::encode_handshake(hello, in_family(Rig::peer_address, family), in_family(Rig::our_address, family), buffer);
     return {bytes.begin(), bytes.end()};
 }
 
@@ -102,14 +102,14 @@ void check_rds_data(const Data& bytes, uint16_t family)
 {
     const rp_addr from = in_family(Rig::peer_address, family), to = in_family(Rig::our_address, family);
     for (const bool is_request : {true, false}) {
-        rds::Hello hello, again;
+        rds::Handshake hello, again;
         if ((is_request ? rds::decode_request(bytes, from, to, hello) : rds::decode_reply(bytes, family, hello)) !=
             RP_OK)
             continue;
         REQUIRE(hello.version == 0x0301 || hello.version == 0x0400 || hello.version == 0x0401);
         REQUIRE(hello.cm_port != 0 && (hello.credits == 0 || (hello.is_native && hello.credits >= RP_RDS_MIN_WINDOW)));
         REQUIRE(!is_request || memcmp(bytes.data(), from.ip, family == RP_IPV6 ? 16 : 4) == 0);
-        REQUIRE(rds::decode_reply(rds_hello(family, hello), family, again) == RP_OK);
+        REQUIRE(rds::decode_reply(rds_handshake(family, hello), family, again) == RP_OK);
         REQUIRE(xdr(again.version, again.tos, again.cm_port, again.credits) ==
                 xdr(hello.version, hello.tos, hello.cm_port, hello.credits));
     }
@@ -141,16 +141,16 @@ std::vector<Data> private_data_seeds()
 {
     const Data request = data_at("MPA ID Req Frame", 16), reply = data_at("MPA ID Rep Frame", 16);
     const Data rfc8797 = xdr(0xF6AB0E18, 0x01010303);
-    const rds::Hello hello{.version = 0x0301, .cm_port = 7, .credits = 8};
+    const rds::Handshake hello{.version = 0x0301, .cm_port = 7, .credits = 8};
     return {record({mpa_request}, xdr(request, 0x5002000C, 0xC010C010, rfc8797)),
             record({mpa_request}, xdr(request, 0x00010000)),
             record({mpa_reply}, xdr(reply, 0x10020004, 0x80088008)),
             record({mpa_reply}, xdr(reply, 0x20010004, 7)),
             record({rpc_data}, xdr(0, rfc8797)),
-            record({rds_ipv4}, rds_hello(RP_IPV4, hello)),
-            record({rds_ipv6}, rds_hello(RP_IPV6, hello)),
+            record({rds_ipv4}, rds_handshake(RP_IPV4, hello)),
+            record({rds_ipv6}, rds_handshake(RP_IPV6, hello)),
             record({rpc_ends}, rfc8797),
-            record({rds_ends}, rds_hello(RP_IPV4, {.version = 0x0301, .credits = 8}))};
+            record({rds_ends}, rds_handshake(RP_IPV4, {.version = 0x0301, .credits = 8}))};
 }
 
 } // namespace

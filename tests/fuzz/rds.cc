@@ -191,7 +191,7 @@ private:
         rds::Header header;
         REQUIRE(frame.size() >= rds::header_bytes && frame.size() <= rds::frame_bytes);
         REQUIRE(rds::decode_header(frame.data(), header) && frame.size() - rds::header_bytes <= header.length);
-        rds::Hello hello;
+        rds::Handshake hello;
         (void)rds::decode_reply(connection.hello, RP_IPV4, hello); // a request's version need not be one that we know
         Stream& stream = stream_of(connection);
         REQUIRE(hello.credits == 0 || ++stream.frames_sent <= hello.credits + stream.grants);

@@ -69,16 +69,16 @@ Frame Frame::parse(const Payload& bytes)
             {bytes.begin() + header_size, bytes.end()}};
 }
 
-Payload hello(size_t bytes, uint8_t major, uint8_t minor, uint8_t minor_mask)
+Payload handshake(size_t bytes, uint8_t major, uint8_t minor, uint8_t minor_mask)
 {
     Payload data{127, 0, 0, 1, 127, 0, 0, 1, major, minor, 0, minor_mask};
     data.resize(bytes);
     return data;
 }
 
-Payload native_hello(uint16_t cm_port, uint32_t credits)
+Payload native_handshake(uint16_t cm_port, uint32_t credits)
 {
-    Payload data = hello(32);
+    Payload data = handshake(32);
     put(data, 14, 2, cm_port);
     put(data, 24, 4, credits);
     std::memcpy(&data[28], "rpo1", 4);
@@ -91,7 +91,7 @@ void ScriptedLink::on_event(void* context, const rp_cm_event* event)
     self.last_event_ = event->type;
     self.is_over = event->is_final;
     if (const auto* data = static_cast<const uint8_t*>(event->private_data); event->private_data_bytes != 0)
-        self.peer_hello.assign(data, data + event->private_data_bytes);
+        self.peer_handshake.assign(data, data + event->private_data_bytes);
 }
 
 void ScriptedLink::on_done(rp_wr* wr)

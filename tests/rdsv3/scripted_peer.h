@@ -28,9 +28,9 @@ struct Frame {
 };
 
 // Private data for IPv4 from 127.0.0.1 to itself, of illumos's length (24) or Linux's (32).
-Payload hello(size_t bytes, uint8_t major = 3, uint8_t minor = 1, uint8_t minor_mask = 3);
+Payload handshake(size_t bytes, uint8_t major = 3, uint8_t minor = 1, uint8_t minor_mask = 3);
 // The same from one of our own nodes.
-Payload native_hello(uint16_t cm_port, uint32_t credits);
+Payload native_handshake(uint16_t cm_port, uint32_t credits);
 
 // One connection. It is handed requests by a ScriptedListener, or dials.
 class ScriptedLink {
@@ -59,7 +59,7 @@ public:
     void await_end();
 
     bool is_over = false;
-    Payload peer_hello;
+    Payload peer_handshake;
     std::deque<Frame> frames;
 
 private:

@@ -89,6 +89,8 @@ TEST(Sockets, BadArgumentsAreRefused)
         const rp_rds_socket_options options{.size = sizeof options, .port = port};
         CHECK_STATUS(status, rp_rds_open(owner.handle, &options, &other));
     }
+    const rp_rds_socket_options zeroed{};
+    CHECK_OK(rp_rds_open(owner.handle, &zeroed, &other));
     CHECK_STATUS(RP_E_TOO_BIG, a.send(a, Payload(RP_RDS_MAX_BYTES + 1)));
     CHECK_STATUS(RP_E_TOO_BIG, open(owner, {.send_bytes = 100}).send(a, Payload(101)));
     CHECK_STATUS(RP_E_INVALID, a.send(port_at(a.node, 65536), {}));
@@ -426,7 +428,7 @@ TEST(Sockets, MistakesAreNamed)
     rp_rds_region* no_region = nullptr;
     const rp_rds_node_options no_address{.size = sizeof no_address};
     const rp_rds_socket_options taken{.size = sizeof taken, .port = 7};
-    const rp_rds_message no_size{};
+    const rp_rds_message no_size{.port = 7};
     explains(RP_E_INVALID, rp_rds_node_create(loop, nullptr, &no_node), "needs options");
     explains(RP_E_BAD_ADDRESS, rp_rds_node_create(loop, &no_address, &no_node), "options.local");
     explains(RP_E_ADDRESS_IN_USE, rp_rds_open(owner.handle, &taken, &no_socket), "RDS port 7");

@@ -31,14 +31,14 @@ struct WireTest : ScriptedTest {
     }
 
     // The peer has the standard CM port, at which nothing of ours listens: a test must leave nothing unacknowledged.
-    ScriptedLink& call_in(const Payload& private_data = hello(32))
+    ScriptedLink& call_in(const Payload& private_data = handshake(32))
     {
         ScriptedLink& peer = link();
         CHECK(peer.connect(ours->addr, private_data));
         return peer;
     }
 
-    ScriptedLink& answer(const Payload& private_data = hello(32))
+    ScriptedLink& answer(const Payload& private_data = handshake(32))
     {
         ScriptedLink& peer = next_request();
         CHECK(peer.accept(private_data));
@@ -57,7 +57,7 @@ struct WireTest : ScriptedTest {
     }
 
     // The frames end the connection and deliver nothing, and the node goes on to serve the next one.
-    void expect_fatal(const std::vector<Payload>& frames, const Payload& private_data = hello(32))
+    void expect_fatal(const std::vector<Payload>& frames, const Payload& private_data = handshake(32))
     {
         ScriptedLink& peer = call_in(private_data);
         for (const Payload& frame : frames)
@@ -79,11 +79,11 @@ TEST_GROUP_BASE(Wire, WireTest){};
 TEST(Wire, AcceptsIllumosAndIgnoresItsAckAndCreditFields)
 {
     start();
-    Payload illumos = hello(24);
+    Payload illumos = handshake(24);
     illumos[16] = 9; // its last sequence, in host order
     illumos[23] = 2; // its credits
     ScriptedLink& peer = call_in(illumos);
-    CHECK(peer.peer_hello == native_hello(ours->addr.port, 0));
+    CHECK(peer.peer_handshake == native_handshake(ours->addr.port, 0));
     const Frame map = peer.next_message();
     CHECK(map.flags == map_flag && map.sequence == 0 && map.from == 0 && map.to == 0 && map.data == Payload(8192));
 
@@ -109,7 +109,7 @@ TEST(Wire, AcceptsIllumosAndIgnoresItsAckAndCreditFields)
 TEST(Wire, AcknowledgesIllumosUnasked)
 {
     start();
-    ScriptedLink& peer = call_in(hello(24));
+    ScriptedLink& peer = call_in(handshake(24));
     CHECK(peer.next_message().flags == map_flag);
     peer.send(datagram(1, text("small"), 0));
     const Frame ack = peer.next_frame();
@@ -123,7 +123,7 @@ TEST(Wire, CallerFromOurOwnAddressAndStandardPortIsNotTakenForUs)
     const std::string host =
         "127." + std::to_string(64 + (id >> 16)) + "." + std::to_string(id >> 8 & 255) + "." + std::to_string(id & 255);
     start({.local = address((host + ":18634").c_str())});
-    Payload request = hello(24);
+    Payload request = handshake(24);
     for (const size_t at : {0, 4})
         std::memcpy(&request[at], ours->addr.ip, 4);
     ScriptedLink& peer = link();
@@ -138,24 +138,24 @@ TEST(Wire, CallerFromOurOwnAddressAndStandardPortIsNotTakenForUs)
 TEST(Wire, AnswersEachVersionInTheRequestersMajor)
 {
     start();
-    const std::pair<Payload, int> cases[] = {{hello(32, 3, 1), 0x0301},
-                                             {hello(32, 3, 1, 0), 0x0301},
-                                             {hello(24, 3, 2, 7), 0x0301},
-                                             {hello(56, 3, 1), 0x0301},
-                                             {hello(32, 4, 1), 0x0401},
-                                             {hello(32, 4, 0, 1), 0x0400},
-                                             {hello(32, 3, 0, 1), 0},
-                                             {hello(32, 4, 2, 4), 0},
-                                             {hello(32, 5, 0), 0},
-                                             {hello(32, 0, 0, 0), 0},
-                                             {hello(23), 0},
-                                             {hello(0), 0}};
+    const std::pair<Payload, int> cases[] = {{handshake(32, 3, 1), 0x0301},
+                                             {handshake(32, 3, 1, 0), 0x0301},
+                                             {handshake(24, 3, 2, 7), 0x0301},
+                                             {handshake(56, 3, 1), 0x0301},
+                                             {handshake(32, 4, 1), 0x0401},
+                                             {handshake(32, 4, 0, 1), 0x0400},
+                                             {handshake(32, 3, 0, 1), 0},
+                                             {handshake(32, 4, 2, 4), 0},
+                                             {handshake(32, 5, 0), 0},
+                                             {handshake(32, 0, 0, 0), 0},
+                                             {handshake(23), 0},
+                                             {handshake(0), 0}};
     for (const auto& [request, version] : cases) {
         ScriptedLink& peer = link();
         CHECK_EQUAL(version != 0, peer.connect(ours->addr, request));
         if (version == 0)
             continue;
-        LONGS_EQUAL(version, peer.peer_hello[8] << 8 | peer.peer_hello[9]);
+        LONGS_EQUAL(version, peer.peer_handshake[8] << 8 | peer.peer_handshake[9]);
         peer.next_message();
         hang_up(peer);
     }
@@ -166,36 +166,36 @@ TEST(Wire, OffersThreePointOneAndRefusesAnOlderReply)
 {
     start({.window = 64, .max_retry_ns = RP_MILLISECOND});
     CHECK_OK(socket->send(port_at(listen(), their_port), text("x")));
-    for (const Payload& reply : {hello(0), hello(32, 0, 0), hello(24, 3, 0)}) {
+    for (const Payload& reply : {handshake(0), handshake(32, 0, 0), handshake(24, 3, 0)}) {
         ScriptedLink& peer = next_request();
-        CHECK(peer.peer_hello == native_hello(ours->addr.port, 64));
+        CHECK(peer.peer_handshake == native_handshake(ours->addr.port, 64));
         peer.accept(reply);
         peer.await_end();
         CHECK(peer.frames.empty());
     }
     CHECK_STATUS(RP_E_VERSION, ours->reports.at(0).error);
-    CHECK(answer(hello(24)).next_datagram().data == text("x"));
+    CHECK(answer(handshake(24)).next_datagram().data == text("x"));
 }
 
 TEST(Wire, RejectsARequestThatNamesOtherAddressesOrTooFewCredits)
 {
     start();
     for (const size_t at : {3, 7}) {
-        Payload request = hello(32);
+        Payload request = handshake(32);
         request[at] = 2;
         CHECK_FALSE(link().connect(ours->addr, request));
     }
-    CHECK_FALSE(link().connect(ours->addr, native_hello(9, 3)));
+    CHECK_FALSE(link().connect(ours->addr, native_handshake(9, 3)));
     CHECK(ours->peers().empty());
 }
 
 TEST(Wire, EachTypeOfServiceIsItsOwnConnection)
 {
     start();
-    Payload urgent = hello(32, 4, 1);
+    Payload urgent = handshake(32, 4, 1);
     urgent[12] = 46;
     ScriptedLink &plain = call_in(), &other = call_in(urgent);
-    LONGS_EQUAL(46, other.peer_hello[12]);
+    LONGS_EQUAL(46, other.peer_handshake[12]);
     for (ScriptedLink* peer : {&plain, &other}) {
         peer->send(datagram(1, text("first"), resent_flag));
         expect(*socket, text("first"));
@@ -402,7 +402,7 @@ TEST(Wire, PeerThatNeverSpokeLosesItsPlace)
     silent.next_message();
     exchange(open(node()), *socket);
     silent.await_end();
-    CHECK_FALSE(link().connect(ours->addr, hello(32)));
+    CHECK_FALSE(link().connect(ours->addr, handshake(32)));
     CHECK(log.count("loses its place") == 1 && log.count("raise max_peers") == 1);
     UNSIGNED_LONGS_EQUAL(1, std::next(nodes.begin())->only_peer().connects);
 }
@@ -430,7 +430,7 @@ TEST(Wire, LastCreditIsKeptForAGrant)
     const rp_addr them = listen();
     for (int count = 0; count < 10; ++count)
         CHECK_OK(socket->send(port_at(them, their_port), {}));
-    ScriptedLink& peer = answer(native_hello(them.port, 8));
+    ScriptedLink& peer = answer(native_handshake(them.port, 8));
     peer.next_message();
     peer.send_map({});
     for (const int grant : {2, 0, 0, 0, 0})
@@ -451,7 +451,7 @@ TEST(Wire, LastCreditIsKeptForAGrant)
 TEST(Wire, SendingWithoutCreditEndsTheConnection)
 {
     start({.window = 8});
-    ScriptedLink& peer = call_in(native_hello(9, 4));
+    ScriptedLink& peer = call_in(native_handshake(9, 4));
     for (int count = 0; count < 40 && !peer.is_over; ++count) {
         peer.send(Frame{});
         loop.run_for(RP_MILLISECOND);
@@ -464,7 +464,7 @@ TEST(Wire, SecondRequestDoesNotDisplaceALiveConnection)
     start();
     ScriptedLink& live = call_in();
     live.next_message();
-    CHECK_FALSE(link().connect(ours->addr, hello(32)));
+    CHECK_FALSE(link().connect(ours->addr, handshake(32)));
     const Frame probe = live.next_datagram();
     CHECK(probe.to == 0 && probe.from == 1 && probe.flags == ack_flag);
     live.send(Frame{.sequence = 1, .ack = probe.sequence, .to = 1});
@@ -478,7 +478,7 @@ TEST(Wire, SecondRequestUnmasksADeadConnection)
     start({.timeout_ns = 200 * RP_MILLISECOND});
     ScriptedLink& dead = call_in();
     dead.next_message();
-    CHECK_FALSE(link().connect(ours->addr, hello(32)));
+    CHECK_FALSE(link().connect(ours->addr, handshake(32)));
     dead.await_end();
     CHECK_STATUS(RP_E_TIMEOUT, ours->only_peer().error);
     call_in().send(datagram(1, text("reborn")));
@@ -506,12 +506,12 @@ TEST(Wire, CrossedRequestFromALowerAddressReplacesOurStalledOne)
     const rp_addr them = listen();
     CHECK_OK(socket->send(port_at(them, their_port), text("x")));
     ScriptedLink& stalled = next_request();
-    Payload request = native_hello(them.port, 64);
+    Payload request = native_handshake(them.port, 64);
     request[7] = 2;
     ScriptedLink& winner = call_in(request);
     winner.send_map({});
     CHECK(winner.next_datagram().data == text("x"));
-    if (stalled.accept(native_hello(them.port, 64)))
+    if (stalled.accept(native_handshake(them.port, 64)))
         stalled.await_end();
     CHECK(ours->only_peer().connects == 1 && ours->only_peer().state == RP_RDS_UP);
 }
@@ -522,11 +522,11 @@ TEST(Wire, CrossedRequestFromAHigherAddressLoses)
     const rp_addr them = listen("127.0.0.2");
     CHECK_OK(socket->send(port_at(them, their_port), text("x")));
     ScriptedLink& winner = next_request();
-    Payload request = native_hello(them.port, 64);
+    Payload request = native_handshake(them.port, 64);
     request[3] = 2;
     CHECK_FALSE(link().connect(ours->addr, request, "127.0.0.2"));
     UNSIGNED_LONGS_EQUAL(1, loop.counter("rds_crossed_connects"));
-    CHECK(winner.accept(native_hello(them.port, 64)));
+    CHECK(winner.accept(native_handshake(them.port, 64)));
     winner.send_map({});
     CHECK(winner.next_datagram().data == text("x"));
 }

@@ -78,8 +78,7 @@ struct RdsEcho : Pair {
     Client start_call(const Side& side, uint32_t count, uint32_t bytes)
     {
         const auto cm_port = static_cast<uint16_t>(100 + clients.size());
-        const rp_rds_node_options where{
-            .size = sizeof where, .window = 16, .local = rp_sim_address(side.host, 0, RP_IPV4, cm_port)};
+        const rp_rds_node_options where{.size = sizeof where, .local = rp_sim_address(side.host, 0, RP_IPV4, cm_port)};
         const rp_rds_socket_options options{.size = sizeof options, .send_bytes = 32 << 20, .receive_bytes = 32 << 20};
         const rp_rds_message message{
             .size = sizeof message, .port = port, .node = server_addr, .data = data.data(), .bytes = bytes};
