@@ -41,7 +41,7 @@ public:
 private:
     bool is_map() const { return first_.flags == flag_congestion_map; }
     bool must_hold(const Header& header);
-    RP_SIDE_PATH void report_overflow(uint16_t port);
+    void report_overflow(uint16_t port);
     rp_status begin_message(const Header& header);
     rp_status end_datagram(Link& link, Incoming& datagram);
     rp_status deliver(Incoming& datagram, uint16_t port);

@@ -39,7 +39,7 @@ public:
 
     // Frames that the inbox has refused stay in their receives.
     bool holds_all_receives() const { return held_.size() == receives_.size(); }
-    RP_SIDE_PATH void take_held();
+    void take_held();
 
     bool can_send() const { return is_up() && sends_in_flight_ < sends_.size() && !is_out_of_credits(); }
     bool is_out_of_credits() const { return uses_credits() && credits_ <= (ungranted_ != 0 ? 0 : 1); }

@@ -48,7 +48,7 @@ public:
     Socket* find_socket(uint16_t port) { return find(sockets_, port); }
     void forget(Socket& socket) { erase(sockets_, socket); }
     RP_SIDE_PATH void flip_congestion(uint16_t port);
-    RP_SIDE_PATH void watch_congestion(Socket& socket);
+    void watch_congestion(Socket& socket);
     void on_ports_recovered(uint64_t ports);
 
     // Finds or makes it. A `local` of family 0 means any.
@@ -59,9 +59,9 @@ public:
     bool has_unreachable_peer() const { return !unreachable_peers_.empty(); }
     void add_link() { ++links_; }
     void remove_link();
-    RP_SIDE_PATH void trim_if_unlinked();
+    void trim_if_unlinked();
     // A link has failed for want of memory or of the device's resources.
-    RP_SIDE_PATH void on_shortage(rp_status status);
+    void on_shortage(rp_status status);
 
     // These queue work for `run`.
     void wake(Socket& socket);

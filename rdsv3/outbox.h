@@ -53,7 +53,7 @@ public:
 
     void on_link_up(bool is_native, uint64_t last_received);
     // With each congestion map from the peer, whose header had `ack`.
-    [[nodiscard]] RP_SIDE_PATH rp_status on_map(Link& link, uint64_t ack);
+    [[nodiscard]] rp_status on_map(Link& link, uint64_t ack);
     void on_link_lost(rp_status why);
     void unpark();
 
@@ -63,11 +63,11 @@ public:
 
 private:
     bool start_message(Link& link);
-    RP_SIDE_PATH void start_map();
+    void start_map();
     bool start_datagram(Link& link);
     void number(Outgoing& datagram);
     void send_fragment(Link& link);
-    RP_SIDE_PATH void park(Outgoing& datagram);
+    void park(Outgoing& datagram);
     void move(Outgoing& datagram, Outgoing::Queue* to, bool at_front = false);
     void retire(Outgoing& datagram, rp_status outcome);
     void detach(Outgoing& datagram, rp_status outcome);

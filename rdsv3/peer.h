@@ -74,7 +74,7 @@ public:
     void describe(rp_rds_peer_info& info) const;
 
     // For a peer that has no local address yet.
-    RP_SIDE_PATH void pin_local(const rp_addr& local);
+    void pin_local(const rp_addr& local);
     // A failure rejects the request.
     [[nodiscard]] rp_status take_request(rp_dial* request, const Handshake& theirs);
     void reset(rp_status why);
@@ -112,7 +112,7 @@ private:
     void drop_link(rp_status why);
     void on_retry_due();
     void serve_link();
-    RP_SIDE_PATH void serve_full_inbox();
+    void serve_full_inbox();
     void await_link();
     void watch(Heard heard);
     void on_stall_check();

@@ -16,7 +16,7 @@ public:
     ~Pool() { trim(); }
 
     // Frees the spare blocks.
-    RP_SIDE_PATH void trim();
+    void trim();
 
     // An object followed by `tail` stale bytes, at most RP_RDS_MAX_BYTES. Null without memory.
     template <class T, class... Args>

@@ -59,22 +59,21 @@ class Region : public rp_rds_region, public ListHook<Socket>, public TreeHook<>,
 public:
     using Index = Tree<Region, &Region::key_>;
 
-    [[nodiscard]] RP_SIDE_PATH static rp_status make(Socket& socket, const rp_rds_region_options* given,
-                                                     rp_rds_region*& region);
+    [[nodiscard]] static rp_status make(Socket& socket, const rp_rds_region_options* given, rp_rds_region*& region);
     Region(Socket& socket, const rp_rds_region_options& options);
 
     rp_loop* loop() const;
     // Whether `socket` may offer it to `peer`.
-    [[nodiscard]] RP_SIDE_PATH rp_status check_offer(const Socket& socket, const Peer& peer) const;
+    [[nodiscard]] rp_status check_offer(const Socket& socket, const Peer& peer) const;
     // Each datagram that offers it holds a reference.
     void hold(const Peer& peer);
-    RP_SIDE_PATH void drop();
+    void drop();
 
     // Exposes it. After RP_E_AGAIN the link's peer is woken; another failure says why no datagram can offer it.
     [[nodiscard]] RP_SIDE_PATH rp_status prepare(Link& link);
     uint64_t cookie() const { return make_cookie(key_, offset_); }
     // The peer says that it has read or written it.
-    RP_SIDE_PATH void on_used();
+    void on_used();
     void release(rp_status outcome);
 
 private:

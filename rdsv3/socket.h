@@ -54,8 +54,8 @@ public:
     void uncharge(Outgoing& datagram);
     // A send that was refused might now succeed.
     void offer_room();
-    RP_SIDE_PATH void on_stalled(const Outgoing& datagram, bool is_stalled);
-    RP_SIDE_PATH void on_abandoned(rp_status why);
+    void on_stalled(const Outgoing& datagram, bool is_stalled);
+    void on_abandoned(rp_status why);
     // RP_E_AGAIN until the send buffer is empty. Reports a loss once.
     [[nodiscard]] rp_status check_drained();
 
