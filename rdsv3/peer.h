@@ -1,14 +1,14 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
 // The connection to one other node, which outlives its links: when to dial, whom to accept, when to give up.
 //
-//   from            on                                       to
-//   idle            something to deliver                     connecting, with a link that we dial
-//   idle, pausing   a request                                connecting, with a link that answers it
-//   connecting      a request that wins against ours         connecting, likewise
-//   connecting      the handshake ends                       up
-//   connecting, up  the link is lost, or reset               pausing
-//   pausing         the pause ends                           idle
-//   idle, connecting   our own address turns out to be its   local
+//   from               on                                   to
+//   idle               something to deliver                 connecting, with a link that we dial
+//   idle, pausing      a request                            connecting, with a link that answers it
+//   connecting         a request that wins against ours     connecting, likewise
+//   connecting         the end of the handshake             up
+//   connecting, up     the loss of the link, or a reset     pausing
+//   pausing            the end of the pause                 idle
+//   any but up         finding that its address is ours     local, for good: datagrams need no link
 //
 // When requests cross, the native node with the lower address keeps its own; towards Linux and illumos, which have no
 // such rule, we always yield. A request never displaces a link that is up. It makes us ping the peer, which has
