@@ -21,3 +21,6 @@ foreach(script ${scripts})
   set_tests_properties(${name} PROPERTIES TIMEOUT 900 SKIP_RETURN_CODE 77 ENVIRONMENT
     "RDMAPORT=${command};RDMAPORT_SANITIZE=${RDMAPORT_SANITIZE}")
 endforeach()
+
+add_dependencies(threaded_tests rdmaport_command)
+set_property(TEST cli_bridge_threads APPEND PROPERTY LABELS threaded)

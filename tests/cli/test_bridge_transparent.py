@@ -216,9 +216,10 @@ class SlowReader(Script):
         self.cross(CLIENT, [each.call for each in exchanges[:20]])
         self.add(SERVER, "send", b"".join(each.reply for each in exchanges[:20]))
         self.add(SERVER, "half_close")
-        self.add(CLIENT, "stall", 3 * TIMEOUT)
+        self.add(CLIENT, "stall", 4 * TIMEOUT)
         for each in exchanges[20:]:
             self.add(CLIENT, "send", each.call)
+            self.add(CLIENT, "stall")
             self.add(CLIENT, "read", 1)
         self.add(CLIENT, "read_to_end")
 

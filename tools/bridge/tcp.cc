@@ -4,6 +4,8 @@
 #include "tools/bridge/sockets.h"
 #include "tools/common/parse.h"
 
+// One thread runs each context, so its handlers need no fences, which ThreadSanitizer could not follow.
+#define BOOST_ASIO_DISABLE_FENCED_BLOCK
 #include <boost/asio/dispatch.hpp>
 #include <boost/asio/io_context.hpp>
 #include <boost/asio/ip/tcp.hpp>
