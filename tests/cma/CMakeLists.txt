@@ -3,4 +3,5 @@ rdmaport_test(cma_test scripted_provider.cc states_test.cc lifecycle_test.cc que
   hardship_test.cc)
 rdmaport_threaded(cma_test)
 rdmaport_test(dial_test dial_test.cc)
+target_link_libraries(dial_test PRIVATE rdmaport_echo)
 rdmaport_threaded(dial_test)

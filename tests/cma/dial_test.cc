@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
 // rdmaport/dial.h on software iWARP: redialing, admission, and listeners on loops with threads of their own.
+#include "echo/echo.h"
 #include "rdmaport/dial.h"
 
 #include <atomic>
@@ -379,5 +380,34 @@ TEST(Dial, LoopsMayGoInAnyOrderWhileRequestsAreOnTheirWay)
             workers[(round + index) % 3].end();
         }
         await(crowd, RP_DIAL_DOWN, 12);
+    }
+}
+
+TEST(Dial, EachEchoServiceAnswersOnEveryLoop)
+{
+    for (const char* name : {"cm", "rpc", "9p"}) {
+        TestLoop loops[] = {TestLoop{RP_LOOP_BACKGROUND}, TestLoop{RP_LOOP_BACKGROUND}, TestLoop{RP_LOOP_BACKGROUND}};
+        echo_server* servers[3];
+        echo_server_info info;
+        echo_job job{.service = echo_service_find(name), .peer = address("127.0.0.1"), .bytes = 9000, .count = 20};
+        CHECK_OK(echo_server_start(loops[0], job.service, &job.peer, &servers[0], &info));
+        for (const size_t index : {1, 2})
+            CHECK_OK(echo_server_join(loops[index], servers[0], &servers[index]));
+        job.peer = info.local;
+        job.timeout_ns = 60 * RP_SECOND;
+        for (size_t index = 0; index < 3; ++index) {
+            echo_result result;
+            CHECK_OK(echo_run(loop, &job, &result));
+            // An idle client takes the place on that loop, once the echo's has gone.
+            loop.run_until([&] { return loops[index].counter("cm_closed") != 0; });
+            CHECK_OK(rp_loop_call(
+                loops[index], [](void*) { return RP_OK; }, nullptr));
+            CHECK_OK(call(job.peer));
+        }
+        for (size_t index = 0; index < 3; ++index) {
+            CHECK(loops[index].counter("wr_receives") >= job.count);
+            echo_server_stop(servers[index]);
+            loops[index].finish();
+        }
     }
 }
