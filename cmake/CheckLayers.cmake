@@ -68,9 +68,6 @@ if(NOT STRICT)
   set(unchecked
     illumos/ibtf
 
-    linux/kernel
-    linux/verbs
-
   )
   list(JOIN unchecked "/|^" unchecked)
   set(unchecked "^${unchecked}/")

@@ -164,6 +164,7 @@ guest() {
     check "the stated queue depth can be had" selftest linux deepest "$LAB_ADDR"
     check "each direction has its own Read depth" selftest linux read_depths "$LAB_ADDR"
     check "a silent host holds up no other connection" selftest linux silent_host "$(address_of siw)"
+    check "nor does an abandoned handshake" selftest linux abandoned "$(address_of siw)"
     check "siw's close reports Sends that never arrived" selftest linux undelivered "$(address_of siw)"
     check "siw notices a dead host on an idle connection" selftest linux dead_host "$(address_of siw)"
     check "an interrupt is not on the loop" selftest linux interrupt "$LAB_ADDR"

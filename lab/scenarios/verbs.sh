@@ -29,6 +29,17 @@ memlock_message() {
     expect 1 "ulimit -l. is 64 KiB" setpriv --bounding-set -ipc_lock rdmaport ping cm "$LAB_ADDR" -s 1048576
 }
 
+# The kernel would load the module again on demand.
+without_tcp_diag() {
+    loader=$(< /proc/sys/kernel/modprobe)
+    trap 'echo "$loader" > /proc/sys/kernel/modprobe' EXIT
+    echo /bin/false > /proc/sys/kernel/modprobe
+    rmmod tcp_diag
+    rdmaport ping cm "$LAB_ADDR" -c 1 > out 2>&1 || true
+    cat out
+    grep -q "cannot be read without .* tcp_diag" out
+}
+
 two_devices() {
     add_dummy d1 10.0.1.1 fd00:1::1
     if [[ $LAB_DEVICE == rxe ]]; then add_device siw d1; else add_device rxe d1; fi
@@ -55,6 +66,7 @@ guest() {
     start_echo_servers
     use_echo_servers "$LAB_ADDR"
     check "ping names the locked-memory limit" memlock_message
+    if [[ $LAB_DEVICE == siw ]]; then check "a kernel without tcp_diag is noticed" without_tcp_diag; fi
     stop_echo_servers
 
     check "deleting the device fails every request, and finishes" group removal

@@ -20,6 +20,7 @@ unexport O
 
 core_folders := $(addprefix core/,util text loop memory queues)
 shared_folders := $(core_folders) cma rpcib rdsv3 p9 library
+glue := $(root)/linux/common $(here)
 files = $(wildcard $(foreach folder,$1,$(addprefix $(folder)/,*.c *.cc *.h *.def *.mk Kbuild)))
 # Starting kbuild takes seconds, so it is skipped unless something is newer than its last run.
 # A folder's own time shows that a file has come or gone.
@@ -64,11 +65,11 @@ check-kernel: $(KDIR)/Module.symvers
 	  and would refuse a module built on the kernel's headers))
 
 $(out)/.built: | check-kernel
-$(out)/.built: $(common) $(call inputs,$(here) $(wildcard $(addprefix $(root)/,$(shared_folders))))
-	$(call kbuild,$(here))
+$(out)/.built: $(common) $(call inputs,$(glue) $(wildcard $(addprefix $(root)/,$(shared_folders))))
+	$(call kbuild,$(glue))
 
 $(out)/ledger/.built: $(out)/.built $(call inputs,$(here)/ledger)
-	$(call kbuild,$(here) $(here)/ledger)
+	$(call kbuild,$(glue) $(here)/ledger)
 
 $(out)/selftest/.built: $(out)/.built $(call inputs,$(here)/selftest $(root)/tests/contract $(root)/echo)
 	$(call client,$(here)/selftest)
@@ -90,7 +91,7 @@ endif
 
 version = $(shell sed -n 's/^project.rdmaport VERSION \([0-9.]*\).*/\1/p' $(root)/CMakeLists.txt)
 dkms_tree = $(abspath $(DESTDIR)/usr/src/rdmaport-$(version))
-dkms_folders = include/rdmaport os linux/kernel $(shared_folders)
+dkms_folders = include/rdmaport os linux/common linux/kernel $(shared_folders)
 
 dkms-source:
 	mkdir -p $(dkms_tree)

@@ -5,7 +5,7 @@
  * Each membership has an rdma_cm_id of its own, because rdma_join_multicast() refuses one that has
  * a QP, or that has connected or accepted.
  */
-#include "provider.h"
+#include "glue.h"
 
 void rpk_read_destination(const struct rdma_ud_param *param, struct rp_destination *destination)
 {

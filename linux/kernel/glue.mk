@@ -3,8 +3,10 @@
 include $(RDMAPORT)/linux/kernel/cxx.mk
 
 obj-m := rdmaport.o
-rdmaport-y := module.o counters.o probes.o sync.o env.o provider.o quirks.o memory.o post.o conn.o cm.o handshake.o \
-              stream.o datagram.o shared.cxx.o
+rdmaport-y := module.o counters.o probes.o sync.o env.o shared.cxx.o
+rdmaport-y += cm_event.o codes.o quirks.o # from linux/common
+rdmaport-y += address.o adapter.o queues.o conn.o memory.o post.o datagram.o handshake.o siw_connect.o siw_stream.o \
+              qp.o events.o cm.o provider.o
 ccflags-y += -I$(obj)
 
 public_headers := $(sort $(wildcard $(RDMAPORT)/include/rdmaport/*.h))

@@ -12,7 +12,7 @@
 #include <linux/uaccess.h>
 #include <linux/vmalloc.h>
 
-#include "provider.h"
+#include "glue.h"
 
 static struct ib_device *ib_of(const struct os_mem *mem)
 {
@@ -223,11 +223,8 @@ static int region_access(const struct os_region *region)
 }
 
 /*
- * The address under which a region is used, given the DMA address of its first byte.
- *
- * A peer never sees that, since on rxe and siw it is a kernel pointer. It gets a serial number
- * above the offset in the page: only 8 bits of a key are ours to change, so a late access may find
- * its key valid again, but not for its address.
+ * The address under which a region is used, given the DMA address of its first byte. A peer never
+ * sees that, since on rxe and siw it is a kernel pointer.
  */
 static u64 region_iova(const struct os_region *region, u64 dma)
 {
@@ -238,7 +235,7 @@ static u64 region_iova(const struct os_region *region, u64 dma)
 		return dma;
 	if (region->flags & RP_WR_ZERO_BASED)
 		return offset_in_page(dma);
-	return (u64)++state->conn->exposure_serial << 32 | offset_in_page(dma);
+	return rpl_next_exposure_base(&state->conn->exposure_serial) | offset_in_page(dma);
 }
 
 /* Points the region at its segment under a fresh key, and fills in the request that says so. */

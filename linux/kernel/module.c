@@ -4,7 +4,7 @@
  *
  * Context: the module has no activity of its own. Other modules create loops through the exported
  * API, and each loop pins the module until it is destroyed.
- * Lock order: the device list, a connection's lock, then whatever the core's upcalls take.
+ * env.c and sync.c are the OS layer; provider.c explains the rest.
  */
 #include <linux/module.h>
 
@@ -27,7 +27,7 @@ static int __init rpk_init(void)
 	err = rpk_env_init();
 	if (err)
 		goto exit_counters;
-	err = rpk_provider_init();
+	err = rpk_adapters_init();
 	if (err)
 		goto exit_env;
 	return 0;
@@ -41,7 +41,7 @@ exit_counters:
 
 static void __exit rpk_exit(void)
 {
-	rpk_provider_exit();
+	rpk_adapters_exit();
 	rpk_env_exit();
 	rpk_counters_exit();
 }

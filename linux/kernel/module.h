@@ -11,8 +11,8 @@ void rpk_log_assertion(const char *what, const char *file, int line);
 int rpk_env_init(void);
 void rpk_env_exit(void);
 
-int rpk_provider_init(void);
-void rpk_provider_exit(void);
+int rpk_adapters_init(void);
+void rpk_adapters_exit(void);
 extern const struct os_provider rpk_provider;
 
 /* One loop's counters in debugfs. Embedded in its environment. */

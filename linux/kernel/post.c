@@ -3,24 +3,7 @@
  * The data path: requests to ib_core's work requests, and completions back. All on the loop.
  * Every request takes one queue entry. Its address is the work request's id.
  */
-#include "provider.h"
-
-static u32 wr_bytes(const struct rp_wr *wr)
-{
-	u32 bytes = 0;
-	int i;
-
-	for (i = 0; i < wr->segment_count; i++)
-		bytes += wr->segments[i].bytes;
-	return bytes;
-}
-
-/* siw refuses an inline Send that invalidates. */
-static bool goes_inline(const struct os_ep *ep, const struct rp_wr *wr)
-{
-	return wr->op == RP_OP_SEND && wr->segment_count && !(wr->flags & RP_WR_INVALIDATE) &&
-	       wr_bytes(wr) <= ep->device->info.max_inline_bytes;
-}
+#include "glue.h"
 
 /* Describes the first `count` segments. Returns the number of entries, which `limit` bounds. */
 static int gather(const struct rp_wr *wr, int count, u32 lkey, struct ib_sge *sges, int limit)
@@ -53,7 +36,7 @@ enum os_region_need rpk_wants_region(struct os_ep *ep, const struct rp_wr *wr)
 
 	if (wr->op == RP_OP_READ && ep->device->info.transport == RP_TRANSPORT_IWARP)
 		return OS_REGION_REMOTE_SINK;
-	if (goes_inline(ep, wr) ||
+	if (rpl_goes_inline(ep, wr) ||
 	    gather(wr, wr->segment_count, 0, sges, gather_limit(ep, wr)) >= 0)
 		return OS_REGION_NONE;
 	return OS_REGION_LOCAL;
@@ -67,7 +50,7 @@ static int gather_send(const struct os_ep *ep, struct rp_wr *wr, struct ib_send_
 	struct ib_sge *sges = send->sg_list;
 	int used;
 
-	if (goes_inline(ep, wr)) {
+	if (rpl_goes_inline(ep, wr)) {
 		send->send_flags |= IB_SEND_INLINE;
 		for (used = 0; used < wr->segment_count; used++)
 			sges[used] = (struct ib_sge){ (uintptr_t)wr->segments[used].addr,
@@ -88,19 +71,6 @@ static int gather_send(const struct os_ep *ep, struct rp_wr *wr, struct ib_send_
 	state = region->state;
 	sges[used] = (struct ib_sge){ region->addr, region->segment.bytes, state->mr->lkey };
 	return used + 1;
-}
-
-static enum ib_wr_opcode transfer_opcode(const struct rp_wr *wr)
-{
-	bool immediate = wr->flags & RP_WR_IMMEDIATE;
-
-	if (wr->op == RP_OP_READ)
-		return IB_WR_RDMA_READ;
-	if (wr->op == RP_OP_WRITE)
-		return immediate ? IB_WR_RDMA_WRITE_WITH_IMM : IB_WR_RDMA_WRITE;
-	if (wr->flags & RP_WR_INVALIDATE)
-		return IB_WR_SEND_WITH_INV;
-	return immediate ? IB_WR_SEND_WITH_IMM : IB_WR_SEND;
 }
 
 static void set_target(const struct os_ep *ep, struct rp_wr *wr, union rpk_wr *native)
@@ -125,7 +95,7 @@ static int build_transfer(const struct os_ep *ep, struct rp_wr *wr, union rpk_wr
 {
 	struct ib_send_wr *send = &native->send;
 
-	send->opcode = transfer_opcode(wr);
+	send->opcode = rpl_opcode(wr);
 	if (wr->flags & RP_WR_SOLICITED)
 		send->send_flags |= IB_SEND_SOLICITED;
 	if (send->opcode == IB_WR_SEND_WITH_INV)
@@ -236,40 +206,9 @@ rp_status rpk_post_receive(struct os_ep *ep, struct rp_wr *batch)
 
 rp_status rpk_srq_post(struct os_srq *srq, struct rp_wr *batch)
 {
-	u32 lkey = to_srq(srq)->pd->local_dma_lkey;
+	u32 lkey = to_srq(srq)->ib->pd->local_dma_lkey;
 
-	return rpk_status(post_receives(srq->device, NULL, to_srq(srq), lkey, batch));
-}
-
-static rp_status completion_status(enum ib_wc_status status)
-{
-	switch (status) {
-	case IB_WC_SUCCESS:
-		return RP_OK;
-	case IB_WC_WR_FLUSH_ERR:
-		return RP_E_FLUSHED;
-	case IB_WC_LOC_LEN_ERR:
-		return RP_E_TOO_BIG;
-	case IB_WC_LOC_PROT_ERR:
-	case IB_WC_LOC_ACCESS_ERR:
-	case IB_WC_MW_BIND_ERR:
-		return RP_E_BAD_KEY;
-	case IB_WC_REM_ACCESS_ERR:
-		return RP_E_REMOTE_ACCESS;
-	case IB_WC_REM_INV_REQ_ERR:
-	case IB_WC_REM_OP_ERR:
-	case IB_WC_REM_ABORT_ERR:
-		return RP_E_REMOTE_FAULT;
-	case IB_WC_RNR_RETRY_EXC_ERR:
-		return RP_E_NO_RECEIVE;
-	case IB_WC_RETRY_EXC_ERR:
-	case IB_WC_RESP_TIMEOUT_ERR:
-		return RP_E_CONNECTION_LOST;
-	case IB_WC_BAD_RESP_ERR:
-		return RP_E_PROTOCOL;
-	default:
-		return RP_E_DEVICE_FAULT;
-	}
+	return rpk_status(post_receives(srq->device, NULL, to_srq(srq)->ib, lkey, batch));
 }
 
 static void note_receive(struct rp_wr *wr, const struct ib_wc *wc)
@@ -297,7 +236,7 @@ static void note_receive(struct rp_wr *wr, const struct ib_wc *wc)
 static void deliver(struct rpk_device *device, const struct ib_wc *wc)
 {
 	struct rp_wr *wr = (struct rp_wr *)(uintptr_t)(wc->wr_id & ~RPK_WR_ID_SHARED);
-	rp_status status = completion_status(wc->status);
+	rp_status status = wc->status ? rpl_completion_failure(wc->status) : RP_OK;
 	u32 qp_number = 0;
 
 	if (wc->wr_id & RPK_WR_ID_SHARED) {
@@ -313,29 +252,29 @@ static void deliver(struct rpk_device *device, const struct ib_wc *wc)
 	core_complete(wr, status, qp_number);
 }
 
-uint32_t rpk_cq_poll(struct os_cq *cq, uint32_t budget)
+uint32_t rpk_cq_poll(struct os_cq *base, uint32_t budget)
 {
-	struct rpk_device *device = to_device(cq->device);
+	struct rpk_device *device = to_device(base->device);
+	struct rpk_cq *cq = to_cq(base);
 	/* The core has already failed an orphan's requests, which may have been freed since. */
-	bool filter = !list_empty_careful(&device->orphans);
+	bool filter = !list_empty_careful(&cq->orphans);
 	int wanted, count, i;
 	u32 taken = 0;
 
 	if (filter)
-		mutex_lock(&device->orphan_lock);
+		mutex_lock(&cq->orphan_lock);
 	do {
 		wanted = min_t(u32, budget - taken, RPK_BATCH);
-		count = max(ib_poll_cq(to_cq(cq), wanted, device->wcs), 0);
+		count = max(ib_poll_cq(cq->ib, wanted, device->wcs), 0);
 		for (i = 0; i < count; i++) {
 			const struct ib_wc *wc = &device->wcs[i];
 
-			if (!filter || wc->wr_id & RPK_WR_ID_SHARED ||
-			    !rpk_is_orphan(device, wc->qp))
+			if (!filter || wc->wr_id & RPK_WR_ID_SHARED || !rpk_is_orphan(cq, wc->qp))
 				deliver(device, wc);
 		}
 		taken += count;
 	} while (count == wanted && taken < budget);
 	if (filter)
-		mutex_unlock(&device->orphan_lock);
+		mutex_unlock(&cq->orphan_lock);
 	return taken;
 }

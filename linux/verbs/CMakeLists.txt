@@ -12,7 +12,7 @@ if(NOT (IBVERBS_LIBRARY AND RDMACM_LIBRARY AND RDMACM_INCLUDE_DIR))
   return()
 endif()
 
-file(GLOB sources CONFIGURE_DEPENDS *.c)
+file(GLOB sources CONFIGURE_DEPENDS *.c ../common/*.c)
 target_sources(rdmaport PRIVATE ${sources})
 target_compile_definitions(rdmaport PRIVATE RP_HAVE_VERBS)
 target_include_directories(rdmaport SYSTEM PRIVATE ${RDMACM_INCLUDE_DIR})

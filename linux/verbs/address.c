@@ -7,11 +7,6 @@
 #include <string.h>
 #include <unistd.h>
 
-bool verbs_is_wildcard(const struct rp_addr* addr)
-{
-    return memcmp(addr->ip, &in6addr_any, sizeof addr->ip) == 0;
-}
-
 static bool is_loopback(const struct rp_addr* addr)
 {
     return addr->family == RP_IPV4 ? addr->ip[0] == IN_LOOPBACKNET
@@ -85,5 +80,5 @@ bool verbs_serves(struct os_instance* owner, const struct rp_addr* addr, bool is
     struct verbs_instance* instance = verbs_instance_of(owner);
     if (!is_local)
         return has_device(instance, source_for(addr));
-    return verbs_is_wildcard(addr) ? any_interface_has_device(instance, addr->family) : has_device(instance, *addr);
+    return rpl_is_wildcard(addr) ? any_interface_has_device(instance, addr->family) : has_device(instance, *addr);
 }

@@ -14,20 +14,7 @@ enum {
     MAX_INLINE_BYTES = 128,
     MAX_RDMA_BYTES = 1 << 30,
     MAX_READ_DEPTH = RDMA_MAX_RESP_RES - 1,
-    // InfiniBand's CM messages, less rdma_cm's header in a request.
-    IB_CONNECT_DATA = 56,
-    IB_ACCEPT_DATA = 196,
-    IB_REJECT_DATA = 148,
-    // siw adds MPA's four bytes of Read depths to the length, in eight bits.
-    IWARP_PRIVATE_DATA = 251,
 };
-
-// The kernel's index is not reused soon, as a name or a GUID is when a device comes back.
-uint64_t verbs_device_id(struct ibv_device* device)
-{
-    const int index = ibv_get_device_index(device);
-    return index >= 0 ? (uint64_t)index + 1 : ibv_get_device_guid(device);
-}
 
 static bool can_create(struct ibv_pd* pd, struct ibv_qp_init_attr wanted)
 {
@@ -62,20 +49,11 @@ static void probe_queue_pairs(struct ibv_pd* pd, struct rp_device_info* info)
     ibv_destroy_cq(cq);
 }
 
-static void describe_transport(const struct ibv_device* device, const struct ibv_port_attr* port,
-                               struct rp_device_info* info)
+static enum rp_transport transport_of(const struct ibv_device* device, const struct ibv_port_attr* port)
 {
-    if (device->transport_type == IBV_TRANSPORT_IWARP) {
-        // No zero base: siw ignores the address that a process asks for, and says nothing.
-        info->transport = RP_TRANSPORT_IWARP;
-        info->max_connect_data = info->max_accept_data = info->max_reject_data = IWARP_PRIVATE_DATA;
-        return;
-    }
-    info->transport = port->link_layer == IBV_LINK_LAYER_ETHERNET ? RP_TRANSPORT_ROCE : RP_TRANSPORT_INFINIBAND;
-    info->capabilities |= RP_CAN_IMMEDIATE | RP_CAN_RNR_RETRY | RP_CAN_ZERO_BASE | RP_CAN_PASSIVE_FIRST;
-    info->max_connect_data = IB_CONNECT_DATA;
-    info->max_accept_data = IB_ACCEPT_DATA;
-    info->max_reject_data = IB_REJECT_DATA;
+    if (device->transport_type == IBV_TRANSPORT_IWARP)
+        return RP_TRANSPORT_IWARP;
+    return port->link_layer == IBV_LINK_LAYER_ETHERNET ? RP_TRANSPORT_ROCE : RP_TRANSPORT_INFINIBAND;
 }
 
 // Returns 0 or an errno.
@@ -92,9 +70,10 @@ static int describe(struct ibv_pd* pd, struct ibv_device_attr* limits, struct rp
     // Never RP_CAN_BE_INVALIDATED: a peer cannot invalidate a plain registration.
     info->capabilities = limits->max_srq > 0 ? RP_CAN_SHARE_RECEIVES : 0;
     if (limits->device_cap_flags & IBV_DEVICE_MEM_MGT_EXTENSIONS &&
-        !verbs_quirks_of(pd->context->device, limits).lacks_send_invalidate)
+        !rpl_quirks_of(0, limits->vendor_id).library_no_send_invalidate)
         info->capabilities |= RP_CAN_SEND_INVALIDATE;
-    describe_transport(pd->context->device, &port, info);
+    // No zero base on iWARP: siw ignores the address that a process asks for, and says nothing.
+    rpl_describe_transport(transport_of(pd->context->device, &port), info);
     info->max_queue_depth = verbs_min(limits->max_qp_wr, MAX_QUEUE_DEPTH);
     info->max_segments = verbs_min(limits->max_sge, RP_MAX_SEGMENTS);
     probe_queue_pairs(pd, info);
@@ -167,8 +146,9 @@ static rp_status open_by_id(struct os_device* owner)
         device->context = device->pd->context;
         device->max_srq_segments = verbs_min(limits.max_srq_sge, RP_MAX_SEGMENTS);
         owner->max_cq_entries = limits.max_cqe;
-        device->quirks = verbs_quirks_of(*each, &limits);
-        owner->overlooks_first_message = owner->keeps_unsignalled_memory = device->quirks.is_siw;
+        device->quirks = rpl_quirks_of(0, limits.vendor_id);
+        owner->overlooks_first_message = device->quirks.overlooks_first_message;
+        owner->keeps_unsignalled_memory = device->quirks.keeps_unsignalled_memory;
         status = RP_OK;
     } else if (*each != NULL) {
         status = verbs_fail(owner->instance->loop, ibv_get_device_name(*each), errno);
@@ -188,7 +168,7 @@ static rp_status open_descriptors(struct rp_loop* loop, struct verbs_device* dev
     device->completions = ibv_create_comp_channel(device->context);
     if (device->completions == NULL)
         return verbs_fail(loop, "ibv_create_comp_channel", errno);
-    const int error = device->quirks.is_siw ? verbs_streams_open(&device->streams, loop) : 0;
+    const int error = device->quirks.uses_host_tcp ? verbs_streams_open(&device->streams, loop) : 0;
     if (error == 0)
         return RP_OK;
     ibv_destroy_comp_channel(device->completions);
@@ -217,7 +197,7 @@ rp_status verbs_device_open(struct os_device* owner)
     LIST_INSERT_HEAD(&instance->devices, device, entry);
     if (!watch_source(instance, device->completions->fd, &device->completion_source) ||
         !watch_source(instance, device->context->async_fd, &device->async_source) ||
-        (device->quirks.is_siw && !watch_source(instance, device->streams.timer, &device->stream_source)))
+        (device->quirks.uses_host_tcp && !watch_source(instance, device->streams.timer, &device->stream_source)))
         status = verbs_fail(instance->loop, "epoll_ctl", errno);
     pthread_mutex_unlock(&instance->lock);
     if (status != RP_OK)
@@ -233,7 +213,7 @@ void verbs_device_close(struct os_device* owner)
     LIST_REMOVE(device, entry);
     epoll_ctl(instance->device_watch.fd, EPOLL_CTL_DEL, device->completions->fd, NULL);
     epoll_ctl(instance->device_watch.fd, EPOLL_CTL_DEL, device->context->async_fd, NULL);
-    if (device->quirks.is_siw) {
+    if (device->quirks.uses_host_tcp) {
         epoll_ctl(instance->device_watch.fd, EPOLL_CTL_DEL, device->streams.timer, NULL);
         verbs_streams_close(&device->streams);
     }

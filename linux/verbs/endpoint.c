@@ -7,13 +7,7 @@
 #include <poll.h>
 #include <stdlib.h>
 
-enum {
-    TRANSPORT_RETRIES = 7,
-    RNR_RETRY_FOREVER = 7,
-    RNR_PAUSE_640_US = 12, // rdma_cm's default is 655 ms
-    LAST_RECEIVE_POLL_MS = 2,
-    LAST_RECEIVE_POLLS = 50,
-};
+enum { LAST_RECEIVE_POLL_MS = 2, LAST_RECEIVE_POLLS = 50 };
 
 static bool is_iwarp(const struct os_ep* ep)
 {
@@ -101,7 +95,7 @@ rp_status verbs_ep_listen(struct os_ep* ep, uint32_t backlog)
     // The core keeps to the backlog. The kernel's own must not bite first: it drops a request without a proper answer.
     (void)backlog;
     struct verbs_link* link = verbs_ep_of(ep)->link;
-    if (ep->local.family == RP_IPV6 && verbs_is_wildcard(&ep->local) && link->ipv4_twin == NULL &&
+    if (ep->local.family == RP_IPV6 && rpl_is_wildcard(&ep->local) && link->ipv4_twin == NULL &&
         !bind_ipv4_twin(ep, link))
         return verbs_status(errno);
     for (; link != NULL; link = link->ipv4_twin) {
@@ -163,139 +157,40 @@ rp_status verbs_ep_adopt(struct os_ep* ep, struct os_request* request)
     return RP_OK;
 }
 
-static int attributes_for(struct verbs_link* link, enum ibv_qp_state state, struct ibv_qp_attr* attributes, int* mask)
+static void set_handshake(struct os_ep* ep, enum rpl_handshake handshake)
 {
-    *attributes = (struct ibv_qp_attr){.qp_state = state};
-    return rdma_init_qp_attr(link->id, attributes, mask) == 0 ? 0 : errno;
+    struct verbs_instance* instance = verbs_instance_of(ep->instance);
+    pthread_mutex_lock(&instance->lock);
+    verbs_ep_of(ep)->link->handshake = handshake;
+    pthread_mutex_unlock(&instance->lock);
 }
 
-static int qp_initialize(struct verbs_link* link)
+static rp_status shake_hands(struct os_ep* ep, const struct os_hello* hello, const char* name,
+                             int (*call)(struct rdma_cm_id*, struct rdma_conn_param*))
 {
-    struct ibv_qp_attr attributes;
-    int mask = 0;
-    const int error = attributes_for(link, IBV_QPS_INIT, &attributes, &mask);
-    if (link->ep->is_datagram)
-        link->ep->qkey = attributes.qkey;
-    return error != 0 ? error : ibv_modify_qp(link->qp, &attributes, mask);
-}
-
-int verbs_qp_start(struct verbs_link* link, uint32_t responder_resources, uint32_t initiator_depth)
-{
-    struct ibv_qp_attr attributes;
-    int mask = 0;
-    int error = qp_initialize(link); // again, now that the handshake has settled the peer's access
-    if (error != 0 || (error = attributes_for(link, IBV_QPS_RTR, &attributes, &mask)) != 0)
-        return error;
-    attributes.max_dest_rd_atomic = (uint8_t)verbs_min(attributes.max_dest_rd_atomic, responder_resources);
-    attributes.min_rnr_timer = RNR_PAUSE_640_US;
-    error = ibv_modify_qp(link->qp, &attributes, mask);
-    if (error != 0 || (error = attributes_for(link, IBV_QPS_RTS, &attributes, &mask)) != 0)
-        return error;
-    attributes.max_rd_atomic = (uint8_t)verbs_min(attributes.max_rd_atomic, initiator_depth);
-    attributes.rnr_retry = link->ep->flags & RP_CM_RNR_RETRY ? RNR_RETRY_FOREVER : 0; // not the peer's count
-    return ibv_modify_qp(link->qp, &attributes, mask);
-}
-
-// A request whose sender has given up meanwhile shows only as a call that is out of place.
-static rp_status handshake_failure(struct os_ep* ep, const char* call, int error)
-{
-    if (verbs_ep_of(ep)->link->is_passive && (error == EINVAL || error == ECONNRESET || error == EPIPE))
-        return RP_E_PEER_CLOSED;
-    return verbs_fail(ep->instance->loop, call, error);
-}
-
-static rp_status open_domain(struct os_ep* ep)
-{
-    struct verbs_ep* state = verbs_ep_of(ep);
-    struct verbs_device* device = verbs_device_of(ep->device);
-    struct ibv_pd* pd = device->pd;
-    if (ep->srq == NULL || !device->quirks.ignores_srq_domain)
-        pd = state->link->pd = ibv_alloc_pd(device->context);
-    if (pd == NULL)
-        return verbs_fail(ep->instance->loop, "ibv_alloc_pd", errno);
-    verbs_domain_open(&state->domain, &device->domains, pd);
-    verbs_exposures_open(&state->exposures);
-    return RP_OK;
-}
-
-rp_status verbs_qp_create(struct os_ep* ep)
-{
-    const rp_status status = open_domain(ep);
-    if (status != RP_OK)
-        return status;
-    struct verbs_link* link = verbs_ep_of(ep)->link;
-    const struct rp_device_info* info = &ep->device->info;
-    struct ibv_qp_init_attr wanted = {
-        .qp_context = link,
-        .send_cq = VERBS_HANDLE(ibv_cq, ep->cq),
-        .recv_cq = VERBS_HANDLE(ibv_cq, ep->cq),
-        .srq = ep->srq != NULL ? VERBS_HANDLE(ibv_srq, ep->srq) : NULL,
-        .cap = {.max_send_wr = ep->send_depth,
-                .max_recv_wr = ep->srq != NULL ? 0 : ep->recv_depth,
-                .max_send_sge = info->max_segments,
-                .max_recv_sge = ep->srq != NULL ? 0 : info->max_segments,
-                .max_inline_data = info->max_inline_bytes},
-        .qp_type = ep->is_datagram ? IBV_QPT_UD : IBV_QPT_RC,
-    };
-    link->qp = ibv_create_qp(verbs_ep_of(ep)->domain.pd, &wanted);
-    if (link->qp == NULL && verbs_make_room())
-        link->qp = ibv_create_qp(verbs_ep_of(ep)->domain.pd, &wanted);
-    if (link->qp == NULL)
-        return verbs_fail_to_pin(ep->instance->loop, "ibv_create_qp", errno, 0);
-    ep->qp_number = link->qp->qp_num;
-    int error = qp_initialize(link);
-    if (error == 0 && ep->is_datagram)
-        error = verbs_datagram_start(link);
-    return error == 0 ? RP_OK : handshake_failure(ep, "ibv_modify_qp", error);
-}
-
-static struct rdma_conn_param parameters_for(const struct os_ep* ep, const struct os_hello* hello)
-{
-    return (struct rdma_conn_param){
+    struct rdma_conn_param parameters = {
         .private_data = hello->private_data,
         .private_data_len = (uint8_t)hello->private_data_bytes,
         .responder_resources = (uint8_t)hello->responder_resources,
         .initiator_depth = (uint8_t)hello->initiator_depth,
-        .retry_count = TRANSPORT_RETRIES,
-        .rnr_retry_count = RNR_RETRY_FOREVER, // for the Sends of a peer that cannot choose, as on illumos
+        .retry_count = RPL_TRANSPORT_RETRIES,
+        .rnr_retry_count = RPL_RNR_RETRY_FOREVER,
         .srq = ep->srq != NULL,
         .qp_num = ep->qp_number,
     };
-}
-
-static void set_handshaking(struct os_ep* ep, bool is_handshaking)
-{
-    struct verbs_instance* instance = verbs_instance_of(ep->instance);
-    struct verbs_link* link = verbs_ep_of(ep)->link;
-    pthread_mutex_lock(&instance->lock);
-    link->has_spoken = link->is_handshaking = is_handshaking;
-    pthread_mutex_unlock(&instance->lock);
-}
-
-static rp_status speak(struct os_ep* ep, const struct os_hello* hello, const char* name,
-                       int (*call)(struct rdma_cm_id*, struct rdma_conn_param*))
-{
-    struct rdma_conn_param parameters = parameters_for(ep, hello);
-    set_handshaking(ep, true);
+    set_handshake(ep, RPL_HANDSHAKE_PENDING);
     if (call(verbs_ep_of(ep)->link->id, &parameters) == 0)
         return RP_OK;
     const int error = errno;
-    set_handshaking(ep, false);
-    return handshake_failure(ep, name, error);
+    set_handshake(ep, RPL_HANDSHAKE_NONE);
+    return verbs_handshake_failure(ep, name, error);
 }
 
 rp_status verbs_ep_connect(struct os_ep* ep, const struct os_hello* hello)
 {
-    if (!verbs_device_of(ep->device)->quirks.is_siw)
-        return speak(ep, hello, "rdma_connect", rdma_connect);
-    struct verbs_instance* instance = verbs_instance_of(ep->instance);
-    struct verbs_link* link = verbs_ep_of(ep)->link;
-    const struct rdma_conn_param parameters = parameters_for(ep, hello);
-    pthread_mutex_lock(&instance->lock);
-    const int error = verbs_dial_start(link, &parameters);
-    link->has_spoken = link->is_handshaking = error == 0;
-    pthread_mutex_unlock(&instance->lock);
-    return error == 0 ? RP_OK : verbs_fail(ep->instance->loop, "pthread_create", error);
+    if (verbs_device_of(ep->device)->quirks.connect_blocks)
+        return shake_hands(ep, hello, "pthread_create", verbs_siw_connect);
+    return shake_hands(ep, hello, "rdma_connect", rdma_connect);
 }
 
 rp_status verbs_ep_accept(struct os_ep* ep, const struct os_hello* hello)
@@ -304,9 +199,9 @@ rp_status verbs_ep_accept(struct os_ep* ep, const struct os_hello* hello)
     if (!is_iwarp(ep) && !ep->is_datagram) {
         const int error = verbs_qp_start(link, hello->responder_resources, hello->initiator_depth);
         if (error != 0)
-            return handshake_failure(ep, "ibv_modify_qp", error);
+            return verbs_handshake_failure(ep, "ibv_modify_qp", error);
     }
-    const rp_status status = speak(ep, hello, "rdma_accept", rdma_accept);
+    const rp_status status = shake_hands(ep, hello, "rdma_accept", rdma_accept);
     if (status == RP_OK && ep->is_datagram)
         core_ep_established(ep, NULL);
     return status;
@@ -331,20 +226,21 @@ static void await_last_receive(struct os_ep* ep)
 // During an iWARP handshake, disconnecting and destroying both wait for the peer's application to answer.
 static bool is_held_by_peer(const struct verbs_link* link)
 {
-    return link->is_handshaking && is_iwarp(link->ep);
+    return link->handshake == RPL_HANDSHAKE_PENDING && is_iwarp(link->ep);
 }
 
-static void stop(struct os_ep* ep, bool is_held)
+static void stop(struct os_ep* ep, bool has_begun, bool is_held)
 {
     struct verbs_link* link = verbs_ep_of(ep)->link;
     // Each of these fails, harmlessly, if the peer or the device has gone first.
-    if (link->is_passive && !link->has_spoken)
+    if (link->is_passive && !has_begun)
         rdma_reject(link->id, NULL, 0);
-    if (link->qp != NULL && (is_held || !link->has_spoken || !is_iwarp(ep)))
+    if (link->qp != NULL && (is_held || !has_begun || !is_iwarp(ep)))
         ibv_modify_qp(link->qp, &(struct ibv_qp_attr){.qp_state = IBV_QPS_ERR}, IBV_QP_STATE);
-    if (link->has_spoken && !is_held && !ep->is_datagram) // on iWARP this stops the queue pair too
+    if (has_begun && !is_held && !ep->is_datagram) // on iWARP this stops the queue pair too
         rdma_disconnect(link->id);
-    if (link->qp != NULL && ep->srq != NULL && link->has_spoken && !is_iwarp(ep))
+    if (link->qp != NULL && ep->srq != NULL && has_begun && !is_iwarp(ep) &&
+        !verbs_device_of(ep->device)->quirks.no_last_wqe_event)
         await_last_receive(ep);
 }
 
@@ -357,8 +253,9 @@ void verbs_ep_stop(struct os_ep* ep)
         return;
     }
     pthread_mutex_lock(&instance->lock);
-    state->link->has_stopped = true;
-    verbs_dial_abandon(state->link);
+    state->link->state = VERBS_STOPPED;
+    verbs_siw_cancel_connect(state->link);
+    const bool has_begun = state->link->handshake != RPL_HANDSHAKE_NONE;
     const bool is_held = is_held_by_peer(state->link);
     const bool has_stream = state->stream.ep != NULL;
     if (has_stream)
@@ -366,7 +263,7 @@ void verbs_ep_stop(struct os_ep* ep)
     pthread_mutex_unlock(&instance->lock);
     if (has_stream)
         return;
-    stop(ep, is_held);
+    stop(ep, has_begun, is_held);
     core_ep_stopped(ep);
 }
 
@@ -385,7 +282,7 @@ void verbs_ep_close(struct os_ep* ep)
     const bool is_held = is_held_by_peer(link);
     struct verbs_link* twin = link->ipv4_twin;
     for (struct verbs_link* each = link; each != NULL; each = each->ipv4_twin) {
-        each->role = is_held ? VERBS_ORPHAN : VERBS_DYING;
+        each->state = is_held ? VERBS_ORPHAN : VERBS_DYING;
         each->ep = NULL;
     }
     if (is_held)

@@ -11,11 +11,8 @@
 #include <sys/random.h>
 #include <unistd.h>
 
-enum { SERIAL_SHIFT = 32, MAX_SERIAL = INT32_MAX };
-
 void verbs_exposures_open(struct verbs_exposures* exposures)
 {
-    // Where connections must share a domain, this keeps one peer from guessing another's addresses.
     if (getrandom(&exposures->serial, sizeof exposures->serial, 0) < 0)
         exposures->serial = 0;
 }
@@ -115,10 +112,8 @@ rp_status verbs_region_expose(struct os_region* region)
     region->addr = (uintptr_t)region->segment.addr;
     if (can_choose_address(region)) // the kernel wants the same offset into the page in both addresses
         region->addr %= (uint64_t)sysconf(_SC_PAGESIZE);
-    if (has_serial(region)) {
-        exposures->serial = exposures->serial % MAX_SERIAL + 1;
-        region->addr |= (uint64_t)exposures->serial << SERIAL_SHIFT;
-    }
+    if (has_serial(region))
+        region->addr |= rpl_next_exposure_base(&exposures->serial);
     exposure->mr = has_serial(region) ? register_segment(region) : register_under_fresh_key(exposures, region);
     if (exposure->mr == NULL)
         return verbs_fail_to_pin(region->ep->instance->loop, "ibv_reg_mr", errno, region->segment.bytes);

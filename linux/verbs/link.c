@@ -36,7 +36,7 @@ static struct verbs_link* take_unowned(struct verbs_instance* instance, const vo
     {
         if (queue == NULL || (link->qp != NULL && (link->qp->send_cq == queue || link->qp->srq == queue))) {
             LIST_REMOVE(link, entry);
-            link->role = VERBS_DYING;
+            link->state = VERBS_DYING;
             break;
         }
     }

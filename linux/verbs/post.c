@@ -99,21 +99,13 @@ rp_status verbs_post_receive(struct os_ep* ep, struct rp_wr* batch)
 
 static void set_operation(const struct rp_wr* wr, struct ibv_send_wr* request)
 {
-    const bool has_immediate = wr->flags & RP_WR_IMMEDIATE;
-    if (has_immediate)
-        request->imm_data = htobe32(wr->immediate);
-    if (wr->op != RP_OP_SEND) {
-        const enum ibv_wr_opcode write = has_immediate ? IBV_WR_RDMA_WRITE_WITH_IMM : IBV_WR_RDMA_WRITE;
-        request->opcode = wr->op == RP_OP_READ ? IBV_WR_RDMA_READ : write;
-        request->wr.rdma.remote_addr = wr->remote_addr;
-        request->wr.rdma.rkey = wr->remote_key;
-    } else if (wr->flags & RP_WR_INVALIDATE) {
-        request->opcode = IBV_WR_SEND_WITH_INV;
+    request->opcode = rpl_opcode(wr);
+    if (request->opcode == IBV_WR_SEND_WITH_INV)
         request->invalidate_rkey = wr->remote_key;
-        request->wr.rdma.rkey = wr->remote_key; // where siw's library looks for it
-    } else {
-        request->opcode = has_immediate ? IBV_WR_SEND_WITH_IMM : IBV_WR_SEND;
-    }
+    else if (wr->flags & RP_WR_IMMEDIATE)
+        request->imm_data = htobe32(wr->immediate);
+    request->wr.rdma.remote_addr = wr->remote_addr;
+    request->wr.rdma.rkey = wr->remote_key; // also where siw's library looks for a key to invalidate
 }
 
 static rp_status append(struct send_chain* chain, const struct os_ep* ep, struct rp_wr* wr)
@@ -132,9 +124,7 @@ static rp_status append(struct send_chain* chain, const struct os_ep* ep, struct
         request->wr.ud.remote_qpn = wr->destination->qp_number;
         request->wr.ud.remote_qkey = wr->destination->qkey;
     }
-    // siw refuses an inline Send that invalidates.
-    if (wr->op == RP_OP_SEND && wr->bytes != 0 && wr->bytes <= ep->device->info.max_inline_bytes &&
-        !(wr->flags & RP_WR_INVALIDATE))
+    if (rpl_goes_inline(ep, wr))
         request->send_flags |= IBV_SEND_INLINE;
     if (wr->flags & RP_WR_SOLICITED)
         request->send_flags |= IBV_SEND_SOLICITED;

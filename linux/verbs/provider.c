@@ -1,61 +1,25 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
 // The provider "verbs": RDMA devices in a Linux process, through libibverbs and librdmacm.
 //
-// Each loop opens a device for itself and moves its queue pairs through their states. librdmacm's own device context
-//   is one for the whole process, so its asynchronous events would go to whichever loop, or application, read first.
-// Context: as os/provider.h says. Events are read on the loop, while the worker creates and destroys objects.
+// It translates, and keeps no queue or timeout of its own. A request becomes one work request (post.c), under keys that
+// domain.c keeps for local memory. An exposure is a registration, made and ended by a system call (exposure.c). A
+// connection is an rdma_cm_id with its queue pair: endpoint.c asks, and events.c hears the answers. What the kernel
+// sees just the same, such as the meaning of an event or a driver's quirk, is in linux/common.
+//
+// Each loop opens a device for itself and moves its queue pairs through their states. librdmacm's own device context is
+// one for the whole process, so its asynchronous events would go to whichever loop, or application, read first.
+//
+// Who runs it: the loop posts, polls and reads events, while its worker creates and destroys objects.
+// Who owns what: the core owns each os_* object, with our state in its tail. What can outlast that is allocated here:
+//   an id (link.c), a request, and the channel that it came on.
 // Invariants: an event is handled under the instance's lock and acknowledged at once. Destroying its object waits for
 //   that acknowledgement, so it is never done under the lock by another thread. Posting and polling do not take it.
 // Lock order: the instance's lock, then whatever an upcall takes. Those of domain.c are taken without it.
 #include "linux/verbs/verbs.h"
 
 #include <errno.h>
-#include <stdio.h>
-#include <string.h>
 #include <sys/epoll.h>
-#include <sys/resource.h>
 #include <unistd.h>
-
-rp_status verbs_status(int error)
-{
-    switch (error) {
-    case ENODEV:
-        return RP_E_NO_DEVICE;
-    case EIO: // what every call gives once the kernel has taken the device away
-        return RP_E_DEVICE_REMOVED;
-    default:
-        return posix_status(error);
-    }
-}
-
-rp_status verbs_fail(struct rp_loop* loop, const char* call, int error)
-{
-    char detail[RP_EXPLANATION_BYTES];
-    snprintf(detail, sizeof detail, "%s: %s", call, strerror(error));
-    const rp_status status = verbs_status(error);
-    if (status == RP_E_NO_MEMORY || status == RP_E_NO_RESOURCES)
-        rp_loop_report(loop, "rdma-core is out of resources; see `ulimit -n` and `rdma resource`", detail);
-    return rp_loop_note(loop, status, detail);
-}
-
-rp_status verbs_fail_to_pin(struct rp_loop* loop, const char* call, int error, size_t bytes)
-{
-    struct rlimit limit;
-    // A limit of 0 gives EPERM.
-    if ((error != ENOMEM && error != EPERM) || getrlimit(RLIMIT_MEMLOCK, &limit) != 0 ||
-        limit.rlim_cur == RLIM_INFINITY)
-        return verbs_fail(loop, call, error);
-
-    char wanted[64] = "a queue";
-    if (bytes != 0)
-        snprintf(wanted, sizeof wanted, "%zu more bytes", bytes);
-    char detail[RP_EXPLANATION_BYTES];
-    snprintf(detail, sizeof detail,
-             "%s could not pin %s, and `ulimit -l` is %llu KiB in this process; raise it (systemd: LimitMEMLOCK)", call,
-             wanted, (unsigned long long)limit.rlim_cur / 1024);
-    rp_loop_report(loop, "the locked-memory limit is too low", detail);
-    return rp_loop_note(loop, RP_E_LOCKED_MEMORY, detail);
-}
 
 static void close_watch(struct rp_loop* loop, struct posix_watch* watch)
 {

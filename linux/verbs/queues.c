@@ -31,36 +31,6 @@ void verbs_cq_arm(struct os_cq* cq)
     ibv_req_notify_cq(VERBS_HANDLE(ibv_cq, cq), 0);
 }
 
-static rp_status completion_status(enum ibv_wc_status status)
-{
-    switch (status) {
-    case IBV_WC_SUCCESS:
-        return RP_OK;
-    case IBV_WC_WR_FLUSH_ERR:
-        return RP_E_FLUSHED;
-    case IBV_WC_LOC_LEN_ERR:
-        return RP_E_TOO_BIG;
-    case IBV_WC_LOC_PROT_ERR:
-    case IBV_WC_LOC_ACCESS_ERR:
-        return RP_E_BAD_KEY;
-    case IBV_WC_REM_ACCESS_ERR:
-        return RP_E_REMOTE_ACCESS;
-    case IBV_WC_REM_INV_REQ_ERR:
-    case IBV_WC_REM_OP_ERR:
-    case IBV_WC_REM_ABORT_ERR:
-        return RP_E_REMOTE_FAULT;
-    case IBV_WC_BAD_RESP_ERR:
-        return RP_E_PROTOCOL;
-    case IBV_WC_RNR_RETRY_EXC_ERR:
-        return RP_E_NO_RECEIVE;
-    case IBV_WC_RETRY_EXC_ERR:
-    case IBV_WC_RESP_TIMEOUT_ERR:
-        return RP_E_CONNECTION_LOST;
-    default:
-        return RP_E_DEVICE_FAULT;
-    }
-}
-
 // Of a failed completion only the id, the status and the queue pair's number are valid.
 static void complete(const struct ibv_wc* completion)
 {
@@ -81,7 +51,8 @@ static void complete(const struct ibv_wc* completion)
         }
     }
     verbs_count_completion(wr);
-    core_complete(wr, completion_status(completion->status), completion->qp_num);
+    core_complete(wr, completion->status == IBV_WC_SUCCESS ? RP_OK : rpl_completion_failure(completion->status),
+                  completion->qp_num);
 }
 
 uint32_t verbs_cq_poll(struct os_cq* cq, uint32_t budget)

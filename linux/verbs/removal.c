@@ -23,7 +23,7 @@ void verbs_watch_removal(struct verbs_instance* instance, struct rdma_cm_id* see
     struct verbs_link* link = NULL;
     LIST_FOREACH(link, &instance->unowned, entry)
     {
-        if (link->role == VERBS_SENTINEL && link->id->verbs == seen->verbs)
+        if (link->state == VERBS_SENTINEL && link->id->verbs == seen->verbs)
             return;
     }
     struct rp_addr local;
@@ -36,7 +36,7 @@ void verbs_watch_removal(struct verbs_instance* instance, struct rdma_cm_id* see
     link = verbs_link_create(instance, NULL);
     if (link == NULL)
         return;
-    link->role = VERBS_SENTINEL;
+    link->state = VERBS_SENTINEL;
     if (rdma_bind_addr(link->id, (struct sockaddr*)&native) == 0 && link->id->verbs == seen->verbs)
         LIST_INSERT_HEAD(&instance->unowned, link, entry);
     else
@@ -91,7 +91,7 @@ static void on_hot_plug(struct posix_watch* watch, unsigned io)
     struct verbs_link* link = NULL;
     LIST_FOREACH(link, &instance->unowned, entry)
     {
-        if (link->role == VERBS_SENTINEL && has_gone(link->id->verbs))
+        if (link->state == VERBS_SENTINEL && has_gone(link->id->verbs))
             release_context(link->id->verbs);
     }
     pthread_mutex_unlock(&instance->lock);

@@ -1,9 +1,7 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
-// Watching the TCP stream under a siw connection, through the kernel's socket diagnostics.
-//
-// siw completes a Send or Write once TCP has queued it. So a completion does not show that the peer has it, and the
-// core's probes succeed for the quarter of an hour that TCP takes to give up on a dead host. TCP's own state tells
-// both. Everything here is under the instance's lock.
+// Sampling the TCP socket under a siw connection, for linux/common/siw_stream.h, through the kernel's socket
+// diagnostics. Everything here is under the instance's lock.
+#include "linux/common/siw_stream.h"
 #include "linux/verbs/verbs.h"
 
 #include <errno.h>
@@ -16,16 +14,11 @@
 #include <time.h>
 #include <unistd.h>
 
-enum { LOOKS_AT_A_SILENT_PEER = 8 };
-
-static const uint64_t poll_ns = 10 * RP_MILLISECOND;
 static const uint64_t longest_delayed_ack_ns = 200 * RP_MILLISECOND;
-static const uint64_t closing_limit_ns = 5 * RP_SECOND;
 
-struct sighting {
-    bool exists;
-    uint32_t unacknowledged_bytes;
-    struct tcp_info info;
+union reply {
+    struct nlmsghdr header;
+    char bytes[1024];
 };
 
 static uint64_t now_ns(void)
@@ -35,53 +28,51 @@ static uint64_t now_ns(void)
     return (uint64_t)now.tv_sec * RP_SECOND + (uint64_t)now.tv_nsec;
 }
 
-static struct sighting read_sighting(const struct nlmsghdr* reply)
+// The kernel answers within the request, so this does not wait.
+static bool ask(int diagnostics, uint16_t flags, struct inet_diag_req_v2 question, union reply* reply)
 {
-    const struct inet_diag_msg* found = NLMSG_DATA(reply);
+    const struct {
+        struct nlmsghdr header;
+        struct inet_diag_req_v2 body;
+    } request = {{.nlmsg_len = sizeof request, .nlmsg_type = SOCK_DIAG_BY_FAMILY, .nlmsg_flags = NLM_F_REQUEST | flags},
+                 question};
+    if (send(diagnostics, &request, sizeof request, MSG_DONTWAIT) < 0)
+        return false;
+    const ssize_t bytes = recv(diagnostics, reply, sizeof *reply, MSG_DONTWAIT);
+    return bytes > 0 && NLMSG_OK(&reply->header, (size_t)bytes);
+}
+
+static struct rpl_tcp_sample sample(const struct os_ep* ep)
+{
+    struct inet_diag_req_v2 question = {.sdiag_family = ep->peer.family == RP_IPV4 ? AF_INET : AF_INET6,
+                                        .sdiag_protocol = IPPROTO_TCP,
+                                        .idiag_ext = 1 << (INET_DIAG_INFO - 1),
+                                        .id = {.idiag_sport = htobe16(ep->local.port),
+                                               .idiag_dport = htobe16(ep->peer.port),
+                                               .idiag_if = ep->peer.zone,
+                                               .idiag_cookie = {INET_DIAG_NOCOOKIE, INET_DIAG_NOCOOKIE}}};
+    memcpy(question.id.idiag_src, ep->local.ip, sizeof ep->local.ip);
+    memcpy(question.id.idiag_dst, ep->peer.ip, sizeof ep->peer.ip);
+    union reply reply;
+    const struct inet_diag_msg* found = NLMSG_DATA(&reply.header);
     // The lookup falls back on a listener.
-    if (reply->nlmsg_type != SOCK_DIAG_BY_FAMILY || found->idiag_state == TCP_LISTEN)
-        return (struct sighting){0};
-    const bool has_sent_fin = found->idiag_state != TCP_ESTABLISHED && found->idiag_state != TCP_CLOSE_WAIT;
-    struct sighting seen = {.exists = true, .unacknowledged_bytes = found->idiag_wqueue};
-    if (has_sent_fin && seen.unacknowledged_bytes != 0)
-        --seen.unacknowledged_bytes;
-    int left = (int)NLMSG_PAYLOAD(reply, sizeof *found);
+    if (!ask(verbs_device_of(ep->device)->streams.diagnostics, 0, question, &reply) ||
+        reply.header.nlmsg_type != SOCK_DIAG_BY_FAMILY || found->idiag_state == TCP_LISTEN)
+        return (struct rpl_tcp_sample){.is_closed = true};
+
+    struct tcp_info info = {0};
+    int left = (int)NLMSG_PAYLOAD(&reply.header, sizeof *found);
     for (const struct rtattr* each = (const struct rtattr*)(found + 1); RTA_OK(each, left);
          each = RTA_NEXT(each, left)) {
         if (each->rta_type == INET_DIAG_INFO)
-            memcpy(&seen.info, RTA_DATA(each), verbs_min(RTA_PAYLOAD(each), sizeof seen.info));
+            memcpy(&info, RTA_DATA(each), verbs_min(RTA_PAYLOAD(each), sizeof info));
     }
-    return seen;
-}
-
-// The kernel answers within the request, so this does not wait.
-static struct sighting look(const struct os_ep* ep)
-{
-    struct {
-        struct nlmsghdr header;
-        struct inet_diag_req_v2 body;
-    } request = {
-        {.nlmsg_len = sizeof request, .nlmsg_type = SOCK_DIAG_BY_FAMILY, .nlmsg_flags = NLM_F_REQUEST},
-        {.sdiag_family = ep->peer.family == RP_IPV4 ? AF_INET : AF_INET6,
-         .sdiag_protocol = IPPROTO_TCP,
-         .idiag_ext = 1 << (INET_DIAG_INFO - 1),
-         .id = {.idiag_sport = htobe16(ep->local.port),
-                .idiag_dport = htobe16(ep->peer.port),
-                .idiag_if = ep->peer.zone,
-                .idiag_cookie = {INET_DIAG_NOCOOKIE, INET_DIAG_NOCOOKIE}}},
-    };
-    memcpy(request.body.id.idiag_src, ep->local.ip, sizeof ep->local.ip);
-    memcpy(request.body.id.idiag_dst, ep->peer.ip, sizeof ep->peer.ip);
-    union {
-        struct nlmsghdr header;
-        char bytes[1024];
-    } reply;
-
-    const struct verbs_streams* streams = &verbs_device_of(ep->device)->streams;
-    const ssize_t bytes = send(streams->diagnostics, &request, sizeof request, 0) > 0
-                              ? recv(streams->diagnostics, &reply, sizeof reply, MSG_DONTWAIT)
-                              : -1;
-    return bytes > 0 && NLMSG_OK(&reply.header, (size_t)bytes) ? read_sighting(&reply.header) : (struct sighting){0};
+    const bool has_sent_fin = found->idiag_state != TCP_ESTABLISHED && found->idiag_state != TCP_CLOSE_WAIT;
+    return (struct rpl_tcp_sample){.is_acknowledged = found->idiag_wqueue <= (has_sent_fin ? 1 : 0),
+                                   .retransmits = info.tcpi_retransmits,
+                                   .window_probes = info.tcpi_probes,
+                                   .silence_ns =
+                                       verbs_min(info.tcpi_last_ack_recv, info.tcpi_last_data_recv) * RP_MILLISECOND};
 }
 
 static void wake_by(struct verbs_streams* streams, uint64_t due_ns)
@@ -113,26 +104,10 @@ static void conclude(struct verbs_stream* stream, rp_status status)
     core_ep_delivered(ep, status);
 }
 
-// TCP does not note the acknowledgements on a stream that only receives.
-static uint64_t silence_ns(const struct tcp_info* info)
+static bool is_in_flight(const struct os_ep* ep)
 {
-    return verbs_min(info->tcpi_last_ack_recv, info->tcpi_last_data_recv) * RP_MILLISECOND;
-}
-
-// The core's probes see to it that a silent peer has something to acknowledge.
-static bool is_dead(const struct os_ep* ep, const struct tcp_info* info)
-{
-    return silence_ns(info) >= ep->dead_peer_ns && (info->tcpi_retransmits != 0 || info->tcpi_probes > 1);
-}
-
-static void check_peer(struct verbs_stream* stream)
-{
-    const uint64_t limit_ns = stream->ep->dead_peer_ns;
-    const struct tcp_info info = look(stream->ep).info;
-    const uint64_t silent_ns = silence_ns(&info);
-    if (is_dead(stream->ep, &info))
-        core_ep_ended(stream->ep, RP_E_TIMEOUT, NULL);
-    look_again_in(stream, silent_ns < limit_ns ? limit_ns - silent_ns : limit_ns / LOOKS_AT_A_SILENT_PEER);
+    const struct rpl_tcp_sample tcp = sample(ep);
+    return !tcp.is_closed && !tcp.is_acknowledged;
 }
 
 // The end that closes second vanishes at once, with no word on how. So an acknowledgement that is merely delayed is
@@ -140,17 +115,18 @@ static void check_peer(struct verbs_stream* stream)
 static void disconnect_when_acknowledged(struct verbs_stream* stream)
 {
     struct os_ep* ep = stream->ep;
-    const bool was_acknowledged = look(ep).unacknowledged_bytes == 0;
-    if (!was_acknowledged && now_ns() < stream->deadline_ns) {
-        look_again_in(stream, poll_ns);
+    const bool was_in_flight = is_in_flight(ep);
+    if (was_in_flight && now_ns() - stream->since_ns < longest_delayed_ack_ns) {
+        look_again_in(stream, RPL_DELIVERY_POLL_NS);
         return;
     }
     rdma_disconnect(verbs_ep_of(ep)->link->id);
-    const struct sighting seen = look(ep); // siw may have sent more meanwhile
-    ep->awaits_delivery = !was_acknowledged || seen.unacknowledged_bytes != 0;
+    const bool cannot_tell =
+        verbs_device_of(ep->device)->streams.diagnostics < 0 && verbs_ep_of(ep)->domain.posted[VERBS_SEND_QUEUE] != 0;
+    ep->awaits_delivery = cannot_tell || was_in_flight || is_in_flight(ep); // siw may have sent more meanwhile
     if (ep->awaits_delivery) {
         stream->state = VERBS_STREAM_CLOSING;
-        stream->deadline_ns = now_ns() + (is_dead(ep, &seen.info) ? 0 : closing_limit_ns);
+        stream->since_ns = now_ns();
         look_again_in(stream, 0);
     } else {
         forget(stream);
@@ -161,13 +137,11 @@ static void disconnect_when_acknowledged(struct verbs_stream* stream)
 // The end that closes first stays in sight once all is acknowledged, so one that vanishes was most likely reset.
 static void check_delivery(struct verbs_stream* stream)
 {
-    const struct sighting seen = look(stream->ep);
-    if (seen.exists && seen.unacknowledged_bytes == 0)
-        conclude(stream, RP_OK);
-    else if (!seen.exists || now_ns() >= stream->deadline_ns)
-        conclude(stream, RP_E_UNDELIVERED);
+    const rp_status status = rpl_delivery(stream->ep, sample(stream->ep), now_ns() - stream->since_ns);
+    if (status == RP_E_AGAIN)
+        look_again_in(stream, RPL_DELIVERY_POLL_NS);
     else
-        look_again_in(stream, poll_ns);
+        conclude(stream, status);
 }
 
 void verbs_streams_check(struct verbs_device* device)
@@ -183,7 +157,7 @@ void verbs_streams_check(struct verbs_device* device)
         if (each->due_ns > now)
             wake_by(streams, each->due_ns);
         else if (each->state == VERBS_STREAM_OPEN)
-            check_peer(each);
+            look_again_in(each, rpl_check_peer(each->ep, sample(each->ep)));
         else if (each->state == VERBS_STREAM_STOPPING)
             disconnect_when_acknowledged(each);
         else
@@ -202,8 +176,22 @@ void verbs_stream_watch(struct os_ep* ep)
 void verbs_stream_stop(struct verbs_stream* stream)
 {
     stream->state = VERBS_STREAM_STOPPING;
-    stream->deadline_ns = now_ns() + longest_delayed_ack_ns;
+    stream->since_ns = now_ns();
     disconnect_when_acknowledged(stream);
+}
+
+// A sandbox may forbid the socket. A kernel without tcp_diag fails a lookup just as it does for a socket that has gone,
+// so this asks for a list of sockets, in no state. Returns -1 if either is so.
+static int open_diagnostics(void)
+{
+    const int diagnostics = socket(AF_NETLINK, SOCK_DGRAM | SOCK_CLOEXEC, NETLINK_SOCK_DIAG);
+    const struct inet_diag_req_v2 none = {.sdiag_family = AF_INET, .sdiag_protocol = IPPROTO_TCP};
+    union reply reply;
+    if (diagnostics < 0 || (ask(diagnostics, NLM_F_DUMP, none, &reply) && reply.header.nlmsg_type == NLMSG_DONE &&
+                            *(const int*)NLMSG_DATA(&reply.header) == 0))
+        return diagnostics;
+    close(diagnostics);
+    return -1;
 }
 
 int verbs_streams_open(struct verbs_streams* streams, struct rp_loop* loop)
@@ -212,10 +200,10 @@ int verbs_streams_open(struct verbs_streams* streams, struct rp_loop* loop)
     streams->timer = timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC);
     if (streams->timer < 0)
         return errno;
-    streams->diagnostics = socket(AF_NETLINK, SOCK_DGRAM | SOCK_CLOEXEC, NETLINK_SOCK_DIAG);
-    if (streams->diagnostics < 0) // a sandbox may forbid it
-        rp_loop_report(loop, "without a netlink socket, siw's lost messages and dead peers go unnoticed",
-                       strerror(errno));
+    streams->diagnostics = open_diagnostics();
+    if (streams->diagnostics < 0)
+        rp_loop_report(loop, "siw's TCP state cannot be read without AF_NETLINK and the kernel's tcp_diag",
+                       "no close can confirm a delivery, and only TCP's own timeout finds a dead peer");
     return 0;
 }
 

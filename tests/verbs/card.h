@@ -100,6 +100,8 @@ struct Card {
     size_t pin_limit = SIZE_MAX;
     bool holds_sends = false;
     bool is_unplugged = false;
+    bool forbids_netlink = false;
+    bool has_tcp_diag = true;
 
     // Seen by the test.
     std::map<uint32_t, Region> regions;
@@ -115,6 +117,7 @@ struct Card {
     uint32_t next_number = 1;
     std::list<rdma_cm_id*> listeners;
     std::list<ibv_cq*> completion_queues;
+    std::list<int> diagnostics; // the kernel's ends
 };
 
 extern Card* card;

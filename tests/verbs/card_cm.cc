@@ -3,7 +3,9 @@
 #include "tests/verbs/card.h"
 
 #include <cstring>
+#include <linux/netlink.h>
 #include <sys/eventfd.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 namespace rp::test {
@@ -67,6 +69,25 @@ bool Card::request(int family, const CmEvent& event)
 }
 
 extern "C" {
+
+// The kernel's socket diagnostics. They answer the first question, a dump, and then find no socket.
+int socket(int family, int type, int protocol) noexcept
+{
+    if (family != AF_NETLINK || protocol != NETLINK_SOCK_DIAG)
+        return static_cast<int>(syscall(SYS_socket, family, type, protocol));
+    int ends[2];
+    errno = EAFNOSUPPORT;
+    if (card->forbids_netlink || socketpair(AF_UNIX, type, 0, ends) != 0)
+        return -1;
+    const struct {
+        nlmsghdr header;
+        int error;
+    } done{{.nlmsg_len = sizeof done, .nlmsg_type = NLMSG_DONE}, card->has_tcp_diag ? 0 : -ENOENT};
+    const std::lock_guard lock{card->mutex};
+    card->diagnostics.push_back(ends[1]);
+    send(ends[1], &done, sizeof done, 0);
+    return ends[0];
+}
 
 rdma_event_channel* rdma_create_event_channel()
 {

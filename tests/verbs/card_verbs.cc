@@ -122,6 +122,8 @@ Card::Card(const Driver& chosen)
 
 Card::~Card()
 {
+    for (const int descriptor : diagnostics)
+        close(descriptor);
     for (ibv_cq* cq : completion_queues) { // those that an unplug stranded
         delete cq->channel;
         delete static_cast<CompletionQueue*>(cq);

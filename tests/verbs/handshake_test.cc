@@ -112,6 +112,28 @@ TEST(handshake, a_silent_host_holds_up_no_other_connection_on_siw)
     }
 }
 
+TEST(handshake, a_close_on_siw_confirms_no_delivery_that_it_cannot_see)
+{
+    const struct {
+        bool forbids_netlink, has_tcp_diag, sends;
+        rp_status outcome;
+    } cases[] = {{false, true, true, RP_OK},
+                 {true, true, true, RP_E_UNDELIVERED},
+                 {false, false, true, RP_E_UNDELIVERED},
+                 {false, false, false, RP_OK}};
+    for (const auto& [forbids_netlink, has_tcp_diag, sends, outcome] : cases) {
+        Host host{siw};
+        host.card.forbids_netlink = forbids_netlink;
+        host.card.has_tcp_diag = has_tcp_diag;
+        Dialled end{host.loop, usual_params};
+        if (sends)
+            CHECK_OK(Request{RP_OP_SEND}.run(host.loop, end));
+        rp_cm_disconnect(end.id);
+        end.await(host.loop, RP_CM_DISCONNECTED);
+        CHECK_STATUS(outcome, end.status);
+    }
+}
+
 // The peer serves 6 Reads and issues 2.
 TEST(handshake, a_reply_gives_the_read_depths)
 {

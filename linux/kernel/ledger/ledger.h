@@ -3,7 +3,7 @@
 #ifndef RDMAPORT_LINUX_LEDGER_H
 #define RDMAPORT_LINUX_LEDGER_H
 
-#include "provider.h"
+#include "glue.h"
 
 /* Logs it, and keeps the module from unloading. Returns -EFAULT. */
 int ledger_violation(const char *what);
@@ -34,7 +34,7 @@ int ledger_post_srq_recv(struct ib_srq *srq, const struct ib_recv_wr *wr,
 			 const struct ib_recv_wr **bad);
 
 /* mimic.c */
-struct rpk_quirks ledger_quirks_of(const struct ib_device *ib);
+struct rpl_quirks ledger_quirks_of(const struct ib_device *ib);
 size_t ledger_max_mapping_size(struct ib_device *ib);
 struct rdma_cm_id *ledger_create_id(struct net *net, rdma_cm_event_handler handler, void *context,
 				    enum rdma_ucm_port_space space, enum ib_qp_type type);

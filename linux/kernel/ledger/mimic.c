@@ -62,13 +62,13 @@ static bool mimics_iwarp(const struct ib_device *ib)
 }
 
 /* The card's, for what is mimicked. The rest must still suit the real driver. */
-struct rpk_quirks ledger_quirks_of(const struct ib_device *ib)
+struct rpl_quirks ledger_quirks_of(const struct ib_device *ib)
 {
-	struct rpk_quirks quirks = rpk_quirks_of(ib), its = rpk_driver_quirks(card_drivers[card]);
+	struct rpl_quirks quirks = rpk_quirks_of(ib), its = rpl_quirks_of(card_drivers[card], 0);
 
 	if (card == MLX5 && ib->ops.driver_id == RDMA_DRIVER_RXE) {
-		quirks.inline_bytes = its.inline_bytes;
-		quirks.max_queue_depth = its.max_queue_depth;
+		quirks.kernel_inline_bytes = its.kernel_inline_bytes;
+		quirks.kernel_max_queue_depth = its.kernel_max_queue_depth;
 	} else if (mimics_iwarp(ib)) {
 		quirks.request_depths = its.request_depths;
 		quirks.reply_depths = its.reply_depths;

@@ -93,23 +93,8 @@ static void run_bench(struct work_struct *work)
 	kfree(bench->large);
 }
 
-static const struct bench_case *find_case(const char *name)
+const char *bench_run(const struct bench_case *found, const struct rp_addr *local, u64 patience_ns)
 {
-	static const struct bench_case *const tables[] = { memory_cases, connection_cases,
-							   context_cases };
-	const struct bench_case *each;
-	int i;
-
-	for (i = 0; i < ARRAY_SIZE(tables); i++)
-		for (each = tables[i]; each->name; each++)
-			if (!strcmp(name, each->name))
-				return each;
-	return NULL;
-}
-
-const char *linux_case_run(const char *name, const struct rp_addr *local, u64 patience_ns)
-{
-	const struct bench_case *found = find_case(name);
 	struct workqueue_struct *queue;
 	const char *failure;
 	struct bench *bench;

@@ -46,8 +46,8 @@ struct bench_case {
 /* Each ends with an empty entry. */
 extern const struct bench_case memory_cases[], connection_cases[], context_cases[];
 
-/* Sleeps. Returns what the case does. */
-const char *linux_case_run(const char *name, const struct rp_addr *local, u64 patience_ns);
+/* Sleeps. Returns what the case does; `found` may be NULL. */
+const char *bench_run(const struct bench_case *found, const struct rp_addr *local, u64 patience_ns);
 
 struct rig_op *make_op(struct bench *bench, int slot, enum rp_op kind, int block, size_t offset,
 		       u32 bytes);

@@ -80,6 +80,35 @@ static const char *silent_host(struct bench *bench)
 	return NULL;
 }
 
+static rp_status accept(void *context)
+{
+	struct rig_end *end = context;
+
+	return rp_cm_accept(end->id, &end->rig->accept);
+}
+
+/*
+ * For siw. Deep queues get a completion queue of their own, which goes with the abandoned connect.
+ * If that held up the next one until siw gave up, the first request could no longer be accepted.
+ */
+static const char *abandoned(struct bench *bench)
+{
+	struct rig *rig = &bench->rig;
+	struct rig_pair *hasty;
+
+	EXPECT(!rp_loop_call(rig->loop, ask_for_deepest_queues, bench));
+	hasty = rig_connect(rig, false);
+	EXPECT(hasty && !rp_loop_call(rig->loop, disconnect, &hasty->active));
+	EXPECT(rig_await(rig, smp_load_acquire(&hasty->active.over)));
+	rig->connect = rig->accept;
+	EXPECT(rig_connect(rig, true));
+	EXPECT(!rp_loop_call(rig->loop, accept, &hasty->passive));
+	EXPECT(rig_await(rig,
+			 READ_ONCE(hasty->passive.established) || READ_ONCE(hasty->passive.over)));
+	EXPECT(hasty->passive.established);
+	return NULL;
+}
+
 static unsigned int drop_for_rig(void *context, struct sk_buff *skb,
 				 const struct nf_hook_state *state)
 {
@@ -194,11 +223,8 @@ static const char *removal(struct bench *bench)
 }
 
 const struct bench_case connection_cases[] = {
-	{ "deepest", deepest },
-	{ "read_depths", read_depths },
-	{ "silent_host", silent_host },
-	{ "undelivered", undelivered },
-	{ "dead_host", dead_host },
-	{ "removal", removal },
-	{},
+	{ "deepest", deepest },		{ "read_depths", read_depths },
+	{ "silent_host", silent_host }, { "abandoned", abandoned },
+	{ "undelivered", undelivered }, { "dead_host", dead_host },
+	{ "removal", removal },		{},
 };

@@ -84,6 +84,20 @@ static int run_contract(struct session *session, int argc, char **argv)
 	return contract_run_all(prefix, &config, say_line, session, NULL) ? 0 : -EIO;
 }
 
+static const struct bench_case *find_case(const char *name)
+{
+	static const struct bench_case *const tables[] = { memory_cases, connection_cases,
+							   context_cases };
+	const struct bench_case *each;
+	int i;
+
+	for (i = 0; i < ARRAY_SIZE(tables); i++)
+		for (each = tables[i]; each->name; each++)
+			if (!strcmp(name, each->name))
+				return each;
+	return NULL;
+}
+
 static int run_linux(struct session *session, int argc, char **argv)
 {
 	struct rp_addr local;
@@ -91,7 +105,7 @@ static int run_linux(struct session *session, int argc, char **argv)
 
 	if (rp_addr_parse(argv[2], 0, &local))
 		return -EINVAL;
-	failure = linux_case_run(argv[1], &local, patience * RP_SECOND);
+	failure = bench_run(find_case(argv[1]), &local, patience * RP_SECOND);
 	say(session, "%s: %s\n", argv[1], failure ?: "passed");
 	return failure ? -EIO : 0;
 }

@@ -1,15 +1,16 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
-/* The ib_core provider's state. Each entry point has the context that os/provider.h gives it. */
-#ifndef RDMAPORT_LINUX_PROVIDER_H
-#define RDMAPORT_LINUX_PROVIDER_H
+/* What the files of the ib_core provider share. provider.c explains the design. */
+#ifndef RDMAPORT_LINUX_GLUE_H
+#define RDMAPORT_LINUX_GLUE_H
 
 #include <linux/kref.h>
 #include <rdma/ib_verbs.h>
 #include <rdma/rdma_cm.h>
 
 #include "alloc.h"
+#include "linux/common/cm_event.h"
+#include "linux/common/codes.h"
 #include "module.h"
-#include "quirks.h"
 
 /* Work requests handed to the driver, and completions taken from it, in one call. */
 #define RPK_BATCH 16
@@ -22,7 +23,7 @@ struct rpk_adapter {
 	struct list_head node;
 	struct ib_device *ib;
 	u64 id;
-	struct rpk_quirks quirks;
+	struct rpl_quirks quirks;
 	struct rp_device_info info;
 	u32 region_pages;
 	struct list_head opened; /* of rpk_device; remove() waits until it is empty */
@@ -44,15 +45,27 @@ struct rpk_device {
 	struct ib_pd *pd; /* of shared receive queues */
 	/* Numbers of the QPs that share receives, by address: ib_wc.qp may have been freed. */
 	struct xarray sharing_qps;
-	struct mutex orphan_lock;
-	struct list_head orphans; /* of rpk_conn */
-	bool had_orphans; /* since the last wait for them; for slow calls alone */
 
 	/* Scratch space, for the loop alone. */
 	struct scatterlist *region_sg; /* region_pages entries */
 	union rpk_wr wrs[RPK_BATCH];
 	struct ib_sge sges[RPK_BATCH][RP_MAX_SEGMENTS];
 	struct ib_wc wcs[RPK_BATCH];
+};
+
+/* os_cq.state points to one. */
+struct rpk_cq {
+	struct ib_cq *ib;
+	refcount_t ref; /* the core's, and one for each orphan */
+	struct os_cq __rcu *base; /* NULL once the core has let go */
+	struct mutex orphan_lock;
+	struct list_head orphans; /* of rpk_conn */
+};
+
+/* os_srq.state */
+struct rpk_srq {
+	struct ib_srq *ib;
+	atomic_t orphans;
 };
 
 /* os_mem.state: one mapping, or one for each chunk. Chunks start at the memory's first page. */
@@ -101,15 +114,18 @@ struct rpk_conn {
 	u32 exposure_serial; /* for the loop alone */
 	bool rnr_retry;
 	bool passive;
-	bool accepted;
+	enum rpl_handshake handshake; /* written under the id's handler lock */
 
-	spinlock_t lock; /* for the next three; held across upcalls */
+	spinlock_t lock; /* for the next two; held across upcalls */
 	struct os_ep *ep; /* NULL before adoption, and from ep_close on */
 	rp_status ended; /* what happened before adoption */
-	bool handshaking; /* from connect or accept until its outcome */
 
-	struct list_head orphan_node;
-	struct work_struct reap;
+	struct {
+		struct list_head node;
+		struct work_struct reap;
+		struct rpk_cq *cq;
+		atomic_t *of_loop, *of_srq; /* the counts that it is in */
+	} orphan;
 	struct os_request request;
 };
 
@@ -123,14 +139,35 @@ static inline struct rpk_conn *to_conn(const struct os_ep *ep)
 	return *(struct rpk_conn **)ep->state;
 }
 
-static inline struct ib_cq *to_cq(const struct os_cq *cq)
+static inline struct rpk_cq *to_cq(const struct os_cq *cq)
 {
-	return *(struct ib_cq **)cq->state;
+	return *(struct rpk_cq **)cq->state;
 }
 
-static inline struct ib_srq *to_srq(const struct os_srq *srq)
+static inline struct rpk_srq *to_srq(const struct os_srq *srq)
 {
-	return *(struct ib_srq **)srq->state;
+	return srq->state;
+}
+
+static inline rp_status rpk_status(int err)
+{
+	return err ? rpl_status(-err) : RP_OK;
+}
+
+static inline struct rpl_quirks rpk_quirks_of(const struct ib_device *ib)
+{
+	return rpl_quirks_of(ib->ops.driver_id, 0);
+}
+
+static inline bool rpk_is_stuck_in_handshake(const struct rpk_conn *conn)
+{
+	return READ_ONCE(conn->handshake) == RPL_HANDSHAKE_PENDING &&
+	       rdma_cap_iw_cm(conn->id->device, conn->id->port_num);
+}
+
+static inline void rpk_wait_for_orphans(atomic_t *count)
+{
+	wait_var_event(count, !atomic_read(count));
 }
 
 /* Rather than rdma_cm: see handshake.c. */
@@ -159,11 +196,36 @@ static inline void rpk_dma_unmap_nosync(struct ib_device *ib, u64 dma, size_t by
 		dma_unmap_page_attrs(ib->dma_device, dma, bytes, direction, DMA_ATTR_SKIP_CPU_SYNC);
 }
 
-/* provider.c */
+/* Each file calls only those above it. An entry point has the context that os/provider.h gives it.
+ */
+
+/* address.c */
+struct sockaddr *rpk_sockaddr(const struct rp_addr *addr, struct sockaddr_storage *storage);
+struct rp_addr rpk_addr_of(const struct rdma_cm_id *id, const struct sockaddr_storage *storage);
+
+/* adapter.c */
 extern struct workqueue_struct *rpk_reap_wq;
-rp_status rpk_status(int err);
 rp_status rpk_refused(const struct os_device *device, int err, const char *what);
 u64 rpk_adapter_id(const struct ib_device *ib);
+rp_status rpk_device_list(struct os_instance *instance, uint32_t index,
+			  struct rp_device_info *info);
+rp_status rpk_device_open(struct os_device *base);
+void rpk_device_close(struct os_device *base);
+
+/* queues.c */
+rp_status rpk_cq_create(struct os_cq *base);
+void rpk_cq_put(struct rpk_cq *cq);
+void rpk_cq_destroy(struct os_cq *base);
+void rpk_cq_arm(struct os_cq *cq);
+rp_status rpk_srq_create(struct os_srq *base);
+void rpk_srq_destroy(struct os_srq *srq);
+
+/* conn.c */
+struct rpk_conn *rpk_conn_alloc(void);
+void rpk_conn_put(struct rpk_conn *conn);
+void rpk_conn_end(struct rpk_conn *conn, rp_status status);
+bool rpk_is_orphan(struct rpk_cq *cq, const struct ib_qp *qp);
+void rpk_ep_close(struct os_ep *ep);
 
 /* memory.c */
 rp_status rpk_mem_map(struct os_mem *mem);
@@ -179,22 +241,7 @@ enum os_region_need rpk_wants_region(struct os_ep *ep, const struct rp_wr *wr);
 rp_status rpk_post_send(struct os_ep *ep, struct rp_wr *batch);
 rp_status rpk_post_receive(struct os_ep *ep, struct rp_wr *batch);
 rp_status rpk_srq_post(struct os_srq *srq, struct rp_wr *batch);
-uint32_t rpk_cq_poll(struct os_cq *cq, uint32_t budget);
-
-/* conn.c */
-struct rpk_conn *rpk_conn_alloc(void);
-void rpk_conn_put(struct rpk_conn *conn);
-void rpk_conn_end(struct rpk_conn *conn, rp_status status);
-bool rpk_is_orphan(struct rpk_device *device, const struct ib_qp *qp);
-void rpk_wait_for_orphans(struct rpk_device *device);
-rp_status rpk_qp_create(struct os_ep *ep);
-void rpk_ep_stop(struct os_ep *ep);
-void rpk_ep_close(struct os_ep *ep);
-
-/* stream.c */
-struct rpk_stream *rpk_stream_alloc(struct os_ep *ep);
-void rpk_stream_watch(struct rpk_stream *stream, const struct rdma_cm_id *id);
-void rpk_stream_close(struct rpk_conn *conn);
+uint32_t rpk_cq_poll(struct os_cq *base, uint32_t budget);
 
 /* datagram.c */
 void rpk_read_destination(const struct rdma_ud_param *param, struct rp_destination *destination);
@@ -203,21 +250,37 @@ void rpk_address_handle_destroy(struct os_address_handle *handle);
 rp_status rpk_group_join(struct os_membership *membership);
 void rpk_group_leave(struct os_membership *membership);
 
+/* handshake.c */
+int rpk_move_qp(struct rpk_conn *conn, enum ib_qp_state state,
+		const struct rdma_conn_param *accept);
+int rpk_confirm_reply(struct rpk_conn *conn);
+rp_status rpk_shake_hands(struct rpk_conn *conn, const struct os_hello *hello);
+
+/* siw_connect.c */
+rp_status rpk_siw_connect(struct rpk_conn *conn, const struct os_hello *hello);
+void rpk_siw_cancel_connect(struct rpk_conn *conn);
+
+/* siw_stream.c */
+struct rpk_stream *rpk_stream_alloc(struct os_ep *ep);
+void rpk_stream_watch(struct rpk_stream *stream, const struct rdma_cm_id *id);
+void rpk_stream_close(struct rpk_conn *conn);
+
+/* qp.c */
+rp_status rpk_qp_create(struct os_ep *ep);
+void rpk_ep_stop(struct os_ep *ep);
+
+/* events.c */
+int rpk_cm_event(struct rdma_cm_id *id, struct rdma_cm_event *native);
+
 /* cm.c */
-struct sockaddr *rpk_sockaddr(const struct rp_addr *addr, struct sockaddr_storage *storage);
 rp_status rpk_ep_bind(struct os_ep *ep);
 rp_status rpk_ep_listen(struct os_ep *ep, uint32_t backlog);
 rp_status rpk_ep_resolve_addr(struct os_ep *ep, uint64_t timeout_ns);
 rp_status rpk_ep_resolve_route(struct os_ep *ep, uint64_t timeout_ns);
+rp_status rpk_ep_connect(struct os_ep *ep, const struct os_hello *hello);
+rp_status rpk_ep_accept(struct os_ep *ep, const struct os_hello *hello);
 rp_status rpk_ep_adopt(struct os_ep *ep, struct os_request *request);
 void rpk_request_reject(struct os_instance *instance, struct os_request *request,
 			const struct os_hello *hello);
-
-/* handshake.c */
-int rpk_init_qp(struct rpk_conn *conn);
-int rpk_confirm_reply(struct rpk_conn *conn);
-void rpk_cancel_connect(struct rpk_conn *conn);
-rp_status rpk_ep_connect(struct os_ep *ep, const struct os_hello *hello);
-rp_status rpk_ep_accept(struct os_ep *ep, const struct os_hello *hello);
 
 #endif
