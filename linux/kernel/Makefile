@@ -36,7 +36,11 @@ define kbuild
 	  $(if $(shell command -v pahole),,CONFIG_DEBUG_INFO_BTF_MODULES=) $2 modules
 	@mv $@.new $@
 endef
-client = $(call kbuild,$1,KBUILD_EXTRA_SYMBOLS=$(out)/Module.symvers)
+# kbuild does not notice that the versions of another module's symbols have changed.
+define client
+	@rm -f $(@D)/Module.symvers
+	$(call kbuild,$1,KBUILD_EXTRA_SYMBOLS=$(out)/Module.symvers)
+endef
 
 .PHONY: modules tests external dkms-source
 modules: $(out)/.built
