@@ -25,6 +25,7 @@ struct rp_waiter {
     // False at the deadline.
     bool sleep(uint64_t deadline_ns);
     rp_status attend();
+    void turn_loop();
     bool withdraw();
 
     rp_loop* loop;
@@ -95,15 +96,27 @@ bool rp_waiter::withdraw()
     return starter != nullptr;
 }
 
+void rp_waiter::turn_loop()
+{
+    const uintptr_t lender = loop->is_on_thread() ? 0 : loop->thread.load();
+    if (uintptr_t nobody = 0; lender != 0 && !loop->lender.compare_exchange_strong(nobody, lender))
+        return;
+    while (!is_finished() && !(lender != 0 && loop->is_recalled.load()) && loop->run(RP_FOREVER, false) == RP_OK) {
+    }
+    if (lender == 0)
+        return;
+    if (loop->is_recalled.load())
+        loop->thread.store(lender);
+    loop->lender.store(0);
+}
+
 rp_status rp_waiter::attend()
 {
     constexpr uint32_t max_idle_seconds = 5;
     const auto turns = [this] { return rp_counter_value(loop, static_cast<uint32_t>(rp::Counter::loop_turns)); };
     for (uint32_t idle_seconds = 0;;) {
-        if (loop->is_on_thread() || (idle_seconds != 0 && loop->is_unattended())) {
-            while (!is_finished() && loop->run(RP_FOREVER, false) == RP_OK) {
-            }
-        }
+        if (loop->is_on_thread() || (idle_seconds != 0 && loop->is_unattended()))
+            turn_loop();
         if (is_finished())
             return result;
         const uint64_t turns_before = turns();

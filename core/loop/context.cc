@@ -14,9 +14,22 @@ void rp_loop::move_here(bool claims)
         env->ops->claimed(env);
 }
 
+// The blocking call gives the loop back after its turn. The limit is for a callback that waits for this thread.
+void rp_loop::recall()
+{
+    is_recalled.store(true);
+    rp_loop_wake(this);
+    const uint64_t limit_ns = rp_clock_ns() + 5 * RP_SECOND;
+    for (rp::Lock lock{monitor}; lender.load() != 0 && rp_clock_ns() < limit_ns;)
+        monitor.wait(rp_clock_ns() + RP_MILLISECOND);
+    is_recalled.store(false);
+}
+
 rp_status rp_loop::adopt(const char* call)
 {
     RP_TRY(check_process());
+    if (!is_background() && lender.load() == os_thread_id())
+        recall();
     if (is_unattended()) {
         move_here(false);
         return RP_OK;

@@ -115,6 +115,7 @@ struct rp_loop : rp::Pinned {
     bool is_unattended() const { return !is_background() && !is_claimed.load() && !is_turning(); }
     RP_SIDE_PATH void move_here(bool claims);
     RP_SIDE_PATH rp_status adopt(const char* call);
+    void recall();
     // Sleeps until no rp::Visit is left.
     void wait_for_visitors();
 
@@ -128,6 +129,8 @@ struct rp_loop : rp::Pinned {
 
     std::atomic<uintptr_t> thread{0}; // the one that is on the loop
     std::atomic<bool> is_claimed{false};
+    std::atomic<uintptr_t> lender{0}; // the thread from which a blocking call has taken the loop over
+    std::atomic<bool> is_recalled{false};
     std::atomic<uint32_t> visitors{0};
     std::atomic<size_t> blocks{0}; // from rp_alloc
     uint32_t closing = 0;          // see rp_loop_hold

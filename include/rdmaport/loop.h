@@ -110,7 +110,7 @@ RP_API void rp_timer_stop(struct rp_loop* loop, struct rp_timer* timer);
 // On a background loop they start their work as rp_loop_enter does, after the tasks that were posted before.
 // Otherwise, on the thread that turns the loop they turn it while they wait. On another they count on that thread, and
 // give RP_E_CONTEXT if it has not started their work after 5 s without a turn. If no thread has called rp_loop_run,
-// they take the loop over after 1 s without a turn.
+// they take the loop over after 1 s without a turn, until the thread that had it makes its next call.
 struct rp_waiter;
 
 // Runs `run` on the loop and returns its result.

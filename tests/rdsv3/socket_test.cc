@@ -373,6 +373,21 @@ TEST(Sockets, ClosingEndsACallThatTheLoopHasYetToHearOf)
     }
 }
 
+TEST(Sockets, ClosingEndsACallThatHasTakenTheLoopOver)
+{
+    auto& a = open(node());
+    std::atomic<rp_status> result{RP_E_AGAIN};
+    std::thread waiter{[&, socket = a.handle] {
+        rp_rds_datagram datagram{.size = sizeof datagram};
+        result = rp_rds_receive_wait(socket, nullptr, 0, 0, &datagram, 60 * RP_SECOND);
+    }};
+    while (loop.counter("loop_turns") == 0)
+        std::this_thread::sleep_for(std::chrono::milliseconds{10});
+    a.close();
+    waiter.join();
+    CHECK_STATUS(RP_E_CLOSED, result);
+}
+
 TEST(Sockets, ClosingLogsWhatWasNeitherAcknowledgedNorCancelled)
 {
     auto& near = node();
