@@ -26,6 +26,10 @@ bool same_message(const Header& left, const Header& right)
 
 } // namespace
 
+Inbox::Inbox(Node& node, Peer& peer) : node_{node}, peer_{peer}, reorder_{node, peer, method<&Inbox::on_silence>, this}
+{
+}
+
 void Inbox::describe(rp_rds_peer_info& info) const
 {
     info.next_receive_sequence = last_sequence_ + 1;
@@ -104,27 +108,81 @@ rp_status Inbox::end_datagram(Link& link, Incoming& datagram)
         node_.pool().recycle(datagram, datagram.bytes);
         return RP_OK;
     }
-    // An unflagged step back is a peer that has restarted.
-    if ((first_.flags & flag_retransmitted) != 0 && first_.sequence <= last_sequence_) {
-        ++duplicates_;
-        count(node_.loop(), Counter::rds_duplicates);
-        node_.pool().recycle(datagram, datagram.bytes);
-    } else {
-        if (deliver(datagram, first_.port) == RP_E_CONGESTED) {
-            report_overflow(first_.port);
-            return RP_E_CONGESTED;
-        }
-        last_sequence_ = first_.sequence;
-        if (Region* region = first_.used_key != 0 ? find(link.regions(), first_.used_key) : nullptr)
-            region->on_used();
-        peer_.on_progress();
-    }
-    peer_.outbox().set_ack(first_.sequence);
+    const bool is_native = link.theirs().is_native;
     // illumos frees the slots of its send ring only when a frame arrives, and starts no datagram until it has one for
     // every fragment. Unless it is answered, a large datagram behind a few small ones never leaves.
-    if ((first_.flags & flag_ack_required) != 0 || !link.theirs().is_native)
+    if ((first_.flags & flag_ack_required) != 0 || !is_native)
         peer_.outbox().require_ack();
+    const Arrival arrival{&datagram, first_.sequence, first_.used_key, first_.port};
+    // An unflagged step back is a peer that has restarted.
+    if ((first_.flags & flag_retransmitted) != 0 && arrival.sequence <= last_sequence_) {
+        drop_duplicate(datagram);
+        acknowledge(std::max(acknowledged_, arrival.sequence));
+        return accept_deferred();
+    }
+    if (is_native)
+        return accept(link, arrival);
+    RP_TRY(arrival.sequence > last_sequence_ + 1 ? defer(link, arrival) : accept(link, arrival));
+    return accept_deferred();
+}
+
+void Inbox::drop_duplicate(Incoming& datagram)
+{
+    ++duplicates_;
+    count(node_.loop(), Counter::rds_duplicates);
+    node_.pool().recycle(datagram, datagram.bytes);
+}
+
+void Inbox::acknowledge(uint64_t sequence)
+{
+    acknowledged_ = sequence;
+    peer_.outbox().set_ack(sequence);
+}
+
+rp_status Inbox::accept(Link& link, const Arrival& arrival)
+{
+    reorder_.on_delivered(arrival);
+    if (deliver(*arrival.datagram, arrival.port) == RP_E_CONGESTED) {
+        report_overflow(arrival.port);
+        return RP_E_CONGESTED;
+    }
+    last_sequence_ = arrival.sequence;
+    if (Region* region = arrival.used_key != 0 ? find(link.regions(), arrival.used_key) : nullptr)
+        region->on_used();
+    peer_.on_progress();
+    acknowledge(arrival.sequence);
     return RP_OK;
+}
+
+rp_status Inbox::defer(Link& link, const Arrival& arrival)
+{
+    if (reorder_.has(arrival.sequence)) {
+        drop_duplicate(*arrival.datagram);
+        return RP_OK;
+    }
+    deferring_link_ = &link;
+    const rp_status status = reorder_.add(arrival);
+    if (status != RP_OK)
+        node_.pool().recycle(*arrival.datagram, arrival.datagram->bytes);
+    return status;
+}
+
+rp_status Inbox::accept_deferred()
+{
+    for (Arrival next{}; reorder_.take_next(last_sequence_, next);)
+        RP_TRY(accept(*deferring_link_, next));
+    return RP_OK;
+}
+
+void Inbox::on_silence()
+{
+    if (flow_ != Flow::open) // it is we who hold the peer back
+        return reorder_.keep_waiting();
+    reorder_.stop_waiting();
+    if (const rp_status status = accept_deferred(); status != RP_OK)
+        return peer_.reset(status);
+    peer_.outbox().require_ack();
+    peer_.wake();
 }
 
 // Takes the datagram, whatever becomes of it.
@@ -169,7 +227,9 @@ void Inbox::on_link_lost()
 {
     if (Incoming* partial = std::exchange(partial_, nullptr))
         node_.pool().recycle(*partial, partial->bytes);
+    reorder_.clear();
     missing_ = 0;
+    acknowledged_ = 0;
     flow_ = Flow::open;
 }
 

@@ -8,6 +8,7 @@
 #pragma once
 
 #include "rdsv3/datagram.h"
+#include "rdsv3/reorder.h"
 #include "rdsv3/wire.h"
 
 namespace rp::rds {
@@ -20,7 +21,7 @@ class Inbox : Pinned {
 public:
     enum class Flow : uint8_t { open, holding, skipping };
 
-    Inbox(Node& node, Peer& peer) : node_{node}, peer_{peer} {}
+    Inbox(Node& node, Peer& peer);
 
     uint64_t last_sequence() const { return last_sequence_; }
     bool has_history() const { return received_ != 0; }
@@ -35,7 +36,8 @@ public:
     [[nodiscard]] rp_status take_frame(Link& link, const Header& header, ConstBytes payload);
     // From a socket of this node. RP_E_CONGESTED if the destination can hold no more.
     [[nodiscard]] rp_status take_local(Outgoing& datagram);
-    // Forgets a message that is partly here.
+    void on_probe_sent() { reorder_.on_probe_sent(); }
+    // Forgets a message that is partly here, and those that wait for others.
     void on_link_lost();
 
 private:
@@ -44,6 +46,12 @@ private:
     void report_overflow(uint16_t port);
     rp_status begin_message(const Header& header);
     rp_status end_datagram(Link& link, Incoming& datagram);
+    void drop_duplicate(Incoming& datagram);
+    void acknowledge(uint64_t sequence);
+    rp_status accept(Link& link, const Arrival& arrival);
+    rp_status defer(Link& link, const Arrival& arrival);
+    rp_status accept_deferred();
+    void on_silence();
     rp_status deliver(Incoming& datagram, uint16_t port);
     Incoming* make(uint32_t bytes, uint16_t source_port);
 
@@ -55,6 +63,9 @@ private:
     uint32_t missing_ = 0; // bytes of it; 0 between messages
     Incoming* partial_ = nullptr;
     uint64_t last_sequence_ = 0;
+    uint64_t acknowledged_ = 0; // on this link
+    Reorder reorder_;
+    Link* deferring_link_ = nullptr; // while datagrams wait there
     uint64_t received_ = 0;
     uint64_t duplicates_ = 0;
 };

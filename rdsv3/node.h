@@ -15,7 +15,7 @@
 // Who owns what: the node owns its sockets and peers, and the Pool from which datagrams come. A Link owns itself. A
 //   closed node stays until its links have drained and every RDMA operation has been reported.
 // Bad input: a malformed frame ends that link. What a peer can make us hold is bounded by the window, one message,
-//   and the limits of the sockets.
+//   the limits of the sockets, and that of reorder.cc.
 #pragma once
 
 #include "core/util/hold.h"
@@ -41,6 +41,8 @@ public:
     rp_loop* loop() const { return loop_; }
     const rp_rds_node_options& options() const { return options_; }
     Pool& pool() { return pool_; }
+    // What waits in the Reorder of every peer.
+    size_t& overtaking_bytes() { return overtaking_bytes_; }
     const CongestionMap& congestion() const { return congestion_; }
     rp_rds_node_info describe() const;
 
@@ -89,6 +91,7 @@ private:
     LoopHold hold_;
     rp_rds_node_options options_;
     Pool pool_;
+    size_t overtaking_bytes_ = 0;
     CongestionMap congestion_;
     rp_listener* listener_ = nullptr;
 

@@ -48,6 +48,8 @@ bool Outbox::push_empty(uint16_t source_port, uint16_t port)
     if (datagram == nullptr)
         return false;
     ++own_datagrams_;
+    if (source_port == probe_port)
+        peer_.inbox().on_probe_sent();
     push(*datagram);
     peer_.wake();
     return true;

@@ -116,6 +116,59 @@ TEST(Wire, AcknowledgesIllumosUnasked)
     CHECK(ack.ack == 1 && ack.sequence == 0 && ack.length == 0);
 }
 
+// As illumos does: what it had not sent, then what was unacknowledged, then what is new.
+TEST(Wire, PutsBackInOrderWhatOvertakesARetransmission)
+{
+    start();
+    ScriptedLink& first = call_in(hello(24));
+    first.send(datagram(1, text("1")));
+    first.await_ack(1);
+    hang_up(first);
+    ScriptedLink& second = call_in(hello(24));
+    second.send(datagram(4, text("4"), 0));
+    CHECK(second.next_datagram().ack < 2);
+    hang_up(second);
+
+    ScriptedLink& third = call_in(hello(24));
+    third.send(datagram(5, text("5"), 0));
+    for (const uint64_t sequence : {4, 1, 2, 3, 1})
+        third.send(datagram(sequence, text(std::to_string(sequence).c_str()), resent_flag));
+    third.await_ack(5);
+    third.send(datagram(6, text("6")));
+    for (const char* number : {"1", "2", "3", "4", "5", "6"})
+        expect(*socket, text(number));
+    CHECK_FALSE(socket->take().has_value());
+    hang_up(third);
+}
+
+TEST(Wire, GivesUpAGapAtTheAnswerToItsLastPing)
+{
+    start({.timeout_ns = 3600 * RP_SECOND});
+    ScriptedLink& peer = call_in(hello(24));
+    peer.send(datagram(2, text("2")));
+    const Frame ping = peer.next_datagram();
+    CHECK(ping.to == 0 && ping.length == 0);
+    peer.send(datagram(1, text("1")));
+    peer.send(datagram(6, text("6")));
+    const Frame last_ping = peer.next_datagram();
+    peer.send(Frame{.sequence = 4, .ack = ping.sequence, .to = ping.from});
+    peer.send(datagram(3, text("3"), resent_flag));
+    peer.send(Frame{.sequence = 7, .ack = last_ping.sequence, .to = ping.from});
+    for (const char* number : {"1", "2", "3", "6"})
+        expect(*socket, text(number));
+    peer.await_ack(7);
+}
+
+TEST(Wire, GivesUpAGapWhenThePeerFallsSilent)
+{
+    start({.timeout_ns = 500 * RP_MILLISECOND});
+    ScriptedLink& peer = call_in(hello(24));
+    peer.send(datagram(9, text("9")));
+    peer.send(Frame{.ack = peer.next_datagram().sequence});
+    expect(*socket, text("9"));
+    peer.await_ack(9);
+}
+
 TEST(Wire, CallerFromOurOwnAddressAndStandardPortIsNotTakenForUs)
 {
     // Each process has a loopback address of its own, since the port is fixed.
