@@ -49,6 +49,10 @@ rp_status Inbox::take_frame(Link& link, const Header& header, ConstBytes payload
         return RP_E_PROTOCOL;
     const uint32_t offset = first_.length - missing_;
     missing_ -= static_cast<uint32_t>(payload.size());
+    // illumos frees the slots of its send ring only when a frame arrives, and starts no datagram until it has one for
+    // every fragment. Unless it is answered, a large datagram behind a small one, or behind a map, never leaves.
+    if (missing_ == 0 && !link.theirs().is_native)
+        peer_.outbox().require_ack();
 
     if (!is_map()) {
         copy_bytes(partial_->payload().data() + offset, payload.data(), payload.size());
@@ -108,10 +112,7 @@ rp_status Inbox::end_datagram(Link& link, Incoming& datagram)
         node_.pool().recycle(datagram, datagram.bytes);
         return RP_OK;
     }
-    const bool is_native = link.theirs().is_native;
-    // illumos frees the slots of its send ring only when a frame arrives, and starts no datagram until it has one for
-    // every fragment. Unless it is answered, a large datagram behind a few small ones never leaves.
-    if ((first_.flags & flag_ack_required) != 0 || !is_native)
+    if ((first_.flags & flag_ack_required) != 0)
         peer_.outbox().require_ack();
     const Arrival arrival{&datagram, first_.sequence, first_.used_key, first_.port};
     // An unflagged step back is a peer that has restarted.
@@ -120,7 +121,7 @@ rp_status Inbox::end_datagram(Link& link, Incoming& datagram)
         acknowledge(std::max(acknowledged_, arrival.sequence));
         return accept_deferred();
     }
-    if (is_native)
+    if (link.theirs().is_native)
         return accept(link, arrival);
     RP_TRY(arrival.sequence > last_sequence_ + 1 ? defer(link, arrival) : accept(link, arrival));
     return accept_deferred();

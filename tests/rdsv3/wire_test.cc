@@ -111,6 +111,8 @@ TEST(Wire, AcknowledgesIllumosUnasked)
     start();
     ScriptedLink& peer = call_in(handshake(24));
     CHECK(peer.next_message().flags == map_flag);
+    peer.send_map({});
+    CHECK(peer.next_frame().length == 0);
     peer.send(datagram(1, text("small"), 0));
     const Frame ack = peer.next_frame();
     CHECK(ack.ack == 1 && ack.sequence == 0 && ack.length == 0);
@@ -120,16 +122,16 @@ TEST(Wire, AcknowledgesIllumosUnasked)
 TEST(Wire, PutsBackInOrderWhatOvertakesARetransmission)
 {
     start();
-    ScriptedLink& first = call_in(hello(24));
+    ScriptedLink& first = call_in(handshake(24));
     first.send(datagram(1, text("1")));
     first.await_ack(1);
     hang_up(first);
-    ScriptedLink& second = call_in(hello(24));
+    ScriptedLink& second = call_in(handshake(24));
     second.send(datagram(4, text("4"), 0));
     CHECK(second.next_datagram().ack < 2);
     hang_up(second);
 
-    ScriptedLink& third = call_in(hello(24));
+    ScriptedLink& third = call_in(handshake(24));
     third.send(datagram(5, text("5"), 0));
     for (const uint64_t sequence : {4, 1, 2, 3, 1})
         third.send(datagram(sequence, text(std::to_string(sequence).c_str()), resent_flag));
@@ -144,7 +146,7 @@ TEST(Wire, PutsBackInOrderWhatOvertakesARetransmission)
 TEST(Wire, GivesUpAGapAtTheAnswerToItsLastPing)
 {
     start({.timeout_ns = 3600 * RP_SECOND});
-    ScriptedLink& peer = call_in(hello(24));
+    ScriptedLink& peer = call_in(handshake(24));
     peer.send(datagram(2, text("2")));
     const Frame ping = peer.next_datagram();
     CHECK(ping.to == 0 && ping.length == 0);
@@ -162,7 +164,7 @@ TEST(Wire, GivesUpAGapAtTheAnswerToItsLastPing)
 TEST(Wire, GivesUpAGapWhenThePeerFallsSilent)
 {
     start({.timeout_ns = 500 * RP_MILLISECOND});
-    ScriptedLink& peer = call_in(hello(24));
+    ScriptedLink& peer = call_in(handshake(24));
     peer.send(datagram(9, text("9")));
     peer.send(Frame{.ack = peer.next_datagram().sequence});
     expect(*socket, text("9"));
