@@ -32,9 +32,4 @@ bool is_wildcard(const rp_addr& addr)
     return all_zero(addr.ip, std::end(addr.ip));
 }
 
-bool is_loopback(const rp_addr& addr)
-{
-    return addr.family == RP_IPV4 ? addr.ip[0] == 127 : all_zero(addr.ip, addr.ip + 15) && addr.ip[15] == 1;
-}
-
 } // namespace rp

@@ -10,7 +10,13 @@ namespace rp {
 // RP_E_BAD_ADDRESS for an unknown family, RP_E_NO_ZONE for a link-local address without its interface.
 [[nodiscard]] rp_status check_address(const rp_addr* addr);
 bool is_wildcard(const rp_addr& addr);
-bool is_loopback(const rp_addr& addr);
+
+inline bool is_loopback(const rp_addr& addr)
+{
+    using boost::endian::load_big_u64;
+    return addr.family == RP_IPV4 ? addr.ip[0] == 127 : load_big_u64(addr.ip) == 0 && load_big_u64(addr.ip + 8) == 1;
+}
+
 // Orders by family, IP and zone: negative, zero or positive. The port is left out.
 inline int compare_hosts(const rp_addr& left, const rp_addr& right)
 {
