@@ -63,7 +63,7 @@ set(c_folders "^(os/posix|soft/iwarp|linux|linux/common|linux/verbs|linux/kernel
 
 if(NOT STRICT)
   # Here an owner's header includes those of its parts, whose code calls the owner back. So x.cc and x.h count as two.
-  set(owners_with_parts "^(core|rpcib|rdsv3|p9|echo|soft/sim|tools)/")
+  set(owners_with_parts "^(core|rpcib|rdsv3|echo|soft/sim|tools/sim)/")
   # Not clean yet. One folder to a line.
   set(unchecked
     illumos/ibtf

@@ -4,6 +4,8 @@
 
 #include "rdmaport/loop.h"
 
+#include <sys/kobj.h>
+
 static struct rp_loop* loop;
 
 // A chain of timers, each started by the last.
@@ -58,6 +60,23 @@ int lab_step_loop_counters(int argc, char** argv)
 {
     for (uint32_t index = 0; rp_counter_name(index) != NULL; ++index)
         lab_say("%s = %lu", rp_counter_name(index), rp_counter_value(loop, index));
+    return 0;
+}
+
+// probes MODULE: the sites that krtld has recorded, from which DTrace's sdt provider makes its probes.
+int lab_step_probes(int argc, char** argv)
+{
+    static const uint8_t no_ops[] = {0x90, 0x90, 0x90, 0x90, 0x90};
+    struct modctl* control = mod_hold_by_name(argv[argc - 1]);
+    if (control == NULL)
+        return ENOENT;
+    const struct module* module = control->mod_mp;
+    for (const sdt_probedesc_t* site = module != NULL ? module->sdt_probes : NULL; site != NULL;
+         site = site->sdpd_next) {
+        const bool is_off = bcmp((const void*)(site->sdpd_offset - 1), no_ops, sizeof no_ops) == 0;
+        lab_say("%s %s", is_off ? "probe" : "unpatched", site->sdpd_name);
+    }
+    mod_release_mod(control);
     return 0;
 }
 

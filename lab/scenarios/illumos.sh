@@ -1,6 +1,6 @@
 # SPDX-License-Identifier: MIT OR GPL-2.0-only
 # shellcheck shell=bash
-# lab-about: the module on illumos: the os suite, kstats, twenty cycles of load and unload, and planted leaks
+# lab-about: the module on illumos: the os suite, kstats, probes, twenty cycles of load and unload, and planted leaks
 # lab-runs: illumos illumos/1cpu
 # lab-quick: illumos
 # lab-modules: rdmaport rdmaport_selftest rdmaport_adder lab_basics
@@ -30,6 +30,11 @@ kstat_is_current() {
     equal "$counters" "$(ask kstat rdmaport 0 loop | grep ' = ')"
 }
 
+probes_are_listed() {
+    equal "$(sed -n 's/^#define OS_PROBE_\([a-z]*\)(ARG).*/probe \1/p' "$LAB_ROOT/os/probes.h" | sort)" \
+        "$(ask probes rdmaport | sort -u)"
+}
+
 # leak_is_found BYTES
 leak_is_found() {
     load lab_basics
@@ -41,6 +46,7 @@ guest() {
     check "the kernel has $LAB_CPUS CPUs" equal "$LAB_CPUS" "$(value_of ncpus_online)"
     require "the module loads, with ibtl and ibcm" load rdmaport
     require "a module links against it" load lab_basics
+    check "the kernel lists each probe, and has made it a no-op" probes_are_listed
     require "a loop starts" ask loop_create
     check "its kstat shows its counters" kstat_is_current
     require "the loop ends" ask loop_destroy

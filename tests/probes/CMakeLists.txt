@@ -1,0 +1,9 @@
+# SPDX-License-Identifier: MIT OR GPL-2.0-only
+# It installs this build, as tests/install does.
+if(RDMAPORT_INSTALL AND RDMAPORT_TOOLS AND CMAKE_SYSTEM_NAME STREQUAL "Linux" AND CMAKE_SIZEOF_VOID_P EQUAL 8
+   AND NOT RDMAPORT_SANITIZE AND NOT CMAKE_CROSSCOMPILING)
+  find_package(Python3 3.9 REQUIRED COMPONENTS Interpreter)
+  add_test(NAME probes COMMAND Python3::Interpreter -B ${CMAKE_CURRENT_SOURCE_DIR}/test_probes.py -v)
+  set_tests_properties(probes PROPERTIES TIMEOUT 600 RESOURCE_LOCK build_tree ENVIRONMENT
+    "RDMAPORT_BUILD=${PROJECT_BINARY_DIR};CC=${CMAKE_C_COMPILER};CXX=${CMAKE_CXX_COMPILER}")
+endif()
