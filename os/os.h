@@ -92,6 +92,8 @@ OS_API RP_CHECKED rp_status core_loop_create(struct os_env* env, const struct os
                                              const struct rp_loop_options* options, struct rp_loop** loop);
 // In a thread that is ending, between `start` and `stop`. If it turned the loop, another thread may now use that.
 OS_API void core_loop_thread_ends(struct rp_loop* loop);
+// In a child of fork, once os_env.is_inherited is set.
+OS_API void core_loop_inherited(struct rp_loop* loop);
 OS_API struct os_env* core_loop_env(struct rp_loop* loop);
 // Any thread. As rp_alloc and rp_free, for providers: the block does not keep the loop busy, and any loop may free it.
 OS_API RP_CHECKED void* core_alloc(struct rp_loop* loop, size_t bytes);

@@ -109,7 +109,7 @@ bool rp_loop::try_run_here(rp_callback* work, void* context)
     return attempt.has_run;
 }
 
-RP_HOT_PATH uint64_t core_loop_turn(rp_loop* loop)
+uint64_t core_loop_turn(rp_loop* loop)
 {
     return loop->turn_in_background();
 }

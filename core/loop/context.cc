@@ -42,7 +42,7 @@ rp_status rp_loop_check(rp_loop* loop, const char* call)
 {
     if (loop == nullptr)
         return RP_E_INVALID;
-    return loop->is_on_thread() && !loop->env->is_inherited ? RP_OK : loop->adopt(call);
+    return loop->is_on_thread() ? RP_OK : loop->adopt(call);
 }
 
 void core_loop_thread_ends(rp_loop* loop)
@@ -50,4 +50,10 @@ void core_loop_thread_ends(rp_loop* loop)
     uintptr_t self = os_thread_id();
     if (loop->thread.compare_exchange_strong(self, 0))
         loop->is_claimed.store(false);
+}
+
+// No thread is on it from now on, so every check takes the path that asks about the process.
+void core_loop_inherited(rp_loop* loop)
+{
+    loop->thread.store(0);
 }

@@ -61,8 +61,11 @@ static void unlock_envs(void)
 
 static void disown_envs(void)
 {
-    for (struct posix_env* env = LIST_FIRST(&envs); env != NULL; env = LIST_NEXT(env, link))
+    for (struct posix_env* env = LIST_FIRST(&envs); env != NULL; env = LIST_NEXT(env, link)) {
         env->base.is_inherited = true;
+        if (env->loop != NULL)
+            core_loop_inherited(env->loop);
+    }
     unlock_envs();
 }
 
