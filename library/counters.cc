@@ -15,6 +15,5 @@ constexpr const char* iwarp_names[] = {IWARP_COUNTERS(RP_COUNTER_NAME)};
 
 const rp_counter_set iwarp_counter_set{sizeof iwarp_counter_set, std::size(iwarp_names), iwarp_names};
 
-// The busiest first, since counting searches it.
 const rp_counter_set* const rp::library_counter_sets[] = {&rpc::counter_set, &rds::counter_set, &iwarp_counter_set,
                                                           &p9::counter_set, nullptr};

@@ -62,7 +62,7 @@ rp_status Inbox::take_frame(Link& link, const Header& header, ConstBytes payload
     peer_.on_ports_recovered(link.remote_map().replace(offset, payload));
     if (missing_ != 0)
         return RP_OK;
-    count(node_.loop(), Counter::rds_maps_received);
+    node_.counters().add(Counter::rds_maps_received);
     return peer_.outbox().on_map(link, header.ack);
 }
 
@@ -86,7 +86,7 @@ bool Inbox::must_hold(const Header& header)
 void Inbox::report_overflow(uint16_t port)
 {
     node_.find_socket(port)->on_overflow();
-    count(node_.loop(), Counter::rds_overflows);
+    node_.counters().add(Counter::rds_overflows);
     report_limit(node_.loop(), "rds: a peer is held back until a socket is read; raise receive_bytes or overflow_bytes",
                  peer_.remote(), " sends to port ", port);
 }
@@ -130,7 +130,7 @@ rp_status Inbox::end_datagram(Link& link, Incoming& datagram)
 void Inbox::drop_duplicate(Incoming& datagram)
 {
     ++duplicates_;
-    count(node_.loop(), Counter::rds_duplicates);
+    node_.counters().add(Counter::rds_duplicates);
     node_.pool().recycle(datagram, datagram.bytes);
 }
 
@@ -193,7 +193,7 @@ rp_status Inbox::deliver(Incoming& datagram, uint16_t port)
     const bool is_refused = socket != nullptr && socket->is_overflowing();
     if (!is_refused) {
         ++received_;
-        count(node_.loop(), Counter::rds_received);
+        node_.counters().add(Counter::rds_received);
     }
     if (socket != nullptr && !is_refused) {
         socket->push(datagram);
@@ -202,9 +202,9 @@ rp_status Inbox::deliver(Incoming& datagram, uint16_t port)
     if (port == RP_RDS_PING_PORT) {
         const bool is_answered =
             datagram.source_port != 0 && peer_.outbox().push_empty(RP_RDS_PING_PORT, datagram.source_port);
-        count(node_.loop(), is_answered ? Counter::rds_pings_answered : Counter::rds_pings_ignored);
+        node_.counters().add(is_answered ? Counter::rds_pings_answered : Counter::rds_pings_ignored);
     } else if (socket == nullptr && port != probe_port) {
-        count(node_.loop(), Counter::rds_no_socket);
+        node_.counters().add(Counter::rds_no_socket);
     }
     node_.pool().recycle(datagram, datagram.bytes);
     return is_refused ? RP_E_CONGESTED : RP_OK;

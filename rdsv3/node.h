@@ -20,6 +20,7 @@
 
 #include "core/util/hold.h"
 #include "rdsv3/congestion.h"
+#include "rdsv3/counters.h"
 #include "rdsv3/peer.h"
 #include "rdsv3/pool.h"
 #include "rdsv3/socket.h"
@@ -39,6 +40,7 @@ public:
     void note_loss() { has_lost_datagrams_ = true; }
 
     rp_loop* loop() const { return loop_; }
+    Counters counters() const { return counters_; }
     const rp_rds_node_options& options() const { return options_; }
     Pool& pool() { return pool_; }
     // What waits in the Reorder of every peer.
@@ -88,6 +90,7 @@ private:
     void serve_peers();
 
     rp_loop* loop_;
+    const Counters counters_{loop_};
     LoopHold hold_;
     rp_rds_node_options options_;
     Pool pool_;

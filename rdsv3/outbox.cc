@@ -170,10 +170,10 @@ RP_HOT_PATH void Outbox::pump(Link& link)
         Header header{.ack = ack_};
         link.send(header, {}, RP_WR_SOLICITED);
         is_ack_due_ = false;
-        count(node_.loop(), Counter::rds_ack_frames);
+        node_.counters().add(Counter::rds_ack_frames);
     }
     if (link.is_out_of_credits() && (is_mid_message_ || !unsent_.empty()))
-        count(node_.loop(), Counter::rds_credit_stalls);
+        node_.counters().add(Counter::rds_credit_stalls);
 }
 
 bool Outbox::start_message(Link& link)
@@ -192,7 +192,7 @@ void Outbox::start_map()
     is_map_due_ = false;
     header_ = {.length = CongestionMap::size, .flags = flag_congestion_map};
     rest_ = node_.congestion().bytes();
-    count(node_.loop(), Counter::rds_maps_sent);
+    node_.counters().add(Counter::rds_maps_sent);
 }
 
 bool Outbox::start_datagram(Link& link)
@@ -225,7 +225,7 @@ void Outbox::number(Outgoing& datagram)
 {
     const bool is_repeat = std::exchange(datagram.was_sent, true);
     ++(is_repeat ? retransmitted_ : sent_);
-    count(node_.loop(), is_repeat ? Counter::rds_retransmitted : Counter::rds_sent);
+    node_.counters().add(is_repeat ? Counter::rds_retransmitted : Counter::rds_sent);
     if (datagram.sequence == 0)
         datagram.sequence = next_sequence_++;
 

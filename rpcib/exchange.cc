@@ -92,7 +92,7 @@ void Exchange::send(uint32_t bytes)
         return;
     stage_ = Stage::awaiting_reply;
     is_sending_ = true;
-    count(link_.loop(), std::exchange(call_->was_sent, true) ? Counter::rpc_calls_resent : Counter::rpc_calls_sent);
+    link_.counters().add(std::exchange(call_->was_sent, true) ? Counter::rpc_calls_resent : Counter::rpc_calls_sent);
 }
 
 RP_HOT_PATH void Exchange::on_sent(rp_wr& wr)
@@ -229,7 +229,7 @@ void Exchange::finish()
         }
     }
     if (user.status == RP_E_PROTOCOL)
-        count(link_.loop(), Counter::rpc_bad_replies);
+        link_.counters().add(Counter::rpc_bad_replies);
     probe::reply(link_.id, "rpc-client", xid, bytes, user.status);
     link_.conn().complete(call);
     if (reply_ != nullptr)

@@ -91,14 +91,14 @@ rp_status Exchange::expose_source()
     if (source_ == Source::whole_call) {
         RP_TRY(source_buffer_.get(link_.device(), flat));
         flatten(message, source_buffer_.data());
-        count(link_.loop(), Counter::rpc_long_calls);
+        link_.counters().add(Counter::rpc_long_calls);
         return expose(source_buffer_.segment(0, flat), RP_WR_REMOTE_READ, source_chunk_);
     }
 
     rp_segment item{.addr = const_cast<void*>(message.item), .bytes = message.item_bytes};
     RP_TRY(item_mapping_.map(link_.device(), item, RP_MEM_SOURCE));
     item.mem = item_mapping_.mem();
-    count(link_.loop(), Counter::rpc_read_chunks);
+    link_.counters().add(Counter::rpc_read_chunks);
     RP_TRY(expose(item, RP_WR_REMOTE_READ, source_chunk_));
     const auto pad = static_cast<uint32_t>(xdr_pad(item.bytes));
     if (pad == 0 || !link_.pads_chunks())
@@ -193,7 +193,7 @@ rp_status Exchange::check_reply(const Header& header)
     if (header.form != Header::sound)
         return RP_E_PROTOCOL;
     if (header.type == rdma_error) {
-        count(link_.loop(), Counter::rpc_errors_received);
+        link_.counters().add(Counter::rpc_errors_received);
         return header.error == err_version ? RP_E_VERSION : RP_E_CHUNK;
     }
     inline_reply_ = header.body;

@@ -10,6 +10,7 @@
 
 #include "core/util/linger.h"
 #include "rpcib/conn.h"
+#include "rpcib/counters.h"
 #include "rpcib/requester.h"
 #include "rpcib/responder.h"
 
@@ -55,6 +56,7 @@ public:
     Conn& conn() const { return *conn_; } // until `end`
     Server* server() const { return server_; }
     rp_loop* loop() const { return loop_; }
+    Counters counters() const { return counters_; }
     rp_device* device() const { return device_; }
     const rp_addr& peer() const { return peer_; }
     Requester& requester() { return requester_; }
@@ -121,6 +123,7 @@ private:
     bool take_notice(ConstBytes message);
 
     rp_loop* const loop_;
+    const Counters counters_{loop_};
     Conn* conn_;
     Server* const server_;
     rp_device* device_ = nullptr;

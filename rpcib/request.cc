@@ -54,7 +54,7 @@ void Request::deliver()
     stage_ = Stage::held;
     if (link_.reply_log() != nullptr && consult_cache())
         return;
-    count(link_.loop(), Counter::rpc_requests);
+    link_.counters().add(Counter::rpc_requests);
     probe::call(link_.id, "rpc-server", xid, bytes);
     const Settings& settings = link_.conn().settings();
     settings.on_request(settings.context, this);

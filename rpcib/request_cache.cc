@@ -23,7 +23,7 @@ bool Request::consult_cache()
         stage_ = Stage::awaiting_probe;
         probed_log_ = verdict.log;
         responder_.park_for_probe(*this);
-    } else if (count(link_.loop(), Counter::rpc_reply_cache_hits); entry_->runner != nullptr) {
+    } else if (link_.counters().add(Counter::rpc_reply_cache_hits); entry_->runner != nullptr) {
         stage_ = Stage::awaiting_original;
         entry_->resend = this;
         responder_.park(*this);

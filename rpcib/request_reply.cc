@@ -123,7 +123,7 @@ rp_status Request::answer_with_chunks(const rp_rpc_message& message, const TailI
         put_used_chunk(out, offer.reply_chunk, rest_bytes);
         RP_TRY(long_reply_.get(link_.device(), rest_bytes));
         flatten_rest(message, tail_items, offer, {long_reply_.data(), rest_bytes});
-        count(link_.loop(), Counter::rpc_long_replies);
+        link_.counters().add(Counter::rpc_long_replies);
         transfer(RP_OP_WRITE, offer.reply_chunk, 0, long_reply_.segment(0, rest_bytes));
     } else {
         out.boolean(false);
@@ -159,13 +159,13 @@ rp_status Request::write_items(const rp_rpc_message& message, const TailItems& t
                 const auto* tail = static_cast<const uint8_t*>(message.tail);
                 copy_bytes(to, rank == 0 ? message.item : tail + tail_items[rank - 1].at, placed);
                 to += placed;
-                count(link_.loop(), Counter::rpc_items_copied);
+                link_.counters().add(Counter::rpc_items_copied);
             }
         }
     }
     for (uint32_t rank = 0; rank < offer.write_chunk_count; ++rank) {
         if (const uint32_t placed = placed_bytes(message, tail_items, offer, rank); placed != 0) {
-            count(link_.loop(), Counter::rpc_write_chunks);
+            link_.counters().add(Counter::rpc_write_chunks);
             transfer(RP_OP_WRITE, offer.writes[rank], 0, source->segment(at, placed));
             at += placed;
         }
@@ -186,7 +186,7 @@ void Request::send_error()
         out.u32(protocol_version);
         out.u32(protocol_version);
     }
-    count(link_.loop(), Counter::rpc_errors_sent);
+    link_.counters().add(Counter::rpc_errors_sent);
     send(static_cast<uint32_t>(out.position()));
 }
 

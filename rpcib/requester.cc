@@ -192,7 +192,7 @@ void Requester::on_reply(Receive& receive, const Header& header)
     ++replies_received_;
     Exchange* exchange = match(receive, header);
     if (exchange == nullptr || exchange->is_abandoned())
-        count(link_.loop(), Counter::rpc_unmatched_replies);
+        link_.counters().add(Counter::rpc_unmatched_replies);
     if (exchange == nullptr)
         return link_.recycle(receive);
     if (exchange->is_abandoned())

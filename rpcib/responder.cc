@@ -54,7 +54,7 @@ void Responder::on_call(Receive& receive, const Header& header)
     const uint32_t buffered_bytes = buffered_bytes_of(header);
     if ((buffered_bytes == 0 || waiting_.empty()) && try_start(receive, header, buffered_bytes))
         return;
-    count(link_.loop(), Counter::rpc_requests_delayed);
+    link_.counters().add(Counter::rpc_requests_delayed);
     waiting_.push_back(receive);
 }
 

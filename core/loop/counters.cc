@@ -2,7 +2,6 @@
 #include "core/loop/counters.h"
 
 #include "core/loop/loop.h"
-#include "core/util/context.h"
 
 #include <algorithm>
 
@@ -63,18 +62,15 @@ uint64_t rp_counter_value(const rp_loop* loop, uint32_t index)
 {
     if (loop == nullptr || index >= core_count + loop->other_counters.size())
         return 0;
-    const Tally& tally = index < core_count ? loop->counters[index] : loop->other_counters[index - core_count];
-    return tally.value.load(std::memory_order_relaxed);
+    const uint64_t& value = index < core_count ? loop->counters[index] : loop->other_counters[index - core_count];
+    return __atomic_load_n(&value, __ATOMIC_RELAXED);
 }
 
-void rp_counter_add(rp_loop* loop, const rp_counter_set* set, uint32_t index, uint64_t amount)
+uint64_t* rp_counter_values(rp_loop* loop, const rp_counter_set* set)
 {
-    if (check_context(loop) != RP_OK)
-        return;
     uint32_t first = 0;
     const auto is_wanted = [set](const rp_counter_set& each) { return &each == set; };
-    if (find_set(loop->options.counters, first, is_wanted) != nullptr && index < set->count)
-        loop->other_counters[first + index].add(amount);
-    else
-        rp_loop_report(loop, "refused to count in a counter that rp_loop_options.counters does not list", nullptr);
+    if (loop == nullptr || find_set(loop->options.counters, first, is_wanted) == nullptr)
+        return nullptr;
+    return loop->other_counters.data() + first;
 }

@@ -5,8 +5,6 @@
 
 #include "core/util/counters.h"
 
-#include <atomic>
-
 #define CORE_COUNTERS(X)                                                                                               \
     X(loop_turns)                                                                                                      \
     X(loop_entries)                                                                                                    \
@@ -41,15 +39,6 @@ enum class Counter : uint32_t { CORE_COUNTERS(RP_COUNTER_INDEX) total };
 
 // Ends with null. In library/.
 extern const rp_counter_set* const library_counter_sets[];
-
-struct Tally {
-    void add(uint64_t amount)
-    {
-        value.store(value.load(std::memory_order_relaxed) + amount, std::memory_order_relaxed);
-    }
-
-    std::atomic<uint64_t> value;
-};
 
 // How many counters a loop has beside the core's. RP_E_INVALID for a malformed set.
 [[nodiscard]] rp_status count_other_counters(const rp_counter_set* const* users, uint32_t& total);

@@ -87,7 +87,10 @@ struct rp_loop : rp::Pinned {
     void defer(rp::Step& step) { enqueue(steps_, step); }
     void defer_flush(rp::Step& step) { enqueue(flushes_, step); }
 
-    void count(rp::Counter counter, uint64_t amount = 1) { counters[static_cast<uint32_t>(counter)].add(amount); }
+    void count(rp::Counter counter, uint64_t amount = 1)
+    {
+        rp_counter_add(&counters[static_cast<uint32_t>(counter)], amount);
+    }
 
     void post(rp::TaskState& task);
     void cancel(rp::TaskState& task);
@@ -124,8 +127,8 @@ struct rp_loop : rp::Pinned {
     rp::List<rp::Instance> instances; // fixed for life
     rp::List<rp::DeviceLink, rp::DeviceLink> devices;
     rp::SlowCalls slow_calls{this};
-    rp::Tally counters[static_cast<uint32_t>(rp::Counter::total)]{};
-    std::span<rp::Tally> other_counters; // behind the loop, in its block
+    uint64_t counters[static_cast<uint32_t>(rp::Counter::total)]{};
+    std::span<uint64_t> other_counters; // behind the loop, in its block
 
     std::atomic<uintptr_t> thread{0}; // the one that is on the loop
     std::atomic<bool> is_claimed{false};

@@ -12,7 +12,7 @@ namespace {
 
 size_t loop_bytes(size_t other_counters)
 {
-    return sizeof(rp_loop) + other_counters * sizeof(Tally);
+    return sizeof(rp_loop) + other_counters * sizeof(uint64_t);
 }
 
 size_t instance_bytes(const os_provider& provider)
@@ -115,7 +115,7 @@ rp_status core_loop_create(os_env* env, const os_provider* const* providers, con
     }
     const char* provider = std::exchange(options.provider, nullptr);
     auto* loop = new (block) rp_loop{env, options};
-    loop->other_counters = {static_cast<Tally*>(tail_of(loop)), counters};
+    loop->other_counters = {static_cast<uint64_t*>(tail_of(loop)), counters};
 
     loop->thread = os_thread_id();
     status = loop->monitor.valid() ? open_providers(loop, providers, provider) : RP_E_NO_MEMORY;

@@ -31,8 +31,16 @@ struct rp_counter_set {
     const char* const* names; // illumos keeps 30 characters of each
 };
 
-// On the loop. Adds to the counter `set->names[index]`.
-RP_API void rp_counter_add(struct rp_loop* loop, const struct rp_counter_set* set, uint32_t index, uint64_t amount);
+// Any context. Where the loop keeps the values of `set`, in the order of its names, for as long as it lives. Null if
+// its options did not list the set.
+RP_API uint64_t* rp_counter_values(struct rp_loop* loop, const struct rp_counter_set* set);
+
+// On the loop. Other threads may be reading the value.
+static inline void rp_counter_add(uint64_t* value, uint64_t amount)
+{
+    __atomic_store_n(value, *value + amount, __ATOMIC_RELAXED);
+}
+
 // Any context. As rp_counter_name, and then the names of this loop's own sets.
 RP_API const char* rp_loop_counter_name(const struct rp_loop* loop, uint32_t index);
 

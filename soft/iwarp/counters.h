@@ -20,9 +20,4 @@ enum iwarp_counter { IWARP_COUNTERS(IWARP_COUNTER_INDEX) };
 // In library/, since every system lists these names, whether or not it has this provider.
 extern const struct rp_counter_set iwarp_counter_set;
 
-static inline void iwarp_count(struct rp_loop* loop, enum iwarp_counter counter, uint64_t amount)
-{
-    rp_counter_add(loop, &iwarp_counter_set, counter, amount);
-}
-
 #endif

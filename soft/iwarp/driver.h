@@ -15,7 +15,14 @@ struct iwarp_instance {
     TAILQ_HEAD(, iwarp_closing) closing; // oldest first
     uint32_t closing_count;
     uint32_t last_qp_number;
+    uint64_t* counters;
 };
+
+static inline void iwarp_count(const struct os_ep* ep, enum iwarp_counter counter, uint64_t amount)
+{
+    const struct iwarp_instance* instance = ep->instance->state;
+    rp_counter_add(&instance->counters[counter], amount);
+}
 
 // An MPA request or reply, as far as it has arrived.
 struct iwarp_frame {

@@ -156,8 +156,7 @@ void iwarp_end_with_fault(struct iwarp_endpoint* endpoint)
     char detail[160];
     (void)snprintf(detail, sizeof detail, "%s terminated the connection over %s", fault.by_peer ? "the peer" : "we",
                    fault.detail);
-    iwarp_count(iwarp_loop_of(endpoint), fault.by_peer ? COUNT_iwarp_terminates_received : COUNT_iwarp_terminates_sent,
-                1);
+    iwarp_count(endpoint->ep, fault.by_peer ? COUNT_iwarp_terminates_received : COUNT_iwarp_terminates_sent, 1);
     iwarp_end(endpoint, fault.status, detail);
 }
 

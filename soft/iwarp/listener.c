@@ -52,7 +52,7 @@ static void stop_waiting(struct iwarp_incoming* incoming)
 
 static void drop(struct iwarp_incoming* incoming)
 {
-    iwarp_count(incoming->listener->loop, COUNT_iwarp_handshakes_dropped, 1);
+    iwarp_count(incoming->listener->ep, COUNT_iwarp_handshakes_dropped, 1);
     stop_waiting(incoming);
     iwarp_close(incoming->listener->loop, &incoming->socket, IWARP_FIN);
     free(incoming);
@@ -117,7 +117,7 @@ static void add_incoming(struct iwarp_listener* listener, int fd, const struct r
     struct iwarp_incoming* incoming = calloc(1, sizeof *incoming);
     if (incoming == NULL) {
         report(listener, memory_is_full);
-        iwarp_count(listener->loop, COUNT_iwarp_handshakes_dropped, 1);
+        iwarp_count(listener->ep, COUNT_iwarp_handshakes_dropped, 1);
         iwarp_descriptor_close(fd);
         return;
     }
@@ -148,7 +148,7 @@ static void add_incoming(struct iwarp_listener* listener, int fd, const struct r
 // The socket stays readable while we cannot accept, so watching it would spin.
 static void pause_accepting(struct iwarp_listener* listener)
 {
-    iwarp_count(listener->loop, COUNT_iwarp_accept_pauses, 1);
+    iwarp_count(listener->ep, COUNT_iwarp_accept_pauses, 1);
     posix_watch_set(listener->loop, listener->watch, 0);
     rp_timer_start(listener->loop, &listener->resume, PAUSE_NS);
 }

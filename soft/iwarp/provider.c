@@ -30,6 +30,7 @@ static rp_status open_instance(struct os_instance* instance)
 {
     struct iwarp_instance* state = instance->state;
     TAILQ_INIT(&state->closing);
+    state->counters = rp_counter_values(instance->loop, &iwarp_counter_set);
     iwarp_tap_start(instance);
     state->io = malloc(sizeof *state->io);
     return state->io != NULL ? RP_OK : RP_E_NO_MEMORY;

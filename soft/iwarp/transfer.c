@@ -41,7 +41,7 @@ static bool write_output(struct iwarp_endpoint* endpoint)
     size_t total = 0;
     while (endpoint->write_error == 0 && iwarp_stream_gather(endpoint->stream, io)) {
         const ssize_t count = iwarp_write(&endpoint->socket, io->pieces, io->piece_count);
-        iwarp_count(iwarp_loop_of(endpoint), COUNT_iwarp_socket_writes, 1);
+        iwarp_count(endpoint->ep, COUNT_iwarp_socket_writes, 1);
         if (count == -EAGAIN)
             return true;
         if (count < 0) {
@@ -107,7 +107,7 @@ static void hold_input(struct iwarp_endpoint* endpoint, const uint8_t* bytes, si
         iwarp_end(endpoint, RP_E_NO_MEMORY, NULL);
         return;
     }
-    iwarp_count(loop, COUNT_iwarp_waits_for_receive, 1);
+    iwarp_count(endpoint->ep, COUNT_iwarp_waits_for_receive, 1);
     held->count = count;
     memcpy(held->bytes, bytes, count);
     rp_timer_init(&held->timer, on_held_timer, endpoint);
@@ -134,11 +134,10 @@ static void end_of_input(struct iwarp_endpoint* endpoint, int error)
 // Returns how many bytes came if another read should follow, else 0. A short read shows that the socket is empty.
 static size_t read_once(struct iwarp_endpoint* endpoint)
 {
-    struct rp_loop* loop = iwarp_loop_of(endpoint);
     struct iwarp_io* io = iwarp_instance_of(endpoint)->io;
     const bool is_capped = iwarp_stream_scatter(endpoint->stream, io);
     const ssize_t count = iwarp_read(&endpoint->socket, io->pieces, io->piece_count);
-    iwarp_count(loop, COUNT_iwarp_socket_reads, 1);
+    iwarp_count(endpoint->ep, COUNT_iwarp_socket_reads, 1);
     if (count <= 0) {
         if (count != -EAGAIN)
             end_of_input(endpoint, (int)-count);
@@ -147,7 +146,7 @@ static size_t read_once(struct iwarp_endpoint* endpoint)
 
     const size_t staged = iwarp_stream_placed(endpoint->stream, io, (size_t)count);
     if (staged != (size_t)count)
-        iwarp_count(loop, COUNT_iwarp_bytes_placed_directly, (size_t)count - staged);
+        iwarp_count(endpoint->ep, COUNT_iwarp_bytes_placed_directly, (size_t)count - staged);
     size_t taken;
     const enum iwarp_flow flow = iwarp_stream_parse(endpoint->stream, io->staging, staged, true, &taken);
     if (flow == IWARP_FAILED)

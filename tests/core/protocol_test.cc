@@ -34,9 +34,8 @@ TEST(Protocol, OwnCountersFollowThoseOfTheLibrary)
     POINTERS_EQUAL(nullptr, rp_loop_counter_name(loop, first + 2));
 
     const rp_counter_set unlisted = own_set;
-    rp_counter_add(loop, &own_set, 1, 7);
-    rp_counter_add(loop, &own_set, 2, 1);
-    rp_counter_add(loop, &unlisted, 0, 1);
+    POINTERS_EQUAL(nullptr, rp_counter_values(loop, &unlisted));
+    rp_counter_add(rp_counter_values(loop, &own_set) + 1, 7);
     for (uint32_t index = 0; index < first + 3; ++index)
         LONGS_EQUAL(index == first + 1 ? 7 : 0, rp_counter_value(loop, index));
     CHECK_OK(rp_loop_destroy(loop));
