@@ -242,7 +242,7 @@ void Endpoint::await_flushes()
     timer_.start(pause_ns);
 }
 
-// Slow. From here on neither the device nor the peer can reach any memory of the connection.
+// Slow. Once this returns, neither the device nor the peer can reach any memory of the connection.
 void Endpoint::release()
 {
     if (is_known_to_provider_)

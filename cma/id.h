@@ -12,7 +12,7 @@
 // them.
 //
 // Who runs it. An id stays on one loop for life. Nothing here sleeps, but for the provider's bind and listen, and
-// nothing takes a lock. Upcalls come in any context, and only record and wake.
+// only a dial's listener takes a lock. Upcalls come in any context, and only record and wake.
 //
 // Who owns what. The owner has the id until rp_cm_destroy. Its memory is freed by a later step of the loop, never
 // inside a call or a callback, so it may be destroyed from anywhere.

@@ -177,7 +177,7 @@ enum os_provider_flag {
     // It ends a connection with RP_E_TIMEOUT once the peer's host has not answered for os_ep.dead_peer_ns. Otherwise
     // the core probes a silent peer with empty Writes, and counts on the device to fail them.
     OS_PROVIDER_WATCHES_PEER = 1 << 4,
-    // Its ep_stop only starts what takes the peer's answer. The core goes on after core_ep_stopped, however late.
+    // Its ep_stop may return before the peer has answered. It calls core_ep_stopped when done, however late.
     OS_PROVIDER_STOPS_LATER = 1 << 5,
 };
 
@@ -247,7 +247,8 @@ struct os_provider {
     // Slow. Tells the peer, and moves the queue pair to the error state. With a shared receive queue, returns only when
     // every receive that it took has reached the completion queue. Nothing is posted to the endpoint from here on.
     void (*ep_stop)(struct os_ep* ep);
-    // Slow. Frees everything. Afterwards the device touches none of its memory, and only core_ep_delivered names it.
+    // Slow. Frees everything, and revokes the keys that are still open unless region_destroy will. Afterwards the
+    // device touches none of its memory, and only core_ep_delivered names it.
     void (*ep_close)(struct os_ep* ep);
 
     // Both optional and slow. Destroy comes after ep_close, and ends an exposure that is still valid.

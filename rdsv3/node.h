@@ -6,7 +6,8 @@
 // A send copies its datagram into the peer's Outbox, where it stays, charged to its socket, until it is acknowledged.
 // The Outbox cuts it into frames of 4 KiB, each one Send on the Link. The other side's Inbox joins them and queues the
 // datagram on its socket, and only then acknowledges it. When a Link fails, the Peer makes another (peer.h has its
-// states), and the Outbox sends the rest again. wire.h has the bytes, and rdma.h what travels beside datagrams.
+// states), and the Outbox sends the rest again. wire.h has the bytes, and rdma.h the RDMA Reads and Writes that a
+// datagram can bring.
 //
 // Who runs it: a node stays on one loop for life. Nothing sleeps, and steady traffic allocates nothing. API calls and
 //   completions only queue work for Node::run, which calls the user and then lets each peer send, so that a turn's

@@ -1,9 +1,9 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
 // The loop: the one place where its objects are touched, so that protocols need no lock.
 //
-// A turn. Whoever runs it, it is the same (loop.cc): posted tasks; steps, which deliver completions; due timers; and
-// then the flushes, which hand the turn's requests to the devices in batches. It goes round again while that made more
-// work, within a budget.
+// A turn. Whoever runs it, it is the same (loop.cc): posted tasks; steps, which are work that the loop itself put off,
+// such as delivering completions; due timers; and then the steps called flushes, which hand the turn's requests to the
+// devices in batches. It goes round again while that made more work, within a budget.
 //
 // Who runs it. One thread at a time, the one named in `turning_thread_`:
 //

@@ -61,7 +61,7 @@ public:
     void halt();                                                   // nothing more goes to the device
     bool is_flushed();                                             // the device has returned all that it was given
     void drain();                                                  // takes in what the device has completed
-    void destroy_native();                                         // slow: revokes every key, and frees address handles
+    void destroy_native();                                         // slow: frees regions and address handles
     void finish();                                                 // completes everything that is left
 
     void complete(Request& request, rp_status status);
