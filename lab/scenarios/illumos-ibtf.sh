@@ -5,7 +5,7 @@
 # lab-modules: rdmaport rdmaport_adder softhca lab_ibtf
 # lab-append: rdmaport_adder:rdmaport_adder_address="192.0.2.1"
 # lab-timeout: 1200
-# lab-allow: rdmaport: HCA [0-9a-f]+ has failed|9p: a closed connection.s last messages may not have arrived
+# lab-allow: rdmaport: HCA [0-9a-f]+ has failed|9p: a closed connection.s last messages may not have arrived|before its peer had taken every reply
 
 readonly PROTOCOLS=(cm rpc rds 9p) FIRST=192.0.2.1 SECOND=192.0.2.2 FIRST6=2001:db8::1 SECOND6=2001:db8::2
 # Seconds for an echo: enough on a slow machine, and few where the scenario waits for one to fail.
@@ -186,7 +186,9 @@ lose_ports() {
 # lose_hca PROTOCOL detach|fail. IPoIB must let go first, which established connections outlive.
 lose_hca() {
     ask traffic_start "$1" $FIRST $PATIENT
+    ask traffic_throttle on
     ask unplumb ib0
+    ask traffic_throttle off
     ask traffic_flows
     if [[ $2 == fail ]]; then ask hca_fail 0; else remove 0; fi
     expect 0 "ended: device_removed" ask traffic_await

@@ -82,7 +82,7 @@ Rig::~Rig()
             rp_buffer_put(each.buffer);
         return RP_OK;
     });
-    if (rp_loop_destroy(loop_) != RP_OK)
+    if (const rp_status status = rp_loop_destroy(loop_); status != RP_OK && status != RP_E_UNDELIVERED)
         give_up("the loop is still busy");
 }
 

@@ -16,10 +16,17 @@ int lab_step_loops_create(int argc, char** argv)
     return 0;
 }
 
+// The scenario cuts connections on purpose.
+static rp_status destroy(struct rp_loop* loop)
+{
+    const rp_status status = rp_loop_destroy(loop);
+    return status == RP_E_UNDELIVERED ? RP_OK : status;
+}
+
 int lab_step_loops_destroy(int argc, char** argv)
 {
-    MUST(rp_loop_destroy(client_loop));
-    MUST(rp_loop_destroy(server_loop));
+    MUST(destroy(client_loop));
+    MUST(destroy(server_loop));
     return 0;
 }
 

@@ -5,12 +5,13 @@
 #include "echo/echo.h"
 #include "tests/illumos/rds_rdma.h"
 
-enum { ECHO_BYTES = 9001, ECHO_DEPTH = 4, ECHOES_OF_A_FLOW = 10 };
+enum { ECHO_BYTES = 9001, ECHO_DEPTH = 4, ECHOES_OF_A_FLOW = 10, NAP_US = 200000 };
 
 static struct echo_server* server;
 static struct echo_job job;
 static struct echo_result result;
 static struct echo_client* volatile client;
+static struct rp_timer throttle;
 
 static void on_done(void* unused)
 {
@@ -65,6 +66,32 @@ int lab_step_traffic_start(int argc, char** argv)
     job.peer = info.local;
     MUST(rp_loop_call(client_loop, start, NULL));
     return lab_step_traffic_flows(argc, argv);
+}
+
+static void nap(void* unused)
+{
+    delay(drv_usectohz(NAP_US));
+    rp_timer_start(client_loop, &throttle, RP_MILLISECOND);
+}
+
+static rp_status slow_down(void* unused)
+{
+    rp_timer_init(&throttle, nap, NULL);
+    rp_timer_start(client_loop, &throttle, 0);
+    return RP_OK;
+}
+
+static rp_status speed_up(void* unused)
+{
+    rp_timer_stop(client_loop, &throttle);
+    return RP_OK;
+}
+
+// traffic_throttle on|off. While it is on, the client's loop mostly sleeps, and leaves the CPU to a long step.
+int lab_step_traffic_throttle(int argc, char** argv)
+{
+    MUST(rp_loop_call(client_loop, strcmp(argv[argc - 1], "on") == 0 ? slow_down : speed_up, NULL));
+    return 0;
 }
 
 // Waits for the traffic to end by itself, and says how it did.
