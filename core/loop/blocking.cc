@@ -14,7 +14,11 @@ struct Starter;
 }
 
 struct rp_waiter {
-    void begin() { start(this, context); }
+    void begin()
+    {
+        has_begun.store(true, std::memory_order_relaxed);
+        start(this, context);
+    }
 
     bool is_finished() const
     {
@@ -33,6 +37,7 @@ struct rp_waiter {
     void* context;
     rp_task task{};
     rp_status result = RP_OK;
+    std::atomic<bool> has_begun{false};
     bool finished = false;
     rp_cond* sleeps_on = nullptr;
     rp::Starter* starter = nullptr;
@@ -156,15 +161,23 @@ rp_status rp_loop_await(rp_loop* loop, void (*start)(rp_waiter* waiter, void* co
     }
     if (!loop->is_background())
         return waiter.attend();
+    if (!waiter.has_begun.load() && !waiter.sleep(rp_clock_ns() + 5 * RP_SECOND) && !waiter.has_begun.load())
+        rp_loop_report(
+            loop,
+            "a call has waited 5 s for its loop, one of whose callbacks is stuck, perhaps in a call to another loop",
+            nullptr);
     waiter.sleep(RP_FOREVER);
     return waiter.result;
 }
 
 void rp_waiter_finish(rp_waiter* waiter, rp_status result)
 {
+    if (waiter == nullptr)
+        return;
     rp_loop* loop = waiter->loop;
     rp::Lock lock{loop->monitor};
-    RP_ASSERT(!waiter->finished);
+    if (waiter->finished) // its thread has yet to return, or this would be a use after free
+        return rp_loop_report(loop, "refused a second rp_waiter_finish", nullptr);
     waiter->result = result;
     waiter->finished = true;
     if (!loop->is_background() && !loop->is_on_thread()) // the waiter may be asleep in a turn

@@ -34,7 +34,8 @@ rp_status rp_loop::adopt(const char* call)
         move_here(false);
         return RP_OK;
     }
-    rp_loop_report(this, "refused a call that was not made on its loop; use rp_loop_call or rp_loop_post", call);
+    constexpr const char* text = "refused a call that was not made on its loop; use rp_loop_call or rp_loop_post";
+    report(call != nullptr ? call : text, text, call);
     return RP_E_CONTEXT;
 }
 

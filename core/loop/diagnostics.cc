@@ -49,21 +49,29 @@ rp_status rp_loop_note(rp_loop* loop, rp_status status, const char* detail)
 
 void rp_loop_report(rp_loop* loop, const char* text, const char* detail)
 {
-    if (loop == nullptr || text == nullptr || !may_report(loop, text))
+    if (loop != nullptr && text != nullptr)
+        loop->report(text, text, detail);
+}
+
+void rp_loop::report(const char* key, const char* text, const char* detail)
+{
+    if (!may_report(this, key))
         return;
     char line[RP_EXPLANATION_BYTES];
     rp::Text words{line};
     words << text;
     if (detail != nullptr && detail[0] != '\0')
         words << ": " << detail;
-    if (loop->env->ops->log != nullptr)
-        loop->env->ops->log(loop->env, line);
+    if (env->ops->log != nullptr)
+        env->ops->log(env, line);
     else
         rp_log(RP_LOG_WARNING, line);
 }
 
 const char* rp_loop_explain(rp_loop* loop, rp_status status, char text[RP_EXPLANATION_BYTES])
 {
+    if (text == nullptr)
+        return rp_status_message(status);
     rp::Text line{{text, RP_EXPLANATION_BYTES}};
     line << rp_status_message(status);
     if (loop == nullptr)

@@ -87,16 +87,24 @@ void rp_loop::run_steps(Steps& queue)
 
 void rp_loop::start(TimerState& timer, uint64_t delay_ns)
 {
-    stop(timer);
+    if (!stop(timer))
+        return;
+    timer.loop = this;
     timer.deadline_ns = deadline_after(rp_now_ns(this), delay_ns);
     timers_.insert(timer);
     notice_work();
 }
 
-void rp_loop::stop(TimerState& timer)
+bool rp_loop::stop(TimerState& timer)
 {
-    if (timer.is_linked())
-        erase(timers_, timer);
+    if (!timer.is_linked())
+        return true;
+    if (timer.loop != this) {
+        rp_loop_report(this, "refused a timer that is running on another loop", nullptr);
+        return false;
+    }
+    erase(timers_, timer);
+    return true;
 }
 
 void rp_loop::run_timers()
@@ -213,20 +221,23 @@ void rp_loop_wake(rp_loop* loop)
 
 void rp_task_init(rp_task* task, rp_callback* run, void* context)
 {
-    new (&opaque_of<TaskState>(task)) TaskState{{}, run, context, nullptr, false};
+    if (task != nullptr)
+        new (&opaque_of<TaskState>(task)) TaskState{{}, run, context, nullptr, false};
 }
 
 void rp_loop_post(rp_loop* loop, rp_task* task)
 {
-    TaskState& state = opaque_of<TaskState>(task);
-    if (state.run == nullptr)
-        return rp_loop_report(loop, "refused a task that rp_task_init has not given a callback", nullptr);
-    loop->post(state);
+    if (loop == nullptr || task == nullptr || opaque_of<TaskState>(task).run == nullptr)
+        return rp_loop_report(loop, "refused a task that is null, or that rp_task_init has not given a callback",
+                              nullptr);
+    loop->post(opaque_of<TaskState>(task));
 }
 
 void rp_loop_enter(rp_loop* loop, rp_task* task)
 {
-    // A task that is waiting already, or has no callback, is for rp_loop_post to deal with.
+    // A task that is waiting already, or is malformed, is for rp_loop_post to deal with.
+    if (loop == nullptr || task == nullptr)
+        return rp_loop_post(loop, task);
     const TaskState& state = opaque_of<TaskState>(task);
     const Visit visit{loop};
     if (state.run == nullptr || state.waiting.load() || !loop->try_run_here(state.run, state.context))
@@ -235,29 +246,28 @@ void rp_loop_enter(rp_loop* loop, rp_task* task)
 
 void rp_task_cancel(rp_loop* loop, rp_task* task)
 {
-    TaskState& state = opaque_of<TaskState>(task);
-    if (state.waiting.load() && check_context(loop) == RP_OK)
-        loop->cancel(state);
+    if (task != nullptr && opaque_of<TaskState>(task).waiting.load() && check_context(loop) == RP_OK)
+        loop->cancel(opaque_of<TaskState>(task));
 }
 
 void rp_timer_init(rp_timer* timer, rp_callback* fire, void* context)
 {
-    new (&opaque_of<TimerState>(timer)) TimerState{{}, fire, context, 0};
+    if (timer != nullptr)
+        new (&opaque_of<TimerState>(timer)) TimerState{{}, fire, context, 0, nullptr};
 }
 
 void rp_timer_start(rp_loop* loop, rp_timer* timer, uint64_t delay_ns)
 {
     if (check_context(loop) != RP_OK)
         return;
-    TimerState& state = opaque_of<TimerState>(timer);
-    if (state.fire == nullptr)
-        return rp_loop_report(loop, "refused a timer that rp_timer_init has not given a callback", nullptr);
-    loop->start(state, delay_ns);
+    if (timer == nullptr || opaque_of<TimerState>(timer).fire == nullptr)
+        return rp_loop_report(loop, "refused a timer that is null, or that rp_timer_init has not given a callback",
+                              nullptr);
+    loop->start(opaque_of<TimerState>(timer), delay_ns);
 }
 
 void rp_timer_stop(rp_loop* loop, rp_timer* timer)
 {
-    TimerState& state = opaque_of<TimerState>(timer);
-    if (state.is_linked() && check_context(loop) == RP_OK)
-        loop->stop(state);
+    if (timer != nullptr && opaque_of<TimerState>(timer).is_linked() && check_context(loop) == RP_OK)
+        loop->stop(opaque_of<TimerState>(timer));
 }

@@ -59,6 +59,7 @@ struct TimerState : TreeHook<> {
     rp_callback* fire;
     void* context;
     uint64_t deadline_ns;
+    const rp_loop* loop; // that it runs on
 };
 
 struct Instance : os_instance, ListHook<> {
@@ -95,7 +96,9 @@ struct rp_loop : rp::Pinned {
     void post(rp::TaskState& task);
     void cancel(rp::TaskState& task);
     void start(rp::TimerState& timer, uint64_t delay_ns);
-    void stop(rp::TimerState& timer);
+    bool stop(rp::TimerState& timer); // false if it runs on another loop
+    // Any context. As rp_loop_report, but once in ten seconds for each `key`.
+    void report(const char* key, const char* text, const char* detail);
 
     // See background.cc. False, with nothing done, unless the caller could enter.
     bool try_run_here(rp_callback* work, void* context);
@@ -145,7 +148,7 @@ struct rp_loop : rp::Pinned {
     rp::List<rp::SpareCond> spare_conds;
     rp_status noted_status = RP_OK;
     char note[RP_EXPLANATION_BYTES]{};
-    rp::ReportSlot reports[16]{};
+    rp::ReportSlot reports[48]{};
 
 private:
     void enqueue(rp::Steps& queue, rp::Step& step)

@@ -36,7 +36,7 @@ void rp_free(rp_loop* loop, void* block, size_t bytes)
 
 uint64_t rp_now_ns(rp_loop* loop)
 {
-    return loop->env->ops->now_ns(loop->env);
+    return loop != nullptr ? loop->env->ops->now_ns(loop->env) : 0;
 }
 
 void rp_random(rp_loop* loop, void* bytes, size_t count)

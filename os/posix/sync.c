@@ -72,12 +72,16 @@ struct rp_mutex* rp_mutex_create(void)
 
 void rp_mutex_destroy(struct rp_mutex* mutex)
 {
+    if (mutex == NULL)
+        return;
     MUST(pthread_mutex_destroy(&mutex->native));
     free(mutex);
 }
 
 void rp_mutex_lock(struct rp_mutex* mutex)
 {
+    if (mutex == NULL) // to go on would be to run unlocked
+        os_panic("rp_mutex_lock was given null", __FILE__, __LINE__);
     MUST(pthread_mutex_lock(&mutex->native));
 }
 
@@ -108,6 +112,8 @@ struct rp_cond* rp_cond_create(void)
 
 void rp_cond_destroy(struct rp_cond* cond)
 {
+    if (cond == NULL)
+        return;
     MUST(pthread_cond_destroy(&cond->native));
     free(cond);
 }
@@ -124,6 +130,8 @@ void rp_cond_broadcast(struct rp_cond* cond)
 
 rp_status rp_cond_wait(struct rp_cond* cond, struct rp_mutex* mutex, uint64_t deadline_ns)
 {
+    if (cond == NULL || mutex == NULL)
+        return RP_E_INVALID;
     if (deadline_ns == RP_FOREVER) {
         MUST(pthread_cond_wait(&cond->native, &mutex->native));
         return RP_OK;

@@ -1,8 +1,10 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
 // Which thread may use a loop, and what the others are told.
 #include "rdmaport/datagram.h"
+#include "rdmaport/os.h"
 
 #include <atomic>
+#include <optional>
 #include <semaphore>
 #include <string>
 #include <thread>
@@ -107,8 +109,9 @@ TEST(Context, EveryCallOfTheLoopIsRefusedElsewhereAndChangesNothing)
     }}.join();
 
     CHECK_EQUAL(std::string(21, '.'), statuses);
-    CHECK_EQUAL("refused a call that was not made on its loop; use rp_loop_call or rp_loop_post: rp_post\n",
-                log.take());
+    for (const std::string call : {"rp_post", "rp_cm_bind", "rp_timer_start", "rp_cm_disconnect", "rp_cm_destroy"})
+        CHECK_EQUAL(1, log.count("not made on its loop; use rp_loop_call or rp_loop_post: " + call + "\n"));
+    log.take();
     loop.run_for(RP_MILLISECOND);
     CHECK_FALSE(fired);
     CHECK_OK(rp_cm_resolve_route(id, 0));
@@ -199,4 +202,67 @@ TEST(Context, ATaskOrTimerThatWasNeverInitializedIsRefused)
     rp_timer_start(loop, &timer, 0);
     STRCMP_CONTAINS("rp_timer_init", log.take().c_str());
     CHECK_OK(rp_loop_run(loop, 0));
+}
+
+TEST(Context, NullTasksTimersAndLocksAreRefused)
+{
+    rp_loop_post(loop, nullptr);
+    rp_loop_enter(loop, nullptr);
+    rp_loop_post(nullptr, nullptr);
+    rp_task_cancel(loop, nullptr);
+    rp_timer_start(loop, nullptr, 0);
+    rp_timer_stop(loop, nullptr);
+    rp_waiter_finish(nullptr, RP_OK);
+    rp_mutex_destroy(nullptr);
+    rp_cond_destroy(nullptr);
+    CHECK_EQUAL(2, log.count("that is null"));
+    CHECK_EQUAL(0, rp_now_ns(nullptr));
+    CHECK_STATUS(RP_E_INVALID, rp_cond_wait(nullptr, nullptr, 0));
+    STRCMP_EQUAL("canceled", rp_loop_explain(loop, RP_E_CANCELED, nullptr));
+}
+
+TEST(Context, ARunningTimerStaysWithItsLoop)
+{
+    TestLoop other;
+    int fired = 0;
+    rp_timer timer;
+    rp_timer_init(
+        &timer, [](void* count) { ++*static_cast<int*>(count); }, &fired);
+    rp_timer_start(other, &timer, 0);
+    rp_timer_start(loop, &timer, 0);
+    rp_timer_stop(loop, &timer);
+    CHECK_EQUAL(1, log.count("running on another loop"));
+    other.run_until([&] { return fired == 1; });
+    other.finish();
+}
+
+TEST(Context, ASecondFinishChangesNothing)
+{
+    const auto start = [](rp_waiter* waiter, void*) {
+        rp_waiter_finish(waiter, RP_E_AGAIN);
+        rp_waiter_finish(waiter, RP_OK);
+    };
+    CHECK_STATUS(RP_E_AGAIN, rp_loop_await(loop, start, nullptr));
+    CHECK_EQUAL(1, log.count("second rp_waiter_finish"));
+}
+
+TEST(Context, ACallThatAStuckCallbackHoldsUpIsLogged)
+{
+    TestLoop stuck{RP_LOOP_BACKGROUND};
+    std::optional<LoopLog> kept;
+    std::function<rp_status()> keep = [&] { return kept.emplace(stuck), RP_OK; };
+    CHECK_OK(rp_loop_call(
+        stuck, [](void* call) { return (*static_cast<decltype(keep)*>(call))(); }, &keep));
+    LoopLog& its_log = *kept;
+    rp_callback* const wait_for_the_line = [](void* context) {
+        for (int left = 3000; left != 0 && static_cast<LoopLog*>(context)->count("is stuck") == 0; --left)
+            std::this_thread::sleep_for(std::chrono::milliseconds{10});
+    };
+    rp_task task;
+    rp_task_init(&task, wait_for_the_line, &its_log);
+    rp_loop_post(stuck, &task);
+    int runs = 0;
+    CHECK_OK(rp_loop_call(stuck, count_run, &runs));
+    CHECK_EQUAL(1, its_log.count("is stuck"));
+    stuck.finish();
 }
