@@ -39,8 +39,12 @@ void Inbox::describe(rp_rds_peer_info& info) const
 
 rp_status Inbox::take_frame(Link& link, const Header& header, ConstBytes payload)
 {
-    if (is_ack_frame(header, payload))
+    if (is_ack_frame(header, payload)) {
+        // illumos sends no further ack frame until it has seen this one complete, and looks only when a frame arrives.
+        if (!link.theirs().is_native && peer_.outbox().expects_answer())
+            peer_.outbox().require_ack();
         return RP_OK;
+    }
     if (!link.theirs().is_native && must_hold(header))
         return RP_E_AGAIN;
     if (missing_ == 0)

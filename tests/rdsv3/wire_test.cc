@@ -118,6 +118,23 @@ TEST(Wire, AcknowledgesIllumosUnasked)
     CHECK(ack.ack == 1 && ack.sequence == 0 && ack.length == 0);
 }
 
+TEST(Wire, AnswersAnAckThatLeavesDatagramsUnacknowledged)
+{
+    start();
+    ScriptedLink& peer = call_in(handshake(24));
+    peer.send(datagram(1, {}));
+    const Received received = receive(*socket);
+    for (const char* word : {"first", "second"}) {
+        CHECK_OK(socket->send(port_at(received.node, received.port), text(word)));
+        CHECK(peer.next_datagram().data == text(word));
+    }
+    CHECK(peer.frames.empty());
+    peer.send(Frame{.ack = 1});
+    CHECK(peer.next_frame().sequence == 0);
+    peer.send(Frame{.ack = 2});
+    drain(*socket);
+}
+
 // As illumos does: what it had not sent, then what was unacknowledged, then what is new.
 TEST(Wire, PutsBackInOrderWhatOvertakesARetransmission)
 {
