@@ -111,6 +111,7 @@ restart_our_node() {
     ours rds_open "${ADDRESS[ours]}" $((2 * MIB))
     datagrams native ours $MIB 1
     datagrams ours native 100 3
+    eventually all_is_acknowledged
 }
 
 dial() { "$1" cm_connect "${ADDRESS[$1]}" "${ADDRESS[$2]}" "$3" hello; }

@@ -18,6 +18,8 @@ static struct rdma_cm_id *listener, *connection;
 static char greeting[PEER_TEXT_BYTES];
 static char (*slots)[PEER_TEXT_BYTES];
 static ibt_lkey_t slots_key;
+// sol_ofs may report an address before rdma_resolve_addr has finished with the id.
+static kmutex_t resolving;
 
 static void on_completion(struct ib_cq* unused, void* context)
 {
@@ -50,6 +52,7 @@ static int set_up(void)
     static struct ib_client client = {.name = "lab", .add = add_device};
     if (slots != NULL)
         return 0;
+    mutex_init(&resolving, NULL, MUTEX_DRIVER, NULL);
     // IBTF wants a client to be a child of the IB nexus, and any will do.
     client.dip = e_ddi_hold_devi_by_path("/ib/rpcib@0", 0);
     LAB_TRY(-ib_register_client(&client));
@@ -101,7 +104,9 @@ static int on_event(struct rdma_cm_id* id, struct rdma_cm_event* event)
     int error = 0;
     switch (event->event) {
     case RDMA_CM_EVENT_ADDR_RESOLVED:
+        mutex_enter(&resolving);
         error = rdma_resolve_route(id, RESOLVE_MS);
+        mutex_exit(&resolving);
         break;
     case RDMA_CM_EVENT_ROUTE_RESOLVED:
         error = shake_hands(rdma_connect, greeting);
@@ -143,7 +148,10 @@ int peer_cm_connect(const char* local, const char* server, uint16_t port, const 
     LAB_TRY(set_up());
     bcopy(text, greeting, sizeof greeting);
     connection = rdma_create_id(on_event, NULL, RDMA_PS_TCP);
-    return rdma_resolve_addr(connection, (struct sockaddr*)&from, (struct sockaddr*)&to, RESOLVE_MS);
+    mutex_enter(&resolving);
+    const int error = rdma_resolve_addr(connection, (struct sockaddr*)&from, (struct sockaddr*)&to, RESOLVE_MS);
+    mutex_exit(&resolving);
+    return error;
 }
 
 int peer_cm_accept(const char* text)

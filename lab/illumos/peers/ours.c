@@ -42,7 +42,9 @@ int peer_stop(void)
     ours_rpc_stop();
     ours_cm_stop();
     LAB_TRY(peer_rds_close());
-    return ours_errno(rp_loop_destroy(ours_loop));
+    const rp_status status = rp_loop_destroy(ours_loop);
+    lab_say("the loop ended with %s", rp_status_name(status));
+    return status == RP_OK ? 0 : EIO;
 }
 
 LAB_MISC_MODULE("rdmaport lab, our end")
