@@ -1,10 +1,9 @@
 # SPDX-License-Identifier: MIT OR GPL-2.0-only
 # cmake [-DROOT=TREE] [-DSTRICT=ON] [-DSTAMP=FILE] -P CheckLayers.cmake
 # Fails unless includes point downward, no files depend on each other in a circle, and the core names no protocol.
-# It reads text, so it judges the kernels' code on any host. STRICT ignores the two lists of exceptions.
+# It reads text, so it judges the kernels' code on any host. STRICT ignores the list of exceptions.
 cmake_minimum_required(VERSION 3.25)
 if(NOT ROOT)
-  set(is_own_tree ON)
   get_filename_component(ROOT ${CMAKE_CURRENT_LIST_DIR} DIRECTORY)
 endif()
 
@@ -64,19 +63,10 @@ set(c_folders "^(os/posix|soft/iwarp|linux|linux/common|linux/verbs|linux/kernel
 if(NOT STRICT)
   # Here an owner's header includes those of its parts, whose code calls the owner back. So x.cc and x.h count as two.
   set(owners_with_parts "^(core|rpcib|rdsv3|echo|soft/sim|tools/sim)/")
-  # Not clean yet. One folder to a line.
-  set(unchecked
-    illumos/ibtf
-
-  )
-  list(JOIN unchecked "/|^" unchecked)
-  set(unchecked "^${unchecked}/")
 endif()
 
-function(fault file text)
-  if(NOT (unchecked AND is_own_tree AND file MATCHES "${unchecked}"))
-    set_property(GLOBAL APPEND_STRING PROPERTY faults "\n  ${text}")
-  endif()
+function(fault text)
+  set_property(GLOBAL APPEND_STRING PROPERTY faults "\n  ${text}")
 endfunction()
 
 function(unit_of file result)
@@ -112,7 +102,7 @@ function(check_includes file)
     get_filename_component(layer ${layer} DIRECTORY)
   endwhile()
   if(NOT layer)
-    fault(${file} "${file} is in no layer: add its folder to cmake/CheckLayers.cmake")
+    fault("${file} is in no layer: add its folder to cmake/CheckLayers.cmake")
     return()
   endif()
   file(STRINGS ${ROOT}/${file} lines REGEX "^[ \t]*#[ \t]*include")
@@ -124,10 +114,10 @@ function(check_includes file)
       if(NOT is_ours_${header})
         continue()
       elseif(NOT header MATCHES "${may_include_${layer}}")
-        fault(${file} "${file} includes ${header}, which is not below ${layer}/")
+        fault("${file} includes ${header}, which is not below ${layer}/")
       elseif(header MATCHES "${protocol_headers}" AND file MATCHES "${below_protocols}"
              AND NOT file MATCHES "${above_protocols}")
-        fault(${file} "${file} includes ${header}, a protocol's header")
+        fault("${file} includes ${header}, a protocol's header")
       endif()
       depend(${file} ${header} "includes ${header}")
       break()
@@ -139,7 +129,7 @@ function(check_words file)
   read_code(${file} code)
   if(code MATCHES "${protocol_words}")
     string(REGEX MATCH "[A-Za-z][A-Za-z0-9_]+" word "${CMAKE_MATCH_0}")
-    fault(${file} "${file} names a protocol: ${word}")
+    fault("${file} names a protocol: ${word}")
   endif()
 endfunction()
 
@@ -184,7 +174,7 @@ function(find_circles unit)
       string(APPEND text "\n    ${why}")
       set(from ${to})
     endforeach()
-    fault(${unit} "${text}")
+    fault("${text}")
   elseif(NOT is_seen)
     set_property(GLOBAL PROPERTY seen_${unit} ON)
     get_property(needs GLOBAL PROPERTY needs_${unit})

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
-// IP addresses, ports, service ids and GIDs.
+// IP addresses, ports, service ids, GIDs, and the private data of a handshake.
 #include "illumos/ibtf/ibtf.h"
 
 #include <inet/ip.h>
@@ -108,4 +108,22 @@ void ibtf_describe_route(const ibt_adds_vect_t* route, struct rp_destination* de
     destination->flow_label = route->av_flow;
     destination->traffic_class = route->av_tclass;
     destination->hop_limit = route->av_hop;
+}
+
+rp_status ibtf_format_request(const struct os_ep* ep, const struct os_hello* hello, uint8_t* data)
+{
+    ibt_ip_cm_info_t header;
+    ibtf_to_ip(&ep->local, &header.src_addr);
+    ibtf_to_ip(&ep->peer, &header.dst_addr);
+    header.src_port = htons(ep->local.port); // copied to the wire as it is
+    bcopy(hello->private_data, data + IBT_IP_HDR_PRIV_DATA_SZ, hello->private_data_bytes);
+    return ibtf_status(ep->instance, "ibt_format_ip_private_data",
+                       ibt_format_ip_private_data(&header, IBT_IP_HDR_PRIV_DATA_SZ, data));
+}
+
+void ibtf_keep_data(struct os_hello* hello, const void* data, uint32_t bytes)
+{
+    hello->private_data_bytes = data != NULL ? bytes : 0;
+    if (hello->private_data_bytes != 0)
+        bcopy(data, hello->private_data, hello->private_data_bytes);
 }

@@ -33,14 +33,14 @@ void ibtf_srq_destroy(struct os_srq* srq)
     ibtf_domain_close(&state->domain);
 }
 
-// A connection gets either a domain of its own, or its shared queue's and an inbox.
+// A connection gets either a domain of its own, or its shared queue's and a receive CQ.
 static rp_status prepare(struct os_ep* ep)
 {
     struct ibtf_ep* state = ep->state;
     struct ibtf_srq* srq = ep->srq != NULL ? ep->srq->state : NULL;
     list_create(&state->exposures, sizeof(struct ibtf_region), offsetof(struct ibtf_region, link));
     state->domain = srq != NULL ? &srq->domain : &state->own_domain;
-    return srq != NULL ? ibtf_inbox_create(&state->inbox, ep->cq, ep->srq->depth)
+    return srq != NULL ? ibtf_recv_cq_create(&state->recv_cq, ep->cq, ep->srq->depth)
                        : ibtf_domain_open(state->domain, ep->device);
 }
 
@@ -55,7 +55,7 @@ static rp_status allocate(struct os_ep* ep)
         .rc_hca_port_num = state->port,
         .rc_sizes = {.cs_sq = ep->send_depth, .cs_rq = ep->recv_depth, .cs_sq_sgl = segments, .cs_rq_sgl = segments},
         .rc_scq = cq->handle,
-        .rc_rcq = ep->srq != NULL ? state->inbox.handle : cq->handle,
+        .rc_rcq = ep->srq != NULL ? state->recv_cq.handle : cq->handle,
         .rc_pd = state->domain->pd,
         .rc_srq = ep->srq != NULL ? ((struct ibtf_srq*)ep->srq->state)->handle : NULL,
     };
@@ -73,7 +73,7 @@ static rp_status learn_number(struct os_ep* ep)
     ibt_rc_chan_query_attr_t attr;
     const ibt_status_t status = ibt_query_rc_channel(state->channel, &attr);
     if (status == IBT_SUCCESS)
-        ep->qp_number = state->inbox.qp_number = attr.rc_qpn;
+        ep->qp_number = state->recv_cq.qp_number = attr.rc_qpn;
     return ibtf_status(ep->instance, "ibt_query_rc_channel", status);
 }
 
@@ -129,8 +129,15 @@ rp_status ibtf_channel_create(struct os_ep* ep)
     ibt_set_chan_private(state->channel, ep);
     mutex_exit(&ibtf_lock);
     if (ep->srq != NULL)
-        ibtf_inbox_mark(&state->inbox);
+        ibtf_recv_cq_mark(&state->recv_cq);
     return RP_OK;
+}
+
+void ibtf_set_cm_state(struct ibtf_ep* state, enum ibtf_cm_state cm_state)
+{
+    mutex_enter(&ibtf_lock);
+    state->cm_state = cm_state;
+    mutex_exit(&ibtf_lock);
 }
 
 // Freeing a channel discards its unpolled completions, and with them any shared receive that it had taken.
@@ -139,10 +146,10 @@ static void await_last_receive(struct ibtf_ep* state)
     const uint64_t deadline_ns = rp_clock_ns() + DRAIN_LIMIT_NS;
     mutex_enter(&ibtf_lock);
     bool in_time = true;
-    while (state->link_state != IBTF_UNUSED && !state->drained && in_time)
+    while (state->cm_state != IBTF_UNUSED && !state->drained && in_time)
         in_time = rpi_wait_until(&ibtf_changed, &ibtf_lock, deadline_ns);
     mutex_exit(&ibtf_lock);
-    ibtf_inbox_mark(&state->inbox);
+    ibtf_recv_cq_mark(&state->recv_cq);
 }
 
 void ibtf_channel_flush(struct os_ep* ep)
@@ -162,16 +169,16 @@ void ibtf_channel_free(struct os_ep* ep)
     if (state->channel != NULL) {
         mutex_enter(&ibtf_lock);
         ibt_set_chan_private(state->channel, NULL);
-        if (state->link_state != IBTF_UNUSED)
+        if (state->cm_state != IBTF_UNUSED)
             ibtf_device_of(ep->device)->hca->last_close_ns = rp_clock_ns();
         mutex_exit(&ibtf_lock);
         ibt_status_t status;
         IBTF_RETRY(status, ibt_free_channel(state->channel));
         state->channel = NULL;
     }
-    ibtf_inbox_destroy(&state->inbox);
+    ibtf_recv_cq_destroy(&state->recv_cq);
     if (state->domain != NULL) {
-        ibtf_registrar_wait(ep);
+        ibtf_key_thread_wait(ep);
         ibtf_revoke_all(ep);
         list_destroy(&state->exposures);
         ibtf_domain_close(&state->own_domain);

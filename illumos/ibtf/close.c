@@ -26,7 +26,7 @@ void ibtf_closes_fini(void)
 // With ibtf_lock.
 static bool cm_has_channel(const struct ibtf_ep* state)
 {
-    return state->link_state == IBTF_OPENING || state->link_state == IBTF_OPEN;
+    return state->cm_state == IBTF_OPENING || state->cm_state == IBTF_OPEN;
 }
 
 // The close is refused while an accept is still on the CM's task queue, and returns early if a failure is on its way.
@@ -37,11 +37,11 @@ static void finish(void* argument)
     struct ibtf_ep* state = ep->state;
     mutex_enter(&ibtf_lock);
     while (cm_has_channel(state)) {
-        const enum ibtf_link before = state->link_state;
+        const enum ibtf_cm_state before = state->cm_state;
         mutex_exit(&ibtf_lock);
         (void)ibt_close_rc_channel(state->channel, IBT_BLOCKING, NULL, 0, NULL, NULL, NULL);
         mutex_enter(&ibtf_lock);
-        if (state->link_state == before)
+        if (state->cm_state == before)
             (void)rpi_wait_until(&ibtf_changed, &ibtf_lock, rp_clock_ns() + PAUSE_NS);
     }
     mutex_exit(&ibtf_lock);

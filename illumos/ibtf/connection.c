@@ -6,20 +6,6 @@
 
 enum { TRANSPORT_RETRIES = 7 };
 
-void ibtf_set_link(struct ibtf_ep* state, enum ibtf_link link)
-{
-    mutex_enter(&ibtf_lock);
-    state->link_state = link;
-    mutex_exit(&ibtf_lock);
-}
-
-void ibtf_keep_data(struct os_hello* hello, const void* data, uint32_t bytes)
-{
-    hello->private_data_bytes = data != NULL ? bytes : 0;
-    if (hello->private_data_bytes != 0)
-        bcopy(data, hello->private_data, hello->private_data_bytes);
-}
-
 // Unlike those of a request, the depths of a reply are given from our side.
 static void keep_reply(struct os_hello* hello, const ibt_cm_event_t* event)
 {
@@ -48,11 +34,11 @@ static void connection_event(struct os_ep* ep, const ibt_cm_event_t* event)
     if (event->cm_type == IBT_CM_EVENT_REP_RCV) {
         keep_reply(&state->reply, event);
     } else if (event->cm_type == IBT_CM_EVENT_CONN_EST) {
-        state->link_state = IBTF_OPEN;
+        state->cm_state = IBTF_OPEN;
         core_ep_established(ep, state->passive ? NULL : &state->reply);
     } else if (event->cm_type == IBT_CM_EVENT_CONN_CLOSED || event->cm_type == IBT_CM_EVENT_FAILURE) {
         const rp_status status = close_status(state, event);
-        state->link_state = IBTF_OVER;
+        state->cm_state = IBTF_OVER;
         if (status == RP_E_REJECTED)
             ibtf_keep_data(&state->reply, event->cm_priv_data, event->cm_priv_data_len);
         core_ep_ended(ep, status, status == RP_E_REJECTED ? &state->reply : NULL);
@@ -93,17 +79,6 @@ ibt_cm_status_t ibtf_cm_handler(void* service, ibt_cm_event_t* event, ibt_cm_ret
     return IBT_CM_ACCEPT;
 }
 
-rp_status ibtf_format_request(const struct os_ep* ep, const struct os_hello* hello, uint8_t* data)
-{
-    ibt_ip_cm_info_t header;
-    ibtf_to_ip(&ep->local, &header.src_addr);
-    ibtf_to_ip(&ep->peer, &header.dst_addr);
-    header.src_port = htons(ep->local.port); // copied to the wire as it is
-    bcopy(hello->private_data, data + IBT_IP_HDR_PRIV_DATA_SZ, hello->private_data_bytes);
-    return ibtf_status(ep->instance, "ibt_format_ip_private_data",
-                       ibt_format_ip_private_data(&header, IBT_IP_HDR_PRIV_DATA_SZ, data));
-}
-
 rp_status ibtf_connect(struct os_ep* ep, const struct os_hello* hello)
 {
     struct ibtf_ep* state = ep->state;
@@ -123,9 +98,9 @@ rp_status ibtf_connect(struct os_ep* ep, const struct os_hello* hello)
         .oc_priv_data_len = (ibt_priv_data_len_t)(IBT_IP_HDR_PRIV_DATA_SZ + hello->private_data_bytes),
         .oc_priv_data = data,
     };
-    ibtf_set_link(state, IBTF_OPENING);
+    ibtf_set_cm_state(state, IBTF_OPENING);
     const ibt_status_t status = ibt_open_rc_channel(state->channel, IBT_OCHAN_NO_FLAGS, IBT_NONBLOCKING, &args, NULL);
     if (status != IBT_SUCCESS)
-        ibtf_set_link(state, IBTF_UNUSED);
+        ibtf_set_cm_state(state, IBTF_UNUSED);
     return ibtf_status(ep->instance, "ibt_open_rc_channel", status);
 }

@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
-// Completion queues, and the inboxes of channels that share receives.
+// Completion queues, and the receive CQs of channels that share receives.
 //
 // Handlers run in IBTF's threads rather than at interrupt level: only then does ibt_free_cq wait for a running one.
-// An inbox is either armed or on its parent's ready list.
+// A receive CQ is either armed or on its parent's ready list.
 #include "illumos/ibtf/ibtf.h"
 
 static rp_status allocate(struct os_device* device, uint32_t entries, ibt_cq_handler_t handler, void* argument,
@@ -48,7 +48,7 @@ rp_status ibtf_cq_create(struct os_cq* cq)
     if (status != RP_OK)
         return status;
     mutex_init(&state->lock, NULL, MUTEX_DRIVER, NULL);
-    list_create(&state->ready_inboxes, sizeof(struct ibtf_inbox), offsetof(struct ibtf_inbox, link));
+    list_create(&state->ready_recv_cqs, sizeof(struct ibtf_recv_cq), offsetof(struct ibtf_recv_cq, link));
     return RP_OK;
 }
 
@@ -56,7 +56,7 @@ void ibtf_cq_destroy(struct os_cq* cq)
 {
     struct ibtf_cq* state = cq->state;
     release(state->handle);
-    list_destroy(&state->ready_inboxes);
+    list_destroy(&state->ready_recv_cqs);
     mutex_destroy(&state->lock);
 }
 
@@ -116,19 +116,19 @@ static bool arm(ibt_cq_hdl_t handle)
     return status == IBT_SUCCESS;
 }
 
-// The lock keeps each inbox alive while it is polled.
-static uint32_t drain_inboxes(struct os_cq* cq, uint32_t budget)
+// The lock keeps each receive CQ alive while it is polled.
+static uint32_t drain_recv_cqs(struct os_cq* cq, uint32_t budget)
 {
     struct ibtf_cq* state = cq->state;
     uint32_t total = 0;
     bool armed = true;
     mutex_enter(&state->lock);
-    while (total < budget && armed && !list_is_empty(&state->ready_inboxes)) {
-        struct ibtf_inbox* inbox = list_remove_head(&state->ready_inboxes);
-        armed = arm(inbox->handle);
-        total += drain(cq, inbox->handle, inbox->qp_number, budget - total);
+    while (total < budget && armed && !list_is_empty(&state->ready_recv_cqs)) {
+        struct ibtf_recv_cq* recv_cq = list_remove_head(&state->ready_recv_cqs);
+        armed = arm(recv_cq->handle);
+        total += drain(cq, recv_cq->handle, recv_cq->qp_number, budget - total);
         if (total == budget || !armed)
-            list_insert_tail(&state->ready_inboxes, inbox);
+            list_insert_tail(&state->ready_recv_cqs, recv_cq);
     }
     mutex_exit(&state->lock);
     if (!armed)
@@ -159,13 +159,13 @@ static uint32_t drain_registered(struct ibtf_cq* state, uint32_t budget)
     return budget;
 }
 
-// The inboxes come last: the others are bounded by what the loop itself posts, so they cannot starve them.
+// The receive CQs come last: the others are bounded by what the loop itself posts, so they cannot starve them.
 uint32_t ibtf_cq_poll(struct os_cq* cq, uint32_t budget)
 {
     struct ibtf_cq* state = cq->state;
     uint32_t taken = drain_registered(state, budget);
     taken += drain(cq, state->handle, 0, budget - taken);
-    return taken + drain_inboxes(cq, budget - taken);
+    return taken + drain_recv_cqs(cq, budget - taken);
 }
 
 // A queue that cannot be armed is as broken as one that overflowed.
@@ -176,38 +176,38 @@ void ibtf_cq_arm(struct os_cq* cq)
         core_device_removed(cq->device);
 }
 
-void ibtf_inbox_mark(struct ibtf_inbox* inbox)
+void ibtf_recv_cq_mark(struct ibtf_recv_cq* recv_cq)
 {
-    struct ibtf_cq* parent = inbox->parent->state;
+    struct ibtf_cq* parent = recv_cq->parent->state;
     mutex_enter(&parent->lock);
-    if (!inbox->retired && !list_link_active(&inbox->link))
-        list_insert_tail(&parent->ready_inboxes, inbox);
+    if (!recv_cq->retired && !list_link_active(&recv_cq->link))
+        list_insert_tail(&parent->ready_recv_cqs, recv_cq);
     mutex_exit(&parent->lock);
-    core_cq_ready(inbox->parent);
+    core_cq_ready(recv_cq->parent);
 }
 
-static void inbox_handler(ibt_cq_hdl_t handle, void* inbox)
+static void recv_cq_handler(ibt_cq_hdl_t handle, void* recv_cq)
 {
-    ibtf_inbox_mark(inbox);
+    ibtf_recv_cq_mark(recv_cq);
 }
 
-// It is first armed by the poll that follows ibtf_inbox_mark.
-rp_status ibtf_inbox_create(struct ibtf_inbox* inbox, struct os_cq* parent, uint32_t entries)
+// It is first armed by the poll that follows ibtf_recv_cq_mark.
+rp_status ibtf_recv_cq_create(struct ibtf_recv_cq* recv_cq, struct os_cq* parent, uint32_t entries)
 {
-    inbox->parent = parent;
-    return allocate(parent->device, entries, inbox_handler, inbox, &inbox->handle);
+    recv_cq->parent = parent;
+    return allocate(parent->device, entries, recv_cq_handler, recv_cq, &recv_cq->handle);
 }
 
-void ibtf_inbox_destroy(struct ibtf_inbox* inbox)
+void ibtf_recv_cq_destroy(struct ibtf_recv_cq* recv_cq)
 {
-    if (inbox->handle == NULL)
+    if (recv_cq->handle == NULL)
         return;
-    struct ibtf_cq* parent = inbox->parent->state;
+    struct ibtf_cq* parent = recv_cq->parent->state;
     mutex_enter(&parent->lock);
-    inbox->retired = true;
-    if (list_link_active(&inbox->link))
-        list_remove(&parent->ready_inboxes, inbox);
+    recv_cq->retired = true;
+    if (list_link_active(&recv_cq->link))
+        list_remove(&parent->ready_recv_cqs, recv_cq);
     mutex_exit(&parent->lock);
-    release(inbox->handle);
-    inbox->handle = NULL;
+    release(recv_cq->handle);
+    recv_cq->handle = NULL;
 }

@@ -68,7 +68,7 @@ static struct ibtf_hca* hold_hca(uint64_t id)
 }
 
 // Listed last, so that core_device_removed never names a device whose opening fails.
-static void enlist(struct ibtf_device* state)
+static void add_to_hca(struct ibtf_device* state)
 {
     mutex_enter(&ibtf_lock);
     describe(state->hca, &state->owner->info);
@@ -92,20 +92,20 @@ rp_status ibtf_device_open(struct os_device* device)
     state->hca = hold_hca(device->id);
     if (state->hca == NULL)
         return RP_E_DEVICE_REMOVED;
-    if (!ibtf_registrar_start(&state->registrar)) {
+    if (!ibtf_key_thread_start(&state->key_thread)) {
         release_hca(state->hca);
         return RP_E_NO_RESOURCES;
     }
     const ibt_status_t status = ibt_alloc_pd(state->hca->handle, IBT_PD_NO_FLAGS, &state->pd);
     if (status != IBT_SUCCESS) {
-        ibtf_registrar_stop(&state->registrar);
+        ibtf_key_thread_stop(&state->key_thread);
         release_hca(state->hca);
         return ibtf_status(device->instance, "ibt_alloc_pd", status);
     }
     device->max_cq_entries = state->hca->attr.hca_max_cq_sz;
     mutex_init(&state->memory_lock, NULL, MUTEX_DRIVER, NULL);
     list_create(&state->unsynced_regions, sizeof(struct ibtf_region), offsetof(struct ibtf_region, unsynced_link));
-    enlist(state);
+    add_to_hca(state);
     return RP_OK;
 }
 
@@ -116,7 +116,7 @@ void ibtf_device_close(struct os_device* device)
     list_remove(&state->hca->devices, state);
     mutex_exit(&ibtf_lock);
 
-    ibtf_registrar_stop(&state->registrar);
+    ibtf_key_thread_stop(&state->key_thread);
     ibt_status_t status;
     IBTF_RETRY(status, ibt_free_pd(state->hca->handle, state->pd));
     list_destroy(&state->unsynced_regions);

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
-// Protection domains. A key opens memory to every channel of its domain, and neither driver has memory windows that
-// bind to one channel. So each connection has a domain of its own, unless it shares receives: both drivers want a
-// channel in its shared queue's domain.
+// Protection domains, and what all registrations in them have in common. A key opens memory to every channel of its
+// domain, and neither driver has memory windows that bind to one channel. So each connection has a domain of its own,
+// unless it shares receives: both drivers want a channel in its shared queue's domain.
 //
 // A mapping serves the whole device, but its local key only the device's domain. A connection reaches it through an
 // alias, which is made at first use and lasts until the mapping or the domain ends. An alias shares the mapping's page
@@ -15,6 +15,33 @@ struct ibtf_alias {
     struct ibtf_mem* mem;
     struct ibtf_mr mr;
 };
+
+uint32_t ibtf_local_access(const struct os_mem* mem)
+{
+    return IBT_MR_NOSLEEP | ((mem->access & RP_MEM_SINK) ? IBT_MR_ENABLE_LOCAL_WRITE : 0);
+}
+
+// IBTF names a sync after what the device does: it is about to read, or has written.
+void ibtf_sync(struct os_device* device, const struct ibtf_mr* mr, size_t offset, size_t bytes, enum rp_sync direction)
+{
+    if (bytes == 0)
+        return;
+    ibt_mr_sync_t range = {.ms_handle = mr->handle,
+                           .ms_vaddr = mr->desc.md_vaddr + offset,
+                           .ms_len = bytes,
+                           .ms_flags = direction == RP_SYNC_FOR_DEVICE ? IBT_SYNC_READ : IBT_SYNC_WRITE};
+    ibt_status_t status;
+    IBTF_RETRY(status, ibt_sync_mr(ibtf_handle_of(device), &range, 1));
+}
+
+rp_status ibtf_deregister(struct os_device* device, struct ibtf_mr* mr)
+{
+    ibt_status_t status;
+    IBTF_RETRY(status, ibt_deregister_mr(ibtf_handle_of(device), mr->handle));
+    if (status == IBT_SUCCESS)
+        mr->handle = NULL;
+    return ibtf_status(device->instance, "ibt_deregister_mr", status);
+}
 
 rp_status ibtf_domain_open(struct ibtf_domain* domain, struct os_device* device)
 {

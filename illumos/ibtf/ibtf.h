@@ -1,14 +1,5 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
-// The provider on IBTF, illumos's InfiniBand framework.
-//
-// Threads. The loop posts, polls, maps memory, binds and listens. Its worker makes the slow calls, and each device has
-//   a registrar for exposures. Path lookups and multicast joins share one task queue, and closes another. IBTF's CM, CQ
-//   and channel handlers only record and wake; its hot-plug and port handlers may sleep.
-// Lock order: hot-plug lock (hca.c), service lock (service.c), ibtf_lock, then the core's own. The locks of a CQ,
-//   a device and a registrar are leaves. Handlers take only ibtf_lock and leaves, so no call that waits for a handler
-//   is made under those.
-// Late events. IBTF may call a handler for a channel or queue that is being freed. A handler therefore finds its object
-//   through the handle's private pointer, under ibtf_lock, and the owner clears that pointer first.
+// What the files of the IBTF provider share. They are declared here from the bottom up; provider.c has the overview.
 #ifndef RDMAPORT_ILLUMOS_IBTF_IBTF_H
 #define RDMAPORT_ILLUMOS_IBTF_IBTF_H
 
@@ -24,8 +15,9 @@
 #define IBTF_PEER_RNR_RETRIES IBT_RNR_INFINITE_RETRY
 
 enum {
-    IBTF_MAX_PORTS = 4, // hermon and tavor have at most two
-    IBTF_BATCH = 16,    // requests in one post, and completions in one poll
+    IBTF_MAX_PORTS = 4,   // hermon and tavor have at most two
+    IBTF_BATCH = 16,      // requests in one post, and completions in one poll
+    IBTF_MAX_REPEATS = 3, // of a call in IBTF_RETRY
     IBTF_ALIAS_BUCKETS = 128,
     IBTF_REVOKED_KEYS = 128, // half of what one table index yields on hermon
     IBTF_MAX_CONNECT_DATA = IBT_REQ_PRIV_DATA_SZ - IBT_IP_HDR_PRIV_DATA_SZ,
@@ -64,7 +56,7 @@ struct ibtf_requests {
     struct rp_wr *first, *last;
 };
 
-struct ibtf_registrar {
+struct ibtf_key_thread { // makes and revokes a device's exposures
     struct rpi_runner runner;
     kmutex_t lock;
     kcondvar_t served;
@@ -76,7 +68,7 @@ struct ibtf_device {
     struct os_device* owner;
     struct ibtf_hca* hca;
     ibt_pd_hdl_t pd; // of mappings and datagrams; nothing in it has remote access
-    struct ibtf_registrar registrar;
+    struct ibtf_key_thread key_thread;
     kmutex_t memory_lock;
     list_t unsynced_regions; // under memory_lock: exposures for which the driver wants ibt_sync_mr
     // The loop's scratch space, too large for a kernel stack.
@@ -89,13 +81,13 @@ struct ibtf_device {
 struct ibtf_cq {
     ibt_cq_hdl_t handle;
     kmutex_t lock;
-    list_t ready_inboxes;            // under `lock`
-    struct ibtf_requests registered; // under `lock`: what the registrar has finished
+    list_t ready_recv_cqs;           // under `lock`
+    struct ibtf_requests registered; // under `lock`: what the key thread has finished
 };
 
 // Neither driver says which channel took a shared receive. So such a channel gets a receive CQ of its own, which is
 // polled as a part of the core's.
-struct ibtf_inbox {
+struct ibtf_recv_cq {
     list_node_t link;
     ibt_cq_hdl_t handle; // null without a shared receive queue
     struct os_cq* parent;
@@ -108,7 +100,7 @@ struct ibtf_domain {
     struct os_device* device; // null unless open
     ibt_pd_hdl_t pd;
     struct ibtf_alias* aliases[IBTF_ALIAS_BUCKETS]; // changed under the device's memory_lock
-    // The registrar's.
+    // The key thread's.
     uint64_t addresses_used;
     uint32_t revocations;
     uint32_t revoked_keys[IBTF_REVOKED_KEYS];
@@ -136,6 +128,17 @@ struct ibtf_region {
     struct buf buf; // the exposed bytes
 };
 
+// The endpoints that are bound to one port number. Under the service lock.
+struct ibtf_service {
+    list_node_t link;
+    uint16_t port;
+    bool is_datagram;
+    ibt_srv_hdl_t handle;
+    list_t members; // of struct ibtf_ep; changed under ibtf_lock too
+    list_t bindings;
+    uint32_t listeners;
+};
+
 // A connection request that we have deferred. It must be answered exactly once.
 struct ibtf_request {
     void* session; // null once answered
@@ -154,7 +157,7 @@ struct ibtf_membership {
 };
 
 // What the CM has told us of a channel.
-enum ibtf_link { IBTF_UNUSED, IBTF_OPENING, IBTF_OPEN, IBTF_OVER };
+enum ibtf_cm_state { IBTF_UNUSED, IBTF_OPENING, IBTF_OPEN, IBTF_OVER };
 
 struct ibtf_ep {
     struct os_ep* owner;
@@ -172,12 +175,12 @@ struct ibtf_ep {
     ibt_channel_hdl_t channel;
     struct ibtf_domain* domain; // its own or its shared queue's; null for datagrams
     struct ibtf_domain own_domain;
-    list_t exposures;      // while it has a domain; the registrar's until ep_close
-    uint32_t at_registrar; // requests, under the registrar's lock
-    struct ibtf_inbox inbox;
-    enum ibtf_link link_state; // (L)
-    bool drained;              // (L) the channel will take no more shared receives
-    struct os_hello reply;     // (L) from the peer, kept until the connection is up
+    list_t exposures;       // while it has a domain; the key thread's until ep_close
+    uint32_t at_key_thread; // requests, under the key thread's lock
+    struct ibtf_recv_cq recv_cq;
+    enum ibtf_cm_state cm_state; // (L)
+    bool drained;                // (L) the channel will take no more shared receives
+    struct os_hello reply;       // (L) from the peer, kept until the connection is up
 };
 
 static inline struct ibtf_device* ibtf_device_of(const struct os_device* device)
@@ -223,8 +226,15 @@ struct ibtf_attempts {
     uint32_t repeats;
 };
 
+static inline bool ibtf_again(const char* call, ibt_status_t status, const struct ibtf_attempts* attempts)
+{
+    if (attempts->repeats < IBTF_MAX_REPEATS && rp_clock_ns() - attempts->started_ns < RP_SECOND)
+        return true;
+    cmn_err(CE_WARN, "rdmaport: %s keeps failing with IBTF status %d", call, (int)status);
+    return false;
+}
+
 // status.c
-bool ibtf_again(const char* call, ibt_status_t status, const struct ibtf_attempts* attempts);
 // Any thread. Translates the outcome of `call`, and notes a failure for rp_loop_explain.
 rp_status ibtf_status(const struct os_instance* instance, const char* call, ibt_status_t status);
 rp_status ibtf_completion_status(ibt_wc_status_t status);
@@ -244,19 +254,39 @@ ib_gid_t ibtf_gid_from_bytes(const uint8_t bytes[16]);
 void ibtf_describe_route(const ibt_adds_vect_t* route, struct rp_destination* destination);
 // Any thread. The next port of the dynamic range, in rotation.
 uint16_t ibtf_next_port(void);
+// Writes the IP CM header and then the private data.
+rp_status ibtf_format_request(const struct os_ep* ep, const struct os_hello* hello, uint8_t* data);
+void ibtf_keep_data(struct os_hello* hello, const void* data, uint32_t bytes);
 
-// hca.c. Init and fini return an errno; the others need ibtf_lock.
-int ibtf_init(void);
-int ibtf_fini(void);
+// hca.c. With ibtf_lock.
 struct ibtf_hca* ibtf_hca_by_guid(ib_guid_t guid);
 void ibtf_hca_release(struct ibtf_hca* hca);
 // Empty for a port that the HCA lacks.
 struct ibtf_port ibtf_port_of(const struct ibtf_hca* hca, uint8_t port);
 
-// device.c
-rp_status ibtf_device_list(struct os_instance* instance, uint32_t index, struct rp_device_info* info);
-rp_status ibtf_device_open(struct os_device* device);
-void ibtf_device_close(struct os_device* device);
+// domain.c. Open and close are slow; close takes a domain that was never opened.
+rp_status ibtf_domain_open(struct ibtf_domain* domain, struct os_device* device);
+void ibtf_domain_close(struct ibtf_domain* domain);
+// On the loop. A null `domain` is the device's own.
+rp_status ibtf_local_key(struct ibtf_domain* domain, const struct os_mem* mapping, uint32_t* key);
+rp_status ibtf_deregister(struct os_device* device, struct ibtf_mr* mr);
+void ibtf_sync(struct os_device* device, const struct ibtf_mr* mr, size_t offset, size_t bytes, enum rp_sync direction);
+uint32_t ibtf_local_access(const struct os_mem* mem);
+void ibtf_aliases_init(struct ibtf_mem* mem);
+void ibtf_aliases_fini(struct ibtf_device* device, struct ibtf_mem* mem);
+
+// exposure.c. The first two are the key thread's.
+rp_status ibtf_expose(struct os_region* region);
+rp_status ibtf_revoke(struct os_region* region);
+// Slow, once the channel is gone.
+void ibtf_revoke_all(struct os_ep* ep);
+// The peer reaches exposed bytes through registrations of their own.
+void ibtf_sync_exposures(struct os_device* device, uintptr_t start, uintptr_t end, enum rp_sync direction);
+
+// memory.c
+rp_status ibtf_mem_map(struct os_mem* mem);
+void ibtf_mem_unmap(struct os_mem* mem);
+void ibtf_mem_sync(struct os_mem* mem, void* addr, size_t bytes, enum rp_sync direction);
 
 // cq.c
 rp_status ibtf_cq_create(struct os_cq* cq);
@@ -265,41 +295,22 @@ uint32_t ibtf_cq_poll(struct os_cq* cq, uint32_t budget);
 void ibtf_cq_arm(struct os_cq* cq);
 // Any thread. The next poll completes the request.
 void ibtf_cq_add(struct os_cq* cq, struct rp_wr* wr, rp_status status);
-rp_status ibtf_inbox_create(struct ibtf_inbox* inbox, struct os_cq* parent, uint32_t entries);
-// Any thread. The parent's next poll looks at the inbox.
-void ibtf_inbox_mark(struct ibtf_inbox* inbox);
-void ibtf_inbox_destroy(struct ibtf_inbox* inbox);
+rp_status ibtf_recv_cq_create(struct ibtf_recv_cq* recv_cq, struct os_cq* parent, uint32_t entries);
+// Any thread. The parent's next poll looks at the receive CQ.
+void ibtf_recv_cq_mark(struct ibtf_recv_cq* recv_cq);
+void ibtf_recv_cq_destroy(struct ibtf_recv_cq* recv_cq);
 
-// domain.c. Open and close are slow; close takes a domain that was never opened.
-rp_status ibtf_domain_open(struct ibtf_domain* domain, struct os_device* device);
-void ibtf_domain_close(struct ibtf_domain* domain);
-// On the loop. A null `domain` is the device's own.
-rp_status ibtf_local_key(struct ibtf_domain* domain, const struct os_mem* mapping, uint32_t* key);
-void ibtf_aliases_init(struct ibtf_mem* mem);
-void ibtf_aliases_fini(struct ibtf_device* device, struct ibtf_mem* mem);
-
-// memory.c
-rp_status ibtf_deregister(struct os_device* device, struct ibtf_mr* mr);
-void ibtf_sync(struct os_device* device, const struct ibtf_mr* mr, size_t offset, size_t bytes, enum rp_sync direction);
-uint32_t ibtf_local_access(const struct os_mem* mem);
-rp_status ibtf_mem_map(struct os_mem* mem);
-void ibtf_mem_unmap(struct os_mem* mem);
-void ibtf_mem_sync(struct os_mem* mem, void* addr, size_t bytes, enum rp_sync direction);
-
-// exposure.c. The first two are the registrar's.
-rp_status ibtf_expose(struct os_region* region);
-rp_status ibtf_revoke(struct os_region* region);
-// Slow, once the channel is gone.
-void ibtf_revoke_all(struct os_ep* ep);
-// The peer reaches exposed bytes through registrations of their own.
-void ibtf_sync_exposures(struct os_device* device, uintptr_t start, uintptr_t end, enum rp_sync direction);
-
-// registrar.c. All but submit sleep.
-bool ibtf_registrar_start(struct ibtf_registrar* registrar);
-void ibtf_registrar_stop(struct ibtf_registrar* registrar);
-void ibtf_registrar_submit(struct os_ep* ep, struct rp_wr* wr);
+// key_thread.c. All but submit sleep.
+bool ibtf_key_thread_start(struct ibtf_key_thread* key_thread);
+void ibtf_key_thread_stop(struct ibtf_key_thread* key_thread);
+void ibtf_key_thread_submit(struct os_ep* ep, struct rp_wr* wr);
 // Until it has none of the endpoint's requests.
-void ibtf_registrar_wait(struct os_ep* ep);
+void ibtf_key_thread_wait(struct os_ep* ep);
+
+// device.c
+rp_status ibtf_device_list(struct os_instance* instance, uint32_t index, struct rp_device_info* info);
+rp_status ibtf_device_open(struct os_device* device);
+void ibtf_device_close(struct os_device* device);
 
 // post.c
 rp_status ibtf_post_receive(struct os_ep* ep, struct rp_wr* batch);
@@ -310,6 +321,7 @@ rp_status ibtf_srq_post(struct os_srq* srq, struct rp_wr* batch);
 rp_status ibtf_srq_create(struct os_srq* srq);
 void ibtf_srq_destroy(struct os_srq* srq);
 rp_status ibtf_channel_create(struct os_ep* ep);
+void ibtf_set_cm_state(struct ibtf_ep* state, enum ibtf_cm_state cm_state);
 void ibtf_channel_flush(struct os_ep* ep);
 void ibtf_channel_free(struct os_ep* ep);
 void ibtf_channel_event(ibt_channel_hdl_t channel, ibt_async_code_t code);
@@ -331,38 +343,6 @@ void ibtf_add_path(struct os_paths* paths, const struct ibtf_hca* hca, uint8_t p
 rp_status ibtf_resolve(struct os_ep* ep, uint64_t timeout_ns);
 void ibtf_resolve_abandon(struct os_ep* ep);
 
-// service.c
-void ibtf_services_init(void);
-void ibtf_services_fini(void);
-rp_status ibtf_bind(struct os_ep* ep);
-rp_status ibtf_listen(struct os_ep* ep, uint32_t backlog);
-void ibtf_unbind(struct os_ep* ep);
-// With ibtf_lock.
-struct os_ep* ibtf_find_listener(struct ibtf_service* service, const struct rp_addr* local);
-uint16_t ibtf_service_port(const struct ibtf_service* service);
-// They sleep. Publishing lists the HCA, unless it is listed, and brings listeners to its active ports.
-void ibtf_publish_hca(struct ibtf_hca* hca, const struct ibtf_port ports[IBTF_MAX_PORTS]);
-void ibtf_withdraw_hca(struct ibtf_hca* hca);
-
-// request.c
-ibt_cm_status_t ibtf_request_arrived(struct ibtf_service* service, ibt_cm_event_t* event);
-ibt_cm_status_t ibtf_query_arrived(void* service, ibt_cm_ud_event_t* event, ibt_cm_ud_return_args_t* reply,
-                                   void* reply_data, ibt_priv_data_len_t reply_room);
-rp_status ibtf_adopt(struct os_ep* ep, struct os_request* request);
-void ibtf_request_reject(struct os_instance* instance, struct os_request* request, const struct os_hello* hello);
-rp_status ibtf_accept(struct os_ep* ep, const struct os_hello* hello);
-// Rejects the endpoint's request, if it is still unanswered.
-void ibtf_request_drop(struct os_ep* ep);
-
-// connection.c
-ibt_cm_status_t ibtf_cm_handler(void* service, ibt_cm_event_t* event, ibt_cm_return_args_t* reply, void* reply_data,
-                                ibt_priv_data_len_t reply_room);
-rp_status ibtf_connect(struct os_ep* ep, const struct os_hello* hello);
-void ibtf_set_link(struct ibtf_ep* state, enum ibtf_link link);
-// Writes the IP CM header and then the private data.
-rp_status ibtf_format_request(const struct os_ep* ep, const struct os_hello* hello, uint8_t* data);
-void ibtf_keep_data(struct os_hello* hello, const void* data, uint32_t bytes);
-
 // close.c
 bool ibtf_closes_init(void);
 void ibtf_closes_fini(void);
@@ -381,5 +361,34 @@ void ibtf_groups_init(struct ibtf_hca* hca);
 void ibtf_groups_lost(struct ibtf_hca* hca, uint8_t port);
 rp_status ibtf_join(struct os_membership* membership);
 void ibtf_leave(struct os_membership* membership);
+
+// request.c
+ibt_cm_status_t ibtf_request_arrived(struct ibtf_service* service, ibt_cm_event_t* event);
+ibt_cm_status_t ibtf_query_arrived(void* service, ibt_cm_ud_event_t* event, ibt_cm_ud_return_args_t* reply,
+                                   void* reply_data, ibt_priv_data_len_t reply_room);
+rp_status ibtf_adopt(struct os_ep* ep, struct os_request* request);
+void ibtf_request_reject(struct os_instance* instance, struct os_request* request, const struct os_hello* hello);
+rp_status ibtf_accept(struct os_ep* ep, const struct os_hello* hello);
+// Rejects the endpoint's request, if it is still unanswered.
+void ibtf_request_drop(struct os_ep* ep);
+
+// connection.c
+ibt_cm_status_t ibtf_cm_handler(void* service, ibt_cm_event_t* event, ibt_cm_return_args_t* reply, void* reply_data,
+                                ibt_priv_data_len_t reply_room);
+rp_status ibtf_connect(struct os_ep* ep, const struct os_hello* hello);
+
+// service.c
+void ibtf_services_init(void);
+void ibtf_services_fini(void);
+rp_status ibtf_bind(struct os_ep* ep);
+rp_status ibtf_listen(struct os_ep* ep, uint32_t backlog);
+void ibtf_unbind(struct os_ep* ep);
+// They sleep. Publishing lists the HCA, unless it is listed, and brings listeners to its active ports.
+void ibtf_publish_hca(struct ibtf_hca* hca, const struct ibtf_port ports[IBTF_MAX_PORTS]);
+void ibtf_withdraw_hca(struct ibtf_hca* hca);
+
+// client.c. They return an errno.
+int ibtf_init(void);
+int ibtf_fini(void);
 
 #endif

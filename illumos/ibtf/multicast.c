@@ -13,7 +13,7 @@ struct ibtf_group {
     ib_gid_t port_gid;
     ibt_mcg_attr_t attr;
     ibt_mcg_info_t info;
-    bool joined, attached;
+    enum { NOT_JOINED, JOINED, ATTACHED } reached; // what leaving must undo; the task's until SETTLED
 };
 
 // RFC 4391's mapping at link-local scope, with the signature that Linux gives the UDP port space. A GID that the
@@ -34,10 +34,10 @@ static ib_gid_t group_gid(const struct rp_addr* group, uint16_t pkey)
 }
 
 // A leave that fails is not repeated: IBTF has dropped its own count by then.
-static void depart(void* argument)
+static void leave_and_free(void* argument)
 {
     struct ibtf_group* group = argument;
-    if (group->joined)
+    if (group->reached != NOT_JOINED)
         (void)ibt_leave_mcg(group->port_gid, group->attr.mc_mgid, group->port_gid, IB_MC_JSTATE_FULL);
     mutex_enter(&ibtf_lock);
     ibtf_hca_release(group->hca);
@@ -48,7 +48,7 @@ static void depart(void* argument)
 static void report(const struct ibtf_group* group, ibt_status_t status)
 {
     struct os_membership* membership = group->membership;
-    if (!group->joined) {
+    if (group->reached == NOT_JOINED) {
         core_membership_changed(membership, RP_E_UNREACHABLE);
         return;
     }
@@ -62,14 +62,14 @@ static void join(void* argument)
 {
     struct ibtf_group* group = argument;
     ibt_status_t status = ibt_join_mcg(group->port_gid, &group->attr, &group->info, NULL, NULL);
-    group->joined = status == IBT_SUCCESS;
+    group->reached = status == IBT_SUCCESS ? JOINED : NOT_JOINED;
     mutex_enter(&ibtf_lock);
     const bool abandoned = group->membership == NULL;
-    if (group->joined && !abandoned) {
+    if (group->reached == JOINED && !abandoned) {
         group->phase = ATTACHING;
         mutex_exit(&ibtf_lock);
         status = ibt_attach_mcg(group->channel, &group->info);
-        group->attached = status == IBT_SUCCESS;
+        group->reached = status == IBT_SUCCESS ? ATTACHED : JOINED;
         mutex_enter(&ibtf_lock);
     }
     if (!abandoned)
@@ -78,7 +78,7 @@ static void join(void* argument)
     cv_broadcast(&ibtf_changed);
     mutex_exit(&ibtf_lock);
     if (abandoned)
-        depart(group);
+        leave_and_free(group);
 }
 
 void ibtf_groups_init(struct ibtf_hca* hca)
@@ -121,7 +121,7 @@ rp_status ibtf_join(struct os_membership* membership)
     mutex_enter(&ibtf_lock);
     list_remove(&group->hca->groups, group);
     mutex_exit(&ibtf_lock);
-    depart(group);
+    leave_and_free(group);
     return RP_E_NO_MEMORY;
 }
 
@@ -138,8 +138,8 @@ void ibtf_leave(struct os_membership* membership)
     if (!settled)
         return;
     ibt_status_t status;
-    if (group->attached)
+    if (group->reached == ATTACHED)
         IBTF_RETRY(status, ibt_detach_mcg(group->channel, &group->info));
-    if (!ibtf_dispatch(depart, group))
-        depart(group);
+    if (!ibtf_dispatch(leave_and_free, group))
+        leave_and_free(group);
 }

@@ -139,7 +139,7 @@ rp_status ibtf_post_send(struct os_ep* ep, struct rp_wr* batch)
         if (ep->is_datagram) {
             status = send_datagram(ep, wr);
         } else if (wr->op == RP_OP_EXPOSE || wr->op == RP_OP_REVOKE) {
-            ibtf_registrar_submit(ep, wr);
+            ibtf_key_thread_submit(ep, wr);
         } else {
             status = stage_send(ep->state, wr, &device->sends[count], device->segments[count]);
             if (status == RP_OK && ++count == IBTF_BATCH)

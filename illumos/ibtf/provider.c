@@ -1,5 +1,35 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
-// The provider's table, and the order in which an endpoint stops.
+// The provider "ibtf": os/provider.h on IBTF, illumos's InfiniBand framework.
+//
+// How it works. To dial, we turn an IP address into an HCA and a path (path.c), make a channel, which is IBTF's queue
+// pair (channel.c), and open it through the connection manager, or CM (connection.c). A listener is an IBTF service
+// (service.c), and each request to it is deferred until the loop answers (request.c). Work requests go out through
+// post.c and complete through cq.c. Exposing memory to the peer is no work request here, but a registration in the
+// connection's own protection domain (exposure.c), and revoking it a deregistration. An endpoint ends in two steps:
+// ep_stop, below, closes and flushes the channel, and ep_close frees it and revokes the keys that are left.
+//
+// The files, from the top. Each calls only those that follow it.
+//   Entry points   provider.c (the core's calls), client.c (load, hot-plug and asynchronous events)
+//   Connections    service.c, connection.c, request.c, multicast.c, datagram.c, close.c, path.c, alternate.c
+//   Queues         channel.c, post.c, device.c, key_thread.c, cq.c
+//   Memory         memory.c, exposure.c, domain.c
+//   Helpers        hca.c, address.c, status.c
+//
+// Who runs it. The loop posts, polls, maps memory, binds and listens, and its worker makes the slow calls. Each open
+// device has a key thread, which makes and revokes exposures, as each is a firmware command. Path lookups and multicast
+// joins share one task queue, and closes another. IBTF's CM, CQ and channel handlers record the event and wake the
+// loop; its hot-plug and port handlers may sleep.
+//
+// Who owns what. The core owns each os_* object and our state for it, and that state owns the IBTF handles. The module
+// owns the HCAs, each opened once for all loops; open devices, unanswered requests, datagram queries and groups hold
+// theirs, and a detach waits for them. A service lasts while an endpoint is bound to it. A lookup, query or join cannot
+// be cancelled, so it is allocated apart, and frees itself if its endpoint has gone.
+// IBTF may call a handler for a channel or queue that is being freed. A handler therefore finds its object through the
+// handle's private pointer, under ibtf_lock, and the owner clears that pointer first.
+//
+// Lock order: hot-plug lock (client.c), service lock (service.c), ibtf_lock, then the core's own. The locks of a CQ, a
+// device and a key thread are leaves. The CM, CQ and channel handlers take only ibtf_lock and leaves, so no call that
+// waits for a handler is made under those.
 #include "illumos/ibtf/ibtf.h"
 
 static void ep_stop(struct os_ep* ep)

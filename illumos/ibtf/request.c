@@ -25,10 +25,19 @@ static bool parse(const struct ibtf_service* service, void* data, ibt_priv_data_
     ibt_ip_cm_info_t header;
     if (ibt_get_ip_data(bytes, data, &header) != IBT_SUCCESS)
         return false;
-    ibtf_from_ip(&header.dst_addr, ibtf_service_port(service), &request->local);
+    ibtf_from_ip(&header.dst_addr, service->port, &request->local);
     ibtf_from_ip(&header.src_addr, ntohs(header.src_port), &request->peer);
     ibtf_keep_data(&request->hello, (uint8_t*)data + IBT_IP_HDR_PRIV_DATA_SZ, bytes - IBT_IP_HDR_PRIV_DATA_SZ);
     return true;
+}
+
+// With ibtf_lock.
+static struct os_ep* find_listener(struct ibtf_service* service, const struct rp_addr* local)
+{
+    struct ibtf_ep* member = list_head(&service->members);
+    while (member != NULL && !(member->listening && ibtf_covers(&member->address, local)))
+        member = list_next(&service->members, member);
+    return member != NULL ? member->owner : NULL;
 }
 
 // `event` is null for a datagram query, which names no path.
@@ -37,7 +46,7 @@ static bool deliver(struct ibtf_service* service, ib_guid_t guid, const ibt_cm_e
     struct os_request* request = &arrival->request;
     mutex_enter(&ibtf_lock);
     struct ibtf_hca* hca = ibtf_hca_by_guid(guid);
-    struct os_ep* listener = hca != NULL && hca->id != 0 ? ibtf_find_listener(service, &request->local) : NULL;
+    struct os_ep* listener = hca != NULL && hca->id != 0 ? find_listener(service, &request->local) : NULL;
     if (listener != NULL) {
         ++hca->holds;
         arrival->pending.hca = hca;
@@ -165,9 +174,9 @@ rp_status ibtf_accept(struct os_ep* ep, const struct os_hello* hello)
             core_ep_established(ep, NULL);
         return answered;
     }
-    ibtf_set_link(state, IBTF_OPENING);
+    ibtf_set_cm_state(state, IBTF_OPENING);
     const ibt_status_t status = answer(&state->request, IBT_CM_ACCEPT, &reply, hello);
     if (status != IBT_SUCCESS)
-        ibtf_set_link(state, IBTF_UNUSED);
+        ibtf_set_cm_state(state, IBTF_UNUSED);
     return ibtf_status(ep->instance, "ibt_cm_proceed", status);
 }

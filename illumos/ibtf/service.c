@@ -16,16 +16,6 @@ struct binding {
     ibt_sbind_hdl_t handle;
 };
 
-struct ibtf_service {
-    list_node_t link;
-    uint16_t port;
-    bool is_datagram;
-    ibt_srv_hdl_t handle;
-    list_t members; // of struct ibtf_ep; changed under both locks
-    list_t bindings;
-    uint32_t listeners;
-};
-
 static kmutex_t service_lock;
 static list_t services;
 
@@ -39,19 +29,6 @@ void ibtf_services_fini(void)
 {
     list_destroy(&services);
     mutex_destroy(&service_lock);
-}
-
-uint16_t ibtf_service_port(const struct ibtf_service* service)
-{
-    return service->port;
-}
-
-struct os_ep* ibtf_find_listener(struct ibtf_service* service, const struct rp_addr* local)
-{
-    struct ibtf_ep* member = list_head(&service->members);
-    while (member != NULL && !(member->listening && ibtf_covers(&member->address, local)))
-        member = list_next(&service->members, member);
-    return member != NULL ? member->owner : NULL;
 }
 
 static ibt_status_t bind_gid(struct ibtf_service* service, const struct ibtf_hca* hca, ib_gid_t gid)

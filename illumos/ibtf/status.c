@@ -2,16 +2,6 @@
 // IBTF's three kinds of failure (call, completion, handshake) as rp_status.
 #include "illumos/ibtf/ibtf.h"
 
-enum { MAX_REPEATS = 3 };
-
-bool ibtf_again(const char* call, ibt_status_t status, const struct ibtf_attempts* attempts)
-{
-    if (attempts->repeats < MAX_REPEATS && rp_clock_ns() - attempts->started_ns < RP_SECOND)
-        return true;
-    cmn_err(CE_WARN, "rdmaport: %s keeps failing with IBTF status %d", call, (int)status);
-    return false;
-}
-
 static rp_status translate(ibt_status_t status)
 {
     switch (status) {

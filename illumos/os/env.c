@@ -1,10 +1,16 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
-// A loop's environment in the illumos kernel.
+// os/os.h in the illumos kernel. This file is a loop's environment; beside it are locks (sync.c), the log and the clock
+// (system.c), and counters (kstat.c).
 //
-// Memory is kmem, and time the high-resolution clock. Every loop is a background loop with a thread of its own, which
-// turns it after each wake and by its deadline (runner.c). Each worker has such a thread too.
+// How it works. Memory is kmem, and never sleeps; time is the high-resolution clock. A kernel has no caller to turn a
+// loop, so every loop is a background loop.
 //
-// The loop owns its environment, and that owns the thread and the kstat. The module stays loaded while one exists.
+// Who runs it. A loop has a thread of its own, a runner (runner.c), which turns it after each wake and by its deadline.
+// Each worker has a runner too. A busy one pauses when it would starve user threads (pace.c). Another thread may enter
+// an idle loop, unless it is serving an interrupt or is short of stack.
+//
+// Who owns what. The loop owns its environment, and that owns the runner and the kstat. The module stays loaded while
+// one exists. A runner's lock is a leaf, and is not held while the loop or the worker runs.
 #include "illumos/os/illumos.h"
 
 enum { STACK_TO_ENTER_BYTES = 8192 };
