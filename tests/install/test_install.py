@@ -73,8 +73,10 @@ class Libraries(unittest.TestCase):
     def test_the_shared_one_exports_the_api_with_versions_and_nothing_else(self):
         library = installed("librdmaport.so")
         self.assertIn("rp_loop_create", self.declared())
-        self.assertEqual(self.defined("--dynamic", library) - {"RDMAPORT_0.1"},
-                         {name + "@@RDMAPORT_0.1" for name in self.declared()})
+        versions = {"RDMAPORT_0.1", "RDMAPORT_0.2"}
+        later = re.findall(r"rp_\w+(?=;)", (ROOT / "packaging/rdmaport.map").read_text())
+        self.assertEqual(self.defined("--dynamic", library) - versions,
+                         {name + "@@RDMAPORT_" + ("0.2" if name in later else "0.1") for name in self.declared()})
         self.assertIn("soname: [librdmaport.so.0]", run("readelf", "-d", library))
 
     def test_the_static_one_defines_the_api_and_nothing_else(self):
