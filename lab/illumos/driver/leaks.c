@@ -52,10 +52,12 @@ static void consider(struct search* search, const char* cache, size_t bytes, con
     }
 }
 
-// The kernel keeps spent callouts, and the latest log messages, on lists of its own. Threads swap turnstiles.
+// The kernel keeps spent callouts, task queues' entries and the latest log messages on lists of its own. Threads swap
+// turnstiles.
 static boolean_t is_recycled(const char* name)
 {
-    return strstr(name, "callout_") == name || strstr(name, "streams_") == name || strstr(name, "turnstile_") == name;
+    return strstr(name, "callout_") == name || strstr(name, "streams_") == name || strstr(name, "turnstile_") == name ||
+           strstr(name, "taskq_ent_") == name;
 }
 
 static void search_cache(struct search* search, kmem_cache_t* cache)
