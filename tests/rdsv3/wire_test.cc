@@ -188,6 +188,22 @@ TEST(Wire, GivesUpAGapWhenThePeerFallsSilent)
     peer.await_ack(9);
 }
 
+TEST(Wire, GivesUpAGapThat32MiBHaveOvertaken)
+{
+    start({.timeout_ns = 3600 * RP_SECOND}, {.receive_bytes = 64 << 20});
+    ScriptedLink& peer = call_in(handshake(24));
+    const Payload data(RP_RDS_MAX_BYTES);
+    for (uint64_t sequence = 2; sequence != 34; ++sequence) {
+        CHECK_FALSE(socket->take().has_value());
+        peer.send_message(datagram(sequence, data));
+        if (sequence == 2)
+            peer.send(Frame{.ack = peer.next_datagram().sequence});
+        else
+            LONGS_EQUAL(sequence == 33 ? 33 : 0, peer.next_frame().ack);
+    }
+    LONGS_EQUAL(32, ours->only_peer().received);
+}
+
 TEST(Wire, CallerFromOurOwnAddressAndStandardPortIsNotTakenForUs)
 {
     // Each process has a loopback address of its own, since the port is fixed.
