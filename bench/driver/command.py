@@ -1,5 +1,8 @@
 # SPDX-License-Identifier: MIT OR GPL-2.0-only
-"""Runs rdmaport beside raw TCP, libtirpc, libfabric and UCX on loopback. docs/developing/performance.md has the method."""
+"""Runs rdmaport beside raw TCP, libtirpc, libfabric and UCX on loopback.
+
+docs/developing/performance.md has the method.
+"""
 import argparse
 import os
 import platform

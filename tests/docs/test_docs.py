@@ -64,7 +64,8 @@ class Docs(unittest.TestCase):
 
     def test_the_reference_gives_each_call_one_context(self):
         headers = "".join(header.read_text() for header in ROOT.glob("include/rdmaport/*.h"))
-        rows = re.findall(r"^\| (.*) \| (?:loop|thread|anywhere|sleeps) \|", (ROOT / "docs/using/api.md").read_text(), re.M)
+        reference = (ROOT / "docs/using/api.md").read_text()
+        rows = re.findall(r"^\| (.*) \| (?:loop|thread|anywhere|sleeps) \|", reference, re.M)
         declared = re.findall(r"^RP_API [^(;]*?(rp_\w+)\(", headers, re.M)
         self.assertCountEqual(declared, re.findall(r"\w+", " ".join(rows)))
 

@@ -39,6 +39,11 @@ private:
         rp_rds_region* region = nullptr;
     };
 
+    struct Arrived {
+        Data bytes;
+        uint64_t sequence;
+    };
+
     // What the peer has said on one connection.
     struct Stream {
         Data partial;
@@ -107,14 +112,24 @@ private:
         if (memcmp(datagram.node.ip, our_address.ip, 4) == 0)
             return true;
         REQUIRE(datagram.bytes == std::min<size_t>(datagram.full_bytes, data.size()));
-        const auto is_it = [&](const Data& whole) {
-            return whole.size() == datagram.full_bytes &&
-                   std::equal(&data[0], &data[0] + datagram.bytes, whole.begin());
+        data.resize(datagram.bytes);
+        const auto is_it = [&](const Arrived& whole) {
+            return whole.bytes.size() == datagram.full_bytes &&
+                   std::equal(data.begin(), data.end(), whole.bytes.begin());
         };
         const auto found = std::ranges::find_if(arrived_, is_it);
         REQUIRE(found != arrived_.end());
-        // Two connections, or one that is not yet up, may each hold datagrams back.
-        arrived_.erase(is_orderly_ ? arrived_.begin() : found, found + 1);
+        // Of those that look alike, it may have been the one with the lowest number.
+        for (Arrived& other : arrived_) {
+            if (is_it(other) && other.sequence < found->sequence)
+                std::swap(other.sequence, found->sequence);
+        }
+        // What came before it can no longer be read, unless that had overtaken it. But two connections, or one that is
+        // not yet up, may each hold datagrams back.
+        const auto is_passed = [&](const Arrived& earlier) {
+            return is_orderly_ && earlier.sequence <= found->sequence;
+        };
+        arrived_.erase(std::remove_if(arrived_.begin(), found, is_passed), found + 1);
         return true;
     }
 
@@ -183,7 +198,7 @@ private:
         append(stream.partial, slice(frame, rds::header_bytes, frame.size() - rds::header_bytes));
         longest_ = std::max(longest_, stream.partial.size());
         if (stream.partial.size() == header.length)
-            arrived_.push_back(std::exchange(stream.partial, {}));
+            arrived_.push_back({std::exchange(stream.partial, {}), header.sequence});
     }
 
     void on_send(Connection& connection, const Data& frame) override
@@ -201,7 +216,7 @@ private:
     rp_rds_socket* socket_ = nullptr;
     std::vector<Loan*> loans_;
     std::vector<Stream> streams_;
-    std::vector<Data> arrived_;
+    std::vector<Arrived> arrived_;
     bool is_orderly_ = true;
     size_t longest_ = 16000;
     uint64_t cookie_ = 7;

@@ -57,7 +57,7 @@ TEST(Owned, AResultReplacesTheOldObjectButAFailureDoesNot)
 
     Owned<rp_loop> kept;
     check(rp_loop_create(nullptr, out(kept)));
-    const rp_loop_options without_size{};
+    const rp_loop_options without_size{.provider = "iwarp"};
     CHECK_STATUS(RP_E_INVALID, rp_loop_create(&without_size, out(kept)));
     CHECK(kept != nullptr);
 }
