@@ -12,6 +12,7 @@ Bridge::Bridge(const Loop& rdma, const Settings& chosen, Clients& everyone)
 {
 }
 
+// NOLINTNEXTLINE(bugprone-exception-escape): only for lack of memory, which ends the command anyway
 Bridge::~Bridge()
 {
     is_closing_ = true;

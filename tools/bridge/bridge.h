@@ -50,6 +50,7 @@ class Bridge : public SessionOwner {
 public:
     Bridge(const Loop& rdma, const Settings& chosen, Clients& everyone);
     // Closes every session, and waits for them. No listener may be left.
+    // NOLINTNEXTLINE(bugprone-exception-escape): only for lack of memory, which ends the command anyway
     ~Bridge() override;
 
     Stream dial_server() { return {reactor, settings.server, settings.reserved_port}; }

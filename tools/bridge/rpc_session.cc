@@ -370,6 +370,7 @@ struct RpcListener : Listener {
     RpcListener(Bridge& owner, const Binding& chosen) : bridge{owner}, binding{chosen} {}
 
     // Closing the server would close the sessions' connections under them.
+    // NOLINTNEXTLINE(bugprone-exception-escape): only for lack of memory, which ends the command anyway
     ~RpcListener() override
     {
         bridge.abort_sessions();

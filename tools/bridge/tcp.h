@@ -44,6 +44,7 @@ public:
     // Tries each address in turn. What is sent meanwhile waits.
     Stream(Reactor& reactor, const std::vector<rp_addr>& peers, bool from_reserved_port);
     Stream(Stream&&) = default;
+    // NOLINTNEXTLINE(bugprone-exception-escape): only for lack of memory, which ends the command anyway
     ~Stream() { close(); }
 
     // A host that answers nothing for `timeout_ns` has failed.

@@ -100,7 +100,7 @@ static ibt_status_t create(ibt_hca_hdl_t hca, ibt_chan_alloc_flags_t flags, cons
         sizes->cs_sq_sgl > MAX_SEGMENTS || sizes->cs_rq_sgl > MAX_SEGMENTS || args->rc_pd->hca != hca ||
         args->rc_scq->hca != hca || args->rc_rcq->hca != hca)
         return refuse(RULE_bad_argument, __func__, IBT_HCA_WR_EXCEEDED);
-    if ((flags & IBT_ACHAN_USES_SRQ) && args->rc_srq->pd != args->rc_pd)
+    if ((flags & IBT_ACHAN_USES_SRQ) && (args->rc_srq == NULL || args->rc_srq->pd != args->rc_pd))
         return refuse(RULE_bad_argument, "a channel outside its shared queue's domain", IBT_PD_HDL_INVALID);
 
     ibt_channel_hdl_t channel = *handle = object_create(hca, sizeof *channel);
