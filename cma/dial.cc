@@ -19,7 +19,7 @@ rp_status rp::cma::load_options(rp_loop* loop, const rp_dial_options* given, rp_
         return fail(loop, status, "rp_dial_options.size must be that of the struct, whose unknown fields must be zero");
     if (options.handler == nullptr)
         return fail(loop, RP_E_INVALID, "rp_dial_options needs a handler");
-    if ((options.flags & ~uint32_t{RP_DIAL_RECONNECT | RP_DIAL_KEEP_DIALING | RP_DIAL_BY_HOST}) != 0)
+    if ((options.flags & ~uint32_t{RP_DIAL_RECONNECT | RP_DIAL_KEEP_DIALING | RP_DIAL_BY_HOST | RP_DIAL_KEEP_IDS}) != 0)
         return fail(loop, RP_E_INVALID, "rp_dial_options has an unknown flag");
     if (options.type_of_service > UINT8_MAX)
         return fail(loop, RP_E_INVALID, "rp_dial_options.type_of_service goes up to 255");
@@ -95,7 +95,7 @@ rp_status rp_dial::resolve()
 void rp_dial::redial()
 {
     const Reference reference{*this};
-    if (const rp_status status = resolve(); status != RP_OK)
+    if (const rp_status status = cause_ != RP_OK ? cause_ : resolve(); status != RP_OK)
         finish(status, nullptr);
 }
 
@@ -162,7 +162,7 @@ rp_status rp_dial::proceed(const rp_cm_params* given)
 void rp_dial::confirm()
 {
     backoff_ns_ = 0;
-    if (!is_client())
+    if (!is_client() && (state_ == State::connecting || state_ == State::up))
         admission->confirm(*this);
 }
 
@@ -174,6 +174,9 @@ void rp_dial::disconnect(rp_status cause)
         cause_ = is_symptom ? RP_OK : cause;
         if (!is_client())
             admission->vacate(*this);
+    } else if (state_ == State::pausing && !is_symptom && cause_ == RP_OK) {
+        cause_ = cause != RP_OK ? cause : RP_E_CANCELED; // of the attempt that was to come
+        pause_.start(0);
     }
     if (state_ == State::ending && !is_symptom)
         rp_cm_disconnect(id_);
@@ -207,7 +210,7 @@ void rp_dial::on_listener_closed()
 
 void rp_dial::finish(rp_status status, const rp_cm_event* cm)
 {
-    state_ = would_redial() ? State::pausing : State::down;
+    state_ = State::down;
     // A peer that accepts and then drops has not earned a fresh back-off.
     if (up_ns_ != RP_FOREVER && rp_now_ns(loop) - up_ns_ > options_.max_backoff_ns)
         backoff_ns_ = 0;
@@ -217,11 +220,19 @@ void rp_dial::finish(rp_status status, const rp_cm_event* cm)
         make_room(loop, *admission, options_.name, peer_, status);
     if (state_ == State::closed)
         return;
-    const rp_dial_event down{RP_DIAL_DOWN, status, state_ == State::down, this, id_, &peer_, cm};
+    const bool gives_id = (options_.flags & RP_DIAL_KEEP_IDS) != 0;
+    if (gives_id && cm == nullptr) // it never started, so the handler has not seen it, and it may yet have events
+        drop_id();
+    const rp_dial_event down{RP_DIAL_DOWN, status, !would_redial(), this, id_, &peer_, cm};
+    if (gives_id) {
+        latest_ = query();
+        id_ = nullptr;
+    }
     options_.handler(options_.context, &down);
     drop_id();
-    if (state_ != State::pausing)
+    if (state_ == State::closed || down.is_final)
         return;
+    state_ = State::pausing;
     const uint64_t delay_ns = rp_dial_backoff(loop, &backoff_ns_, first_backoff_ns, options_.max_backoff_ns);
     trace(loop, options_.name, " ", peer_, ": ", rp_status_message(status), "; redial in ", delay_ns / RP_MILLISECOND,
           " ms");

@@ -67,7 +67,7 @@ private:
         connecting, // from the id's creation or adoption
         up,
         ending, // the id's final event is on its way
-        down,   // no id, and none will follow
+        down,   // while the owner hears of it, and for good if no attempt follows
         closed, // by the owner; it stays only while a handler runs
     };
 
@@ -85,7 +85,7 @@ private:
     State state_ = State::pausing;
     rp_cm_id* id_ = nullptr;
     rp_cm_info latest_{};     // of the last id that had a provider
-    rp_status cause_ = RP_OK; // our own, of this id's end
+    rp_status cause_ = RP_OK; // our own, of this id's end or the next's
     uint32_t references_ = 1;
     bool has_been_up_ = false;
     uint64_t up_ns_ = RP_FOREVER; // of this id

@@ -43,7 +43,10 @@ uint32_t Admission::leave(Member& member)
     Lock lock{monitor_};
     erase(members_, member);
     --loops_;
-    std::ranges::replace(by_host_, &member, nullptr);
+    for (auto& entry : by_host_) {
+        if (entry.member == &member)
+            entry.member = nullptr;
+    }
     return member.arriving;
 }
 
@@ -64,19 +67,19 @@ void Admission::set_address(const rp_cm_info& bound)
         local_ = bound.local;
 }
 
-Member& Admission::choose(const rp_addr& peer)
+Member* Admission::choose(const rp_addr& peer)
 {
     if (!is_by_host_)
-        return *std::ranges::min_element(members_, {}, [](const Member& each) { return each.places + each.arriving; });
+        return &*std::ranges::min_element(members_, {}, [](const Member& each) { return each.places + each.arriving; });
     uint32_t hash = 0;
     for (const uint8_t byte : peer.ip)
         hash = hash * 31 + byte;
-    Member*& member = by_host_[hash % std::size(by_host_)];
-    if (member == nullptr) {
-        member = &*std::ranges::min_element(members_, {}, &Member::hosts);
-        ++member->hosts;
+    auto& entry = by_host_[hash % std::size(by_host_)];
+    if (!std::exchange(entry.is_assigned, true)) {
+        entry.member = &*std::ranges::min_element(members_, {}, &Member::hosts);
+        ++entry.member->hosts;
     }
-    return *member;
+    return entry.member;
 }
 
 // The mutex keeps the member from leaving, and so its loop from being destroyed, until `arriving` does. That count
@@ -85,11 +88,13 @@ rp_status Admission::distribute(Member& first, rp_cm_id* request, const rp_addr&
                                 bool& is_handed_over)
 {
     Lock lock{monitor_};
-    Member& member = choose(peer);
-    if (&member == &first)
+    Member* member = choose(peer);
+    if (member == nullptr)
+        return RP_E_CLOSED;
+    if (member == &first)
         return RP_OK;
-    RP_TRY(request->hand_over(member.loop, arrive, &member, true));
-    ++member.arriving;
+    RP_TRY(request->hand_over(member->loop, arrive, member, true));
+    ++member->arriving;
     is_handed_over = true;
     return RP_OK;
 }
@@ -103,7 +108,11 @@ void Admission::note_arrival(Member& member)
 bool Admission::take(Place& place, Member& member, Place*& evicted)
 {
     Lock lock{monitor_};
-    if (places_ >= max_places_ && !evict_oldest_locked(place.loop, evicted))
+    while (places_ > max_places_) { // see confirm
+        if (!evict_oldest_locked(nullptr, evicted))
+            return false;
+    }
+    if (places_ == max_places_ && !evict_oldest_locked(place.loop, evicted))
         return false;
     ++references_;
     ++places_;
@@ -164,9 +173,17 @@ void Admission::restart_silence(Place& place)
 void Admission::confirm(Place& place)
 {
     Lock lock{monitor_};
-    if (place.state != Place::State::silent)
+    if (place.state == Place::State::silent) {
+        erase(silent_, place);
+    } else if (place.state == Place::State::evicted) {
+        // The newcomer stays too. Nobody else comes in until the count is back within the limit, which bounds it.
+        place.eviction.cancel();
+        ++places_;
+        if (place.member != nullptr)
+            ++place.member->places;
+    } else {
         return;
-    erase(silent_, place);
+    }
     place.state = Place::State::confirmed;
 }
 

@@ -55,7 +55,7 @@ public:
     }
 
     // Hands a request to the member whose turn it is, as the context of `arrive`, unless that is `first`. Then, or on
-    // failure, `is_handed_over` stays false.
+    // failure, `is_handed_over` stays false. RP_E_CLOSED if the host's member has left.
     rp_status distribute(Member& first, rp_cm_id* request, const rp_addr& peer, rp_cm_handler* arrive,
                          bool& is_handed_over);
     void note_arrival(Member& member);
@@ -66,6 +66,7 @@ public:
     Place* evict_oldest(rp_loop* loop);
     bool evict(Place& place);
     void restart_silence(Place& place);
+    // On the place's loop, for a connection that has not begun to end. Undoes an eviction that is still on its way.
     void confirm(Place& place);
     void forget_member(Place& place);
     // Returns what it was.
@@ -74,7 +75,7 @@ public:
 private:
     explicit Admission(const rp_dial_options& options);
 
-    Member& choose(const rp_addr& peer);
+    Member* choose(const rp_addr& peer);
     bool gives_way(const Place& place) const;
     bool evict_oldest_locked(rp_loop* loop, Place*& evicted);
     void vacate_locked(Place& place, Place::State next);
@@ -89,8 +90,11 @@ private:
     std::atomic<uint32_t> loops_{0};
     List<Member, Member> members_;
     List<Place, Place> silent_; // oldest first
-    // By a hash of the host. An entry is filled at its first use, so a loop that joins later moves nobody.
-    Member* by_host_[256]{};
+    // By a hash of the host. An entry is filled at its first use and for good, so joining or leaving moves nobody.
+    struct {
+        Member* member; // null once it has left
+        bool is_assigned;
+    } by_host_[256]{};
     std::atomic<const char*> provider_{nullptr};
     rp_addr local_{}; // fixed before anyone joins
 };

@@ -118,7 +118,7 @@ private:
         if (const rp_status status = admission_->distribute(*this, request.id, peer, arrive, is_handed_over);
             status != RP_OK) {
             report_limit(loop, "rejected a client that could not be handed to another loop", options_.name, " ", peer,
-                         ": ", rp_status_message(status));
+                         ": ", status == RP_E_CLOSED ? "its host's listener has closed" : rp_status_message(status));
             rp_cm_destroy(request.id);
             note_refusal(peer, status);
         } else if (!is_handed_over) {

@@ -70,6 +70,8 @@ struct os_env_ops {
     // Optional; any thread. Calls `run` on this thread, made to look like the loop's own (its allocation scope,
     // credentials, signal mask), or does nothing if the thread is unfit. Without it no caller enters the loop.
     void (*stand_in)(struct os_env* env, rp_callback* run, void* context);
+    // Optional; any thread. Sets whether another may cancel this thread, and returns what was set before.
+    bool (*set_cancelable)(bool is_cancelable);
 };
 
 // Sleeps.

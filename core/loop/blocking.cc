@@ -146,6 +146,7 @@ rp_status rp_loop_await(rp_loop* loop, void (*start)(rp_waiter* waiter, void* co
     RP_TRY(loop->check_process());
     if (loop->is_turning_here())
         return RP_E_CONTEXT;
+    const rp::Uncancelable uncancelable{loop};
     const rp::Visit visit{loop};
     rp_waiter waiter{loop, start, context};
     if (loop->is_background() || loop->is_on_thread()) {

@@ -2,6 +2,7 @@
 #include "core/loop/counters.h"
 
 #include "core/loop/loop.h"
+#include "core/text/text.h"
 
 #include <algorithm>
 
@@ -45,7 +46,18 @@ rp_status rp::count_other_counters(const rp_counter_set* const* users, uint32_t&
         return set.size < sizeof set || set.count > max_other_counters - total || set.names == nullptr ||
                std::count(set.names, set.names + set.count, nullptr) != 0;
     };
-    return find_set(users, total, is_malformed) == nullptr ? RP_OK : RP_E_INVALID;
+    if (find_set(users, total, is_malformed) != nullptr)
+        return RP_E_INVALID;
+    for (uint32_t index = core_count; users != nullptr && index < core_count + total; ++index) {
+        const char* name = name_at(users, index);
+        for (uint32_t earlier = 0; earlier < index; ++earlier) {
+            if (same_text(name, name_at(users, earlier))) {
+                rp_log(RP_LOG_ERROR, "two of a loop's counters have the same name, or a set of them is listed twice");
+                return RP_E_INVALID;
+            }
+        }
+    }
+    return RP_OK;
 }
 
 const char* rp_counter_name(uint32_t index)

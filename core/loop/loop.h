@@ -209,4 +209,23 @@ private:
     rp_loop* loop_;
 };
 
+// For a call that sleeps. A thread canceled in it would leave the loop pointing at its stack, or half destroyed.
+class Uncancelable : Pinned {
+public:
+    explicit Uncancelable(const rp_loop* loop)
+        : set_{loop->env->ops->set_cancelable}, was_cancelable_{set_ != nullptr && set_(false)}
+    {
+    }
+
+    ~Uncancelable()
+    {
+        if (was_cancelable_)
+            set_(true);
+    }
+
+private:
+    bool (*const set_)(bool); // the loop may be gone first
+    const bool was_cancelable_;
+};
+
 } // namespace rp

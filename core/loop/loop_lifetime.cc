@@ -117,6 +117,7 @@ rp_status core_loop_create(os_env* env, const os_provider* const* providers, con
     auto* loop = new (block) rp_loop{env, options};
     loop->other_counters = {static_cast<uint64_t*>(tail_of(loop)), counters};
 
+    const Uncancelable uncancelable{loop};
     loop->thread = os_thread_id();
     status = loop->monitor.valid() ? open_providers(loop, providers, provider) : RP_E_NO_MEMORY;
     if (loop->is_background())
@@ -151,6 +152,7 @@ rp_status rp_loop_destroy(rp_loop* loop)
         return RP_E_CONTEXT;
     if (!loop->is_background() && !loop->is_on_thread())
         loop->move_here(false);
+    const Uncancelable uncancelable{loop};
     const auto wait_for_quiet = [](rp_waiter* waiter, void* self) { static_cast<rp_loop*>(self)->destroyer = waiter; };
     RP_TRY(rp_loop_await(loop, wait_for_quiet, loop));
     // Whoever may still wake the loop goes first.

@@ -142,6 +142,7 @@ rp_status rp_workqueue_destroy(rp_workqueue* queue)
         queue->wait_until_idle();
     }
     rp_loop* loop = queue->loop;
+    const Uncancelable uncancelable{loop};
     RP_TRY(rp_loop_call(loop, method<&rp_workqueue::leave_loop>, queue));
     loop->env->ops->worker_destroy(loop->env, queue->worker);
     destroy(loop, queue);

@@ -33,7 +33,7 @@ struct rp_dial_event {
     rp_status status; // the cause of DOWN, REFUSED and STOPPED
     bool is_final;    // a DOWN after which no attempt follows: close the dial
     struct rp_dial* dial;
-    struct rp_cm_id* id; // to post to and query; the dial ends and destroys it
+    struct rp_cm_id* id; // to post to and query; the dial ends and destroys it, but see RP_DIAL_KEEP_IDS
     const struct rp_addr* peer;
     // The event behind this one, if any. It has the peer's private data: a server's with ADMIT, REQUEST and READY, a
     // client's with UP and DOWN.
@@ -48,8 +48,10 @@ enum rp_dial_flag {
     // A listener that fails or whose address moves listens again, every max_backoff_ns, and is never STOPPED.
     RP_DIAL_RECONNECT = 1 << 0,
     RP_DIAL_KEEP_DIALING = 1 << 1, // client: the same, even if the first attempt fails
-    // Listener: all connections from one host go to one loop, for as long as that loop's listener is open.
+    // Listener: all connections from one host go to one loop. Once that loop's listener has closed, they are rejected.
     RP_DIAL_BY_HOST = 1 << 2,
+    // DOWN's `id`, unless null, is yours to rp_cm_destroy. For rp_submit, whose callers cannot know when DOWN comes.
+    RP_DIAL_KEEP_IDS = 1 << 3,
 };
 
 struct rp_dial_options {
@@ -82,7 +84,7 @@ RP_API RP_CHECKED rp_status rp_dial_proceed(struct rp_dial* dial, const struct r
 RP_API void rp_dial_confirm(struct rp_dial* dial);
 // Ends the connection or the attempt, and frees its place. DOWN follows, with the first `cause`, or for RP_OK that of
 // rp_cm_disconnect. RP_E_CLOSED and RP_E_FLUSHED say that it is ending already, and leave the cause to the device.
-// Takes null.
+// In a pause it fails the next attempt at once. It does nothing inside DOWN, or after the final one. Takes null.
 RP_API void rp_dial_disconnect(struct rp_dial* dial, rp_status cause);
 // For a limit of the protocol's own. If this client is one that would give way, it does, and EVICTED runs at once.
 RP_API bool rp_dial_evict(struct rp_dial* dial);
@@ -109,7 +111,7 @@ RP_API RP_CHECKED rp_status rp_listener_join(const struct rp_listener* first, st
                                              struct rp_listener** listener);
 RP_API rp_status rp_listener_query(const struct rp_listener* listener, struct rp_listener_info* info);
 // Connections that are up live on, and the others go DOWN. No client comes after the first listener has closed.
-// Takes null.
+// Its port is freed later, as by rp_cm_destroy. Takes null.
 RP_API void rp_listener_close(struct rp_listener* listener);
 
 // On the loop. The dial's own pauses, for a protocol that decides for itself when to dial. Doubles `*bound_ns`, within

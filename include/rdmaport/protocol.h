@@ -28,7 +28,7 @@ RP_API bool rp_loop_is_closing(struct rp_loop* loop);
 struct rp_counter_set {
     uint32_t size;
     uint32_t count;
-    const char* const* names; // illumos keeps 30 characters of each
+    const char* const* names; // unique on the loop; illumos keeps 30 characters of each
 };
 
 // Any context. Where the loop keeps the values of `set`, in the order of its names, for as long as it lives. Null if

@@ -176,7 +176,8 @@ RP_API RP_CHECKED rp_status rp_rpc_listen(struct rp_loop* loop, const struct rp_
                                           const struct rp_rpc_options* options, struct rp_rpc_server** server);
 // On `loop`, while `first` is open on its own. Makes a server with the options of `first`, but for `context`, that
 // takes a share of its clients. max_connections and the reply cache's limits are for all of them together. With a reply
-// cache, a host's connections all go to one loop. Close each server on its own loop, in any order.
+// cache, a host's connections all go to one loop, and are rejected once that loop's server has closed. Close each
+// server on its own loop, in any order.
 RP_API RP_CHECKED rp_status rp_rpc_server_join(const struct rp_rpc_server* first, struct rp_loop* loop, void* context,
                                                struct rp_rpc_server** server);
 // Also closes its connections, as rp_rpc_close does. Takes null.

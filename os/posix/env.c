@@ -174,8 +174,11 @@ static void env_wake(struct os_env* env)
 {
     const int interrupted_errno = errno; // may run in a signal handler
     const uint64_t one = 1;
+    const bool was_cancelable =
+        posix_set_cancelable(false); // the caller may hold a lock, and others count on this wake
     const ssize_t written = write(posix_of(env)->wake.fd, &one, sizeof one);
     (void)written; // it fails only when the count is already huge
+    posix_set_cancelable(was_cancelable);
     errno = interrupted_errno;
 }
 
@@ -279,6 +282,7 @@ static const struct os_env_ops env_ops = {
     .descriptor = env_descriptor,
     .claimed = env_claimed,
     .stand_in = env_stand_in,
+    .set_cancelable = posix_set_cancelable,
 };
 
 rp_status os_env_create(struct os_env** created)

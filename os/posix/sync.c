@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
 // Mutexes, conditions, the clock and the log, for a process.
 #include "os/os.h"
+#include "os/posix/thread.h"
 
 #include <errno.h>
 #include <poll.h>
@@ -42,6 +43,7 @@ void rp_log(enum rp_log_level level, const char* line)
 {
     const char* label = level == RP_LOG_ERROR ? "error: " : level == RP_LOG_WARNING ? "warning: " : "";
     static unsigned dropped; // under stderr's lock
+    const bool was_cancelable = posix_set_cancelable(false);
     flockfile(stderr);
     if (dropped != 0 && !stderr_is_full()) {
         fprintf(stderr, "rdmaport: lines dropped while stderr was full: %u\n", dropped);
@@ -52,6 +54,7 @@ void rp_log(enum rp_log_level level, const char* line)
     else
         fprintf(stderr, "rdmaport: %s%s\n", label, line);
     funlockfile(stderr);
+    posix_set_cancelable(was_cancelable);
 }
 
 uint64_t rp_clock_ns(void)
@@ -132,10 +135,13 @@ rp_status rp_cond_wait(struct rp_cond* cond, struct rp_mutex* mutex, uint64_t de
 {
     if (cond == NULL || mutex == NULL)
         return RP_E_INVALID;
-    if (deadline_ns == RP_FOREVER) {
-        MUST(pthread_cond_wait(&cond->native, &mutex->native));
-        return RP_OK;
-    }
+    const bool was_cancelable = posix_set_cancelable(false); // or the thread would end with the mutex held
     const struct timespec deadline = {(time_t)(deadline_ns / RP_SECOND), (long)(deadline_ns % RP_SECOND)};
-    return pthread_cond_timedwait(&cond->native, &mutex->native, &deadline) == ETIMEDOUT ? RP_E_TIMEOUT : RP_OK;
+    rp_status status = RP_OK;
+    if (deadline_ns == RP_FOREVER)
+        MUST(pthread_cond_wait(&cond->native, &mutex->native));
+    else if (pthread_cond_timedwait(&cond->native, &mutex->native, &deadline) == ETIMEDOUT)
+        status = RP_E_TIMEOUT;
+    posix_set_cancelable(was_cancelable);
+    return status;
 }

@@ -21,12 +21,28 @@ struct os_worker {
     bool ending;
 };
 
+bool posix_set_cancelable(bool is_cancelable)
+{
+    int before;
+    pthread_setcancelstate(is_cancelable ? PTHREAD_CANCEL_ENABLE : PTHREAD_CANCEL_DISABLE, &before);
+    return before == PTHREAD_CANCEL_ENABLE;
+}
+
+// A fault whose signal is blocked kills the process, past the program's handler and a sanitizer's.
+static void block_all_but_faults(sigset_t* before)
+{
+    static const int faults[] = {SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGTRAP, SIGSYS};
+    sigset_t blocked;
+    sigfillset(&blocked);
+    for (size_t index = 0; index < sizeof faults / sizeof *faults; ++index)
+        sigdelset(&blocked, faults[index]);
+    pthread_sigmask(SIG_SETMASK, &blocked, before);
+}
+
 int posix_thread_start(pthread_t* thread, void* (*run)(void*), void* context)
 {
-    sigset_t all;
     sigset_t before;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &before);
+    block_all_but_faults(&before);
     const int error = pthread_create(thread, NULL, run, context);
     pthread_sigmask(SIG_SETMASK, &before, NULL);
     return error;
@@ -63,16 +79,13 @@ static void discard_write_signals(const sigset_t* callers_mask)
 void posix_run_shielded(rp_callback* run, void* context)
 {
     const int callers_errno = errno;
-    int cancel_state;
-    sigset_t all;
+    const bool was_cancelable = posix_set_cancelable(false);
     sigset_t before;
-    sigfillset(&all);
-    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
-    pthread_sigmask(SIG_SETMASK, &all, &before);
+    block_all_but_faults(&before);
     run(context);
     discard_write_signals(&before);
     pthread_sigmask(SIG_SETMASK, &before, NULL);
-    pthread_setcancelstate(cancel_state, NULL);
+    posix_set_cancelable(was_cancelable);
     errno = callers_errno;
 }
 

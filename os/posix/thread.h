@@ -7,11 +7,15 @@
 
 #include <pthread.h>
 
-// The thread blocks every signal, so that the application's handlers run on its own threads. Returns an errno.
+// Returns what was set before. Safe in a signal handler.
+bool posix_set_cancelable(bool is_cancelable);
+
+// The thread blocks all signals but its own faults, so that other handlers run on the application's threads. Returns
+// an errno.
 int posix_thread_start(pthread_t* thread, void* (*run)(void*), void* context);
 // False if the thread may not run on that CPU.
 bool posix_thread_tie(pthread_t thread, uint32_t cpu);
-// Calls `run` as if on such a thread: no signal handler or cancellation interrupts it, and errno stays as it was.
+// Calls `run` as if on such a thread: no outside signal or cancellation interrupts it, and errno stays as it was.
 void posix_run_shielded(rp_callback* run, void* context);
 
 struct os_worker* posix_worker_create(struct os_env* env, rp_callback* run, void* context);

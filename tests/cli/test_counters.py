@@ -1,7 +1,9 @@
 # SPDX-License-Identifier: MIT OR GPL-2.0-only
 """Counters under --json, and from a running server on SIGUSR1."""
 import json
+import os
 import signal
+import time
 
 import harness
 
@@ -33,6 +35,17 @@ class Counters(harness.CommandTest):
         self.assertEqual(json.loads(ask(bridge))["counters"]["p9_requests_received"], 1)
         bridge.terminate()
         self.assertEqual(bridge.wait(harness.PATIENCE), 0)
+
+    def test_asking_while_the_threads_start_does_no_harm(self):
+        for command in (("serve", "rpc", "127.0.0.1:0"),
+                        ("bridge", "9p", "--from", "rdma://127.0.0.1:0", "--to", "tcp://127.0.0.1:9")):
+            process = self.start(*command, "--threads", 64, *harness.IWARP)
+            while process.poll() is None and len(os.listdir(f"/proc/{process.pid}/task")) < 4:
+                time.sleep(0.001)
+            process.send_signal(signal.SIGUSR1)
+            self.assertTrue(harness.read_line(process.stdout))
+            process.terminate()
+            self.assertEqual(process.wait(harness.PATIENCE), 0)
 
     def test_a_server_outlives_its_reader(self):
         server = self.serve("cm")

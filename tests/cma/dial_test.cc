@@ -6,6 +6,8 @@
 #include <atomic>
 #include <list>
 #include <set>
+#include <thread>
+#include <vector>
 
 #include "tests/support/loop_log.h"
 #include "tests/support/test_loop.h"
@@ -186,6 +188,74 @@ TEST(Dial, EachFlagRedialsWhenItSays)
     await(reconnecting, RP_DIAL_UP, 2);
 }
 
+TEST(Dial, ADisconnectInAPauseBringsOneDown)
+{
+    Party client{loop};
+    client.also = [](const rp_dial_event& event) {
+        if (event.type == RP_DIAL_DOWN)
+            rp_dial_disconnect(event.dial, RP_E_TIMEOUT); // too late to mean anything
+        return RP_OK;
+    };
+    rp_dial* dial = client.connect(closed_port(), {.flags = RP_DIAL_KEEP_DIALING});
+    await(client, RP_DIAL_DOWN);
+    rp_dial_disconnect(dial, RP_E_PROTOCOL);
+    rp_dial_disconnect(dial, RP_E_PERMISSION);
+    LONGS_EQUAL(1, client.seen[RP_DIAL_DOWN]);
+    await(client, RP_DIAL_DOWN, 2);
+    CHECK_STATUS(RP_E_PROTOCOL, client.cause);
+    await(client, RP_DIAL_DOWN, 3);
+    CHECK_STATUS(RP_E_REFUSED, client.cause);
+}
+
+TEST(Dial, AnIdThatIsKeptRefusesSubmissionsAfterDown)
+{
+    Party server{loop}, client{loop};
+    std::vector<rp_cm_id*> kept;
+    server.also = client.also = [&](const rp_dial_event& event) {
+        if (event.type == RP_DIAL_DOWN)
+            kept.push_back(event.id);
+        return RP_OK;
+    };
+    client.connect(server.listen({.flags = RP_DIAL_KEEP_IDS}), {.flags = RP_DIAL_KEEP_IDS | RP_DIAL_RECONNECT});
+    await(client, RP_DIAL_UP);
+    await(server, RP_DIAL_UP);
+    rp_dial_disconnect(*server.dials.begin(), RP_OK);
+    await(client, RP_DIAL_UP, 2);
+    await(server, RP_DIAL_DOWN);
+    client.close_here();
+    server.close_here();
+    loop.run_for(5 * RP_MILLISECOND);
+    LONGS_EQUAL(2, kept.size());
+    for (rp_cm_id* id : kept) {
+        rp_wr send{.done = [](rp_wr*) {}};
+        CHECK_STATUS(RP_E_CLOSED, rp_submit(id, &send));
+        rp_cm_destroy(id);
+    }
+}
+
+TEST(Dial, APortIsFreeAtItsListenersFinalEvent)
+{
+    struct Owner {
+        rp_cm_info bound{.size = sizeof bound};
+        Party next;
+    } owner{.next = Party{loop}};
+    const auto listen_again = [](void* context, const rp_cm_event* event) {
+        auto& self = *static_cast<Owner*>(context);
+        const rp_dial_options options = self.next.wired({});
+        CHECK(event->is_final);
+        CHECK_OK(rp_listen(self.next.loop, &self.bound.local, &options, &self.next.listener));
+    };
+    const rp_addr any = address("127.0.0.1");
+    rp_cm_id* id = nullptr;
+    CHECK_OK(rp_cm_create(loop, listen_again, &owner, &id));
+    CHECK_OK(rp_cm_bind(id, &any));
+    CHECK_OK(rp_cm_listen(id, 0));
+    CHECK_OK(rp_cm_query(id, &owner.bound));
+    rp_cm_disconnect(id);
+    loop.run_until([&] { return owner.next.listener != nullptr; });
+    rp_cm_destroy(id);
+}
+
 TEST(Dial, AFailureToStartIsReturnedUnlessItKeepsDialing)
 {
     Party client{loop};
@@ -333,6 +403,37 @@ TEST(Dial, LoopsShareTheClientsTheLimitAndTheEvictions)
     CHECK_STATUS(RP_E_REJECTED, call(addr));
 }
 
+TEST(Dial, AConfirmationOvertakesAnEvictionFromAnotherLoop)
+{
+    Worker first, second;
+    const rp_addr addr = first.listen({.max_connections = 2, .silent_ns = 1});
+    second.join(first);
+    second.confirms = false;
+    for (const Worker* worker : {&first, &second}) {
+        CHECK_OK(call(addr));
+        await(*worker, RP_DIAL_UP);
+    }
+    // The second loop stands still while the first gives its client's place away.
+    std::atomic<bool> is_stalled = false;
+    std::thread staller{[&] {
+        second.on_loop([&] {
+            is_stalled = true;
+            while (first.seen[RP_DIAL_UP] < 2)
+                std::this_thread::sleep_for(std::chrono::milliseconds{1});
+            rp_dial_confirm(*second.dials.begin());
+            return RP_OK;
+        });
+    }};
+    while (!is_stalled)
+        std::this_thread::yield();
+    CHECK_OK(call(addr));
+    await(first, RP_DIAL_UP, 2);
+    staller.join();
+    LONGS_EQUAL(3, second.info().connections);
+    CHECK_STATUS(RP_E_REJECTED, call(addr));
+    LONGS_EQUAL(0, second.seen[RP_DIAL_EVICTED] + second.seen[RP_DIAL_DOWN]);
+}
+
 TEST(Dial, AHostStaysOnItsLoopWhileOthersJoinAndLeave)
 {
     Worker workers[3];
@@ -355,7 +456,8 @@ TEST(Dial, AHostStaysOnItsLoopWhileOthersJoinAndLeave)
     LONGS_EQUAL(1, loop_of("127.0.0.2"));
     LONGS_EQUAL(2, loop_of("127.0.0.3"));
     workers[1].end();
-    LONGS_EQUAL(0, loop_of("127.0.0.2"));
+    CHECK_STATUS(RP_E_REJECTED, call(addr, "127.0.0.2"));
+    LONGS_EQUAL(0, loop_of("127.0.0.4"));
     LONGS_EQUAL(2, loop_of("127.0.0.3"));
 }
 

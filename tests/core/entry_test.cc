@@ -2,6 +2,7 @@
 // What is peculiar to a process when a caller enters a background loop. The contract suites have the rest.
 #include "os/posix/posix.h"
 #include "rdmaport/cm.h"
+#include "rdmaport/os.h"
 
 #include <atomic>
 #include <csignal>
@@ -92,6 +93,72 @@ TEST(Entry, ACallerCannotBeCanceledOnTheLoop)
     pthread_setcancelstate(PTHREAD_CANCEL_ENABLE, &afterwards);
     CHECK_EQUAL(PTHREAD_CANCEL_DISABLE, inside);
     CHECK_EQUAL(PTHREAD_CANCEL_ENABLE, afterwards);
+}
+
+TEST(Entry, ACanceledThreadEndsOnlyAfterItsCalls)
+{
+    // With the cancellation pending from the start, the first point that allowed it would end the thread.
+    for (const uint32_t flags : {uint32_t{RP_LOOP_BACKGROUND}, uint32_t{0}}) {
+        struct Caller {
+            rp_loop_options options;
+            rp_loop* loop;
+            rp_workqueue* queue;
+            rp_timer timer;
+            int successes;
+        } caller{.options = {.size = sizeof(rp_loop_options), .flags = flags, .provider = "iwarp"}};
+        const auto run = [](void* context) -> void* {
+            auto& self = *static_cast<Caller*>(context);
+            const auto start = [](rp_waiter* waiter, void* owner) {
+                auto& its = *static_cast<Caller*>(owner);
+                rp_timer_init(
+                    &its.timer, [](void* same) { rp_waiter_finish(static_cast<rp_waiter*>(same), RP_OK); }, waiter);
+                rp_timer_start(its.loop, &its.timer, 20 * RP_MILLISECOND);
+            };
+            pthread_cancel(pthread_self());
+            self.successes += rp_loop_create(&self.options, &self.loop) == RP_OK;
+            rp_loop_wake(self.loop);
+            self.successes += rp_loop_await(self.loop, start, &self) == RP_OK;
+            self.successes += rp_workqueue_create(self.loop, &self.queue) == RP_OK;
+            rp_work work;
+            rp_work_init(
+                &work, [](void*) { usleep(20000); }, nullptr);
+            rp_work_queue(self.queue, &work, 0);
+            self.successes += rp_workqueue_flush(self.queue) == RP_OK;
+            self.successes += rp_workqueue_destroy(self.queue) == RP_OK;
+            self.successes += rp_loop_destroy(self.loop) == RP_OK;
+            int state = PTHREAD_CANCEL_DISABLE;
+            pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &state);
+            self.successes += state == PTHREAD_CANCEL_ENABLE;
+            return nullptr;
+        };
+        pthread_t thread;
+        CHECK_EQUAL(0, pthread_create(&thread, nullptr, run, &caller));
+        CHECK_EQUAL(0, pthread_join(thread, nullptr));
+        CHECK_EQUAL(7, caller.successes);
+    }
+}
+
+TEST(Entry, AFaultReachesItsHandlerOnEveryThread)
+{
+    static std::atomic<int> checks;
+    rp_callback* const check = [](void*) {
+        sigset_t blocked;
+        pthread_sigmask(SIG_BLOCK, nullptr, &blocked);
+        for (const int fault : {SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGTRAP, SIGSYS})
+            checks += sigismember(&blocked, fault) == 0 && sigismember(&blocked, SIGTERM) == 1;
+    };
+    checks = 0;
+    rp_task task;
+    rp_task_init(&task, check, nullptr);
+    rp_loop_post(loop, &task);
+    run_entered(loop, [&] { check(nullptr); });
+    rp_workqueue* queue = nullptr;
+    CHECK_OK(rp_workqueue_create(loop, &queue));
+    rp_work work;
+    rp_work_init(&work, check, nullptr);
+    rp_work_queue(queue, &work, 0);
+    CHECK_OK(rp_workqueue_destroy(queue));
+    CHECK_EQUAL(3 * 6, checks.load());
 }
 
 TEST(Entry, AWatchThatACallerEndsGetsNoEventThatWasAlreadyFetched)

@@ -54,6 +54,19 @@ TEST(Protocol, MalformedCounterSetsAreRefused)
     }
 }
 
+TEST(Protocol, ACounterNameMayBeUsedOnlyOnce)
+{
+    const char* const names[] = {"twin", "twin", "loop_turns", "rpc_calls_sent"};
+    const uint32_t size = sizeof(rp_counter_set);
+    for (const rp_counter_set set :
+         {rp_counter_set{size, 2, names}, {size, 1, names + 2}, {size, 1, names + 3}, own_set}) {
+        const rp_counter_set* const sets[] = {&own_set, &set, nullptr};
+        const rp_loop_options options{.size = sizeof options, .counters = sets};
+        rp_loop* loop = nullptr;
+        CHECK_STATUS(RP_E_INVALID, rp_loop_create(&options, &loop));
+    }
+}
+
 TEST(Protocol, DestroyWaitsForAHoldAndReportsItsLoss)
 {
     for (const bool is_lossy : {false, true}) {

@@ -386,6 +386,11 @@ TEST(RpcReplyCache, a_resend_runs_once_on_a_server_with_several_loops)
     stranger.receive();
     LONGS_EQUAL(1, sibling.calls.size());
     rp_rpc_server_close(joined);
+
+    // Its cache has gone with it, and the first server would run the call again.
+    RawPeer returning{loop, {}};
+    returning.local = stranger.local;
+    CHECK_STATUS(RP_E_REJECTED, returning.connect(server.addr));
 }
 
 TEST(RpcReplyCache, the_digest_depends_on_every_bit_and_on_its_key)

@@ -129,6 +129,7 @@ void check_for_circle(Bridge& bridge, const rp_addr& local, const std::string& p
 
 void run_bridge(const Arguments& arguments)
 {
+    ignore_counters_signal();
     const Protocol& protocol = find_protocol(arguments.words[0]);
     const Side from = parse_side(arguments, "from", protocol);
     const Side to = parse_side(arguments, "to", protocol);

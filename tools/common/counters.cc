@@ -21,6 +21,11 @@ Record counters_of(const std::vector<rp_loop*>& loops)
     return counters;
 }
 
+void ignore_counters_signal()
+{
+    std::signal(SIGUSR1, SIG_IGN);
+}
+
 CountersOnSignal::CountersOnSignal(const Arguments& arguments, std::vector<rp_loop*> loops)
     : arguments_{arguments}, loops_{std::move(loops)}
 {
@@ -38,7 +43,7 @@ CountersOnSignal::CountersOnSignal(const Arguments& arguments, std::vector<rp_lo
 
 CountersOnSignal::~CountersOnSignal()
 {
-    std::signal(SIGUSR1, SIG_IGN);
+    ignore_counters_signal();
     rp_task_cancel(loops_.front(), &task_);
 }
 

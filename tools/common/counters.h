@@ -11,6 +11,9 @@ namespace rp::cli {
 // All of them, so that monitoring always finds the same keys.
 Record counters_of(const std::vector<rp_loop*>& loops);
 
+// For the start of a command that will make a CountersOnSignal: until then SIGUSR1 would kill it.
+void ignore_counters_signal();
+
 // While it lives, SIGUSR1 makes the first of the loops print the sums of their counters.
 class CountersOnSignal {
 public:

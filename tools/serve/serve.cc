@@ -11,6 +11,7 @@ namespace {
 
 void serve(const Arguments& arguments)
 {
+    ignore_counters_signal();
     const echo_service* service = echo_service_find(lower_case(arguments.words[0]).c_str());
     if (service == nullptr)
         throw usage_error("unknown protocol '" + arguments.words[0] + "': rdmaport serve " + serve_command.synopsis);
