@@ -52,7 +52,7 @@ static int control(char* path, int command, intptr_t argument, int* result)
 {
     ldi_handle_t handle;
     LAB_TRY(open_device(path, &handle));
-    const int error = ldi_ioctl(handle, command, argument, MODE | FKIOCTL | FNATIVE, kcred, result);
+    const int error = ldi_ioctl(handle, command, argument, (int)(MODE | FKIOCTL | FNATIVE), kcred, result);
     (void)ldi_close(handle, MODE, kcred);
     return error;
 }

@@ -76,7 +76,7 @@ static ibt_status_t verb_query_ports(ibc_hca_hdl_t hca, uint8_t wanted, ibt_hca_
     LOCKED;
     if (wanted > PORTS)
         return IBT_HCA_PORT_INVALID;
-    for (uint8_t port = 1; port <= PORTS; ++port) {
+    for (uint8_t port = 1; port <= (uint8_t)PORTS; ++port) {
         if (wanted == 0 || wanted == port)
             describe_port(hca, port, info++);
     }
