@@ -75,9 +75,10 @@ def plan(arguments: argparse.Namespace) -> list[Run]:
     if arguments.what == ["exec"]:
         script = "illumos/exec.sh" if chosen and chosen[0].is_illumos else "guest/exec.sh"
         own = replace(scenario.load(LAB / script), packages=tuple(sorted(arguments.package)))
-        options = replace(options, verbose=True, own_modules=tuple(arguments.module), variables={
+        modules = tuple(module.resolve() for module in arguments.module)
+        options = replace(options, verbose=True, is_exec=True, own_modules=modules, variables={
             "LAB_COMMAND": shlex.join(arguments.command), "LAB_DIRECTORY": str(Path.cwd()),
-            "LAB_MODULES": "\n".join(str(module.resolve()) for module in arguments.module)})
+            "LAB_MODULES": "\n".join(map(str, modules))})
         pairs = [(own, platform) for platform in chosen or own.runs]
     elif arguments.what in ([], ["all"]):
         pairs = [(each, platform) for each in scenario.shipped()
@@ -141,5 +142,6 @@ def main() -> int:
         print(f"lab: {error}", file=sys.stderr)
         return 2
     except KeyboardInterrupt:
+        print("lab: interrupted", file=sys.stderr)
         return 130
     return 0

@@ -1,10 +1,12 @@
 # SPDX-License-Identifier: MIT OR GPL-2.0-only
 """An illumos guest: the user's kernel, our modules and init in a boot archive, on a CD that GRUB boots."""
 
+import functools
 import os
 import re
 import shutil
 import struct
+import subprocess
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
@@ -45,6 +47,22 @@ def missing_inputs() -> str:
     return f"it needs {', '.join(missing)}; see docs/using/lab.md" if missing else ""
 
 
+def find_linker(name: str) -> Path:
+    found = shutil.which(name)
+    if not found:
+        raise LabError(f"ILLUMOS_LD is set, but {name} is not {'an executable file' if '/' in name else 'on PATH'}")
+    try:
+        version = subprocess.run([found, "-V"], stdin=subprocess.DEVNULL, stdout=subprocess.PIPE,
+                                 stderr=subprocess.STDOUT, timeout=60).stdout.decode(errors="replace")
+    except (OSError, subprocess.TimeoutExpired) as error:
+        raise LabError(f"ILLUMOS_LD is set, but {found} does not run on this host: {error}") from None
+    if "Solaris Link Editors" not in version:
+        said = version.strip().partition("\n")[0] or "nothing"
+        raise LabError(f"ILLUMOS_LD is set, but {found} is not illumos's ld: with -V it prints {said}")
+    return Path(found).resolve()
+
+
+@functools.cache
 def inputs() -> Inputs:
     def given(name: str, holding: str) -> Path:
         path = Path(os.environ[name]).resolve()
@@ -54,7 +72,35 @@ def inputs() -> Inputs:
 
     linked = bool(os.environ.get("ILLUMOS_MODULES"))
     return Inputs(given("ILLUMOS_ROOT", UNIX), given("ILLUMOS_GATE", "usr/src/uts/intel/os/name_to_sysnum"),
-                  None if linked else given("ILLUMOS_LD", ""), given("ILLUMOS_MODULES", "lab") if linked else None)
+                  None if linked else find_linker(os.environ["ILLUMOS_LD"]),
+                  given("ILLUMOS_MODULES", "lab") if linked else None)
+
+
+def module_names(given: Inputs) -> list[str]:
+    """What lab-modules may name without a path."""
+    if given.modules:
+        return sorted(path.name for path in given.modules.iterdir() if is_module(path))
+    lists = (LAB.parent / "illumos/CMakeLists.txt").read_text() + (LAB / "illumos/CMakeLists.txt").read_text()
+    return sorted(re.findall(r"^ *illumos_module\((\w+)", lists, re.MULTILINE))
+
+
+def is_module(path: Path) -> bool:
+    if not path.is_file():
+        return False
+    with open(path, "rb") as file:
+        header = file.read(20)
+    return header[:5] == b"\x7fELF\x02" and header[16:] == struct.pack("<HH", 1, 62)  # ET_REL, EM_X86_64
+
+
+def check_own_module(origin: str, path: Path, taken: list[str]) -> None:
+    if not path.is_file():
+        raise LabError(f"{origin}: {path} {'is not a file' if path.exists() else 'does not exist'}")
+    if not is_module(path):
+        raise LabError(f"{origin}: {path} is not a kernel module, which is a relocatable x86-64 ELF file")
+    if path.name in taken:
+        raise LabError(f"{origin}: {path}: the guest already has a module named {path.name}")
+    if re.search(r"\s", path.name):
+        raise LabError(f"{origin}: {path}: a module's name cannot have a space")
 
 
 def build_commands(given: Inputs, modules: tuple[str, ...], work: Path) -> list[list[str | Path]]:
@@ -81,9 +127,6 @@ def is_driver(module: Path) -> bool:
 
 
 def add_module(stage: Path, module: Path) -> None:
-    header = module.read_bytes()[:18]
-    if header[:5] != b"\x7fELF\x02" or header[16:] != struct.pack("<H", 1):
-        raise LabError(f"{module} is not a 64-bit kernel module")
     folder = stage / "kernel" / ("drv" if is_driver(module) else "misc")
     (folder / "amd64").mkdir(parents=True, exist_ok=True)
     shutil.copy(module, folder / "amd64")

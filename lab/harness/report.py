@@ -6,6 +6,7 @@ from collections import Counter, deque
 from pathlib import Path
 
 CONTEXT_LINES = 25
+ILLUMOS_PANIC = "panic[cpu"
 RECORD = re.compile(r"=== (begin|ok|FAILED|skipped|note|end) (.*)")
 KERNEL_COMPLAINT = re.compile(r"\bBUG\b|WARNING|Oops|Kernel panic|general protection fault|blocked for more than"
                               r"|\bpanic\[cpu")
@@ -28,13 +29,15 @@ class Report:
         lines = [f"{verdict:7} {self.label}: {text}", *(f"        | {line}" for line in context or [])]
         print("\n".join(lines) + "\n", end="", flush=True)
 
-    def check_console(self, side: str, console: Path, allowed: list[str]) -> None:
+    def check_console(self, what: str, console: Path, allowed: list[str]) -> None:
         lines = console_lines(console)
         for index, line in enumerate(lines):
             if KERNEL_COMPLAINT.search(line) and not any(re.search(pattern, line) for pattern in allowed):
-                self.add("FAILED", f"the {side}'s kernel log is clean", lines[index:index + CONTEXT_LINES])
+                # An illumos panic has been reported already, with its stack.
+                shown = 1 if ILLUMOS_PANIC in line else CONTEXT_LINES
+                self.add("FAILED", f"{what} is clean", lines[index:index + shown])
                 return
-        self.add("ok", f"the {side}'s kernel log is clean")
+        self.add("ok", f"{what} is clean")
 
 
 class SideLog:

@@ -18,9 +18,6 @@ from pathlib import Path
 from .report import CONTEXT_LINES, Report, SideLog, console_lines
 from .scenario import LAB, Platform, Scenario
 
-# A guest's own watchdog comes first, because it can say who is stuck.
-WATCHDOG_GRACE_S = 90
-
 
 @dataclass(frozen=True)
 class Options:
@@ -29,6 +26,7 @@ class Options:
     verbose: bool
     keep: bool
     variables: dict[str, str] = field(default_factory=dict)
+    is_exec: bool = False
     own_modules: tuple[Path, ...] = ()
     interrupted: threading.Event = field(default_factory=threading.Event)
 
@@ -40,6 +38,10 @@ def end_group(process: subprocess.Popen[bytes]) -> None:
 
 
 class Run(ABC):
+    # A guest's own watchdog comes first, because it can say who is stuck.
+    WATCHDOG_GRACE_S = 90
+    CONSOLE_NAME = "kernel log"
+
     def __init__(self, scenario: Scenario, platform: Platform, options: Options) -> None:
         self.scenario = scenario
         self.platform = platform
@@ -98,8 +100,11 @@ class Run(ABC):
         lines = console_lines(console) if console.exists() else []
         return [*log.recent, *lines[-CONTEXT_LINES:]]
 
+    def explain_hang(self, side: str, log: SideLog) -> list[str]:
+        return self.last_words(side, log)
+
     def follow(self, processes: dict[str, subprocess.Popen[bytes]], logs: dict[str, SideLog]) -> None:
-        deadline = time.monotonic() + self.timeout_s + WATCHDOG_GRACE_S
+        deadline = time.monotonic() + self.timeout_s + self.WATCHDOG_GRACE_S
         while processes and not self.options.interrupted.wait(0.2):
             for side, process in list(processes.items()):
                 exited = process.poll() is not None
@@ -109,7 +114,8 @@ class Run(ABC):
                     del processes[side]
                 elif exited or time.monotonic() > deadline:
                     what = "stopped early" if exited else f"hangs after {self.timeout_s} s"
-                    self.report.add("FAILED", f"the {side} {what}{log.position()}", self.last_words(side, log))
+                    context = self.last_words(side, log) if exited else self.explain_hang(side, log)
+                    self.report.add("FAILED", f"the {side} {what}{log.position()}", context)
                     return
 
     def execute(self) -> None:
@@ -124,7 +130,8 @@ class Run(ABC):
         if not any(self.report.counts[verdict] for verdict in ("ok", "FAILED", "skipped")):
             self.report.add("FAILED", "the scenario checked nothing")
         for side in self.scenario.guests:
-            self.report.check_console(side, self.out / f"{side}.console", self.allowed_warnings())
+            self.report.check_console(f"the {side}'s {self.CONSOLE_NAME}", self.out / f"{side}.console",
+                                      self.allowed_warnings())
         kept = self.options.keep or self.report.counts["FAILED"] > 0
         self.report.add("done", f"{time.monotonic() - began:.0f} s" + (f"; logs are in {self.out}" if kept else ""))
         if not kept:

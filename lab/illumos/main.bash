@@ -13,13 +13,28 @@ answer() {
             echo "$line" >> "$LAB_OUT/$1.dmesg"
         fi
     done < "$LAB_STEPS/$1.out"
-    return 1
+    # The guest has gone. The harness says why, and ends this side.
+    sleep infinity
+}
+
+# explain ERRNO STEP ARG...: goes straight to the log, where `expect` cannot take it for the step's output.
+explain() {
+    local name
+    name=$(awk -v n="$1" '$1 == "#define" && $3 == n { print $2; exit }' "$LAB_GATE/usr/src/uts/common/sys/errno.h")
+    echo "step '${*:2}': errno $1${name:+ ($name)}" >&"$LAB_LOG"
+    # Within a check, the library's trap would go on to blame the `return` that passes the errno on.
+    if [[ -o errtrace ]]; then
+        trap 'LAB_ERROR=$?; [[ $BASH_COMMAND == "return "* ]] || echo "status $LAB_ERROR from: $BASH_COMMAND" >&2' ERR
+    fi
 }
 
 # ask_side SIDE STEP ARG...: the status is the step's errno.
 ask_side() {
+    local errno=0
     echo "${*:2}" > "$LAB_STEPS/$1.in"
-    answer "$1"
+    answer "$1" || errno=$?
+    if ((errno != 0)); then explain "$errno" "${@:2}"; fi
+    return "$errno"
 }
 
 ask() { ask_side "$LAB_SIDE" "$@"; }
@@ -48,7 +63,7 @@ run_suites() {
 }
 
 record begin "the $LAB_SIDE boots"
-answer "$LAB_SIDE" || exit
+answer "$LAB_SIDE" > /dev/null || exit
 record ok "the $LAB_SIDE boots"
 note "$(grep -a -h -e ' Version ' -e '^DEBUG enabled' "$LAB_OUT/$LAB_SIDE.console" | tr -d '\r')"
 run_side

@@ -39,7 +39,7 @@ probes_are_listed() {
 leak_is_found() {
     load lab_basics
     ask leak "$1"
-    expect $ENOTEMPTY "$1 bytes of kmem_.*lab_basics leaked" unload lab_basics
+    expect $ENOTEMPTY "$1 bytes of kmem_.*lab_step_leak\+.*lab_basics leaked" unload lab_basics
 }
 
 guest() {

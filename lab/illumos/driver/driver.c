@@ -51,9 +51,17 @@ static int run_step(dev_t device, struct uio* uio, cred_t* credentials)
 // Takes from the backlog, because the kernel stops printing to the console once /dev/log has a reader.
 static int read_log(dev_t device, struct uio* uio, cred_t* credentials)
 {
+    static boolean_t has_shown_stacks;
     mblk_t* message;
-    while ((message = getq(log_backlogq)) == NULL)
-        delay(drv_usectohz(LOG_POLL_US));
+    for (;; delay(drv_usectohz(LOG_POLL_US))) {
+        // This is the one thread of ours that a hung step leaves free.
+        if (!has_shown_stacks && lab_wire_is_timed_out()) {
+            has_shown_stacks = B_TRUE;
+            lab_show_stacks();
+        }
+        if ((message = getq(log_backlogq)) != NULL)
+            break;
+    }
     char* text = (char*)message->b_cont->b_rptr;
     char* header_end = strstr(text, "] ");
     if (header_end != NULL && strstr(text, "[ID ") != NULL)

@@ -11,7 +11,13 @@
 // Maps the cable's memory, which is the device's.
 int lab_wire_attach(dev_info_t* device);
 
-// Sleeps. Lists the live buffers that were allocated by the code in [text, text + bytes), and returns their number.
-unsigned lab_find_leaks(uintptr_t text, size_t bytes);
+// Whether the harness has given up on the run, and wants the stacks. It says so in the cable's last byte.
+boolean_t lab_wire_is_timed_out(void);
+
+// Sleeps. Prints the stack of the thread that runs steps, and of each that waits in a module which a step loaded.
+void lab_show_stacks(void);
+
+// Sleeps. Unloads a module, then lists the live buffers that its code allocated, and gives ENOTEMPTY if there are any.
+int lab_unload_and_find_leaks(const struct modctl* entry);
 
 #endif

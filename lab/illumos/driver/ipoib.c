@@ -153,17 +153,35 @@ static int add_address(struct interface* interface, enum stream stream, char* te
     return await_address(&address);
 }
 
+// -1 unless `path` is an IPoIB port.
+static int port_instance(char* path)
+{
+    dev_info_t* port = e_ddi_hold_devi_by_path(path, 0);
+    if (port == NULL)
+        return -1;
+    const int instance = strcmp(ddi_driver_name(port), "ibp") == 0 ? ddi_get_instance(port) : -1;
+    ddi_release_devi(port);
+    return instance;
+}
+
 int lab_step_ipoib(int argc, char** argv)
 {
     struct interface* interface = find("");
-    if (argc < 4 || argc > 5 || interface == NULL || find(argv[1]) != NULL || strlen(argv[1]) >= LIFNAMSIZ)
+    if (argc < 4 || argc > 5 || interface == NULL || strlen(argv[1]) >= LIFNAMSIZ) {
+        lab_say("usage: ipoib NAME PORT IPV4 [IPV6], for up to %d interfaces", MAX_INTERFACES);
         return EINVAL;
-    dev_info_t* port = e_ddi_hold_devi_by_path(argv[2], 0);
-    if (port == NULL)
+    }
+    if (find(argv[1]) != NULL || strstr(argv[1], "ibp") == argv[1]) {
+        lab_say("the name %s is taken, as ibpN are by the ports' own links: use a new one, such as ib0", argv[1]);
+        return EEXIST;
+    }
+    const int instance = port_instance(argv[2]);
+    if (instance < 0) {
+        lab_say("%s is not an IPoIB port, such as /softhca@0,0/ibport@1,0,ipib", argv[2]);
         return ENXIO;
+    }
     *interface = (struct interface){.partition.ioc_pkey = DEFAULT_PKEY};
-    interface->partition.ibdioc.ioc_port_inst = ddi_get_instance(port);
-    ddi_release_devi(port);
+    interface->partition.ibdioc.ioc_port_inst = instance;
     LAB_TRY(dls_mgmt_create(argv[1], 0, DATALINK_CLASS_PART, DL_IB, B_FALSE, &interface->partition.ioc_partid));
     LAB_TRY(control_partition(interface, IBD_CREATE_IBPART));
     (void)strcpy(interface->name, argv[1]);

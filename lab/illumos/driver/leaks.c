@@ -7,7 +7,7 @@
 
 // A buffer is the module's if its code is among the last FRAMES callers. That takes in what it had the DDI or IBTF make
 // for it, such as a task queue, and leaves out what those allocate for themselves further down.
-enum { SHOWN = 3, FRAMES = 6, ARENA_FRAMES = FRAMES + 3 };
+enum { SHOWN = 8, FRAMES = 6, ARENA_FRAMES = FRAMES + 3 };
 
 struct leak {
     const char* cache;
@@ -19,6 +19,15 @@ struct leak {
 struct code {
     uintptr_t start;
     size_t bytes;
+};
+
+// A copy of a module's symbols, which outlives it.
+struct symbols {
+    char* space;
+    size_t bytes;
+    const Sym* table;
+    unsigned count;
+    const char* names;
 };
 
 // Nothing can be printed under the allocator's locks, so the first leaks are noted here.
@@ -88,15 +97,34 @@ static void search_arena(struct search* search, vmem_t* arena)
     mutex_exit(&arena->vm_lock);
 }
 
-static void show(const struct search* search, const struct leak* leak)
+static struct symbols copy_symbols(const struct module* module)
+{
+    char* space = kmem_alloc(module->symsize, KM_SLEEP);
+    bcopy(module->symspace, space, module->symsize);
+    return (struct symbols){space, module->symsize, (Sym*)(space + (module->symtbl - module->symspace)), module->nsyms,
+                            space + (module->strings - module->symspace)};
+}
+
+static const char* function_at(const struct symbols* symbols, pc_t address, ulong_t* offset)
+{
+    for (const Sym* each = symbols->table; each < symbols->table + symbols->count; ++each) {
+        if (ELF64_ST_TYPE(each->st_info) == STT_FUNC && address - each->st_value < each->st_size) {
+            *offset = address - each->st_value;
+            return symbols->names + each->st_name;
+        }
+    }
+    return NULL;
+}
+
+static void show(const struct symbols* symbols, const struct leak* leak)
 {
     lab_say("%lu bytes of %s, from", leak->bytes, leak->cache);
-    for (unsigned frame = 0; frame < leak->depth; ++frame) {
+    for (unsigned frame = 0; frame <= leak->depth; ++frame) {
         ulong_t offset = 0;
-        const char* name = kobj_getsymname(leak->stack[frame], &offset);
+        const char* name = frame < leak->depth ? kobj_getsymname(leak->stack[frame], &offset)
+                                               : function_at(symbols, leak->stack[frame], &offset);
         lab_say("    %s+0x%lx", name != NULL ? name : "?", offset);
     }
-    lab_say("    the module's text+0x%lx", leak->stack[leak->depth] - search->module.start);
 }
 
 static void* private_symbol(char* name)
@@ -116,11 +144,12 @@ static struct code function_in(char* module, char* name)
     return (struct code){start, bytes};
 }
 
-unsigned lab_find_leaks(uintptr_t text, size_t bytes)
+static unsigned find_leaks(struct code module, const struct symbols* symbols)
 {
-    struct search search = {.module = {text, bytes},
-                            .cm_message = function_in("ibcm", "ibcm_alloc_out_msg"),
-                            .cm_queue = function_in("ibcm", "ibcm_find_qp")};
+    static struct search search; // too large for the stack, and steps run one at a time
+    search = (struct search){.module = module,
+                             .cm_message = function_in("ibcm", "ibcm_alloc_out_msg"),
+                             .cm_queue = function_in("ibcm", "ibcm_find_qp")};
     kmutex_t* lock = private_symbol("kmem_cache_lock");
     list_t* caches = private_symbol("kmem_caches");
     mutex_enter(lock);
@@ -129,6 +158,28 @@ unsigned lab_find_leaks(uintptr_t text, size_t bytes)
     mutex_exit(lock);
     search_arena(&search, *(vmem_t**)private_symbol("kmem_oversize_arena"));
     for (unsigned index = 0; index < MIN(search.found, SHOWN); ++index)
-        show(&search, &search.shown[index]);
+        show(symbols, &search.shown[index]);
+    if (search.found > SHOWN)
+        lab_say("and %u more, which are not shown", search.found - SHOWN);
     return search.found;
+}
+
+static int unload(const struct modctl* entry, const struct symbols* symbols)
+{
+    const struct code text = {(uintptr_t)entry->mod_text, entry->mod_text_size};
+    LAB_TRY(modunload(entry->mod_id));
+    if (entry->mod_loaded)
+        return EBUSY;
+    const unsigned leaks = find_leaks(text, symbols);
+    if (leaks != 0)
+        lab_say("%s leaked %u buffers", entry->mod_modname, leaks);
+    return leaks == 0 ? 0 : ENOTEMPTY;
+}
+
+int lab_unload_and_find_leaks(const struct modctl* entry)
+{
+    const struct symbols symbols = copy_symbols(entry->mod_mp);
+    const int error = unload(entry, &symbols);
+    kmem_free(symbols.space, symbols.bytes);
+    return error;
 }

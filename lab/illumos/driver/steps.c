@@ -26,15 +26,7 @@ int lab_step_modunload(int argc, char** argv)
         if (entry == &modules)
             return ENOENT;
     }
-    const uintptr_t text = (uintptr_t)entry->mod_text;
-    const size_t bytes = entry->mod_text_size;
-    LAB_TRY(modunload(entry->mod_id));
-    if (entry->mod_loaded)
-        return EBUSY;
-    const unsigned leaks = lab_find_leaks(text, bytes);
-    if (leaks != 0)
-        lab_say("%s leaked %u buffers", argv[1], leaks);
-    return leaks == 0 ? 0 : ENOTEMPTY;
+    return lab_unload_and_find_leaks(entry);
 }
 
 int lab_step_attach(int argc, char** argv)

@@ -5,7 +5,7 @@
 #include <sys/atomic.h>
 #include <sys/ksynch.h>
 
-enum { MEMORY_BAR = 2, RING_BYTES = (16 << 20) - 64, MAX_MESSAGE_BYTES = 2 << 20 };
+enum { MEMORY_BAR = 2, CABLE_BYTES = 32 << 20, RING_BYTES = CABLE_BYTES / 2 - 64, MAX_MESSAGE_BYTES = 2 << 20 };
 
 // Each message follows its length. The counts never wrap.
 struct ring {
@@ -80,11 +80,16 @@ void lab_wire_listen(void (*receive)(const void* message, size_t bytes))
     VERIFY0(ddi_taskq_dispatch(thread, poll_ring, ring, DDI_SLEEP));
 }
 
+boolean_t lab_wire_is_timed_out(void)
+{
+    return ((volatile char*)rings)[CABLE_BYTES - 1] != 0;
+}
+
 int lab_wire_attach(dev_info_t* device)
 {
     static ddi_device_acc_attr_t as_memory = {DDI_DEVICE_ATTR_V0, DDI_NEVERSWAP_ACC, DDI_STORECACHING_OK_ACC, 0};
     ddi_acc_handle_t mapping;
-    if (ddi_regs_map_setup(device, MEMORY_BAR, (caddr_t*)&rings, 0, 2 * sizeof *rings, &as_memory, &mapping) != 0)
+    if (ddi_regs_map_setup(device, MEMORY_BAR, (caddr_t*)&rings, 0, CABLE_BYTES, &as_memory, &mapping) != 0)
         return DDI_FAILURE;
     mutex_init(&send_lock, NULL, MUTEX_DRIVER, NULL);
     thread = ddi_taskq_create(device, "wire", 1, TASKQ_DEFAULTPRI, 0);
