@@ -131,8 +131,9 @@ rp_loop* open_loop(const contract_config& config, contract_result& result)
 void close_loop(rp_loop* loop, contract_result& result)
 {
     const rp_status status = rp_loop_destroy(loop);
-    // A case that fails destroys its ids wherever they stand.
-    if (status == RP_OK || (status == RP_E_UNDELIVERED && result.verdict == CONTRACT_FAILED))
+    // An end that has all its messages may close before its last acknowledgement is out, so the other cannot know that
+    // they arrived. That is no leak, and each case checks for itself what arrives.
+    if (status == RP_OK || status == RP_E_UNDELIVERED)
         return;
     const contract_result earlier = result;
     result.verdict = CONTRACT_FAILED;

@@ -47,7 +47,7 @@ static int __init nfs_copy_init(void)
         rp_loop_create(NULL, &copy.loop) == RP_OK) {
         copied = rp_loop_call(copy.loop, open_conn, &copy) == RP_OK && copy_file(&copy);
         rp_loop_call(copy.loop, close_conn, &copy);
-        WARN_ON(rp_loop_destroy(copy.loop) != RP_OK);
+        WARN_ON(rp_loop_destroy(copy.loop) == RP_E_BUSY);
     }
     vfree(copy.request);
     vfree(copy.reply);

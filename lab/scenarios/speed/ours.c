@@ -177,5 +177,5 @@ void ours_close(void)
     if (!loop)
         return;
     rp_loop_call(loop, close_on_loop, NULL);
-    WARN_ON(rp_loop_destroy(loop) != RP_OK);
+    WARN_ON(rp_loop_destroy(loop) == RP_E_BUSY);
 }

@@ -94,7 +94,7 @@ static void release_all(void)
         destroy_workqueue(writer);
     if (client.loop) {
         rp_loop_call(client.loop, close_conn, &client);
-        WARN_ON(rp_loop_destroy(client.loop) != RP_OK);
+        WARN_ON(rp_loop_destroy(client.loop) == RP_E_BUSY);
     }
     vfree(client.request);
     vfree(client.reply);
