@@ -36,7 +36,7 @@ all_fire() {
     echo 1 > $TRACING/events/rdmaport/enable
     trace_traffic 7010
     echo 0 > $TRACING/events/rdmaport/enable
-    python3 -B "$LAB_ROOT/tests/probes/firings.py" "$LAB_OUT/trace" $ECHO_BYTES
+    python3 -B "$LAB_ROOT/tests/probes/firings.py" "$LAB_OUT/trace" $ECHO_BYTES "$LAB_DEVICE"
 }
 
 # As in docs/using/tracing.md.

@@ -1,7 +1,7 @@
 # SPDX-License-Identifier: MIT OR GPL-2.0-only
 """Checks a trace of whole connections that carried RPC and RDS echoes, from any system.
 
-usage: firings.py TRACE ECHO_BYTES
+usage: firings.py TRACE ECHO_BYTES DEVICE
 A line is a firing if it ends as Linux prints one: "rdmaport_NAME: id=... FIELD=VALUE...".
 """
 import re
@@ -62,7 +62,7 @@ def check_pairs(firings, first, second, names, same):
     require(not pending, "no", second, pending)
 
 
-def check(firings, echo_bytes):
+def check(firings, echo_bytes, is_iwarp=True):
     require({firing["probe"] for firing in firings} == set(PROBES), "a probe never fired")
     check_states(firings)
     check_pairs(firings, "post", "completion", ["wr"], "op")
@@ -84,12 +84,13 @@ def check(firings, echo_bytes):
         require(sorted(client) == sorted(server), "the two ends disagree", probe, client, server)
         require(any(echo_bytes <= size < echo_bytes + 256 for _, size in client), "no echo's", probe, client)
     require(any(firing["granted"] > 1 for firing in select(firings, "credits", who="rpc-client")), "no RPC credits")
-    require(any(firing["granted"] > 0 for firing in select(firings, "credits", who="rds")), "no RDS credits")
+    rds_has_credits = any(firing["granted"] > 0 for firing in select(firings, "credits", who="rds"))
+    require(rds_has_credits == is_iwarp, "RDS has credits on iWARP, and RNR retry elsewhere")
 
 
 if __name__ == "__main__":
-    if len(sys.argv) != 3:
+    if len(sys.argv) != 4:
         sys.exit(__doc__)
     trace = parse(Path(sys.argv[1]).read_text())
-    check(trace, int(sys.argv[2]))
+    check(trace, int(sys.argv[2]), sys.argv[3] == "siw")
     print(", ".join(f"{len(select(trace, probe))} {probe}" for probe in PROBES))
