@@ -5,6 +5,11 @@
 
 #include <sys/disp.h>
 
+// With kmem_flags, each buffer of 2 KiB or more is mapped by itself, and freeing it waits for every other busy CPU to
+// flush its TLB. On a loaded host that takes tens of milliseconds, with hca_lock held. So packets have a plain cache.
+enum { CACHED_BYTES = 16 << 10 };
+
+static kmem_cache_t* packets;
 static list_t arrived; // of struct packet
 static list_t senders; // of struct ibc_qp_s
 static kcondvar_t changed;
@@ -13,14 +18,19 @@ static bool stopping;
 
 struct packet* fabric_packet(enum packet_kind kind, uint32_t bytes)
 {
-    struct packet* packet = kmem_alloc(sizeof *packet + bytes, KM_SLEEP);
+    const size_t size = sizeof(struct packet) + bytes;
+    struct packet* packet = size <= CACHED_BYTES ? kmem_cache_alloc(packets, KM_SLEEP) : kmem_alloc(size, KM_SLEEP);
     *packet = (struct packet){.kind = kind, .bytes = bytes};
     return packet;
 }
 
 static void discard(struct packet* packet)
 {
-    kmem_free(packet, sizeof *packet + packet->bytes);
+    const size_t size = sizeof *packet + packet->bytes;
+    if (size <= CACHED_BYTES)
+        kmem_cache_free(packets, packet);
+    else
+        kmem_free(packet, size);
 }
 
 struct packet* fabric_packet_for(ibc_qp_hdl_t qp, const struct request* request, enum packet_kind kind)
@@ -61,7 +71,7 @@ void fabric_send(struct packet* packet)
 
 static void come_over_cable(const void* message, size_t bytes)
 {
-    struct packet* packet = kmem_alloc(bytes, KM_SLEEP);
+    struct packet* packet = fabric_packet(DATAGRAM, bytes - sizeof *packet);
     bcopy(message, packet, bytes);
     VERIFY3U(bytes, ==, sizeof *packet + packet->bytes);
     list_link_init(&packet->link);
@@ -145,6 +155,7 @@ static void run(void* unused)
 
 void fabric_start(void)
 {
+    packets = kmem_cache_create("softhca_packet", CACHED_BYTES, 0, NULL, NULL, NULL, NULL, NULL, KMC_NODEBUG);
     LIST_OF(&arrived, struct packet);
     LIST_OF(&senders, struct ibc_qp_s);
     cv_init(&changed, NULL, CV_DRIVER, NULL);
@@ -164,4 +175,5 @@ void fabric_stop(void)
     while (!list_is_empty(&arrived))
         discard(list_remove_head(&arrived));
     cv_destroy(&changed);
+    kmem_cache_destroy(packets);
 }

@@ -244,7 +244,7 @@ void qp_break(ibc_qp_hdl_t qp);
 // Completes the oldest receive with `data`, or with nothing if that is null. A failure breaks the queue pair.
 ibt_wc_status_t qp_receive(ibc_qp_hdl_t qp, const struct packet* packet, uint8_t* data, uint32_t bytes);
 
-// fabric.c. Start and stop need no lock.
+// fabric.c. Start, stop and fabric_packet need no lock.
 void fabric_start(void);
 void fabric_stop(void);
 struct packet* fabric_packet(enum packet_kind kind, uint32_t bytes);
