@@ -53,6 +53,17 @@ static bool has_live_channel(ibt_cm_event_type_t type)
            type == IBT_CM_EVENT_FAILURE;
 }
 
+// The CM's own value makes the peer wait 655 ms for each receive that we post late, and no argument of the handshake
+// changes it. A failure costs only speed; a channel that has broken meanwhile says so by itself.
+static void shorten_rnr_pause(ibt_channel_hdl_t channel)
+{
+    ibt_qp_info_t info = {.qp_trans = IBT_RC_SRV,
+                          .qp_state = IBT_STATE_RTS,
+                          .qp_current_state = IBT_STATE_RTS,
+                          .qp_transport.rc.rc_min_rnr_nak = IBT_RNR_NAK_640us};
+    (void)ibt_modify_qp(channel, IBT_CEP_SET_STATE | IBT_CEP_SET_MIN_RNR_NAK, &info, NULL);
+}
+
 // An accepted connection's events still carry the listener's pointer, which may be stale by then.
 ibt_cm_status_t ibtf_cm_handler(void* service, ibt_cm_event_t* event, ibt_cm_return_args_t* reply, void* reply_data,
                                 ibt_priv_data_len_t reply_room)
@@ -65,10 +76,11 @@ ibt_cm_status_t ibtf_cm_handler(void* service, ibt_cm_event_t* event, ibt_cm_ret
         return IBT_CM_ACCEPT;
     mutex_enter(&ibtf_lock);
     struct os_ep* ep = event->cm_channel != NULL ? ibt_get_chan_private(event->cm_channel) : NULL;
-    if (ep != NULL && event->cm_type == IBT_CM_EVENT_CONN_EST && ep->paths.count > 1) {
+    if (ep != NULL && event->cm_type == IBT_CM_EVENT_CONN_EST) {
         // The endpoint stays: the CM's last event waits for this handler.
         mutex_exit(&ibtf_lock);
-        const rp_status status = ibtf_time_alternate(ep, event->cm_channel);
+        shorten_rnr_pause(event->cm_channel);
+        const rp_status status = ep->paths.count > 1 ? ibtf_time_alternate(ep, event->cm_channel) : RP_OK;
         mutex_enter(&ibtf_lock);
         if (status != RP_OK)
             core_ep_ended(ep, status, NULL);

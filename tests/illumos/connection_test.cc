@@ -274,6 +274,7 @@ TEST(Connections, ASendIsRetriedThoughOnlyItsOwnSideAsked)
         const uint32_t before = wire().rnr_naks;
         Rig::Request& send = rig->post(client_sends ? client : server, {.op = RP_OP_SEND});
         await([&] { return wire().rnr_naks != before; });
+        LONGS_EQUAL(12, wire().rnr_pause); // 0.64 ms
         rig->post(client_sends ? server : client, {.op = RP_OP_RECEIVE});
         CHECK_OK(rig->finish(send));
     }

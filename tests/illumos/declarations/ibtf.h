@@ -202,11 +202,12 @@ ibt_status_t ibt_get_ip_data(ibt_priv_data_len_t, void*, ibt_ip_cm_info_t*);
 
 // A channel as a queue pair.
 typedef enum { IBT_STATE_RTS = 1 } ibt_cep_state_t;
-typedef enum { IBT_CEP_SET_STATE = 1, IBT_CEP_SET_ALT_PATH = 2 } ibt_cep_modify_flags_t;
+typedef enum { IBT_CEP_SET_STATE = 1, IBT_CEP_SET_ALT_PATH = 2, IBT_CEP_SET_MIN_RNR_NAK = 4 } ibt_cep_modify_flags_t;
+typedef enum { IBT_RNR_NAK_655ms = 0, IBT_RNR_NAK_640us = 12 } ibt_rnr_nak_time_t; // InfiniBand's codes
 typedef struct ibt_queue_sizes_s ibt_queue_sizes_t;
 typedef struct {
-    ibt_cep_state_t qp_state, qp_current_state;
-    union { struct { ibt_cep_path_t rc_path, rc_alt_path; } rc; } qp_transport;
+    ibt_cep_state_t qp_state, qp_current_state; uint8_t qp_trans;
+    union { struct { ibt_cep_path_t rc_path, rc_alt_path; ibt_rnr_nak_time_t rc_min_rnr_nak; } rc; } qp_transport;
 } ibt_qp_info_t;
 typedef struct { ibt_qp_info_t qp_info; } ibt_qp_query_attr_t;
 

@@ -185,11 +185,15 @@ ibt_status_t ibt_modify_qp(ibt_channel_hdl_t channel, ibt_cep_modify_flags_t fla
                            ibt_queue_sizes_t* real)
 {
     FALLIBLE(ibt_modify_qp);
-    if (flags != (IBT_CEP_SET_STATE | IBT_CEP_SET_ALT_PATH) || info->qp_state != IBT_STATE_RTS)
-        return refuse(RULE_bad_argument, "only a change of the alternate path is modelled", IBT_NOT_SUPPORTED);
+    const bool sets_pause = flags == (IBT_CEP_SET_STATE | IBT_CEP_SET_MIN_RNR_NAK);
+    if ((!sets_pause && flags != (IBT_CEP_SET_STATE | IBT_CEP_SET_ALT_PATH)) || info->qp_state != IBT_STATE_RTS)
+        return refuse(RULE_bad_argument, "only the alternate path and the RNR pause can change", IBT_NOT_SUPPORTED);
     if (channel->state != READY_TO_SEND)
         return IBT_CHAN_STATE_INVALID;
-    channel->alternate_timeout = info->qp_transport.rc.rc_alt_path.cep_timeout;
+    if (sets_pause)
+        channel->rnr_pause = info->qp_transport.rc.rc_min_rnr_nak;
+    else
+        channel->alternate_timeout = info->qp_transport.rc.rc_alt_path.cep_timeout;
     return IBT_SUCCESS;
 }
 

@@ -110,6 +110,7 @@ struct ibtl_channel_s {
     bool signals_all, retries_rnr;
     uint8_t reads_out;
     uint8_t timeout, alternate_timeout; // 0: a send is retried for ever. The CM sets only the first
+    ibt_rnr_nak_time_t rnr_pause;       // asked of the peer. The CM leaves it at 655 ms
     ibt_channel_hdl_t peer;
     uint64_t unanswered_since_ns;
     void* private;

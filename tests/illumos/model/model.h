@@ -109,6 +109,7 @@ struct model_wire {
     uint32_t invalidated_key;
     uint32_t closes_held;       // all so far
     uint32_t rnr_naks;          // all so far
+    uint32_t rnr_pause;         // InfiniBand's code, in the latest of them
     uint32_t unsignalled_sends; // all so far that succeeded without a completion
 };
 void model_read_wire(struct model_wire* wire);

@@ -191,6 +191,7 @@ static ibt_wc_status_t execute(ibt_channel_hdl_t channel, const ibt_send_wr_t* w
     const bool needs_receive = wr->wr_opcode == IBT_WRC_SEND || (wr->wr_flags & IBT_WR_SEND_IMMED);
     if (needs_receive && list_is_empty(&receives_of(channel->peer)->requests)) {
         ++fabric.wire.rnr_naks;
+        fabric.wire.rnr_pause = channel->peer->rnr_pause;
         return channel->retries_rnr ? STALLED : IBT_WC_RNR_NAK_TIMEOUT_ERR;
     }
     uint8_t* buffer = host_alloc(total_bytes(wr) + 1);
