@@ -13,7 +13,7 @@ class SiwWakeup : Pinned {
 public:
     SiwWakeup(rp_loop* loop, QueuePair& queue_pair) : loop_{loop}, queue_pair_{queue_pair} {}
 
-    void start_initiator() { timer_.start(MpaStart::first_write_ns + pause_ns_); }
+    void start_initiator() { timer_.start(pause_ns_); }
 
     void start_responder()
     {
@@ -33,7 +33,9 @@ private:
     {
         if (queue_pair_.arrivals() != 0 || (op_ == RP_OP_READ && queue_pair_.has_sent()))
             return;
-        if (queue_pair_.send_empty(op_))
+        // The first Write is MpaStart's. Looking then all the same leaves a connection that has heard with no timer.
+        const bool is_first_write = op_ == RP_OP_WRITE && pause_ns_ == MpaStart::first_write_ns;
+        if (!is_first_write && queue_pair_.send_empty(op_))
             loop_->count(Counter::first_message_nudges);
         pause_ns_ *= 2;
         if (op_ == RP_OP_WRITE && pause_ns_ <= max_pause_ns)
@@ -43,7 +45,7 @@ private:
     rp_loop* const loop_;
     QueuePair& queue_pair_;
     rp_op op_ = RP_OP_WRITE;
-    uint64_t pause_ns_ = 2 * MpaStart::first_write_ns;
+    uint64_t pause_ns_ = MpaStart::first_write_ns;
     Timer timer_{loop_, method<&SiwWakeup::on_timer>, this};
 };
 
