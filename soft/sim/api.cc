@@ -43,9 +43,12 @@ rp_status rp_sim_destroy(rp_sim* sim)
         host->forget_power();
     sim->set_faults(0);
     sim->stuck_at_ns = sim->now_ns() + max_closing_ns;
-    for (const auto& host : sim->hosts) {
-        for (Env& env : host->envs)
-            rp_loop_destroy(env.loop);
+    // Twice, since a loop may be kept busy by an owner whose last connection is still closing on a later one.
+    for (int pass = 0; pass < 2; ++pass) {
+        for (const auto& host : sim->hosts) {
+            for (Env& env : host->envs)
+                rp_loop_destroy(env.loop);
+        }
     }
     // Only now, since one loop may free what another allocated.
     bool has_leak = false;

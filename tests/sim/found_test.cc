@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
 // Faults in the shared code that seeds or the lab have found, each scripted so that it depends on neither.
+#include "rdmaport/protocol.h"
 #include "rdmaport/rds.h"
 #include "tests/sim/pair.h"
 
@@ -154,4 +155,31 @@ TEST(found, BurstOnSiwArrivesIntact)
         MEMCMP_EQUAL(source.addr, first.segments[0].addr, bytes);
         pair.finish();
     }
+}
+
+TEST(found, ALoopThatALaterOneKeepsBusyIsNoLeak)
+{
+    struct Owner {
+        rp_loop* first;
+        rp_loop* second;
+        void* block;
+        rp_timer timer;
+    } owner{};
+    const rp_sim_host_options device{.size = sizeof device, .profile = "siw"};
+    rp_sim* sim = nullptr;
+    rp_sim_host* host = nullptr;
+    CHECK_OK(rp_sim_create(nullptr, &sim));
+    CHECK_OK(rp_sim_add_host(sim, &device, &host));
+    CHECK_OK(rp_sim_add_loop(host, &owner.first));
+    CHECK_OK(rp_sim_add_loop(host, &owner.second));
+    owner.block = rp_alloc(owner.first, 8);
+    const auto end = [](void* context) {
+        const Owner& self = *static_cast<Owner*>(context);
+        rp_free(self.first, self.block, 8);
+        rp_loop_release(self.second, false);
+    };
+    rp_loop_hold(owner.second);
+    rp_timer_init(&owner.timer, end, &owner);
+    rp_timer_start(owner.second, &owner.timer, RP_SECOND);
+    CHECK_OK(rp_sim_destroy(sim));
 }
