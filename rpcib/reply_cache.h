@@ -66,6 +66,8 @@ public:
     void end(rp_status cause);
 
     void stop_waiting(Request& request) { erase(waiting_, request); }
+    // For a request of this connection. False if it need not wait.
+    [[nodiscard]] bool await_own_probe(Request& request);
 
 private:
     friend ReplyCache;

@@ -98,7 +98,17 @@ void ReplyLog::on_probe_overdue()
 void ReplyLog::wake_waiting()
 {
     while (Request* request = take_front(waiting_))
-        request->deliver_later();
+        request->on_probe_over(*this);
+}
+
+// Only a later connection can have carried a resend.
+bool ReplyLog::await_own_probe(Request& request)
+{
+    if (serial_ == cache_.serial_ || probe_state_ == Probe::overdue)
+        return false;
+    waiting_.push_back(request);
+    probe();
+    return true;
 }
 
 void ReplyLog::end(rp_status cause)

@@ -43,6 +43,7 @@ public:
     // For the reply cache.
     void lose_entry() { entry_ = nullptr; }
     void deliver_later();
+    void on_probe_over(const ReplyLog& probed);
 
 private:
     enum class Stage : uint8_t {

@@ -57,6 +57,17 @@ void Request::leave_cache()
         link_.server()->reply_cache().forget(*entry_);
 }
 
+// Our own connection may have broken unnoticed during the wait. This call, and those behind it, may then have been
+// resent, answered and forgotten. So they run only once that connection has shown that it lives.
+void Request::on_probe_over(const ReplyLog& probed)
+{
+    ReplyLog* own = link_.reply_log();
+    if (own != nullptr && own != &probed && own->await_own_probe(*this))
+        probed_log_ = own;
+    else
+        deliver_later();
+}
+
 void Request::deliver_later()
 {
     stage_ = Stage::resuming;

@@ -80,6 +80,7 @@ class DeadHosts(BridgeTest):
             self.is_dropped(self.dial(back).socket)
             self.logs(back, f"cannot reach {target}: connection timed out")
 
+    @unittest.skipIf(harness.EMULATED, "qemu-user does not pass on TCP_INFO")
     def test_a_server_that_dies_with_a_call_unacknowledged(self):
         self.both_bridges("rpc", "--timeout", 2)
         client, server = self.pair()
@@ -89,6 +90,7 @@ class DeadHosts(BridgeTest):
         self.is_dropped(client)
         self.logs(self.back, "TCP server: its host has stopped answering")
 
+    @unittest.skipIf(harness.EMULATED, "qemu-user does not pass on TCP_INFO")
     def test_replies_that_a_client_never_took_are_logged(self):
         for leave in (reset, fall_silent):
             self.both_bridges("9p", "--timeout", 2)

@@ -31,6 +31,9 @@ class Command(unittest.TestCase):
         ran = {(profile, name) for profile, seeds in report["profiles"].items() for name in seeds if seeds[name]}
         self.assertEqual({(profile, name) for profile in PROFILES for name in WORKLOADS}, ran)
 
+    def test_a_call_that_waited_on_a_connection_that_broke_unnoticed_runs_once(self):
+        self.passed("--seed", "16143")
+
     def test_a_profile_and_a_workload_can_be_named(self):
         report = self.passed("--seed", "7", "--seeds", "3", "--profile", "Tavor", "--workload", "RDS")
         self.assertEqual({"tavor": {name: 3 if name == "rds" else 0 for name in WORKLOADS}}, report["profiles"])
