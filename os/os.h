@@ -29,6 +29,8 @@ struct os_env {
     const struct os_env_ops* ops;
     uint32_t cpu;      // as in rp_loop_options; set before `start`
     bool is_inherited; // this process is a child of fork: the threads are gone, and the descriptors are the parent's
+    // The one provider of a loop that names none, or "auto". Null: all of os_providers.
+    const char* auto_provider;
 };
 
 struct os_env_ops {

@@ -44,7 +44,9 @@ rp_status open_provider(rp_loop* loop, const os_provider& provider)
 // With no name, a provider that has nothing to offer here is left out. One that is short of memory is not.
 rp_status open_providers(rp_loop* loop, const os_provider* const* providers, const char* name)
 {
-    const bool any = name == nullptr || same_text(name, "auto");
+    if (name == nullptr || same_text(name, "auto"))
+        name = loop->env->auto_provider;
+    const bool any = name == nullptr;
     rp_status failure = RP_E_NO_PROVIDER;
     for (; *providers != nullptr; ++providers) {
         const os_provider& provider = **providers;
