@@ -10,7 +10,7 @@ KERNEL_PROTOCOLS=(cm rpc rds)
 build_modules() {
     local launcher
     launcher=$(command -v ccache || true)
-    make -C "$LAB_ROOT/linux/kernel" -j"$(nproc)" KDIR="$LAB_KDIR" O="$KERNEL_BUILD" CXX="$launcher g++" "$@" \
+    make -C "$LAB_ROOT/linux/kernel" -j"$(nproc)" KDIR="$LAB_KDIR" O="$KERNEL_BUILD" CXX_LAUNCHER="$launcher" "$@" \
         2>&1 | tee "$KERNEL_BUILD.log"
     if grep -i warning "$KERNEL_BUILD.log"; then
         find "$KERNEL_BUILD" \( -name .built -o -name '*.o' \) -delete

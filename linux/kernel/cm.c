@@ -1,12 +1,12 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
-/* What endpoints ask of rdma_cm, in the initial network namespace. events.c has the answers. */
+/* What endpoints ask of rdma_cm, in their loop's network namespace. events.c has the answers. */
 #include <rdma/ib_cm.h>
 
 #include "glue.h"
 
 static struct rdma_cm_id *create_id(const struct os_ep *ep, struct rpk_conn *conn)
 {
-	struct rdma_cm_id *id = rdma_create_id(&init_net, rpk_cm_event, conn,
+	struct rdma_cm_id *id = rdma_create_id(rpk_loop_net(ep->instance->loop), rpk_cm_event, conn,
 					       ep->is_datagram ? RDMA_PS_UDP : RDMA_PS_TCP,
 					       ep->is_datagram ? IB_QPT_UD : IB_QPT_RC);
 
@@ -38,7 +38,7 @@ static int ensure_id(struct os_ep *ep)
 
 static int bind_id(struct rdma_cm_id *id, const struct rp_addr *local)
 {
-	struct rdma_dev_addr owner = { .net = &init_net };
+	struct rdma_dev_addr owner = { .net = id->route.addr.dev_addr.net };
 	struct sockaddr_storage storage;
 	struct sockaddr *addr = rpk_sockaddr(local, &storage);
 	int err = rdma_bind_addr(id, addr);

@@ -7,22 +7,26 @@
 # match SYMBOLS (quoted shell patterns) stay visible to the module's C code.
 
 RDMAPORT := $(realpath $(dir $(realpath $(lastword $(MAKEFILE_LIST))))../..)
-CXX ?= $(CROSS_COMPILE)g++
+# The kernel's flags suit the compiler that built it, so its gcc-14 means g++-14, if there is one.
+ifndef CXX
+CXX := $(or $(shell command -v $$(echo $(lastword $(CC)) | sed 's|gcc\([^/]*\)$$|g++\1|')),$(CROSS_COMPILE)g++)
+endif
 
 ccflags-y += -I$(RDMAPORT)/include -I$(RDMAPORT)
 
 # The kernel's own code generation flags, since its mitigations differ with every configuration. Left out: ftrace, whose
 # tables would point into discarded copies of inline functions, and debug information, which pahole cannot read.
 # Functions are not split into hot and cold parts, which objtool cannot pair up when their names are long.
-rdmaport_cxx_flags = $(filter-out -std=% -W% -g% -fmacro-prefix-map=% $(CC_FLAGS_FTRACE),$(KBUILD_CFLAGS)) \
+# KASAN checks all but globals, which would need constructors. Its red zones make frames larger.
+rdmaport_cxx_flags = $(filter-out -std=% -W% -g% -fmacro-prefix-map=% -fms-extensions $(CC_FLAGS_FTRACE),$(KBUILD_CFLAGS)) \
   -std=c++20 -fno-exceptions -fno-rtti -fno-threadsafe-statics -fno-gnu-unique -fno-reorder-blocks-and-partition \
-  -DBOOST_DISABLE_ASSERTS -Wall -Wextra -Wno-missing-field-initializers -Wno-subobject-linkage -Wframe-larger-than=1024 \
-  -Iinclude -I. -iquote linux/kernel $(cxxflags-y)
+  -DBOOST_DISABLE_ASSERTS -Wall -Wextra -Wno-missing-field-initializers -Wno-subobject-linkage \
+  $(if $(CONFIG_KASAN),$(CFLAGS_KASAN) --param asan-globals=0,-Wframe-larger-than=1024) -Iinclude -I. -iquote linux/kernel $(cxxflags-y)
 
 # The sources of one folder are one translation unit, since parsing the headers takes most of the time.
 # Compiling from the root keeps assertion messages short, and lets ccache serve several checkouts.
 quiet_cmd_rdmaport_cxx = CXX [M] $@
-      cmd_rdmaport_cxx = (cd $(RDMAPORT) && $(CXX) -Wp,-MMD,$(abspath $(depfile)) $(rdmaport_cxx_flags) \
+      cmd_rdmaport_cxx = (cd $(RDMAPORT) && $(CXX_LAUNCHER) $(CXX) -Wp,-MMD,$(abspath $(depfile)) $(rdmaport_cxx_flags) \
                            $(patsubst $(RDMAPORT)/%,-include %,$(filter $(RDMAPORT)/%,$(rdmaport_sources))) \
                            $(addprefix -include ,$(filter-out $(RDMAPORT)/%,$(rdmaport_sources))) \
                            -c -o $(abspath $@) linux/kernel/unit.cc); \

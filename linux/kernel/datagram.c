@@ -97,7 +97,8 @@ rp_status rpk_group_join(struct os_membership *membership)
 	struct sockaddr_storage addr;
 	int err;
 
-	state->id = rdma_create_id(&init_net, group_event, membership, RDMA_PS_UDP, IB_QPT_UD);
+	state->id = rdma_create_id(to_conn(membership->ep)->id->route.addr.dev_addr.net,
+				   group_event, membership, RDMA_PS_UDP, IB_QPT_UD);
 	if (IS_ERR(state->id))
 		return rpk_status(PTR_ERR(state->id));
 	local.port = 0;

@@ -9,22 +9,27 @@
  *
  * The turns of loops that are tied to a CPU share a second queue, which is bound. While that CPU is
  * offline they run on another.
+ *
+ * Ids and sockets are made by whichever thread turns the loop, so that thread cannot say where they
+ * belong. The loop does: it has one network namespace for life, and holds it as a socket would.
  */
 #include <linux/cred.h>
-#include <linux/hrtimer.h>
-#include <linux/kthread.h>
 #include <linux/module.h>
+#include <linux/nsproxy.h>
 #include <linux/random.h>
 #include <linux/sched/signal.h>
 #include <linux/sched/task_stack.h>
 #include <linux/workqueue.h>
+#include <net/net_namespace.h>
 
 #include "alloc.h"
+#include "compat.h"
 #include "module.h"
 
 struct rpk_env {
 	struct os_env base;
 	struct rp_loop *loop; /* NULL before start and after stop, when a turn does nothing */
+	struct net *net;
 	struct work_struct turn;
 	int cpu; /* or WORK_CPU_UNBOUND */
 	struct hrtimer deadline;
@@ -87,7 +92,7 @@ static struct os_worker *env_worker_create(struct os_env *base, rp_callback *run
 	worker->run = run;
 	worker->context = context;
 	kthread_init_work(&worker->work, worker_run);
-	worker->thread = kthread_create_worker(0, "rdmaport_worker");
+	worker->thread = kthread_run_worker(0, "rdmaport_worker");
 	if (IS_ERR(worker->thread)) {
 		rpk_free(worker);
 		return NULL;
@@ -149,6 +154,7 @@ static void env_turn(struct work_struct *work)
 /*
  * Work written for a kworker must not meet a signal, dip into the reserves of reclaim, or find the
  * stack used up. It has a kworker's credentials too, which rdma_cm asks for ports below 1024.
+ * Nor may it run in a stranger's network namespace, where siw would make its sockets.
  */
 static void env_stand_in(struct os_env *base, rp_callback *run, void *context)
 {
@@ -157,7 +163,8 @@ static void env_stand_in(struct os_env *base, rp_callback *run, void *context)
 	unsigned int scope;
 
 	if (!in_task() || signal_pending(current) ||
-	    (current->flags & (PF_MEMALLOC | PF_EXITING)) || stack_left < THREAD_SIZE / 2)
+	    (current->flags & (PF_MEMALLOC | PF_EXITING)) || stack_left < THREAD_SIZE / 2 ||
+	    !net_eq(current->nsproxy->net_ns, to_env(base)->net))
 		return;
 	callers = override_creds(worker_cred);
 	scope = memalloc_noio_save();
@@ -202,6 +209,7 @@ static void env_destroy(struct os_env *base)
 
 	hrtimer_cancel(&env->deadline);
 	cancel_work_sync(&env->turn);
+	put_net(env->net);
 	rpk_free(env);
 	module_put(THIS_MODULE);
 }
@@ -221,7 +229,7 @@ static const struct os_env_ops env_ops = {
 	.stand_in = env_stand_in,
 };
 
-rp_status os_env_create(struct os_env **base)
+static rp_status env_create(struct net *net, struct os_env **base)
 {
 	struct rpk_env *env = rpk_alloc(sizeof(*env));
 
@@ -230,12 +238,23 @@ rp_status os_env_create(struct os_env **base)
 	/* The caller's module depends on ours, but might be unloaded with the loop still there. */
 	__module_get(THIS_MODULE);
 	env->base.ops = &env_ops;
+	env->net = get_net(net);
 	env->cpu = WORK_CPU_UNBOUND;
 	INIT_WORK(&env->turn, env_turn);
-	hrtimer_init(&env->deadline, CLOCK_MONOTONIC, HRTIMER_MODE_ABS);
-	env->deadline.function = env_deadline_passed;
+	hrtimer_setup(&env->deadline, env_deadline_passed, CLOCK_MONOTONIC, HRTIMER_MODE_ABS);
 	*base = &env->base;
 	return RP_OK;
+}
+
+rp_status os_env_create(struct os_env **base)
+{
+	/* A task that is exiting may have left its namespaces. */
+	return current->nsproxy ? env_create(current->nsproxy->net_ns, base) : RP_E_CONTEXT;
+}
+
+struct net *rpk_loop_net(struct rp_loop *loop)
+{
+	return to_env(core_loop_env(loop))->net;
 }
 
 void rpk_env_exit(void)

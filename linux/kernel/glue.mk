@@ -19,5 +19,5 @@ define filechk_exports
 endef
 
 $(obj)/module.o: $(obj)/exports.h
-$(obj)/exports.h: $(obj)/shared.cxx.o $(obj)/sync.o FORCE
+$(obj)/exports.h: $(addprefix $(obj)/,$(filter-out module.o,$(rdmaport-y))) FORCE
 	$(call filechk,exports)

@@ -10,6 +10,8 @@ void rpk_log_assertion(const char *what, const char *file, int line);
 
 int rpk_env_init(void);
 void rpk_env_exit(void);
+/* Any context. The network namespace of the loop's ids and sockets, which the loop holds. */
+struct net *rpk_loop_net(struct rp_loop *loop);
 
 int rpk_adapters_init(void);
 void rpk_adapters_exit(void);

@@ -1,0 +1,23 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0-only
+/* The newest kernel's interfaces, on kernels that lack them. Each HAVE_* is a probe in compat/. */
+#ifndef RDMAPORT_LINUX_COMPAT_H
+#define RDMAPORT_LINUX_COMPAT_H
+
+#include <linux/hrtimer.h>
+#include <linux/kthread.h>
+
+#if !HAVE_HRTIMER_SETUP
+static inline void hrtimer_setup(struct hrtimer *timer,
+				 enum hrtimer_restart (*function)(struct hrtimer *),
+				 clockid_t clock, enum hrtimer_mode mode)
+{
+	hrtimer_init(timer, clock, mode);
+	timer->function = function;
+}
+#endif
+
+#if !HAVE_KTHREAD_RUN_WORKER
+#define kthread_run_worker kthread_create_worker
+#endif
+
+#endif
