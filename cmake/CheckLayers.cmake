@@ -33,7 +33,7 @@ layer(rdsv3                 ${api} ${utilities})
 layer(p9                    ${api} ${utilities})
 layer(echo                  ${api} ${utilities})
 layer(library               ${seam} core/ rpcib/ rdsv3/ p9/ soft/iwarp/counters)
-layer(soft/iwarp            ${seam} ${utilities} os/posix/)
+layer(soft/iwarp            ${seam} ${utilities})
 layer(soft/sim              ${seam} ${utilities})
 layer(linux                 ${seam})
 layer(linux/verbs           ${seam} os/posix/ "linux/(common/|[^/]+$)")
@@ -61,7 +61,7 @@ set(core "^(os|core|cma)/")
 
 # In C++, x.cc and x.h count as one file. The C files of these folders share a header, so includes tell little: there a
 # file also depends on each neighbour whose functions or objects it names.
-set(c_folders "^(os/posix|soft/iwarp|linux|linux/common|linux/verbs|linux/kernel|illumos/os|illumos/ibtf)$")
+set(c_folders "^(os/posix|linux|linux/common|linux/verbs|linux/kernel|illumos/os|illumos/ibtf)$")
 
 if(NOT STRICT)
   # Here an owner's header includes those of its parts, whose code calls the owner back. So x.cc and x.h count as two.

@@ -81,13 +81,12 @@ endfunction()
 
 if(NOT native)
   # The process library's C. Its C++ includes no system header.
-  file(GLOB process_sources CONFIGURE_DEPENDS
-       ${PROJECT_SOURCE_DIR}/os/posix/*.c ${PROJECT_SOURCE_DIR}/soft/iwarp/*.c)
+  file(GLOB process_sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/os/posix/*.c)
   add_library(illumos_process_check OBJECT EXCLUDE_FROM_ALL ${process_sources})
   set_target_properties(illumos_process_check PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
   execute_process(COMMAND ${CMAKE_C_COMPILER} -print-file-name=include
                   OUTPUT_VARIABLE compiler_headers OUTPUT_STRIP_TRAILING_WHITESPACE)
-  target_compile_options(illumos_process_check PRIVATE ${not_linux} -Dsun -D__sun -D__SVR4 -D_REENTRANT -DRP_HAVE_IWARP
+  target_compile_options(illumos_process_check PRIVATE ${not_linux} -Dsun -D__sun -D__SVR4 -D_REENTRANT
     -isystem${gate}/head -isystem${gate}/uts/common -isystem${gate}/uts/intel -isystem${compiler_headers})
   target_link_libraries(illumos_process_check PRIVATE rdmaport_internal)
   add_custom_target(illumos-check)

@@ -13,7 +13,7 @@ constexpr const char* iwarp_names[] = {IWARP_COUNTERS(RP_COUNTER_NAME)};
 
 } // namespace
 
-const rp_counter_set iwarp_counter_set{sizeof iwarp_counter_set, std::size(iwarp_names), iwarp_names};
+const rp_counter_set core_iwarp_counters{sizeof core_iwarp_counters, std::size(iwarp_names), iwarp_names};
 
-const rp_counter_set* const rp::library_counter_sets[] = {&rpc::counter_set, &rds::counter_set, &iwarp_counter_set,
+const rp_counter_set* const rp::library_counter_sets[] = {&rpc::counter_set, &rds::counter_set, &core_iwarp_counters,
                                                           &p9::counter_set, nullptr};

@@ -15,7 +15,7 @@
 #include "os/provider.h"
 
 // For the system's os_providers.
-OS_API const struct os_provider* core_iwarp_provider(void);
+OS_API const struct os_provider core_iwarp_provider;
 
 // Any context. Whether the processor has x86's CRC32 instruction, which uses no vector register.
 OS_API bool os_has_crc32_instruction(void);

@@ -27,9 +27,4 @@ rp_status check_address(const rp_addr* addr)
     return link_local && addr->zone == 0 ? RP_E_NO_ZONE : RP_OK;
 }
 
-bool is_wildcard(const rp_addr& addr)
-{
-    return all_zero(addr.ip, std::end(addr.ip));
-}
-
 } // namespace rp

@@ -9,7 +9,12 @@ namespace rp {
 
 // RP_E_BAD_ADDRESS for an unknown family, RP_E_NO_ZONE for a link-local address without its interface.
 [[nodiscard]] rp_status check_address(const rp_addr* addr);
-bool is_wildcard(const rp_addr& addr);
+
+inline bool is_wildcard(const rp_addr& addr)
+{
+    using boost::endian::load_big_u64;
+    return load_big_u64(addr.ip) == 0 && load_big_u64(addr.ip + 8) == 0;
+}
 
 inline bool is_loopback(const rp_addr& addr)
 {

@@ -1,9 +1,8 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
 // The providers that a process has.
-#include "os/provider.h"
+#include "os/socket.h"
 
 extern const struct os_provider verbs_provider;
-extern const struct os_provider iwarp_provider;
 
 const struct os_provider* const* os_providers(void)
 {
@@ -11,9 +10,7 @@ const struct os_provider* const* os_providers(void)
 #ifdef RP_HAVE_VERBS
         &verbs_provider,
 #endif
-#ifdef RP_HAVE_IWARP
-        &iwarp_provider,
-#endif
+        &core_iwarp_provider,
         NULL,
     };
     return providers;

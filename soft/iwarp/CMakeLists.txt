@@ -1,11 +1,11 @@
 # SPDX-License-Identifier: MIT OR GPL-2.0-only
-# The engine stands alone, so that tests can drive it with bytes.
-add_library(iwarp_engine OBJECT crc32c.cc keys.cc mpa.cc receiver.cc stream.cc terminate.cc transmitter.cc)
-target_compile_options(iwarp_engine PRIVATE -fno-exceptions -fno-rtti)
-target_link_libraries(iwarp_engine PUBLIC rdmaport_internal)
-rdmaport_unify(iwarp_engine)
+file(GLOB sources CONFIGURE_DEPENDS *.cc)
+add_library(iwarp_code OBJECT ${sources})
+target_compile_options(iwarp_code PRIVATE -fno-exceptions -fno-rtti)
+target_link_libraries(iwarp_code PUBLIC rdmaport_internal)
+rdmaport_unify(iwarp_code)
+target_sources(rdmaport PRIVATE $<TARGET_OBJECTS:iwarp_code>)
 
-target_sources(rdmaport PRIVATE $<TARGET_OBJECTS:iwarp_engine>
-  descriptors.c endpoint.c handshake.c linger.c listener.c liveness.c pcapng.c provider.c shared.cc socket.c
-  startup.c tap.c tcp.c transfer.c)
-target_compile_definitions(rdmaport PRIVATE RP_HAVE_IWARP)
+# A provider, so it stands below the seam: it calls the core, and the system's sockets.
+rdmaport_kernel_subset(iwarp EXPORTS core_iwarp_provider SOURCES ${sources}
+  IMPORTS "os_(panic|has_crc32_instruction|sockets?_.*)|core_.*|rp_.*")

@@ -17,7 +17,7 @@
 #define IWARP_COUNTER_INDEX(name) COUNT_##name,
 enum iwarp_counter { IWARP_COUNTERS(IWARP_COUNTER_INDEX) };
 
-// In library/, since every system lists these names, whether or not it has this provider.
-extern const struct rp_counter_set iwarp_counter_set;
+// In library/, since every loop lists these names, whether or not it has this provider.
+RP_LINKAGE const struct rp_counter_set core_iwarp_counters;
 
 #endif

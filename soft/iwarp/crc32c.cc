@@ -1,9 +1,13 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
 #include "soft/iwarp/crc32c.h"
 
+#include "os/socket.h"
+
 #include <boost/endian/conversion.hpp>
 
-#ifdef __x86_64__
+// A kernel is compiled without vector registers. The CRC32 instruction needs none.
+#if defined(__x86_64__) && defined(__SSE2__)
+#define IWARP_HAS_VECTORS
 #include <immintrin.h>
 #endif
 
@@ -69,7 +73,7 @@ constexpr Skip skip{zeros};
 #ifdef __x86_64__
 // The instruction takes three cycles but can start every cycle, so three blocks are summed side by side and joined.
 template <size_t block>
-[[gnu::target("sse4.2")]] uint32_t sum_in_threes(uint32_t state, const uint8_t*& bytes, size_t& count)
+[[gnu::target("crc32")]] uint32_t sum_in_threes(uint32_t state, const uint8_t*& bytes, size_t& count)
 {
     for (; count >= 3 * block; bytes += 3 * block, count -= 3 * block) {
         uint64_t first = state, second = 0, third = 0;
@@ -85,7 +89,7 @@ template <size_t block>
     return state;
 }
 
-[[gnu::target("sse4.2")]] uint32_t crc32c_sse42(uint32_t crc, const uint8_t* bytes, size_t count)
+[[gnu::target("crc32")]] uint32_t crc32c_instruction(uint32_t crc, const uint8_t* bytes, size_t count)
 {
     uint32_t state = sum_in_threes<4096>(~crc, bytes, count);
     state = sum_in_threes<224>(state, bytes, count); // twice fills most of an Ethernet segment
@@ -95,7 +99,9 @@ template <size_t block>
         state = __builtin_ia32_crc32qi(state, *bytes);
     return ~state;
 }
+#endif
 
+#ifdef IWARP_HAS_VECTORS
 constexpr size_t vector_bytes = sizeof(__m512i), vectors = 4;
 
 // Returns 64 bytes with the same CRC as `early`, followed `distance` bytes later by `late`. Each 16-byte lane moves
@@ -127,7 +133,7 @@ template <size_t distance>
     uint8_t folded[vector_bytes];
     _mm512_storeu_si512(folded, sum);
     _mm256_zeroupper(); // or the SSE code that follows would be slow on some processors
-    return crc32c_sse42(crc32c_sse42(~0U, folded, sizeof folded), bytes, count);
+    return crc32c_instruction(crc32c_instruction(~0U, folded, sizeof folded), bytes, count);
 }
 #endif
 
@@ -148,15 +154,15 @@ uint32_t crc32c_portable(uint32_t crc, const uint8_t* bytes, size_t count)
 uint32_t crc32c_scalar(uint32_t crc, const uint8_t* bytes, size_t count)
 {
 #ifdef __x86_64__
-    if (__builtin_cpu_supports("sse4.2"))
-        return crc32c_sse42(crc, bytes, count);
+    if (os_has_crc32_instruction())
+        return crc32c_instruction(crc, bytes, count);
 #endif
     return crc32c_portable(crc, bytes, count);
 }
 
 uint32_t crc32c(uint32_t crc, const uint8_t* bytes, size_t count)
 {
-#ifdef __x86_64__
+#ifdef IWARP_HAS_VECTORS
     if (count >= vectors * vector_bytes && __builtin_cpu_supports("vpclmulqdq") && __builtin_cpu_supports("avx512f"))
         return crc32c_folded(crc, bytes, count);
 #endif

@@ -1,154 +1,171 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
-// What the files of the socket driver share; provider.c describes the whole. A file calls only those named before it.
-#ifndef RDMAPORT_IWARP_DRIVER_H
-#define RDMAPORT_IWARP_DRIVER_H
+// What the files of the socket driver share; provider.cc describes the whole. A file calls only those named before it.
+#pragma once
 
-#include "soft/iwarp/shared.h"
-#include "soft/iwarp/socket.h"
+#include "core/util/assert.h"
+#include "core/util/containers.h"
+#include "core/util/objects.h"
+#include "os/socket.h"
+#include "soft/iwarp/counters.h"
+#include "soft/iwarp/engine.h"
 
-#include <sys/queue.h>
+namespace rp::iwarp {
 
-#define IWARP_DEVICE_ID 1
+constexpr uint64_t device_id = 1;
 
-struct iwarp_instance {
-    struct iwarp_io* io;
-    TAILQ_HEAD(, iwarp_closing) closing; // oldest first
-    uint32_t closing_count;
-    uint32_t last_qp_number;
+// Through core_alloc, so that it may outlive its loop, and does not keep that from closing. Null without memory.
+template <class T>
+[[nodiscard]] T* allocate(rp_loop* loop, size_t tail_bytes = 0)
+{
+    static_assert(sizeof(T) % 8 == 0, "tail_of rounds up");
+    void* block = core_alloc(loop, sizeof(T) + tail_bytes);
+    return block != nullptr ? new (block) T : nullptr;
+}
+
+// Leaves the pointer null.
+template <class T>
+void deallocate(rp_loop* loop, T*& object, size_t tail_bytes = 0)
+{
+    if (object == nullptr)
+        return;
+    object->~T();
+    core_free(loop, std::exchange(object, nullptr), sizeof(T) + tail_bytes);
+}
+
+// os_instance.state.
+struct Driver {
+    void count(iwarp_counter counter, uint64_t amount = 1) const { rp_counter_add(&counters[counter], amount); }
+
+    rp_loop* loop;
+    os_sockets* sockets;
+    iwarp_io* io;
     uint64_t* counters;
+    List<ListHook<>> closing; // of linger.cc; oldest first
+    uint32_t last_qp_number;
 };
 
-static inline void iwarp_count(const struct os_ep* ep, enum iwarp_counter counter, uint64_t amount)
+inline Driver& driver_of(const os_instance* instance)
 {
-    const struct iwarp_instance* instance = ep->instance->state;
-    rp_counter_add(&instance->counters[counter], amount);
+    return *static_cast<Driver*>(instance->state);
 }
 
 // An MPA request or reply, as far as it has arrived.
-struct iwarp_frame {
+struct StartupFrame {
     size_t count;
     uint8_t bytes[IWARP_MAX_STARTUP_BYTES];
 };
 
 // An initiator's handshake.
-struct iwarp_dial {
-    struct os_hello ours;
-    struct iwarp_frame reply;
+struct Dial {
+    os_hello ours;
+    StartupFrame reply;
 };
 
-// An accepted socket, until ep_adopt or request_reject. It is on the heap, since it can outlive its loop.
-struct iwarp_incoming {
-    struct iwarp_socket socket;
-    struct os_request request;
-    struct iwarp_mpa mpa;
+struct Listener;
+
+// An accepted socket, until ep_adopt or request_reject. It can outlive its loop.
+struct Incoming : os_request, ListHook<> {
+    os_socket* socket;
+    iwarp_mpa mpa;
     // Until its request is whole.
-    struct iwarp_listener* listener;
-    TAILQ_ENTRY(iwarp_incoming) link;
+    Listener* listener;
     uint64_t since_ns;
     uint32_t ticks; // of the listener's timer
-    struct iwarp_frame frame;
+    StartupFrame frame;
 };
 
-// Input that waits for a receive.
-struct iwarp_held {
-    struct rp_timer timer;
+// Input that waits for a receive. Its bytes follow.
+struct HeldInput {
+    rp_timer timer;
     bool turn_has_begun;
     size_t count;
-    uint8_t bytes[];
 };
 
-// From any state an endpoint can go to IWARP_ENDED. All but that and the first have a socket.
-enum iwarp_state {
-    IWARP_IDLE,
-    IWARP_BOUND,       // from idle
-    IWARP_LISTENING,   // from bound; has `listener`
-    IWARP_CONNECTING,  // from idle or bound, until the MPA reply; has `dial`
-    IWARP_REQUESTED,   // adopted; it owes the peer a reply
-    IWARP_ACCEPTING,   // from requested, while the reply is sent
-    IWARP_ESTABLISHED, // from connecting or accepting; has `stream`
-    IWARP_ENDED,
+// From any state a connection can go to `ended`. All but that and the first have a socket.
+enum class State : uint8_t {
+    idle,
+    bound,       // from idle
+    listening,   // from bound; has `listener`
+    connecting,  // from idle or bound, until the MPA reply; has `dial`
+    requested,   // adopted; it owes the peer a reply
+    accepting,   // from requested, while the reply is sent
+    established, // from connecting or accepting; has `stream`
+    ended,
 };
 
-// The start of os_ep.state.
-struct iwarp_endpoint {
-    struct iwarp_socket socket;
-    struct os_ep* ep;
-    enum iwarp_state state;
+// os_ep.state, which starts out zeroed.
+struct Connection {
+    Driver& driver() const { return driver_of(ep->instance); }
+    rp_loop* loop() const { return ep->instance->loop; }
+
+    os_socket* socket;
+    os_ep* ep;
+    State state;
     bool keeps_port; // its owner bound it, so a second dial binds again
-    struct iwarp_mpa request;
-    struct iwarp_receives receives;
-    struct iwarp_listener* listener;
-    struct iwarp_dial* dial;
+    iwarp_mpa request;
+    iwarp_receives receives;
+    Listener* listener;
+    Dial* dial;
     // While established.
-    struct iwarp_stream* stream;
+    iwarp_stream* stream;
     size_t stream_bytes;
-    struct iwarp_held* held;
-    int write_error; // once set, we only read what the peer had sent
-    struct rp_timer liveness;
+    HeldInput* held;
+    rp_status write_error; // once set, we only read what the peer had sent
+    bool awaits_room;      // output is left, and the socket is watched for that
+    rp_timer liveness;
     bool is_suspect; // at the last look the peer was silent, and owed an answer
-    struct rp_timer first_fpdu;
+    rp_timer first_fpdu;
     uint8_t first_fpdu_ticks;
     bool limits_hold; // the initiator has promised no first FPDU, and `first_fpdu` has yet to be started
 };
 
-static inline struct iwarp_incoming* iwarp_incoming_of(struct os_request* request)
+inline Connection& connection_of(const os_ep* ep)
 {
-    return (struct iwarp_incoming*)((char*)request - offsetof(struct iwarp_incoming, request));
+    return *static_cast<Connection*>(ep->state);
 }
 
-static inline struct iwarp_instance* iwarp_instance_of(const struct iwarp_endpoint* endpoint)
-{
-    return endpoint->ep->instance->state;
-}
-
-static inline struct rp_loop* iwarp_loop_of(const struct iwarp_endpoint* endpoint)
-{
-    return endpoint->ep->instance->loop;
-}
-
-// linger.c
+// linger.cc
 // Takes over the socket of a stream that ended with `cause`, RP_OK for a disconnect. Sends its last bytes, closes it,
 // and tells the core what became of the completed Sends.
-void iwarp_linger(struct os_ep* ep, struct iwarp_socket* socket, const struct iwarp_unsent* unsent, rp_status cause);
-// Frees the descriptor of a closing socket that nobody waits for; false if there is none.
-bool iwarp_drop_closing(struct iwarp_instance* instance);
+void linger(Connection& connection, const iwarp_unsent& unsent, rp_status cause);
+// Closes a lingering socket that nobody waits for; false if there is none.
+bool drop_closing(Driver& driver);
 
-// startup.c
-rp_status iwarp_send_frame(struct iwarp_socket* socket, const struct iwarp_mpa* mpa, const struct os_hello* param);
-// `param` may be null.
-void iwarp_send_rejection(struct iwarp_socket* socket, const struct iwarp_mpa* request, const struct os_hello* param);
+// startup.cc
+[[gnu::noinline]] rp_status send_frame(os_socket* socket, const iwarp_mpa& mpa, const os_hello& hello);
+// `hello` may be null.
+void send_rejection(os_socket* socket, const iwarp_mpa& request, const os_hello* hello);
 // Reads no further than the frame's end. RP_E_AGAIN until it is whole.
-struct iwarp_fault iwarp_read_frame(struct iwarp_socket* socket, struct iwarp_frame* frame, bool is_reply,
-                                    struct iwarp_mpa* mpa, struct os_hello* param);
+iwarp_fault read_frame(os_socket* socket, StartupFrame& frame, bool is_reply, iwarp_mpa& mpa, os_hello& hello);
 
-// listener.c
-rp_status iwarp_listen(struct os_ep* ep, uint32_t backlog);
-void iwarp_stop_listening(struct iwarp_listener* listener);
+// listener.cc
+rp_status ep_listen(os_ep* ep, uint32_t backlog);
+void stop_listening(Listener* listener);
 
-// endpoint.c
-rp_status iwarp_open_socket(struct iwarp_endpoint* endpoint, uint16_t family);
-rp_status iwarp_bind(struct os_ep* ep);
-rp_status iwarp_resolve(struct os_ep* ep, uint64_t timeout_ns);
-void iwarp_free_dial(struct iwarp_endpoint* endpoint);
-void iwarp_free_held(struct iwarp_endpoint* endpoint);
-// Stops the endpoint and tells the core. `detail`, if any, follows the peer's address in rp_loop_explain.
-void iwarp_end(struct iwarp_endpoint* endpoint, rp_status status, const char* detail);
+// endpoint.cc
+rp_status open_socket(Connection& connection, uint16_t family);
+rp_status ep_bind(os_ep* ep);
+rp_status ep_resolve(os_ep* ep, uint64_t timeout_ns);
+void free_held(Connection& connection);
+// Gives up all that the connection has. `cause` is RP_OK for a disconnect.
+void stop(Connection& connection, rp_status cause);
+// Stops it and tells the core. `detail`, if any, follows the peer's address in rp_loop_explain.
+[[gnu::noinline]] void end(Connection& connection, rp_status status, const char* detail = nullptr);
 // The same, for a stream that has failed.
-void iwarp_end_with_fault(struct iwarp_endpoint* endpoint);
-void iwarp_stop(struct os_ep* ep);
+[[gnu::noinline]] void end_with_fault(Connection& connection);
 
-// liveness.c
-void iwarp_watch_peer(struct iwarp_endpoint* endpoint);
+// liveness.cc
+rp_status watch_peer(Connection& connection);
 
-// transfer.c
-rp_status iwarp_start_stream(struct iwarp_endpoint* endpoint, const struct iwarp_terms* terms);
-rp_status iwarp_post_send(struct os_ep* ep, struct rp_wr* batch);
+// transfer.cc
+rp_status start_stream(Connection& connection, const iwarp_terms& terms);
+rp_status post_send(os_ep* ep, rp_wr* batch);
 
-// handshake.c
-rp_status iwarp_connect(struct os_ep* ep, const struct os_hello* param);
-rp_status iwarp_adopt(struct os_ep* ep, struct os_request* request);
-rp_status iwarp_accept(struct os_ep* ep, const struct os_hello* param);
-bool iwarp_is_abandoned(struct os_request* request);
-void iwarp_reject(struct os_instance* instance, struct os_request* request, const struct os_hello* param);
+// handshake.cc
+rp_status ep_connect(os_ep* ep, const os_hello* hello);
+rp_status ep_adopt(os_ep* ep, os_request* request);
+rp_status ep_accept(os_ep* ep, const os_hello* hello);
+bool request_is_abandoned(os_request* request);
+void request_reject(os_instance* instance, os_request* request, const os_hello* hello);
 
-#endif
+} // namespace rp::iwarp

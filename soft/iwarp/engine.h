@@ -4,13 +4,13 @@
 #ifndef RDMAPORT_IWARP_ENGINE_H
 #define RDMAPORT_IWARP_ENGINE_H
 
-#include "os/provider.h"
+#include "os/socket.h"
 
 enum {
     IWARP_MAX_READ_DEPTH = 128,
     IWARP_MAX_STARTUP_BYTES = 20 + OS_MAX_PRIVATE_DATA,
     IWARP_STAGING_BYTES = 256 << 10,
-    IWARP_MAX_PIECES = 1024,
+    IWARP_MAX_PIECES = OS_SOCKET_MAX_PIECES,
     IWARP_MAX_TERMINATE_BYTES = 88,
     IWARP_EXPOSURE_BYTES = 64, // of os_region.state
 };
@@ -82,17 +82,11 @@ struct iwarp_host {
     uint32_t receive_depth; // 0 if unknown
 };
 
-// Laid out as a struct iovec.
-struct iwarp_piece {
-    void* addr;
-    size_t bytes;
-};
-
 // One system call's worth of input or output. It holds nothing between calls, so all streams of a loop share one.
 struct iwarp_io {
     uint32_t piece_count;
     size_t bytes;
-    struct iwarp_piece pieces[IWARP_MAX_PIECES];
+    struct os_piece pieces[IWARP_MAX_PIECES];
     uint8_t staging[IWARP_STAGING_BYTES];
 };
 

@@ -191,7 +191,7 @@ private:
             const size_t wanted = calls < 64 ? piece_bytes_ + 1U : 9000;
             const size_t count = std::min({input.size(), io().bytes, wanted});
             size_t copied = 0;
-            for (const iwarp_piece& piece : std::span{io().pieces, io().piece_count}) {
+            for (const os_piece& piece : std::span{io().pieces, io().piece_count}) {
                 const size_t part = std::min(piece.bytes, count - copied);
                 copy_bytes(piece.addr, input.data() + copied, part);
                 copied += part;
@@ -209,7 +209,7 @@ private:
     {
         while (limit != 0 && output_.size() < (1 << 20) && iwarp_stream_gather(stream_, &io())) {
             const size_t before = output_.size();
-            for (const iwarp_piece& piece : std::span{io().pieces, io().piece_count})
+            for (const os_piece& piece : std::span{io().pieces, io().piece_count})
                 append(output_, data_at(piece.addr, piece.bytes));
             REQUIRE(output_.size() - before == io().bytes && io().bytes != 0);
             const size_t count = std::min(limit, io().bytes);

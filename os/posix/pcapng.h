@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
 // Dresses bytes as TCP/IP packets in pcapng blocks. It keeps no state.
-#ifndef RDMAPORT_IWARP_PCAPNG_H
-#define RDMAPORT_IWARP_PCAPNG_H
+#ifndef RDMAPORT_OS_POSIX_PCAPNG_H
+#define RDMAPORT_OS_POSIX_PCAPNG_H
 
 #include "rdmaport/base.h"
 

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
 // A section declares its own byte order. Ours is big-endian, like the packets inside.
-#include "soft/iwarp/pcapng.h"
+#include "os/posix/pcapng.h"
 
 #include <netinet/in.h>
 #include <string.h>

@@ -3,7 +3,7 @@
 // Locks: `lock` is held around each system call and around fork, so the child's table is exact. Nothing is taken
 // under it.
 #define _GNU_SOURCE // accept4
-#include "soft/iwarp/socket.h"
+#include "os/posix/socket.h"
 
 #include <errno.h>
 #include <pthread.h>
@@ -82,13 +82,13 @@ static int finish(int fd)
     return fd;
 }
 
-int iwarp_descriptor_open(int family, int type)
+int posix_descriptor_open(int family, int type)
 {
     begin();
     return finish(socket(family, type | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
 }
 
-int iwarp_descriptor_accept(int listener, struct rp_addr* peer)
+int posix_descriptor_accept(int listener, struct rp_addr* peer)
 {
     struct sockaddr_storage native;
     socklen_t length = sizeof native;
@@ -99,7 +99,7 @@ int iwarp_descriptor_accept(int listener, struct rp_addr* peer)
     return fd;
 }
 
-void iwarp_descriptor_close(int fd)
+void posix_descriptor_close(int fd)
 {
     take_lock();
     close(fd);

@@ -5,8 +5,8 @@
 // and whichever end sees a byte first records it.
 // Locks: `lock` guards everything here, and is held across the capture callback. Loops that do not capture never take
 // it.
-#include "soft/iwarp/tap.h"
-#include "soft/iwarp/pcapng.h"
+#include "os/posix/tap.h"
+#include "os/posix/pcapng.h"
 
 #include <errno.h>
 #include <pthread.h>
@@ -38,7 +38,7 @@ struct flow_key {
     struct rp_addr ends[2];
 };
 
-struct iwarp_tap {
+struct posix_tap {
     struct flow* flow; // null until this end is tapped
     int end;
     uint64_t seen[2]; // by sending end
@@ -47,7 +47,7 @@ struct iwarp_tap {
 struct flow {
     struct flow_key key;
     struct direction from[2];
-    struct iwarp_tap taps[2];
+    struct posix_tap taps[2];
     int open_taps;
     bool is_listed; // in `lone_flows`
 };
@@ -135,7 +135,7 @@ static size_t smaller(uint64_t left, uint64_t right)
     return left < right ? left : right;
 }
 
-static void record_bytes(struct iwarp_tap* tap, int sender, const struct iwarp_piece* piece, size_t count)
+static void record_bytes(struct posix_tap* tap, int sender, const struct os_piece* piece, size_t count)
 {
     struct direction* direction = &tap->flow->from[sender];
     const bool is_marked = direction->is_past_startup && tap->flow->from[!sender].wants_markers;
@@ -180,7 +180,7 @@ static struct flow* start_flow(const struct flow_key* key)
     return flow;
 }
 
-void iwarp_tap_start(const struct os_instance* instance)
+void posix_tap_start(const struct os_instance* instance)
 {
     if (instance->capture == NULL)
         return;
@@ -190,7 +190,7 @@ void iwarp_tap_start(const struct os_instance* instance)
     pthread_mutex_unlock(&lock);
 }
 
-struct iwarp_tap* iwarp_tap_open(const struct os_instance* instance, const struct rp_addr* local,
+struct posix_tap* posix_tap_open(const struct os_instance* instance, const struct rp_addr* local,
                                  const struct rp_addr* peer, bool is_initiator)
 {
     if (instance->capture == NULL)
@@ -209,14 +209,14 @@ struct iwarp_tap* iwarp_tap_open(const struct os_instance* instance, const struc
     if (flow == NULL || flow->taps[end].flow != NULL) // the latter is an older connection between the same ports
         flow = start_flow(&key);
     if (flow != NULL) {
-        flow->taps[end] = (struct iwarp_tap){.flow = flow, .end = end};
+        flow->taps[end] = (struct posix_tap){.flow = flow, .end = end};
         ++flow->open_taps;
     }
     pthread_mutex_unlock(&lock);
     return flow != NULL ? &flow->taps[end] : NULL;
 }
 
-static void release_tap(struct iwarp_tap* tap)
+static void release_tap(struct posix_tap* tap)
 {
     struct flow* flow = tap->flow;
     pthread_mutex_lock(&lock);
@@ -227,7 +227,7 @@ static void release_tap(struct iwarp_tap* tap)
     pthread_mutex_unlock(&lock);
 }
 
-void iwarp_tap_adopt(const struct os_instance* instance, struct iwarp_tap** tap)
+void posix_tap_adopt(const struct os_instance* instance, struct posix_tap** tap)
 {
     if (*tap == NULL ||
         ((*tap)->flow->key.capture == instance->capture && (*tap)->flow->key.context == instance->capture_context))
@@ -236,9 +236,9 @@ void iwarp_tap_adopt(const struct os_instance* instance, struct iwarp_tap** tap)
     *tap = NULL;
 }
 
-void iwarp_tap_record(struct iwarp_tap* tap, enum iwarp_way way, const struct iwarp_piece* pieces, ssize_t result)
+void posix_tap_record(struct posix_tap* tap, enum posix_way way, const struct os_piece* pieces, ssize_t result)
 {
-    const int sender = way == IWARP_OUT ? tap->end : !tap->end;
+    const int sender = way == POSIX_OUT ? tap->end : !tap->end;
     pthread_mutex_lock(&lock);
     if (result > 0)
         record_bytes(tap, sender, pieces, (size_t)result);
@@ -249,11 +249,11 @@ void iwarp_tap_record(struct iwarp_tap* tap, enum iwarp_way way, const struct iw
     pthread_mutex_unlock(&lock);
 }
 
-void iwarp_tap_close(struct iwarp_tap* tap, enum iwarp_ending how)
+void posix_tap_close(struct posix_tap* tap, enum os_socket_ending how)
 {
     pthread_mutex_lock(&lock);
     emit_pending(tap->flow, !tap->end);
-    emit_end(tap->flow, tap->end, how == IWARP_RESET ? PCAPNG_RST : PCAPNG_FIN);
+    emit_end(tap->flow, tap->end, how == OS_SOCKET_RESET ? PCAPNG_RST : PCAPNG_FIN);
     pthread_mutex_unlock(&lock);
     release_tap(tap);
 }
