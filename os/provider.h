@@ -16,7 +16,7 @@
 #ifndef RDMAPORT_OS_PROVIDER_H
 #define RDMAPORT_OS_PROVIDER_H
 
-#include "os/os.h"
+#include "os/pages.h"
 #include "rdmaport/datagram.h"
 
 // One provider on one loop.
@@ -41,6 +41,9 @@ struct os_device {
     // Out. It may still read an unsignalled request's memory after later ones have completed: siw lends those pages to
     // TCP. The core then has every request signalled.
     bool keeps_unsignalled_memory;
+    // Out, with RP_CAN_PAGE_LISTS: the system's page size, if the device reaches lists by DMA. No fragment then crosses
+    // a page. 0 for software, which is given only lists whose fragments all have addresses.
+    uint32_t page_bytes;
     void* state;
 };
 
@@ -57,13 +60,40 @@ struct os_srq {
 };
 
 // The core pools these, so `state` is zeroed only before its first use.
+//
+// Only a device with RP_CAN_PAGE_LISTS sees a list. Unless it also has RP_CAN_GAPS, the core copies ranges to its pool
+// until a request fits: its segments take max_segments entries at most, with one for each run of bus addresses. The
+// last segment of a connection's Send or Write may take more, if its fragments meet at page boundaries, so that
+// wants_region can ask for a region. Those of a Read or an exposure always do.
 struct os_mem {
     struct os_device* device;
     void* addr;
     size_t bytes;
     uint32_t access; // enum rp_mem_access
     void* state;
+    // Null unless it is a page list. `addr`, here and in its segments, is then a position and not a pointer.
+    struct os_fragment* fragments;
+    size_t fragment_count;
 };
+
+// The fragment of a list that holds the byte at `position`, and that byte's offset in it.
+static inline const struct os_fragment* os_fragment_at(const struct os_mem* mem, const void* position, size_t* offset)
+{
+    const size_t start = (uintptr_t)position - (uintptr_t)mem->addr;
+    const struct os_fragment* found = mem->fragments;
+    for (size_t count = mem->fragment_count; count > 1; count -= count / 2) {
+        if (found[count / 2].start <= start)
+            found += count / 2;
+    }
+    *offset = start - found->start;
+    return found;
+}
+
+// Whether the device finds a fragment, which is not the first, right behind the one before it.
+static inline bool os_fragment_continues(const struct os_fragment* fragment)
+{
+    return fragment[-1].bus_addr + fragment[-1].bytes == fragment->bus_addr;
+}
 
 // What one side says in the handshake. The depths are the speaker's own.
 enum { OS_MAX_PRIVATE_DATA = 512 };

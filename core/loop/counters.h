@@ -24,6 +24,8 @@
     X(peer_probes)                                                                                                     \
     X(mem_maps)                                                                                                        \
     X(mem_unmaps)                                                                                                      \
+    X(mem_bounces)                                                                                                     \
+    X(bytes_bounced)                                                                                                   \
     X(cq_created)                                                                                                      \
     X(cq_arms)                                                                                                         \
     X(devices_removed)                                                                                                 \

@@ -3,7 +3,8 @@
 //
 // How it works. A mapping is whatever the provider needs for a range of memory: a registration, DMA addresses, or
 // nothing. It gives the peer no access; that is a region's job (core/queues/regions.h). The buffer pool (buffer_pool.h)
-// maps slabs once and lends parts of them, so that steady traffic maps nothing.
+// maps slabs once and lends parts of them, so that steady traffic maps nothing. A page list is mapped as a table of its
+// fragments (list_mem.h), and what a device cannot take of one goes through the pool (bounce.h).
 //
 // Who runs it. The loop, although a provider's mem_map may sleep briefly.
 //
@@ -34,6 +35,7 @@ struct rp_mem : os_mem, rp::ListHook<> {
     uint32_t references;
     uint32_t local_access; // `access`, or none if it is only for exposing
     bool is_owned;         // from rp_mem_map until rp_mem_unmap
+    bool is_bounce;
     // Null where memory is coherent, and once the device has gone.
     decltype(os_provider::mem_sync) sync_native;
 };
@@ -46,18 +48,21 @@ public:
     ~Mappings();
 
     [[nodiscard]] rp_status map(void* addr, size_t bytes, uint32_t access, rp_mem*& mem);
+    [[nodiscard]] rp_status map(const rp_pages& pages, uint32_t access, rp_mem*& mem);
     // May free the device.
     void unmap(rp_mem& mem);
     // The device is closing. The handles stay valid until their owners unmap them.
     void unmap_all();
 
 private:
+    rp_status map_native(rp_mem& mem);
+    void open(rp_mem& mem);
     void unmap_native(rp_mem& mem);
-    void recycle(rp_mem& mem);
 
     rp_device& device_;
     List<rp_mem> mapped_;
     List<rp_mem> spare_;
+    List<rp_mem> spare_lists_; // each a ListMem, with its table
 };
 
 RP_SIDE_PATH void release_last(rp_mem& mem);

@@ -6,6 +6,7 @@
 #pragma once
 
 #include "core/loop/loop.h"
+#include "core/memory/bounce.h"
 #include "core/memory/buffer_pool.h"
 #include "core/memory/mem.h"
 #include "core/queues/completion_queue.h"
@@ -54,6 +55,7 @@ struct rp_device : os_device, rp::DeviceLink, rp::Pinned {
     rp::CompletionQueues completion_queues{*this};
     rp::Mappings mappings{*this};
     rp::BufferPool buffers{*this, loop};
+    rp::Bounces bounces{*this};
 
 private:
     enum class Phase : uint8_t { opening, open, closing, closed };

@@ -156,7 +156,7 @@ rp_status QueuePair::check_receive() const
 rp_status QueuePair::post_receive(rp_wr& wr)
 {
     RP_TRY(check_receive());
-    RP_TRY(admit(wr, RP_OP_RECEIVE, device(), traced_id_));
+    RP_TRY(admit(wr, RP_OP_RECEIVE, device(), traced_id_, ep_.is_datagram));
     Request& request = Request::of(wr);
     request.queue_pair = this;
     receives_.push_back(request);
@@ -172,7 +172,7 @@ rp_status QueuePair::post_send(rp_wr& wr, rp_op op)
 {
     if (state_ == State::finished)
         return RP_E_CLOSED;
-    RP_TRY(admit(wr, op, device(), traced_id_));
+    RP_TRY(admit(wr, op, device(), traced_id_, ep_.is_datagram));
     Request& request = Request::of(wr);
     request.queue_pair = this;
     waiting_sends_.push_back(request);

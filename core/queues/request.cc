@@ -85,4 +85,11 @@ void sync_for_cpu(Request& request)
     }
 }
 
+void restore_lists(Request& request)
+{
+    sync_for_cpu(request);
+    for (rp_segment& segment : request.segments())
+        Bounces::restore(segment);
+}
+
 } // namespace rp

@@ -40,6 +40,7 @@ struct Request : os_wr, LightHook {
     Holder holder;
     bool is_shared; // which of the two completes it
     bool follows_unsignalled;
+    bool has_lists; // so a Bounce may stand in for a segment
     uint16_t held_segments;
 };
 
@@ -90,8 +91,8 @@ inline bool may_use(const rp_segment& segment, const rp_device& device, rp_op op
 
 // Checks the request against the device. On RP_OK it holds its mappings and reads as flushed; the caller queues it,
 // and then calls sync_for_device. `op` is wr.op: where that is a constant, the rules fold into a few comparisons.
-[[nodiscard, gnu::always_inline]] inline rp_status admit(rp_wr& wr, rp_op op, const rp_device& device,
-                                                         const void* traced_id)
+[[nodiscard, gnu::always_inline]] inline rp_status admit(rp_wr& wr, rp_op op, rp_device& device, const void* traced_id,
+                                                         bool is_datagram)
 {
     Request& request = Request::of(wr);
     if (request.holder != Request::Holder::owner)
@@ -112,6 +113,7 @@ inline bool may_use(const rp_segment& segment, const rp_device& device, rp_op op
     if (count < rules.min_segments || count > rules.max_segments)
         return refuse_segment_count(wr, device);
     uint64_t bytes = 0;
+    bool has_lists = false;
 #pragma GCC unroll RP_MAX_SEGMENTS
     for (uint32_t index = 0; index < RP_MAX_SEGMENTS; ++index) {
         if (index == count)
@@ -119,9 +121,12 @@ inline bool may_use(const rp_segment& segment, const rp_device& device, rp_op op
         if (!may_use(wr.segments[index], device, op, access))
             return refuse_segment(wr, index, device);
         bytes += wr.segments[index].bytes;
+        has_lists |= wr.segments[index].mem->fragments != nullptr;
     }
     if (count > device.info.max_segments || bytes > (op == RP_OP_RECEIVE ? UINT32_MAX : device.info.max_rdma_bytes))
         return refuse_size(wr, bytes, device);
+    if (has_lists)
+        RP_TRY(device.bounces.divert(wr, is_datagram));
 
     for (uint32_t index = 0; index < count; ++index)
         ++wr.segments[index].mem->references;
@@ -135,6 +140,7 @@ inline bool may_use(const rp_segment& segment, const rp_device& device, rp_op op
     request.holder = Request::Holder::core;
     request.is_shared = false;
     request.follows_unsignalled = false;
+    request.has_lists = has_lists;
     request.held_segments = count;
     probe::post(traced_id, &wr, op, wr.bytes, wr.flags);
     return RP_OK;
@@ -143,12 +149,16 @@ inline bool may_use(const rp_segment& segment, const rp_device& device, rp_op op
 // Both are needed only where the provider has mem_sync.
 RP_SIDE_PATH void sync_for_device(Request& request);
 RP_SIDE_PATH void sync_for_cpu(Request& request);
+// As sync_for_cpu, which also empties a Bounce. The owner then finds its own segments again.
+RP_SIDE_PATH void restore_lists(Request& request);
 
 // Syncs what the device wrote, lets go of the mappings and runs the callback. The request is on no list.
 inline void hand_back(Request& request, const os_provider& provider, rp_cm_id* id, const void* traced_id)
 {
     rp_wr& wr = request.wr();
-    if (provider.mem_sync != nullptr)
+    if (request.has_lists)
+        restore_lists(request);
+    else if (provider.mem_sync != nullptr)
         sync_for_cpu(request);
     for (uint32_t index = 0; index < RP_MAX_SEGMENTS && index < request.held_segments; ++index)
         release(wr.segments[index].mem);

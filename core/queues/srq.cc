@@ -37,7 +37,7 @@ rp_status rp_srq::post(rp_wr& wr)
         return fail(device_.loop, RP_E_INVALID, "a shared receive queue takes only RP_OP_RECEIVE");
     if (posted_count_ == depth)
         return RP_E_AGAIN;
-    RP_TRY(admit(wr, RP_OP_RECEIVE, device_, nullptr));
+    RP_TRY(admit(wr, RP_OP_RECEIVE, device_, nullptr, false));
     Request& request = Request::of(wr);
     request.srq = this;
     request.is_shared = true;

@@ -118,6 +118,12 @@ public:
         items_ = {};
     }
 
+    void swap(Array& other)
+    {
+        std::swap(loop_, other.loop_);
+        std::swap(items_, other.items_);
+    }
+
     T& operator[](size_t index) const { return items_[index]; }
     T* data() const { return items_.data(); }
     T* begin() const { return items_.data(); }

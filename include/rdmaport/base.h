@@ -36,6 +36,7 @@
 #define RP_LINKAGE extern
 #endif
 #define RP_API RP_LINKAGE __attribute__((visibility("default")))
+#define RP_KERNEL_API RP_API // no library for processes has it
 #define RP_CHECKED __attribute__((warn_unused_result))
 
 // Times are nanoseconds in a uint64_t.

@@ -23,6 +23,9 @@ enum rp_capability {
     RP_CAN_PASSIVE_FIRST = 1 << 6,
     RP_CAN_DATAGRAM = 1 << 7,  // datagram.h
     RP_CAN_MULTICAST = 1 << 8, // rp_cm_join
+    // Page lists (pages.h) work on every device. These say which of them it takes without a copy.
+    RP_CAN_PAGE_LISTS = 1 << 9, // those whose pieces meet at page boundaries, but for long receives
+    RP_CAN_GAPS = 1 << 10,      // all
 };
 
 struct rp_device_info {

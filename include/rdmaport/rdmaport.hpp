@@ -15,6 +15,7 @@
 #include "rdmaport/nfs.h"
 #include "rdmaport/os.h"
 #include "rdmaport/p9.h"
+#include "rdmaport/posix.h"
 #include "rdmaport/protocol.h"
 #include "rdmaport/rds.h"
 #include "rdmaport/sim.h"

@@ -35,13 +35,12 @@ void KeyTable::expose(os_region& region)
     auto& exposure = *new (region.state) Exposure{};
     exposure.key = fresh_key();
     exposure.access = region.flags;
-    exposure.bytes = region.segment.bytes;
     exposure.valid = true;
-    exposure.memory = static_cast<uint8_t*>(region.segment.addr);
+    exposure.segment = &region.segment;
 
     // The peer learns the offset in the page, as from a card, but not where the process keeps its memory.
     constexpr uint64_t page_bytes = 4096;
-    exposure.base = reinterpret_cast<uintptr_t>(exposure.memory) % page_bytes;
+    exposure.base = reinterpret_cast<uintptr_t>(region.segment.addr) % page_bytes;
     if ((region.flags & RP_WR_ZERO_BASED) == 0)
         exposure.base += (exposure.key + (uint64_t{1} << 32)) * page_bytes;
 
@@ -72,9 +71,10 @@ Grant KeyTable::check(uint32_t key, uint64_t addr, uint32_t bytes, rp_wr_flag ac
         return {Denial::access};
     if (addr + bytes < addr)
         return {Denial::wrap};
-    if (addr < exposure->base || addr + bytes > exposure->base + exposure->bytes)
+    const rp_segment& whole = *exposure->segment;
+    if (addr < exposure->base || addr + bytes > exposure->base + whole.bytes)
         return {Denial::bounds};
-    return {Denial::none, exposure, exposure->memory + (addr - exposure->base)};
+    return {Denial::none, exposure, {whole.mem, static_cast<uint8_t*>(whole.addr) + (addr - exposure->base), bytes}};
 }
 
 } // namespace rp::iwarp

@@ -13,11 +13,10 @@ namespace rp::iwarp {
 // Lives in os_region.state.
 struct Exposure : TreeHook<> {
     uint32_t key;
-    uint32_t access; // RP_WR_REMOTE_READ, RP_WR_REMOTE_WRITE
-    uint32_t bytes;
-    bool valid;    // until the peer invalidates it. It keeps its key until revoked
-    uint64_t base; // the peer's address for the first byte
-    uint8_t* memory;
+    uint32_t access;           // RP_WR_REMOTE_READ, RP_WR_REMOTE_WRITE
+    bool valid;                // until the peer invalidates it. It keeps its key until revoked
+    uint64_t base;             // the peer's address for the first byte
+    const rp_segment* segment; // its region's
 };
 
 enum class Denial : uint8_t { none, key, access, wrap, bounds };
@@ -25,7 +24,7 @@ enum class Denial : uint8_t { none, key, access, wrap, bounds };
 struct Grant {
     Denial denial;
     const Exposure* exposure;
-    uint8_t* memory;
+    rp_segment memory;
 };
 
 class KeyTable : Pinned {

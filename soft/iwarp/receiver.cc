@@ -41,11 +41,18 @@ bool Receiver::scatter(iwarp_io& io) const
     const bool is_capped = half_window != 0 && host_.receive_depth >= min_capped_depth && cap < lookahead_;
     const size_t ahead = is_capped ? cap : lookahead_;
     io.piece_count = 0;
-    io.bytes = remaining_ + ahead;
+    io.bytes = 0;
     each_piece(sink_, sink_offset_, remaining_, [&](uint8_t* addr, uint32_t bytes) {
+        if (io.piece_count == IWARP_MAX_PIECES)
+            return;
         io.pieces[io.piece_count++] = {addr, bytes};
+        io.bytes += bytes;
     });
-    io.pieces[io.piece_count++] = {io.staging, ahead};
+    // A list of very small fragments may use up the pieces. The rest of it then comes with the next read.
+    if (io.piece_count != IWARP_MAX_PIECES) {
+        io.pieces[io.piece_count++] = {io.staging, ahead};
+        io.bytes += ahead;
+    }
     return is_capped;
 }
 
@@ -92,13 +99,13 @@ uint32_t Receiver::header_bytes() const
 }
 
 // The usual small message, in one step: a Send in one whole FPDU that invalidates nothing, passes every check and fits
-// the first segment of its receive. Returns its length, or 0 to leave anything else, and every fault, to the steps
-// below.
+// the first segment of its receive, which is no list. Returns its length, or 0 to leave anything else, and every fault,
+// to the steps below.
 uint32_t Receiver::take_send(ConstBytes input)
 {
     const uint8_t* frame = input.data();
     rp_wr* wr = host_.receives->head;
-    if (input.size() < untagged_header_bytes || wr == nullptr || wr->segment_count == 0)
+    if (input.size() < untagged_header_bytes || wr == nullptr || wr->segment_count == 0 || is_list(wr->segments[0]))
         return 0;
     const bool is_solicited = load_big_u16(frame + at_control) == final_control(Opcode::send_solicited);
     if ((!is_solicited && load_big_u16(frame + at_control) != final_control(Opcode::send)) ||
@@ -205,9 +212,9 @@ void Receiver::aim(const rp_segment* segments, uint32_t offset)
     sink_offset_ = offset;
 }
 
-void Receiver::aim(uint8_t* memory)
+void Receiver::aim(const rp_segment& memory)
 {
-    single_sink_ = {.addr = memory, .bytes = payload_};
+    single_sink_ = memory;
     aim(&single_sink_, 0);
 }
 
@@ -317,7 +324,7 @@ Fault Receiver::begin_read_request()
         return Fault::msn;
     if (field(at_offset) != 0)
         return Fault::offset;
-    aim(control_);
+    aim({.addr = control_, .bytes = payload_});
     return payload_ == read_body_bytes && is_last() ? Fault::none : Fault::malformed;
 }
 
@@ -325,7 +332,7 @@ Fault Receiver::begin_terminate()
 {
     if (field(at_queue) != terminate_queue)
         return Fault::queue;
-    aim(control_);
+    aim({.addr = control_, .bytes = payload_});
     return payload_ >= error_word_bytes && payload_ <= sizeof control_ ? Fault::none : Fault::malformed;
 }
 

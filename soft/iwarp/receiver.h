@@ -44,7 +44,7 @@ private:
     size_t take_trailer(ConstBytes input);
     void advance_payload(uint32_t count);
     void aim(const rp_segment* segments, uint32_t offset);
-    void aim(uint8_t* memory);
+    void aim(const rp_segment& memory);
 
     void begin_frame(bool may_wait);
     Fault check_header();

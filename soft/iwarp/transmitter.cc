@@ -216,8 +216,12 @@ public:
         staged_ += count;
     }
 
+    // A list of very small fragments may use up the pieces. The output then ends within its FPDU, as after a short
+    // write.
     void add(const uint8_t* bytes, size_t count, bool by_reference)
     {
+        if (io_.piece_count == IWARP_MAX_PIECES)
+            return;
         if (by_reference && limit_ != 0) {
             io_.pieces[io_.piece_count++] = {const_cast<uint8_t*>(bytes), count};
             io_.bytes += count;
@@ -295,7 +299,7 @@ bool Transmitter::queue_response(uint32_t sink_key, uint64_t sink_addr, uint32_t
         return false;
     Response& response = responses_[responses_begun_++ & (responses_.size() - 1)];
     response = {{.bytes = bytes, .sink_key = sink_key, .opcode = Opcode::read_response},
-                {.addr = source.memory, .bytes = bytes},
+                source.memory,
                 sink_addr,
                 source.exposure};
     queue_.push(response);
@@ -350,12 +354,9 @@ void Transmitter::emit(Output& output, const Message& message, uint32_t offset, 
         return output.add(Frame{message, offset, payload}, 0, crc_, 0);
     uint8_t* frame = output.space();
     encode_header(frame, message, offset, payload);
-    uint32_t count = header_bytes_of(message.opcode);
-    each_piece(segments_of(message), offset, payload, [&](const uint8_t* addr, uint32_t bytes) {
-        copy_bytes(frame + count, addr, bytes);
-        count += bytes;
-    });
-    output.stage(seal(frame, count, crc_));
+    const uint32_t header_bytes = header_bytes_of(message.opcode);
+    copy_from(segments_of(message), offset, payload, frame + header_bytes);
+    output.stage(seal(frame, header_bytes + payload, crc_));
 }
 
 bool Transmitter::is_small_send(const Message& message) const
@@ -377,7 +378,10 @@ const Message& Transmitter::emit_sends(Output& output, const Message& first) con
         encode_untagged(frame, 0, send_queue, message->msn, 0);
         uint32_t count = untagged_header_bytes;
         for (const rp_segment& segment : std::span{wr.segments, wr.segment_count}) {
-            copy_bytes(frame + count, segment.addr, segment.bytes);
+            if (is_list(segment))
+                copy_from(&segment, 0, segment.bytes, frame + count);
+            else
+                copy_bytes(frame + count, segment.addr, segment.bytes);
             count += segment.bytes;
         }
         frame += seal(frame, count, crc_);

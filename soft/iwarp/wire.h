@@ -3,7 +3,7 @@
 #pragma once
 
 #include "core/util/objects.h"
-#include "rdmaport/wr.h"
+#include "os/provider.h"
 
 #include <algorithm>
 #include <boost/endian/conversion.hpp>
@@ -73,6 +73,24 @@ constexpr uint16_t final_control(Opcode opcode)
     return control_last | control_ddp_v1 | control_rdmap_v1 | static_cast<uint16_t>(opcode);
 }
 
+// The engine's own segments have no mapping.
+inline bool is_list(const rp_segment& segment)
+{
+    return segment.mem != nullptr && os_mem_of(&segment)->fragments != nullptr;
+}
+
+template <class Visit>
+void each_fragment(const rp_segment& list, uint32_t offset, uint32_t count, Visit& visit)
+{
+    size_t skipped = 0;
+    const os_fragment* fragment = os_fragment_at(os_mem_of(&list), static_cast<uint8_t*>(list.addr) + offset, &skipped);
+    for (; count != 0; ++fragment, skipped = 0) {
+        const auto bytes = static_cast<uint32_t>(std::min<size_t>(count, fragment->bytes - skipped));
+        visit(fragment->addr + skipped, bytes);
+        count -= bytes;
+    }
+}
+
 // Calls `visit(addr, bytes)` for each contiguous part of a range that lies within `segments`.
 template <class Visit>
 void each_piece(const rp_segment* segments, uint32_t offset, uint32_t count, Visit visit)
@@ -83,10 +101,21 @@ void each_piece(const rp_segment* segments, uint32_t offset, uint32_t count, Vis
             continue;
         }
         const uint32_t bytes = std::min(count, segment->bytes - offset);
-        visit(static_cast<uint8_t*>(segment->addr) + offset, bytes);
+        if (is_list(*segment))
+            each_fragment(*segment, offset, bytes, visit);
+        else
+            visit(static_cast<uint8_t*>(segment->addr) + offset, bytes);
         offset = 0;
         count -= bytes;
     }
+}
+
+inline void copy_from(const rp_segment* segments, uint32_t offset, uint32_t count, uint8_t* to)
+{
+    each_piece(segments, offset, count, [&](const uint8_t* addr, uint32_t bytes) {
+        copy_bytes(to, addr, bytes);
+        to += bytes;
+    });
 }
 
 inline uint64_t total_bytes(const rp_wr& wr)

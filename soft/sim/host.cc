@@ -112,7 +112,7 @@ uint64_t Host::take_bus_addresses(size_t bytes)
 void Host::orphan_mappings(const Block& block)
 {
     for (const auto& mapping : mappings) {
-        if (mapping->block == &block)
+        if (std::ranges::count(mapping->blocks, &block) != 0)
             mapping->orphan();
     }
 }

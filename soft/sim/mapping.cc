@@ -7,14 +7,43 @@
 
 namespace rp::sim {
 
-Mapping::Mapping(Host& owner, const os_mem& mem)
-    : host{owner}, block{owner.sim.heap.block_at(mem.addr)}, bus_addr{owner.take_bus_addresses(mem.bytes)},
-      cpu_{static_cast<uint8_t*>(mem.addr)}, bytes_{mem.bytes}, is_sink_{(mem.access & RP_MEM_SINK) != 0},
+// Calls `visit(cpu, offset, bytes)` for each contiguous part of the range.
+template <class Visit>
+void Mapping::each_cpu_range(size_t offset, size_t bytes, Visit visit) const
+{
+    uint8_t* const addr = static_cast<uint8_t*>(mem_.addr) + offset;
+    if (mem_.fragments == nullptr)
+        return visit(addr, offset, bytes);
+    size_t skipped = 0;
+    for (const os_fragment* fragment = os_fragment_at(&mem_, addr, &skipped); bytes != 0; ++fragment, skipped = 0) {
+        const size_t part = std::min(bytes, fragment->bytes - skipped);
+        visit(fragment->addr + skipped, offset, part);
+        offset += part;
+        bytes -= part;
+    }
+}
+
+Mapping::Mapping(Host& owner, os_mem& mem)
+    : host{owner}, bus_addr{owner.take_bus_addresses(mem.bytes)}, mem_{mem}, is_sink_{(mem.access & RP_MEM_SINK) != 0},
       device_{new uint8_t[mem.bytes]}
 {
-    std::memcpy(device_.get(), cpu_, bytes_);
-    if (block != nullptr)
-        ++block->mappings;
+    // As behind an IOMMU that has no two neighbouring pages to give.
+    for (size_t index = 0; index < mem.fragment_count; ++index)
+        mem.fragments[index].bus_addr = bus_addr + mem.fragments[index].start + index * page_bytes;
+    each_cpu_range(0, mem.bytes, [&](const uint8_t* cpu, size_t offset, size_t bytes) {
+        std::memcpy(&device_[offset], cpu, bytes);
+        if (Block* block = host.sim.heap.block_at(cpu)) {
+            ++block->mappings;
+            blocks.push_back(block);
+        }
+    });
+}
+
+void Mapping::leave_blocks()
+{
+    is_valid_ = false;
+    for (Block* block : std::exchange(blocks, {}))
+        --block->mappings;
 }
 
 void Mapping::sync(const void* addr, size_t bytes, rp_sync direction)
@@ -23,7 +52,8 @@ void Mapping::sync(const void* addr, size_t bytes, rp_sync direction)
     if (!is_valid_ || (direction == RP_SYNC_FOR_CPU && !is_sink_))
         return;
     if (direction == RP_SYNC_FOR_DEVICE) {
-        std::memcpy(&device_[offset], cpu_ + offset, bytes);
+        each_cpu_range(offset, bytes,
+                       [&](uint8_t* cpu, size_t at, size_t part) { std::memcpy(&device_[at], cpu, part); });
     } else {
         if (has_cpu_written(offset, bytes)) {
             const Culprit user = host.find_user(*this);
@@ -31,7 +61,8 @@ void Mapping::sync(const void* addr, size_t bytes, rp_sync direction)
                             print("%s wrote without a sync to %zu bytes that the device owned, and loses that%s",
                                   host.name.c_str(), bytes, user.text.c_str()));
         }
-        std::memcpy(cpu_ + offset, &device_[offset], bytes);
+        each_cpu_range(offset, bytes,
+                       [&](uint8_t* cpu, size_t at, size_t part) { std::memcpy(cpu, &device_[at], part); });
     }
     forget_writes({offset, offset + bytes});
 }
@@ -40,22 +71,21 @@ void Mapping::unmap()
 {
     if (is_valid_ && weak_from_this().use_count() > 1) {
         const Culprit user = host.find_user(*this);
-        host.sim.report(RP_SIM_UNMAPPED, host, user.wr,
-                        print("%s unmaps %zu bytes that are in use%s", host.name.c_str(), bytes_, user.text.c_str()));
+        host.sim.report(
+            RP_SIM_UNMAPPED, host, user.wr,
+            print("%s unmaps %zu bytes that are in use%s", host.name.c_str(), mem_.bytes, user.text.c_str()));
     }
-    is_valid_ = false;
-    if (block != nullptr)
-        --std::exchange(block, nullptr)->mappings;
+    leave_blocks();
     host.mappings.erase(place);
 }
 
 void Mapping::orphan()
 {
     const Culprit user = host.find_user(*this);
-    host.sim.report(RP_SIM_UNMAPPED, host, user.wr,
-                    print("%s frees %zu bytes that are still mapped%s", host.name.c_str(), bytes_, user.text.c_str()));
-    is_valid_ = false;
-    block = nullptr;
+    host.sim.report(
+        RP_SIM_UNMAPPED, host, user.wr,
+        print("%s frees %zu bytes that are still mapped%s", host.name.c_str(), mem_.bytes, user.text.c_str()));
+    leave_blocks();
 }
 
 void Mapping::write(size_t offset, ConstBytes bytes)
@@ -69,7 +99,13 @@ void Mapping::write(size_t offset, ConstBytes bytes)
 
 bool Mapping::cpu_differs(size_t offset, ConstBytes from) const
 {
-    return is_valid_ && std::memcmp(cpu_ + offset, from.data(), from.size()) != 0;
+    if (!is_valid_)
+        return false;
+    bool differs = false;
+    each_cpu_range(offset, from.size(), [&](const uint8_t* cpu, size_t at, size_t bytes) {
+        differs = differs || std::memcmp(cpu, from.data() + (at - offset), bytes) != 0;
+    });
+    return differs;
 }
 
 bool Mapping::has_cpu_written(size_t offset, size_t bytes) const

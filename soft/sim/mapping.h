@@ -9,14 +9,18 @@ namespace rp::sim {
 
 class Mapping : public std::enable_shared_from_this<Mapping> {
 public:
-    Mapping(Host& owner, const os_mem& mem);
+    // Gives the fragments of a list their bus addresses.
+    Mapping(Host& owner, os_mem& mem);
 
     void sync(const void* addr, size_t bytes, rp_sync direction);
     void unmap();
     // Its memory has been freed.
     void orphan();
 
-    size_t offset_of(const void* addr) const { return static_cast<const uint8_t*>(addr) - cpu_; }
+    size_t offset_of(const void* addr) const
+    {
+        return static_cast<const uint8_t*>(addr) - static_cast<const uint8_t*>(mem_.addr);
+    }
     const uint8_t* read(size_t offset) const { return &device_[offset]; }
     void write(size_t offset, ConstBytes bytes);
     // Since the last sync. What the device has written since is left out.
@@ -24,7 +28,7 @@ public:
     bool cpu_differs(size_t offset, ConstBytes from) const;
 
     Host& host;
-    Block* block; // null for memory from elsewhere
+    std::vector<Block*> blocks; // of the simulated heap; memory from elsewhere has none
     const uint64_t bus_addr;
     std::list<std::shared_ptr<Mapping>>::iterator place; // in its host's list, which is one of its owners
 
@@ -34,12 +38,14 @@ private:
         size_t end;
     };
 
+    template <class Visit>
+    void each_cpu_range(size_t offset, size_t bytes, Visit visit) const;
+    void leave_blocks();
     std::vector<Range>::iterator forget_writes(Range range);
 
-    uint8_t* const cpu_;
-    const size_t bytes_;
+    const os_mem mem_;
     const bool is_sink_;
-    bool is_valid_ = true; // `cpu_` may be touched
+    bool is_valid_ = true; // the CPU's memory may be touched
     std::unique_ptr<uint8_t[]> device_;
     std::vector<Range> written_; // by the device since the last sync; in order, and apart
 };

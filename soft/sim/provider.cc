@@ -4,6 +4,7 @@
 
 #include "core/util/assert.h"
 #include "soft/sim/host.h"
+#include "soft/sim/lists.h"
 
 #include <cstdio>
 
@@ -60,6 +61,8 @@ rp_status device_open(os_device* device)
     device->max_cq_entries = call.host.profile.cq_entries;
     device->overlooks_first_message = call.host.profile.overlooks_first_message;
     device->keeps_unsignalled_memory = call.host.profile.keeps_unsignalled_memory;
+    device->page_bytes =
+        (device->info.capabilities & (RP_CAN_PAGE_LISTS | RP_CAN_GAPS)) == RP_CAN_PAGE_LISTS ? page_bytes : 0;
     call.host.open_devices.push_back(device);
     return RP_OK;
 }
@@ -207,7 +210,9 @@ os_region_need wants_region(os_ep* ep, const rp_wr* wr)
         return OS_REGION_REMOTE_SINK;
     const rp_segment& last = wr->segments[wr->segment_count - 1];
     const Mapping* mapping = mapping_of(*os_mem_of(&last));
-    const bool is_pooled = mapping->block != nullptr && mapping->block->kind == OS_MEMORY_IO;
+    if (os_mem_of(&last)->fragments != nullptr)
+        return fits_gather_list(*wr) ? OS_REGION_NONE : OS_REGION_LOCAL;
+    const bool is_pooled = !mapping->blocks.empty() && mapping->blocks[0]->kind == OS_MEMORY_IO;
     const bool fits = is_pooled || last.bytes <= (RP_MAX_SEGMENTS - wr->segment_count) * page_bytes;
     return fits || profile.registers_plainly() || ep->is_datagram ? OS_REGION_NONE : OS_REGION_LOCAL;
 }

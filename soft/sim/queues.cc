@@ -3,6 +3,7 @@
 
 #include "core/util/assert.h"
 #include "soft/sim/host.h"
+#include "soft/sim/lists.h"
 
 #include <cinttypes>
 
@@ -19,6 +20,7 @@ Work::Work(Host& poster, Endpoint* on, rp_wr* request)
     remote_key = wr->remote_key;
     immediate = wr->immediate;
     is_unsignalled = (op == RP_OP_SEND || op == RP_OP_WRITE) && os_wr_of(wr)->is_unsignalled;
+    RP_ASSERT(op == RP_OP_REVOKE || can_take_lists(*wr));
     for (uint32_t index = 0; op != RP_OP_REVOKE && index < wr->segment_count; ++index) {
         const rp_segment& segment = wr->segments[index];
         Mapping* mapping = mapping_of(*os_mem_of(&segment));

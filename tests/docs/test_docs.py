@@ -66,7 +66,7 @@ class Docs(unittest.TestCase):
         headers = "".join(header.read_text() for header in ROOT.glob("include/rdmaport/*.h"))
         reference = (ROOT / "docs/using/api.md").read_text()
         rows = re.findall(r"^\| (.*) \| (?:loop|thread|anywhere|sleeps) \|", reference, re.M)
-        declared = re.findall(r"^RP_API [^(;]*?(rp_\w+)\(", headers, re.M)
+        declared = re.findall(r"^RP_(?:KERNEL_)?API [^(;]*?(rp_\w+)\(", headers, re.M)
         self.assertCountEqual(declared, re.findall(r"\w+", " ".join(rows)))
 
     def test_each_fault_is_found(self):

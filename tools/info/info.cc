@@ -43,6 +43,8 @@ constexpr std::pair<uint32_t, const char*> capabilities[] = {
     {RP_CAN_PASSIVE_FIRST, "passive_first"},
     {RP_CAN_DATAGRAM, "datagram"},
     {RP_CAN_MULTICAST, "multicast"},
+    {RP_CAN_PAGE_LISTS, "page_lists"},
+    {RP_CAN_GAPS, "gaps"},
 };
 
 const char* transport_name(uint32_t transport)

@@ -1,0 +1,29 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0-only
+// Walking a page list, whatever system made it.
+#pragma once
+
+#include "core/util/opaque.h"
+#include "os/pages.h"
+
+namespace rp {
+
+// A place in a native list. That of its first byte is the library's side of an rp_pages.
+struct ListCursor {
+    static ListCursor of(const rp_pages& pages) { return opaque_of<const ListCursor>(&pages); }
+
+    // The next fragment, of 1 to `limit` bytes. The list has that many left.
+    os_fragment take(size_t limit);
+    // Moves to the entry that holds the next byte. There is one.
+    void settle();
+
+    const os_list_kind* kind;
+    const void* entry;
+    size_t offset; // may lie beyond the entry, since nothing is read until it is needed
+};
+
+// Copy `bytes` at `offset` in a fragment that `kind` has located.
+void read_fragment(const os_list_kind& kind, const os_fragment& fragment, size_t offset, void* to, size_t bytes);
+void write_fragment(const os_list_kind& kind, const os_fragment& fragment, size_t offset, const void* from,
+                    size_t bytes);
+
+} // namespace rp

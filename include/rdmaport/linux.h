@@ -1,0 +1,32 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0-only
+// The Linux kernel's own types, to and from ours. Only rdmaport.ko has these functions.
+#ifndef RDMAPORT_LINUX_H
+#define RDMAPORT_LINUX_H
+
+#include "rdmaport/pages.h"
+
+struct bio_vec;
+struct page;
+struct scatterlist;
+
+// Any context. The pages may be in high memory. No reference is taken: keep them until their mappings have ended.
+// The first `count` entries of a scatterlist, which may be chained. Its DMA addresses are neither read nor set.
+RP_KERNEL_API RP_CHECKED rp_status rp_pages_from_sg(struct rp_pages* pages, struct scatterlist* sg, size_t count);
+// An entry may span pages. For a bio, start at bi_iter.bi_idx, and slice by bi_bvec_done and bi_size.
+RP_KERNEL_API RP_CHECKED rp_status rp_pages_from_bvecs(struct rp_pages* pages, const struct bio_vec* bvecs,
+                                                       size_t count);
+// Whole pages, as in an xdr_buf. `offset` counts from the start of the first, and may lie beyond it.
+RP_KERNEL_API RP_CHECKED rp_status rp_pages_from_page_array(struct rp_pages* pages, struct page* const* array,
+                                                            size_t offset, size_t bytes);
+
+// Memory of a process, held in place for as long as a peer may take.
+struct rp_pin;
+
+// Sleeps, in a thread of that process. `access` is RP_MEM_SOURCE, RP_MEM_SINK or both; only a sink may be written or
+// mapped as one. RP_E_LOCKED_MEMORY beyond RLIMIT_MEMLOCK; RP_E_INVALID if the process may not use the range so.
+RP_KERNEL_API RP_CHECKED rp_status rp_pages_pin_user(struct rp_pages* pages, unsigned long addr, size_t bytes,
+                                                     uint32_t access, struct rp_pin** pin);
+// Any thread, once the list's mappings have ended. It locks each page of a sink to mark it dirty. Takes null.
+RP_KERNEL_API void rp_pages_unpin(struct rp_pin* pin);
+
+#endif
