@@ -13,7 +13,7 @@ from pathlib import Path
 
 from . import cache
 from .cache import LabError
-from .machine import escaped
+from .machine import CAPTURE_BYTES_PER_PACKET, escaped
 from .scenario import LAB
 
 UNIX = "platform/i86pc/kernel/amd64/unix"
@@ -23,7 +23,8 @@ CABLE_BYTES = 32 << 20
 FOLDERS = ("dev", "devices", "proc", "system/contract", "system/object", "system/boot", "etc/svc/volatile", "etc/dfs")
 FILES = ("etc/mnttab", "etc/dfs/sharetab", "etc/minor_perm")
 FROM_THE_GATE = ("name_to_sysnum", "dacf.conf", "path_to_inst")
-ALIASES = {"asy": "pciclass,0700", "isa": "pciclass,060100", "ibp": "ib.ipib", "lab": "pci1af4,1110"}
+ALIASES = {"asy": "pciclass,0700", "isa": "pciclass,060100", "ibp": "ib.ipib", "lab": "pci1af4,1110",
+           "e1000g": "pci8086,100e", "vioif": "pci1af4,1"}
 # Audit every buffer, and unload no module unasked. A busy host may pause the guest at any moment, which spoils a
 # calibration against the PIT, and which the kernel would take for a faulty clock.
 SETTINGS = ("kmem_flags=0xf", "moddebug=0x1000", 'tsc_calibration="hpet"', "tod_validate_enable=0")
@@ -183,7 +184,7 @@ def make_cd(cd: Path, given: Inputs, init: Path, modules: list[Path], settings: 
 
 
 def qemu_command(cd: Path, cpus: int, crowded: bool, memory_mb: int, steps: Path, cable: Path) -> list[str]:
-    """`steps` is the stem of two FIFOs, .in and .out. The guest has no network but `cable`, a file to share."""
+    """`steps` is the stem of two FIFOs, .in and .out. `cable` is a file to share with another illumos guest."""
     # illumos spins in each cross-call. On a crowded host that takes whole time slices, unless its CPUs take turns.
     accelerator = "tcg,thread=single" if crowded else "tcg"
     return ["qemu-system-x86_64", "-accel", accelerator, "-cpu", "Nehalem", "-m", str(memory_mb), "-smp", str(cpus),
@@ -193,3 +194,15 @@ def qemu_command(cd: Path, cpus: int, crowded: bool, memory_mb: int, steps: Path
             "-device", "virtio-scsi-pci", "-device", "scsi-cd,drive=cd,bootindex=0",
             "-object", f"memory-backend-file,id=cable,share=on,size={CABLE_BYTES},mem-path={escaped(cable)}",
             "-device", "ivshmem-plain,memdev=cable,addr=0x10"]
+
+
+def nic_to_peer(descriptor: int, capture: Path) -> list[str]:
+    """The guest's vioif0."""
+    return ["-netdev", f"socket,fd={descriptor},id=peer",
+            "-device", "virtio-net-pci,netdev=peer,romfile=,mac=52:54:00:00:00:01",
+            "-object", f"filter-dump,id=capture,netdev=peer,maxlen={CAPTURE_BYTES_PER_PACKET},file={escaped(capture)}"]
+
+
+def nic_to_host(network: str) -> list[str]:
+    """The guest's e1000g0."""
+    return ["-netdev", f"{network},id=host", "-device", "e1000,netdev=host,romfile=,mac=52:54:00:00:01:01"]

@@ -1,8 +1,12 @@
 # SPDX-License-Identifier: MIT OR GPL-2.0-only
-"""A run on illumos. A guest has no shell, so its side of the scenario runs on the host, and sends it steps."""
+"""A run on illumos. A guest has no shell, so its side of the scenario runs on the host, and sends it steps.
+
+Its peer is a second illumos guest, or a Linux guest, for which a LinuxRun does the work.
+"""
 
 import os
 import re
+import shlex
 import subprocess
 import sys
 import tempfile
@@ -10,11 +14,13 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from itertools import takewhile
 from pathlib import Path
 
-from . import illumos
+from . import illumos, machine
 from .cache import LabError
+from .linux_run import LinuxRun
 from .report import CONTEXT_LINES, ILLUMOS_PANIC, SideLog, console_lines
 from .run import Options, Run
 from .scenario import ILLUMOS_CPUS, Platform, Scenario
@@ -47,11 +53,13 @@ class IllumosRun(Run):
     WATCHDOG_GRACE_S = 0
     CONSOLE_NAME = "console"
     cable: Path
+    linux: LinuxRun | None = None
 
     def __init__(self, scenario: Scenario, platform: Platform, options: Options) -> None:
         super().__init__(scenario, platform, options)
         self.cpus = ILLUMOS_CPUS[str(platform)]
-        self.cores = self.cpus * len(scenario.guests)
+        self.guests = ["guest"] if scenario.linux_peer else scenario.guests
+        self.cores = self.cpus * len(self.guests) + (scenario.cpus if scenario.linux_peer else 0)
         self.work = options.build / "lab/work/illumos"
         self.modules = ("lab", *(name for name in scenario.modules if "/" not in name))
         paths = [scenario.path.parent / name for name in scenario.modules if "/" in name]
@@ -62,7 +70,8 @@ class IllumosRun(Run):
             self.own_modules.append(path)
 
     def variables(self) -> dict[str, str]:
-        return {"LAB_CPUS": str(self.cpus), "LAB_GATE": str(illumos.inputs().gate)} | super().variables()
+        own = {"LAB_CPUS": str(self.cpus), "LAB_GATE": str(illumos.inputs().gate)}
+        return own | (self.linux.variables() if self.linux else super().variables())
 
     def allowed_warnings(self) -> list[str]:
         return [*illumos.EXPECTED_WARNINGS, *super().allowed_warnings()]
@@ -79,6 +88,11 @@ class IllumosRun(Run):
             if name not in known:
                 raise LabError(f"{self.scenario.path}: lab-modules: '{name}' is not one of {', '.join(known)}. "
                                f"Give a module of your own as a path, such as ./{name}")
+        if self.scenario.linux_peer:
+            self.linux = LinuxRun(replace(self.scenario, append=""), self.scenario.linux_peer, self.options)
+            self.linux.out, self.linux.report = self.out, self.report
+            if not self.linux.prepare():
+                return False
         with progress(f"building {', '.join(self.modules)} in {self.work}"):
             return self.build_in(self.work, "init and the modules build",
                                  illumos.build_commands(given, self.modules, self.work))
@@ -105,30 +119,48 @@ class IllumosRun(Run):
             cable.seek(illumos.CABLE_BYTES - 1)
             cable.write(b"\1")
         deadline = time.monotonic() + STACKS_WAIT_S * self.options.patience
-        stacks = {each: self.collect_stacks(each, deadline) for each in self.scenario.guests}
+        stacks = {each: self.collect_stacks(each, deadline) for each in self.guests}
+        if side not in stacks:
+            return self.last_words(side, log)
         if not stacks[side]:
             return [*self.last_words(side, log), "no stacks: the guest is still booting, or no longer runs threads"]
         of_step = takewhile(lambda line: not line.startswith("thread "), stacks[side])
         return [*log.recent, *of_step, f"other threads are in {side}.stacks"]
 
-    def start_side(self, held: ExitStack, side: str, scratch: Path) -> subprocess.Popen[bytes]:
+    def start_side(self, held: ExitStack, side: str, scratch: Path, variables: dict[str, str], nics: list[str],
+                   descriptors: tuple[int, ...] = ()) -> subprocess.Popen[bytes]:
         given = illumos.inputs()
         cd, steps = scratch / f"{side}.iso", scratch / side
         modules = [*illumos.module_files(given, self.modules, self.work), *self.own_modules]
-        settings = [f"lab:lab_guest={self.scenario.guests.index(side)}", *self.scenario.append.split()]
+        settings = [f"lab:lab_guest={self.guests.index(side)}", *self.scenario.append.split()]
         illumos.make_cd(cd, given, self.work / "init", modules, settings,
                         self.scenario.peer_drivers if side == "peer" else ())
         for direction in ("in", "out"):
             os.mkfifo(f"{steps}.{direction}")
         self.start_on_host(held, side, 'source "$LAB_ROOT/lab/illumos/main.bash"',
-                           self.variables() | {"LAB_STEPS": str(scratch)})
+                           variables | {"LAB_STEPS": str(scratch)})
         crowded = self.cores > len(os.sched_getaffinity(0))
         command = illumos.qemu_command(cd, self.cpus, crowded, self.scenario.memory_mb, steps, self.cable)
-        return self.spawn(held, command, f"{side}.console")
+        return self.spawn(held, command + nics, f"{side}.console", descriptors=descriptors)
 
     def start_sides(self, held: ExitStack) -> dict[str, subprocess.Popen[bytes]]:
         scratch = Path(held.enter_context(tempfile.TemporaryDirectory(prefix="rdmaport-lab-")))
         self.cable = scratch / "cable"
         with open(self.cable, "wb") as cable:
             cable.truncate(illumos.CABLE_BYTES)
-        return {side: self.start_side(held, side, scratch) for side in self.scenario.guests}
+        to_guest = {name: machine.reserve_port(held) for name in self.scenario.ports_to_guest}
+        to_host = {name: machine.reserve_port(held) for name in self.scenario.ports_to_host}
+        variables = self.variables() | {name: str(port) for name, port in (to_guest | to_host).items()}
+        nics = []
+        if to_guest or to_host:
+            nics = illumos.nic_to_host(machine.host_network(list(to_guest.values()), list(to_host.values())))
+            variables |= {"LAB_HOST_ADDR": machine.HOST_ADDRESS, "LAB_FORWARDED_ADDR": "10.0.2.15"}
+        if not self.linux:
+            return {side: self.start_side(held, side, scratch, variables, nics if side == "guest" else [])
+                    for side in self.guests}
+        (self.out / "settings").write_text("".join(f"export {name}={shlex.quote(value)}\n"
+                                                   for name, value in variables.items()))
+        ours, theirs = machine.cable(held)
+        nics += illumos.nic_to_peer(ours, self.out / "capture.pcap")
+        return {"peer": self.linux.boot(held, "peer", f"socket,fd={theirs}", (theirs,)),
+                "guest": self.start_side(held, "guest", scratch, variables, nics, (ours,))}

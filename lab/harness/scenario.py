@@ -10,7 +10,8 @@ from .cache import HEADER_METAPACKAGES, LabError
 LAB = Path(__file__).resolve().parent.parent
 DEVICES = ("rxe", "siw", "rxe+siw", "siw+rxe", "none")
 DEFAULTS = {"about": "", "runs": "", "quick": "", "packages": "", "cpus": "1", "memory": "1024", "append": "",
-            "timeout": "600", "to-guest": "", "to-host": "", "allow": "", "modules": "", "peer-drivers": ""}
+            "timeout": "600", "to-guest": "", "to-host": "", "allow": "", "modules": "", "peer-drivers": "",
+            "peer": ""}
 ILLUMOS_CPUS = {"illumos": 2, "illumos/1cpu": 1}
 
 
@@ -45,6 +46,7 @@ class Scenario:
     packages: tuple[str, ...]
     modules: tuple[str, ...]
     peer_drivers: tuple[str, ...]
+    linux_peer: Platform | None
     cpus: int
     memory_mb: int
     append: str
@@ -82,14 +84,18 @@ def validate(scenario: Scenario) -> None:
         raise LabError("it declares no lab-runs")
     if not set(scenario.quick) <= set(scenario.runs):
         raise LabError("lab-quick names a platform that lab-runs lacks")
-    if (scenario.ports_to_guest or scenario.ports_to_host) and "host" not in scenario.sides:
+    if (scenario.ports_to_guest or scenario.ports_to_host) and "host" not in scenario.sides and not scenario.is_illumos:
         raise LabError("it forwards ports but defines no host()")
     if len({platform.is_illumos for platform in scenario.runs}) > 1:
         raise LabError("it runs on both Linux and illumos, whose guests have nothing in common")
-    if scenario.is_illumos and ("host" in scenario.sides or scenario.packages or scenario.prepares):
-        raise LabError("host(), prepare() and lab-packages are for Linux")
-    if (scenario.modules or scenario.peer_drivers) and not scenario.is_illumos:
-        raise LabError("lab-modules and lab-peer-drivers are for illumos")
+    if scenario.is_illumos and "host" in scenario.sides:
+        raise LabError("host() is for Linux: on illumos, guest() itself runs on the host")
+    if scenario.is_illumos and (scenario.packages or scenario.prepares) and not scenario.linux_peer:
+        raise LabError("prepare() and lab-packages are for Linux, or for a lab-peer")
+    if (scenario.modules or scenario.peer_drivers or scenario.linux_peer) and not scenario.is_illumos:
+        raise LabError("lab-modules, lab-peer and lab-peer-drivers are for illumos")
+    if scenario.linux_peer and (scenario.linux_peer.is_illumos or "peer" not in scenario.sides):
+        raise LabError("lab-peer must name the Linux platform on which its peer() runs")
     re.compile(scenario.allowed_warning)
 
 
@@ -107,6 +113,7 @@ def load(path: Path) -> Scenario:
             packages=tuple(sorted(declared["packages"].split())),
             modules=tuple(declared["modules"].split()),
             peer_drivers=tuple(declared["peer-drivers"].split()),
+            linux_peer=Platform.parse(declared["peer"]) if declared["peer"] else None,
             cpus=int(declared["cpus"]),
             memory_mb=int(declared["memory"]),
             append=declared["append"],

@@ -62,9 +62,22 @@ run_suites() {
     if [[ $totals ]]; then record ok "$*"; else record FAILED "$*"; fi
 }
 
+# Only a Linux peer brings LAB_KERNEL.
+set_up_network() {
+    ask loopback
+    if [[ -v LAB_KERNEL ]]; then ask ethernet vioif0 "$LAB_ADDR" "$LAB_ADDR6"; fi
+    if [[ -v LAB_FORWARDED_ADDR ]]; then ask ethernet e1000g0 "$LAB_FORWARDED_ADDR"; fi
+}
+
 record begin "the $LAB_SIDE boots"
 answer "$LAB_SIDE" > /dev/null || exit
 record ok "the $LAB_SIDE boots"
 note "$(grep -a -h -e ' Version ' -e '^DEBUG enabled' "$LAB_OUT/$LAB_SIDE.console" | tr -d '\r')"
+if [[ -v LAB_KERNEL ]]; then
+    export LAB_ADDR=10.0.0.1 LAB_ADDR6=fd00::1 LAB_PEER_ADDR=10.0.0.2 LAB_PEER_ADDR6=fd00::2
+fi
+if [[ $LAB_SIDE == guest && (-v LAB_KERNEL || -v LAB_FORWARDED_ADDR) ]]; then
+    require "its network comes up" set_up_network
+fi
 run_side
 echo halt > "$LAB_STEPS/$LAB_SIDE.in"

@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
-// The steps `ipoib` and `unplumb`: the ioctls by which dladm makes a partition link, and ifconfig an interface on it.
+// The steps `loopback`, `ethernet`, `ipoib` and `unplumb`: the ioctls by which dladm makes a partition link, and
+// ifconfig an interface.
 #include "lab/illumos/driver/driver.h"
 
 #include <sys/dlpi.h>
@@ -23,9 +24,9 @@ enum { MAX_INTERFACES = 8, DEFAULT_PKEY = 0xffff, POLL_US = 50000, POLLS = 1200,
 enum stream { IPV4, ARP, IPV6, STREAMS };
 
 struct interface {
-    char name[LIFNAMSIZ]; // empty if the slot is free
-    ibpart_ioctl_t partition;
-    int mux_ids[STREAMS]; // 0 unless linked
+    char name[LIFNAMSIZ];     // empty if the slot is free
+    ibpart_ioctl_t partition; // of IPoIB
+    int mux_ids[STREAMS];     // 0 unless linked
 };
 
 static struct interface interfaces[MAX_INTERFACES];
@@ -153,6 +154,65 @@ static int add_address(struct interface* interface, enum stream stream, char* te
     return await_address(&address);
 }
 
+// `ipv6` may be null.
+static int plumb_all(struct interface* interface, char* ipv4, char* ipv6)
+{
+    LAB_TRY(plumb(interface, IPV4));
+    LAB_TRY(plumb(interface, ARP));
+    LAB_TRY(add_address(interface, IPV4, ipv4));
+    if (ipv6 == NULL)
+        return 0;
+    LAB_TRY(plumb(interface, IPV6));
+    return add_address(interface, IPV6, ipv6);
+}
+
+// IP makes lo0, with its addresses, when it is first asked for.
+int lab_step_loopback(int argc, char** argv)
+{
+    static const enum stream families[] = {IPV4, IPV6};
+    for (size_t index = 0; index < ARRAY_SIZE(families); ++index) {
+        struct lifreq request = {.lifr_name = "lo0"};
+        LAB_TRY(control_ip(families[index], SIOCLIFADDIF, &request));
+        LAB_TRY(bring_up(families[index], &request));
+    }
+    return 0;
+}
+
+// A task makes the link, some time after the driver has attached.
+static int await_link(char* name)
+{
+    char path[64];
+    ldi_handle_t link;
+    (void)snprintf(path, sizeof path, "/dev/net/%s", name);
+    for (int poll = 0; poll < POLLS; ++poll, delay(drv_usectohz(POLL_US))) {
+        if (open_device(path, &link) == 0)
+            return ldi_close(link, MODE, kcred);
+    }
+    return ENXIO;
+}
+
+int lab_step_ethernet(int argc, char** argv)
+{
+    struct interface* interface = find("");
+    char driver[LIFNAMSIZ];
+    uint_t instance;
+    if (argc < 3 || argc > 4 || interface == NULL || strlen(argv[1]) >= LIFNAMSIZ ||
+        ddi_parse(argv[1], driver, &instance) != DDI_SUCCESS) {
+        lab_say("usage: ethernet NAME IPV4 [IPV6], for up to %d interfaces", MAX_INTERFACES);
+        return EINVAL;
+    }
+    if (find(argv[1]) != NULL)
+        return EEXIST;
+    if (ddi_hold_installed_driver(ddi_name_to_major(driver)) == NULL) {
+        lab_say("the kernel has no driver %s, or the guest no such card", driver);
+        return ENXIO;
+    }
+    LAB_TRY(await_link(argv[1]));
+    *interface = (struct interface){0};
+    (void)strcpy(interface->name, argv[1]);
+    return plumb_all(interface, argv[2], argv[3]);
+}
+
 // -1 unless `path` is an IPoIB port.
 static int port_instance(char* path)
 {
@@ -185,15 +245,7 @@ int lab_step_ipoib(int argc, char** argv)
     LAB_TRY(dls_mgmt_create(argv[1], 0, DATALINK_CLASS_PART, DL_IB, B_FALSE, &interface->partition.ioc_partid));
     LAB_TRY(control_partition(interface, IBD_CREATE_IBPART));
     (void)strcpy(interface->name, argv[1]);
-
-    LAB_TRY(plumb(interface, IPV4));
-    LAB_TRY(plumb(interface, ARP));
-    LAB_TRY(add_address(interface, IPV4, argv[3]));
-    if (argc == 5) {
-        LAB_TRY(plumb(interface, IPV6));
-        LAB_TRY(add_address(interface, IPV6, argv[4]));
-    }
-    return 0;
+    return plumb_all(interface, argv[3], argv[4]);
 }
 
 int lab_step_unplumb(int argc, char** argv)
@@ -207,7 +259,8 @@ int lab_step_unplumb(int argc, char** argv)
             LAB_TRY(control(multiplexor(stream), I_PUNLINK, interface->mux_ids[stream], &result));
         interface->mux_ids[stream] = 0;
     }
-    LAB_TRY(control_partition(interface, IBD_DELETE_IBPART));
+    if (interface->partition.ioc_partid != DATALINK_INVALID_LINKID)
+        LAB_TRY(control_partition(interface, IBD_DELETE_IBPART));
     interface->name[0] = '\0';
     return 0;
 }
