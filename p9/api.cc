@@ -74,14 +74,30 @@ rp_status rp_p9_query(const rp_p9_conn* conn, rp_p9_info* info)
     return conn->query(info);
 }
 
+static rp_status check_head(const rp_p9_conn* conn, const void* head, uint32_t head_bytes)
+{
+    if (head == nullptr || head_bytes < RP_P9_HEADER_BYTES)
+        return fail(conn->loop(), RP_E_INVALID, "`head` must hold at least the 7 bytes of a 9P header");
+    return RP_OK;
+}
+
 rp_status rp_p9_send(rp_p9_conn* conn, const void* head, uint32_t head_bytes, const void* data, uint32_t data_bytes)
 {
     RP_TRY(enter_conn(conn));
-    if (head == nullptr || head_bytes < RP_P9_HEADER_BYTES)
-        return fail(conn->loop(), RP_E_INVALID, "`head` must hold at least the 7 bytes of a 9P header");
+    RP_TRY(check_head(conn, head, head_bytes));
     if (data == nullptr && data_bytes != 0)
         return fail(conn->loop(), RP_E_INVALID, "`data` is null, but `data_bytes` is not 0");
     return conn->send({static_cast<const uint8_t*>(head), head_bytes}, {static_cast<const uint8_t*>(data), data_bytes});
+}
+
+rp_status rp_p9_send_pages(rp_p9_conn* conn, const void* head, uint32_t head_bytes, const rp_pages* data,
+                           rp_callback* released, void* context)
+{
+    RP_TRY(enter_conn(conn));
+    RP_TRY(check_head(conn, head, head_bytes));
+    if (data == nullptr || released == nullptr)
+        return fail(conn->loop(), RP_E_INVALID, "rp_p9_send_pages needs `data` and `released`");
+    return conn->send({static_cast<const uint8_t*>(head), head_bytes}, *data, {released, context});
 }
 
 rp_status rp_p9_shutdown(rp_p9_conn* conn)

@@ -161,8 +161,13 @@ void rp_p9_conn::on_received(rp_wr& wr)
 
 void rp_p9_conn::on_sent(rp_wr& wr)
 {
-    session_.note_sent(static_cast<Exchange&>(wr));
-    after_send(wr.status);
+    auto& exchange = static_cast<Exchange&>(wr);
+    const Loan loan = exchange.loan;
+    const rp_status status = wr.status;
+    session_.note_sent(exchange);
+    if (loan.released != nullptr)
+        loan.released(loan.context);
+    after_send(status);
 }
 
 void rp_p9_conn::on_shutdown_sent(rp_wr& wr)
@@ -317,29 +322,65 @@ rp_status rp_p9_conn::check_outgoing(Message message, size_t bytes)
     return RP_E_AGAIN;
 }
 
-rp_status rp_p9_conn::send(ConstBytes head, ConstBytes data)
+// Checks a message, and gets a buffer that holds its head and has room for `copied_bytes` of its data.
+rp_status rp_p9_conn::stage(ConstBytes head, size_t data_bytes, size_t copied_bytes, const rp_buffer*& buffer)
 {
     uint8_t header[RP_P9_HEADER_BYTES];
     copy_bytes(header, head.data(), sizeof header);
-    RP_TRY(check_outgoing(Message{header}, head.size() + data.size()));
+    RP_TRY(check_outgoing(Message{header}, head.size() + data_bytes));
+    RP_TRY(rp_buffer_get(rp_cm_device(id_), head.size() + copied_bytes, &buffer));
+    copy_bytes(buffer->addr, head.data(), head.size());
+    return RP_OK;
+}
 
+rp_status rp_p9_conn::send(ConstBytes head, ConstBytes data)
+{
     const rp_buffer* buffer = nullptr;
-    RP_TRY(rp_buffer_get(rp_cm_device(id_), Message{header}.size(), &buffer));
-    const Message message{static_cast<uint8_t*>(buffer->addr)};
-    copy_bytes(message.data(), head.data(), head.size());
-    copy_bytes(message.data() + head.size(), data.data(), data.size());
+    RP_TRY(stage(head, data.size(), data.size(), buffer));
+    copy_bytes(static_cast<uint8_t*>(buffer->addr) + head.size(), data.data(), data.size());
+    return launch(buffer, {}, {});
+}
 
+// A short message costs less to copy than to map. The session reads on past the header of a version or flush message.
+bool rp_p9_conn::is_worth_mapping(ConstBytes head, const rp_pages& data) const
+{
+    const Message message{const_cast<uint8_t*>(head.data())};
+    return state_ == State::up && data.bytes > RP_P9_MIN_MSIZE && !message.is_version() && message.type() != t_flush &&
+           rp_device_query(rp_cm_device(id_))->max_segments > 1;
+}
+
+rp_status rp_p9_conn::send(ConstBytes head, const rp_pages& data, Loan loan)
+{
+    const bool maps = is_worth_mapping(head, data);
+    const rp_buffer* buffer = nullptr;
+    RP_TRY(stage(head, data.bytes, maps ? 0 : data.bytes, buffer));
+    rp_mem* mem = nullptr;
+    rp_status status = maps ? rp_mem_map_pages(rp_cm_device(id_), &data, RP_MEM_SOURCE, &mem)
+                            : rp_pages_read(&data, 0, static_cast<uint8_t*>(buffer->addr) + head.size(), data.bytes);
+    if (status == RP_OK)
+        status = launch(buffer, maps ? rp_mem_segment(mem, 0, static_cast<uint32_t>(data.bytes)) : rp_segment{}, loan);
+    else
+        rp_buffer_put(buffer);
+    rp_mem_unmap(mem); // once the Send has completed
+    return status;
+}
+
+// Takes the buffer, which holds the message up to `tail`.
+rp_status rp_p9_conn::launch(const rp_buffer* buffer, rp_segment tail, Loan loan)
+{
+    const Message message{static_cast<uint8_t*>(buffer->addr)};
     Exchange* const awaited = is_server_ ? session_.find(message.tag()) : &session_.note_request(message);
     RP_ASSERT(awaited != nullptr); // check_outgoing has seen the tag
     Exchange& exchange = *awaited;
     exchange.buffer = buffer;
+    exchange.loan = loan;
     if (is_server_)
         note_reply(exchange, message);
     static_cast<rp_wr&>(exchange) = {.done = wr_method<&rp_p9_conn::on_sent>,
                                      .context = this,
                                      .op = RP_OP_SEND,
-                                     .segment_count = 1,
-                                     .segments = {{buffer->mem, buffer->addr, message.size()}}};
+                                     .segment_count = static_cast<uint16_t>(tail.bytes != 0 ? 2 : 1),
+                                     .segments = {{buffer->mem, buffer->addr, message.size() - tail.bytes}, tail}};
     if (const rp_status status = post(exchange); status != RP_OK) {
         session_.note_sent(exchange);
         fail(status);

@@ -6,6 +6,7 @@
 #include "core/util/linger.h"
 #include "p9/session.h"
 #include "rdmaport/dial.h"
+#include "rdmaport/pages.h"
 
 namespace rp::p9 {
 
@@ -27,6 +28,7 @@ public:
     void set_handler(rp_p9_handler* handler, void* context);
     rp_status query(rp_p9_info* info) const;
     [[nodiscard]] rp_status send(rp::ConstBytes head, rp::ConstBytes data);
+    [[nodiscard]] rp_status send(rp::ConstBytes head, const rp_pages& data, rp::p9::Loan loan);
     [[nodiscard]] rp_status shutdown();
     void close();
 
@@ -66,6 +68,9 @@ private:
     const char* find_problem(const Receive& receive);
     uint32_t size_limit(rp::p9::Message message) const;
     rp_status check_outgoing(rp::p9::Message message, size_t bytes);
+    bool is_worth_mapping(rp::ConstBytes head, const rp_pages& data) const;
+    rp_status stage(rp::ConstBytes head, size_t data_bytes, size_t copied_bytes, const rp_buffer*& buffer);
+    rp_status launch(const rp_buffer* buffer, rp_segment tail, rp::p9::Loan loan);
     void note_reply(rp::p9::Exchange& exchange, rp::p9::Message reply);
     void offer_room();
     void emit(rp_p9_event event);

@@ -9,9 +9,16 @@
 
 namespace rp::p9 {
 
+// Whom to tell when a Send no longer needs the user's pages.
+struct Loan {
+    rp_callback* released = nullptr;
+    void* context = nullptr;
+};
+
 // A place for one request and its reply. The work request sends whichever of them is ours.
 struct Exchange : rp_wr, ListHook<> {
     const rp_buffer* buffer = nullptr; // while the Send is posted
+    Loan loan;
     bool awaited = false;
     uint8_t type = 0;
     uint16_t tag = 0;

@@ -20,6 +20,7 @@ enum {
 // Either end of a connection. The end that connected sends requests, and the other replies.
 struct rp_p9_conn;
 struct rp_p9_listener;
+struct rp_pages;
 
 enum rp_p9_event_type {
     RP_P9_CONNECTED = 1, // on a server `conn` is new and yours, with the listener's handler and context
@@ -107,6 +108,11 @@ RP_API rp_status rp_p9_query(const struct rp_p9_conn* conn, struct rp_p9_info* i
 //   RP_E_CLOSED    CLOSED has come, or follows the messages that have yet to be delivered
 RP_API RP_CHECKED rp_status rp_p9_send(struct rp_p9_conn* conn, const void* head, uint32_t head_bytes, const void* data,
                                        uint32_t data_bytes);
+// The same, but the device takes `data` (pages.h) from where it lies, if it is longer than 4 KiB. On RP_OK leave that
+// memory alone until `released` runs, which it does once: before RP_P9_CLOSED, but perhaps after the reply, or after
+// rp_p9_close. The list itself may go at once.
+RP_API RP_CHECKED rp_status rp_p9_send_pages(struct rp_p9_conn* conn, const void* head, uint32_t head_bytes,
+                                             const struct rp_pages* data, rp_callback* released, void* context);
 
 // Tells the server that no request follows, as TCP's half-close does. Replies still come. RP_E_AGAIN before CONNECTED.
 // RP_E_UNSUPPORTED without RP_P9_HALF_CLOSE, or if the server is not rdmaport.
