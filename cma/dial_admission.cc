@@ -21,13 +21,8 @@ Admission* Admission::create(Member& first, const rp_dial_options& options)
     if (block == nullptr)
         return nullptr;
     auto* admission = new (block) Admission{options};
-    if (admission->monitor_.valid()) {
-        admission->join(first);
-        return admission;
-    }
-    admission->~Admission();
-    core_free(first.loop, block, sizeof(Admission));
-    return nullptr;
+    admission->join(first);
+    return admission;
 }
 
 void Admission::join(Member& member)

@@ -84,7 +84,7 @@ private:
     const uint64_t silent_ns_;
     const bool is_by_host_;
 
-    Monitor monitor_;
+    Monitor monitor_{"rp_admission"};
     uint32_t references_ = 0;
     std::atomic<uint32_t> places_{0};
     std::atomic<uint32_t> loops_{0};

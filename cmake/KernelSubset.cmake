@@ -73,4 +73,4 @@ endfunction()
 
 # Shared code may call the seam (os/os.h, os/probes.h) and nothing else.
 rdmaport_kernel_subset(rdmaport_shared EXPORTS "rp_*" "core_*" SOURCES ${RDMAPORT_SHARED_SOURCES}
-  IMPORTS "os_(panic|thread_id|env_create|providers)|rp_(log|clock_ns|mutex_.*|cond_.*)|(rpk|__dtrace)_probe_.*")
+  IMPORTS "os_.*|rp_(log|clock_ns|mutex_.*)|(rpk|__dtrace)_probe_.*")

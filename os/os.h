@@ -2,8 +2,8 @@
 // The seam, part one: what shared code asks of an operating system. Valid C and C++; includes no OS header.
 // os_* goes down to the system, core_* comes up into shared code. Contexts are those of rdmaport/base.h.
 //
-// Besides the functions below, each system implements these from rdmaport/os.h directly:
-//   rp_log, rp_clock_ns, rp_mutex_*, rp_cond_*.
+// Besides the functions below, each system implements these of the public API directly: rp_log, rp_clock_ns, the
+// three kinds of lock (but for rp_mutex_create and rp_mutex_destroy), and by including os/convert.h the conversions.
 #ifndef RDMAPORT_OS_OS_H
 #define RDMAPORT_OS_OS_H
 
@@ -16,6 +16,27 @@
 OS_API __attribute__((noreturn)) void os_panic(const char* what, const char* file, int line);
 // Any context. Never 0, and different for any two live threads. An interrupt handler does not have its thread's.
 OS_API uintptr_t os_thread_id(void);
+
+// Any context. vsnprintf.
+OS_API void os_format(char* text, size_t bytes, const char* format, __builtin_va_list arguments);
+
+// Sleeps until os_wake(*handle), the deadline or, if asked, a signal; it may return sooner. Sets `handle` before it
+// lets go of the mutex, and returns with that held again. True for a signal.
+OS_API bool os_sleep(void** handle, struct rp_mutex* mutex, uint64_t deadline_ns, bool is_interruptible);
+// With that mutex held, so that the sleeper has not returned. At most once for each sleep.
+OS_API void os_wake(void* handle);
+
+// Any thread. Memory that belongs to no loop, on the terms of os_env_ops.alloc.
+OS_API void* os_heap_alloc(size_t bytes);
+OS_API void os_heap_free(void* block, size_t bytes);
+
+// Create and destroy sleep. `name` is a C identifier of at most 19 characters, which others may have too. Alloc is on
+// the terms of os_heap_alloc, but need not zero.
+struct os_cache;
+OS_API struct os_cache* os_cache_create(const char* name, size_t bytes);
+OS_API void os_cache_destroy(struct os_cache* cache);
+OS_API void* os_cache_alloc(struct os_cache* cache);
+OS_API void os_cache_free(struct os_cache* cache, void* object);
 
 enum os_memory {
     OS_MEMORY_GENERAL, // zeroed, aligned to 8; may be physically scattered

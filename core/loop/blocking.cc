@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
-// The blocking wrappers. A waiter lives on its caller's stack. The first sleeps on the loop's condition, and each
-// further one on its own, or finishing one call would wake the threads of all.
+// The blocking wrappers. A waiter lives on its caller's stack, and sleeps on a condition of its own, or finishing one
+// call would wake the threads of all.
 //
 // On a background loop the caller enters if it can, and sleeps only if that did not finish its work.
 // On a loop that the application turns, a caller that is on the loop turns it. Any other counts on that thread, and
@@ -43,33 +43,15 @@ struct rp_waiter {
     rp::Starter* starter = nullptr;
 };
 
-// With the monitor held. Null without memory.
-static rp::SpareCond* take_cond(rp_loop* loop)
-{
-    if (!loop->spare_conds.empty())
-        return rp::take_front(loop->spare_conds);
-    rp_cond* cond = rp_cond_create();
-    if (cond == nullptr)
-        return nullptr;
-    if (void* block = core_alloc(loop, sizeof(rp::SpareCond)))
-        return new (block) rp::SpareCond{{}, cond};
-    rp_cond_destroy(cond);
-    return nullptr;
-}
-
 bool rp_waiter::sleep(uint64_t deadline_ns)
 {
     rp::Lock lock{loop->monitor};
-    if (finished)
-        return true;
-    rp::SpareCond* own = loop->sleepers++ != 0 ? take_cond(loop) : nullptr;
-    sleeps_on = own != nullptr ? own->cond : loop->monitor.cond();
+    rp_cond woken;
+    rp_cond_init(&woken);
+    sleeps_on = &woken;
     while (!finished && (deadline_ns == RP_FOREVER || rp_clock_ns() < deadline_ns))
-        loop->monitor.wait_on(sleeps_on, deadline_ns);
+        loop->monitor.wait_on(woken, deadline_ns);
     sleeps_on = nullptr;
-    --loop->sleepers;
-    if (own != nullptr)
-        loop->spare_conds.push_front(*own);
     return finished;
 }
 

@@ -66,11 +66,6 @@ struct Instance : os_instance, ListHook<> {
     const os_provider* provider;
 };
 
-// What one more thread can sleep on. A loop keeps them for the next.
-struct SpareCond : ListHook<> {
-    rp_cond* cond;
-};
-
 // When a text of rp_loop_report may be logged again.
 struct ReportSlot {
     std::atomic<const char*> text;
@@ -143,9 +138,7 @@ struct rp_loop : rp::Pinned {
     rp_waiter* destroyer = nullptr;
     rp_status parting_status = RP_OK; // what a successful rp_loop_destroy returns
 
-    rp::Monitor monitor; // waiters, and the note
-    uint32_t sleepers = 0;
-    rp::List<rp::SpareCond> spare_conds;
+    rp::Monitor monitor{"rp_loop"}; // waiters, and the note
     rp_status noted_status = RP_OK;
     char note[RP_EXPLANATION_BYTES]{};
     rp::ReportSlot reports[48]{};

@@ -75,10 +75,6 @@ void dismantle(rp_loop* loop)
             provider.close(instance);
         core_free(loop, instance, instance_bytes(provider));
     }
-    while (SpareCond* spare = take_front(loop->spare_conds)) {
-        rp_cond_destroy(spare->cond);
-        core_free(loop, spare, sizeof *spare);
-    }
     os_env* env = loop->env;
     const size_t bytes = loop_bytes(loop->other_counters.size());
     loop->~rp_loop();
@@ -121,7 +117,7 @@ rp_status core_loop_create(os_env* env, const os_provider* const* providers, con
 
     const Uncancelable uncancelable{loop};
     loop->thread = os_thread_id();
-    status = loop->monitor.valid() ? open_providers(loop, providers, provider) : RP_E_NO_MEMORY;
+    status = open_providers(loop, providers, provider);
     if (loop->is_background())
         loop->thread = 0;
     env->cpu = options.cpu;

@@ -8,7 +8,7 @@ namespace rp {
 rp_status SlowCalls::start()
 {
     os_env* env = core_loop_env(loop_);
-    if (worker_ == nullptr && monitor_.valid())
+    if (worker_ == nullptr)
         worker_ = env->ops->worker_create(env, method<&SlowCalls::run_waiting>, this);
     return worker_ != nullptr ? RP_OK : RP_E_NO_MEMORY;
 }

@@ -41,7 +41,7 @@ private:
 
     rp_loop* loop_;
     os_worker* worker_ = nullptr;
-    Monitor monitor_;
+    Monitor monitor_{"rp_slow_calls"};
     List<Job> waiting_;
     std::atomic<uint32_t> unfinished_{0};
 };

@@ -100,7 +100,7 @@ struct rp_workqueue : Pinned {
 
     rp_loop* const loop;
     os_worker* worker = nullptr;
-    Monitor monitor;
+    Monitor monitor{"rp_workqueue"};
     List<Work> ready;
     Tree<Work, &Work::due_ns> delayed;
     const Work* running = nullptr;
@@ -118,7 +118,7 @@ rp_status rp_workqueue_create(rp_loop* loop, rp_workqueue** created)
     if (loop->is_turning_here())
         return RP_E_CONTEXT;
     auto* queue = create<rp_workqueue>(loop, loop);
-    if (queue != nullptr && queue->monitor.valid())
+    if (queue != nullptr)
         queue->worker = loop->env->ops->worker_create(loop->env, method<&rp_workqueue::run_ready>, queue);
     if (queue == nullptr || queue->worker == nullptr) {
         destroy(loop, queue);

@@ -56,6 +56,7 @@ Words words_for(rp_status status)
     case RP_E_UNDELIVERED:       return {"undelivered", "messages that were sent may not have arrived"};
     case RP_E_WITHDRAWN:         return {"withdrawn", "the connection ended when the peer used the memory of a call that had timed out or been canceled"};
     case RP_E_NO_CPU:            return {"no_cpu", "the CPU that the loop was to be tied to does not exist, is offline, or is not ours to use"};
+    case RP_E_INTERRUPTED:       return {"interrupted", "interrupted by a signal"};
     }
     // clang-format on
     return {"unknown", "unknown status"};

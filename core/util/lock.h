@@ -3,35 +3,30 @@
 #pragma once
 
 #include "core/util/objects.h"
-#include "rdmaport/os.h"
+#include "rdmaport/lock.h"
 
 namespace rp {
 
-// A mutex with one condition. Check valid() after construction.
+// A mutex with one condition.
 class Monitor : Pinned {
 public:
-    Monitor() : mutex_{rp_mutex_create()}, cond_{rp_cond_create()} {}
-    ~Monitor()
+    explicit Monitor(const char* name)
     {
-        if (cond_ != nullptr)
-            rp_cond_destroy(cond_);
-        if (mutex_ != nullptr)
-            rp_mutex_destroy(mutex_);
+        rp_mutex_init(&mutex_, name);
+        rp_cond_init(&cond_);
     }
+    ~Monitor() { rp_mutex_fini(&mutex_); }
 
-    bool valid() const { return mutex_ != nullptr && cond_ != nullptr; }
-    void lock() { rp_mutex_lock(mutex_); }
-    void unlock() { rp_mutex_unlock(mutex_); }
+    void lock() { rp_mutex_lock(&mutex_); }
+    void unlock() { rp_mutex_unlock(&mutex_); }
     // All with the mutex held.
-    void wait(uint64_t deadline_ns = RP_FOREVER) { rp_cond_wait(cond_, mutex_, deadline_ns); }
-    void notify() { rp_cond_broadcast(cond_); }
-    // The same on any condition, its own included.
-    rp_cond* cond() const { return cond_; }
-    void wait_on(rp_cond* cond, uint64_t deadline_ns) { rp_cond_wait(cond, mutex_, deadline_ns); }
+    void wait(uint64_t deadline_ns = RP_FOREVER) { wait_on(cond_, deadline_ns); }
+    void notify() { rp_cond_broadcast(&cond_); }
+    void wait_on(rp_cond& other, uint64_t deadline_ns) { rp_cond_wait(&other, &mutex_, deadline_ns); }
 
 private:
-    rp_mutex* mutex_;
-    rp_cond* cond_;
+    rp_mutex mutex_;
+    rp_cond cond_;
 };
 
 class Lock : Pinned {

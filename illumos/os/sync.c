@@ -1,17 +1,9 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
-// Mutexes and condition variables. A kmutex_t already allows the early destruction that rdmaport/os.h promises.
+// Locks and sleeping. A kmutex_t already allows the early destruction that rdmaport/lock.h promises.
 #include "illumos/os/illumos.h"
 
-struct rp_mutex {
-    kmutex_t native;
-};
-
-// A timed wait that is woken just as it expires passes the signal on, touching the kcondvar_t after the waker may have
-// destroyed it. So each waiter holds the condition, and the last to let go frees it.
-struct rp_cond {
-    kcondvar_t native;
-    uint32_t holds;
-};
+_Static_assert(sizeof(kmutex_t) <= sizeof(struct rp_spinlock), "it fits");
+_Static_assert(sizeof(krwlock_t) <= sizeof(struct rp_rwlock), "it fits");
 
 // Keeps the callout's expiry far from overflow.
 #define LONGEST_SLEEP_NS (3600 * RP_SECOND)
@@ -45,75 +37,102 @@ void rpi_sleep_until(uint64_t deadline_ns)
     mutex_destroy(&mutex);
 }
 
-struct rp_mutex* rp_mutex_create(void)
+void rp_mutex_init(struct rp_mutex* mutex, const char* name)
 {
-    struct rp_mutex* mutex = kmem_zalloc(sizeof *mutex, KM_NOSLEEP);
-    if (mutex != NULL)
-        mutex_init(&mutex->native, NULL, MUTEX_DRIVER, NULL);
-    return mutex;
+    mutex_init((kmutex_t*)mutex, NULL, MUTEX_DRIVER, NULL);
 }
 
-void rp_mutex_destroy(struct rp_mutex* mutex)
+void rp_mutex_fini(struct rp_mutex* mutex)
 {
-    if (mutex == NULL)
-        return;
-    mutex_destroy(&mutex->native);
-    kmem_free(mutex, sizeof *mutex);
+    mutex_destroy((kmutex_t*)mutex);
 }
 
 void rp_mutex_lock(struct rp_mutex* mutex)
 {
-    mutex_enter(&mutex->native);
+    mutex_enter((kmutex_t*)mutex);
 }
 
 bool rp_mutex_try_lock(struct rp_mutex* mutex)
 {
-    return mutex_tryenter(&mutex->native) != 0;
+    return mutex_tryenter((kmutex_t*)mutex) != 0;
 }
 
 void rp_mutex_unlock(struct rp_mutex* mutex)
 {
-    mutex_exit(&mutex->native);
+    mutex_exit((kmutex_t*)mutex);
 }
 
-struct rp_cond* rp_cond_create(void)
+bool os_sleep(void** handle, struct rp_mutex* mutex, uint64_t deadline_ns, bool is_interruptible)
 {
-    struct rp_cond* cond = kmem_zalloc(sizeof *cond, KM_NOSLEEP);
-    if (cond == NULL)
-        return NULL;
-    cv_init(&cond->native, NULL, CV_DRIVER, NULL);
-    cond->holds = 1;
-    return cond;
+    kcondvar_t woken;
+    cv_init(&woken, NULL, CV_DRIVER, NULL);
+    *handle = &woken;
+    bool has_signal = false;
+    if (is_interruptible) {
+        const uint64_t latest_ns = rp_clock_ns() + LONGEST_SLEEP_NS;
+        const hrtime_t until = (hrtime_t)(deadline_ns < latest_ns ? deadline_ns : latest_ns);
+        has_signal = cv_timedwait_sig_hrtime(&woken, (kmutex_t*)mutex, until) == 0;
+    } else {
+        (void)rpi_wait_until(&woken, (kmutex_t*)mutex, deadline_ns);
+    }
+    *handle = NULL;
+    cv_destroy(&woken);
+    return has_signal;
 }
 
-static void release(struct rp_cond* cond)
+void os_wake(void* handle)
 {
-    if (atomic_dec_32_nv(&cond->holds) != 0)
-        return;
-    cv_destroy(&cond->native);
-    kmem_free(cond, sizeof *cond);
+    cv_signal(handle);
 }
 
-void rp_cond_destroy(struct rp_cond* cond)
+void rp_rwlock_init(struct rp_rwlock* lock, const char* name)
 {
-    if (cond != NULL)
-        release(cond);
+    rw_init((krwlock_t*)lock, NULL, RW_DRIVER, NULL);
 }
 
-void rp_cond_signal(struct rp_cond* cond)
+void rp_rwlock_fini(struct rp_rwlock* lock)
 {
-    cv_signal(&cond->native);
+    rw_destroy((krwlock_t*)lock);
 }
 
-void rp_cond_broadcast(struct rp_cond* cond)
+void rp_read_lock(struct rp_rwlock* lock)
 {
-    cv_broadcast(&cond->native);
+    rw_enter((krwlock_t*)lock, RW_READER);
 }
 
-rp_status rp_cond_wait(struct rp_cond* cond, struct rp_mutex* mutex, uint64_t deadline_ns)
+void rp_read_unlock(struct rp_rwlock* lock)
 {
-    (void)atomic_inc_32_nv(&cond->holds);
-    const bool in_time = rpi_wait_until(&cond->native, &mutex->native, deadline_ns);
-    release(cond);
-    return in_time ? RP_OK : RP_E_TIMEOUT;
+    rw_exit((krwlock_t*)lock);
+}
+
+void rp_write_lock(struct rp_rwlock* lock)
+{
+    rw_enter((krwlock_t*)lock, RW_WRITER);
+}
+
+void rp_write_unlock(struct rp_rwlock* lock)
+{
+    rw_exit((krwlock_t*)lock);
+}
+
+// Up to LOCK_LEVEL, which takes in every network card and timeout, an interrupt is a thread and may block on an
+// adaptive mutex. So that is illumos's lock for sharing with one.
+void rp_spinlock_init(struct rp_spinlock* lock, const char* name)
+{
+    mutex_init((kmutex_t*)lock, NULL, MUTEX_DRIVER, NULL);
+}
+
+void rp_spinlock_fini(struct rp_spinlock* lock)
+{
+    mutex_destroy((kmutex_t*)lock);
+}
+
+void rp_spin_lock(struct rp_spinlock* lock)
+{
+    mutex_enter((kmutex_t*)lock);
+}
+
+void rp_spin_unlock(struct rp_spinlock* lock)
+{
+    mutex_exit((kmutex_t*)lock);
 }

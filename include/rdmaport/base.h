@@ -90,6 +90,7 @@ typedef enum rp_status {
     RP_E_UNDELIVERED,
     RP_E_WITHDRAWN,
     RP_E_NO_CPU,
+    RP_E_INTERRUPTED,
 } rp_status;
 
 // Any context. A stable word for programs ("timeout"), and a phrase for people.

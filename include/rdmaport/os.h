@@ -1,37 +1,55 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
-// Locks, work queues and logging that behave alike on illumos, in Linux and in a process.
+// The services of an operating system, alike on illumos, in Linux and in a process. Locks are in lock.h.
 #ifndef RDMAPORT_OS_H
 #define RDMAPORT_OS_H
 
+#include "rdmaport/lock.h"
 #include "rdmaport/loop.h"
 
 enum rp_log_level { RP_LOG_ERROR, RP_LOG_WARNING, RP_LOG_INFO };
 
 // Any thread. One line, without its newline, to the kernel log or to stderr.
 RP_API void rp_log(enum rp_log_level level, const char* line);
+// The same, made by rp_format and cut at 255 bytes.
+RP_API void rp_logf(enum rp_log_level level, const char* format, ...) __attribute__((format(printf, 2, 3)));
+// Any context. snprintf, for what all three systems know: d, u, x, c and s, with a width, and l, ll or z. Makes one
+// line: a last newline is dropped, and any other control character becomes '?', so a peer's text cannot forge another.
+// Returns the length of what fitted.
+RP_API size_t rp_format(char* line, size_t bytes, const char* format, ...) __attribute__((format(printf, 3, 4)));
 
-// Any thread. Not recursive. A mutex may be destroyed as soon as its last user has locked and unlocked it,
-// even if an earlier holder has not yet returned from rp_mutex_unlock.
-struct rp_mutex;
-
-RP_API RP_CHECKED struct rp_mutex* rp_mutex_create(void); // null without memory
-RP_API void rp_mutex_destroy(struct rp_mutex* mutex);
-RP_API void rp_mutex_lock(struct rp_mutex* mutex);
-RP_API RP_CHECKED bool rp_mutex_try_lock(struct rp_mutex* mutex); // true: now held
-RP_API void rp_mutex_unlock(struct rp_mutex* mutex);
-
-// A condition may be destroyed right after the broadcast that woke its last waiters, with the mutex held or not.
-struct rp_cond;
-
-RP_API RP_CHECKED struct rp_cond* rp_cond_create(void); // null without memory
-RP_API void rp_cond_destroy(struct rp_cond* cond);
-// Any thread, with the mutex held.
-RP_API void rp_cond_signal(struct rp_cond* cond);
-RP_API void rp_cond_broadcast(struct rp_cond* cond);
-// Sleeps. RP_OK when woken, perhaps spuriously; RP_E_TIMEOUT only once rp_clock_ns has reached `deadline_ns`.
-RP_API rp_status rp_cond_wait(struct rp_cond* cond, struct rp_mutex* mutex, uint64_t deadline_ns);
 // Any thread. The system's monotonic clock.
 RP_API uint64_t rp_clock_ns(void);
+
+struct sockaddr;
+struct sockaddr_storage;
+
+// Any context. The nearest errno of this system. It is positive, so Linux's kernel code negates it.
+RP_API int rp_status_errno(rp_status status);
+// Any context. An IPv4-mapped address becomes IPv4. RP_E_BAD_ADDRESS for another family, or too few bytes.
+RP_API RP_CHECKED rp_status rp_addr_from_sockaddr(const struct sockaddr* native, size_t bytes, struct rp_addr* addr);
+// Any context. Returns the length of the result, or 0 if `addr` has no family.
+RP_API size_t rp_addr_to_sockaddr(const struct rp_addr* addr, struct sockaddr_storage* native);
+
+// Objects of one size: a kmem_cache in both kernels.
+struct rp_cache;
+
+// Sleeps. The system's statistics show up to 16 characters of `name`. RP_E_TOO_BIG over 64 KiB.
+RP_API RP_CHECKED rp_status rp_cache_create(const char* name, size_t bytes, struct rp_cache** cache);
+// Sleeps. Takes null. RP_E_BUSY, and leaves the cache working, while it has objects out.
+RP_API rp_status rp_cache_destroy(struct rp_cache* cache);
+// Any thread. As rp_alloc: zeroed and aligned to 8, or null.
+RP_API RP_CHECKED void* rp_cache_alloc(struct rp_cache* cache);
+// Any thread. Takes null.
+RP_API void rp_cache_free(struct rp_cache* cache, void* object);
+
+// A thread that may sleep for as long as it likes. Until it is joined, `loop` cannot be destroyed.
+struct rp_thread;
+
+// Sleeps. The thread calls `run` once, perhaps before this returns.
+RP_API RP_CHECKED rp_status rp_thread_create(struct rp_loop* loop, rp_callback* run, void* context,
+                                             struct rp_thread** thread);
+// Sleeps until `run` has returned, and frees the thread. Takes null. RP_E_CONTEXT on the loop or in that thread.
+RP_API rp_status rp_thread_join(struct rp_thread* thread);
 
 // A work queue runs its items one at a time, in order, on a thread where they may sleep.
 // Its loop counts the delays, and so must keep turning.

@@ -21,7 +21,7 @@ out := $(abspath $(O))
 MAKEOVERRIDES := $(filter-out O=%,$(MAKEOVERRIDES))
 unexport O
 
-core_folders := $(addprefix core/,util text loop memory queues)
+core_folders := $(addprefix core/,util text services loop memory queues)
 shared_folders := $(core_folders) cma rpcib rdsv3 p9 library
 # Each adapter's folder in linux/, and the option without which a kernel has no use for it.
 adapter_needs := nfs:CONFIG_SUNRPC 9p:CONFIG_NET_9P rds:CONFIG_INET

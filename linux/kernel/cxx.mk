@@ -21,7 +21,7 @@ ccflags-y += -I$(RDMAPORT)/include -I$(RDMAPORT)
 rdmaport_cxx_flags = $(filter-out -std=% -W% -g% -fmacro-prefix-map=% -fms-extensions $(CC_FLAGS_FTRACE),$(KBUILD_CFLAGS)) \
   -std=c++20 -fno-exceptions -fno-rtti -fno-threadsafe-statics -fno-gnu-unique -fno-reorder-blocks-and-partition \
   -DBOOST_DISABLE_ASSERTS -Wall -Wextra -Wno-missing-field-initializers -Wno-subobject-linkage \
-  $(if $(CONFIG_KASAN),$(CFLAGS_KASAN) --param asan-globals=0,-Wframe-larger-than=1024) -Iinclude -I. -iquote linux/kernel $(cxxflags-y)
+  $(if $(CONFIG_KASAN),$(CFLAGS_KASAN) --param asan-globals=0,-Wframe-larger-than=1024) -include $(abspath $(objtree))/include/generated/autoconf.h -Iinclude -I. -iquote linux/kernel $(cxxflags-y)
 
 # The sources of one folder are one translation unit, since parsing the headers takes most of the time.
 # Compiling from the root keeps assertion messages short, and lets ccache serve several checkouts.

@@ -1,16 +1,14 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
-/* The services that are bound at link time: locks, condition variables, the clock and the log. */
-#define pr_fmt(fmt) KBUILD_MODNAME ": " fmt
-
+/* Locks and sleeping. */
 #include <linux/hrtimer.h>
 #include <linux/mutex.h>
-#include <linux/sched.h>
+#include <linux/rwsem.h>
+#include <linux/sched/signal.h>
 #include <linux/spinlock.h>
 
-#include "alloc.h"
-#include "module.h"
+#include "os/os.h"
 
-struct rp_mutex {
+struct rpk_mutex {
 	struct mutex mutex;
 	/*
 	 * mutex_unlock() may touch the mutex after the next owner has it. That owner's unlock waits
@@ -19,127 +17,135 @@ struct rp_mutex {
 	spinlock_t unlocking;
 };
 
-/* The caller's mutex guards the list. A waiter that was woken never touches the condition again. */
-struct rp_cond {
-	struct list_head waiters;
+struct rpk_spinlock {
+	spinlock_t lock;
+	unsigned long flags; /* the holder's */
 };
 
-struct rpk_waiter {
-	struct list_head node;
-	struct task_struct *task;
-	bool woken;
-};
+static_assert(sizeof(struct rpk_mutex) <= sizeof(struct rp_mutex));
+static_assert(sizeof(struct rw_semaphore) <= sizeof(struct rp_rwlock));
+static_assert(sizeof(struct rpk_spinlock) <= sizeof(struct rp_spinlock));
 
-void rpk_log_assertion(const char *what, const char *file, int line)
+/* Of a static key lockdep uses only the address, so a string literal will do. */
+#define set_class(lock, name)                                                                    \
+	do {                                                                                     \
+		if (name)                                                                        \
+			lockdep_set_class_and_name(lock, (struct lock_class_key *)(name), name); \
+		else                                                                             \
+			lockdep_set_novalidate_class(lock);                                      \
+	} while (0)
+
+void rp_mutex_init(struct rp_mutex *mutex, const char *name)
 {
-	pr_crit("assertion failed at %s:%d: %s\n", file, line, what);
+	struct rpk_mutex *native = (struct rpk_mutex *)mutex;
+
+	mutex_init(&native->mutex);
+	set_class(&native->mutex, name);
+	spin_lock_init(&native->unlocking);
 }
 
-/* An interrupt borrows `current`, and must not pass for the loop that it interrupted. */
-uintptr_t os_thread_id(void)
+void rp_mutex_fini(struct rp_mutex *mutex)
 {
-	return in_task() ? (uintptr_t)current : 1;
-}
-
-void rp_log(enum rp_log_level level, const char *line)
-{
-	if (level == RP_LOG_ERROR)
-		pr_err("%s\n", line);
-	else if (level == RP_LOG_WARNING)
-		pr_warn("%s\n", line);
-	else
-		pr_info("%s\n", line);
-}
-
-uint64_t rp_clock_ns(void)
-{
-	return ktime_get_ns();
-}
-
-struct rp_mutex *rp_mutex_create(void)
-{
-	struct rp_mutex *mutex = rpk_alloc(sizeof(*mutex));
-
-	if (!mutex)
-		return NULL;
-	mutex_init(&mutex->mutex);
-	spin_lock_init(&mutex->unlocking);
-	return mutex;
-}
-
-void rp_mutex_destroy(struct rp_mutex *mutex)
-{
-	if (!mutex)
-		return;
-	mutex_destroy(&mutex->mutex);
-	rpk_free(mutex);
+	mutex_destroy(&((struct rpk_mutex *)mutex)->mutex);
 }
 
 void rp_mutex_lock(struct rp_mutex *mutex)
 {
-	mutex_lock(&mutex->mutex);
+	mutex_lock(&((struct rpk_mutex *)mutex)->mutex);
 }
 
 bool rp_mutex_try_lock(struct rp_mutex *mutex)
 {
-	return mutex_trylock(&mutex->mutex);
+	return mutex_trylock(&((struct rpk_mutex *)mutex)->mutex);
 }
 
 void rp_mutex_unlock(struct rp_mutex *mutex)
 {
-	spin_lock(&mutex->unlocking);
-	mutex_unlock(&mutex->mutex);
-	spin_unlock(&mutex->unlocking);
+	struct rpk_mutex *native = (struct rpk_mutex *)mutex;
+
+	spin_lock(&native->unlocking);
+	mutex_unlock(&native->mutex);
+	spin_unlock(&native->unlocking);
 }
 
-struct rp_cond *rp_cond_create(void)
+bool os_sleep(void **handle, struct rp_mutex *mutex, uint64_t deadline_ns, bool is_interruptible)
 {
-	struct rp_cond *cond = rpk_alloc(sizeof(*cond));
-
-	if (cond)
-		INIT_LIST_HEAD(&cond->waiters);
-	return cond;
-}
-
-void rp_cond_destroy(struct rp_cond *cond)
-{
-	rpk_free(cond);
-}
-
-void rp_cond_signal(struct rp_cond *cond)
-{
-	struct rpk_waiter *waiter;
-
-	/* It stays on its stack until it has the mutex, which we hold. */
-	waiter = list_first_entry_or_null(&cond->waiters, struct rpk_waiter, node);
-	if (!waiter)
-		return;
-	list_del(&waiter->node);
-	WRITE_ONCE(waiter->woken, true);
-	wake_up_process(waiter->task);
-}
-
-void rp_cond_broadcast(struct rp_cond *cond)
-{
-	while (!list_empty(&cond->waiters))
-		rp_cond_signal(cond);
-}
-
-rp_status rp_cond_wait(struct rp_cond *cond, struct rp_mutex *mutex, uint64_t deadline_ns)
-{
-	struct rpk_waiter waiter = { .task = current };
 	ktime_t expires = min_t(u64, deadline_ns, KTIME_MAX);
 
-	list_add_tail(&waiter.node, &cond->waiters);
-	rp_mutex_unlock(mutex);
+	*handle = current;
 	/* Idle, because the wait may be long and is neither load nor a hung task. */
-	set_current_state(TASK_IDLE);
-	if (!READ_ONCE(waiter.woken))
-		schedule_hrtimeout(expires == KTIME_MAX ? NULL : &expires, HRTIMER_MODE_ABS);
-	__set_current_state(TASK_RUNNING);
+	if (is_interruptible)
+		set_current_state(TASK_INTERRUPTIBLE);
+	else
+		set_current_state(TASK_IDLE);
+	rp_mutex_unlock(mutex);
+	schedule_hrtimeout(expires == KTIME_MAX ? NULL : &expires, HRTIMER_MODE_ABS);
 	rp_mutex_lock(mutex);
-	if (waiter.woken)
-		return RP_OK;
-	list_del(&waiter.node);
-	return rp_clock_ns() >= deadline_ns ? RP_E_TIMEOUT : RP_OK;
+	return is_interruptible && signal_pending(current);
+}
+
+void os_wake(void *handle)
+{
+	wake_up_process(handle);
+}
+
+void rp_rwlock_init(struct rp_rwlock *lock, const char *name)
+{
+	struct rw_semaphore *native = (struct rw_semaphore *)lock;
+
+	init_rwsem(native);
+	set_class(native, name);
+}
+
+void rp_rwlock_fini(struct rp_rwlock *lock)
+{
+	WARN_ON(rwsem_is_locked((struct rw_semaphore *)lock));
+}
+
+void rp_read_lock(struct rp_rwlock *lock)
+{
+	down_read((struct rw_semaphore *)lock);
+}
+
+void rp_read_unlock(struct rp_rwlock *lock)
+{
+	up_read((struct rw_semaphore *)lock);
+}
+
+void rp_write_lock(struct rp_rwlock *lock)
+{
+	down_write((struct rw_semaphore *)lock);
+}
+
+void rp_write_unlock(struct rp_rwlock *lock)
+{
+	up_write((struct rw_semaphore *)lock);
+}
+
+void rp_spinlock_init(struct rp_spinlock *lock, const char *name)
+{
+	struct rpk_spinlock *native = (struct rpk_spinlock *)lock;
+
+	spin_lock_init(&native->lock);
+	set_class(&native->lock, name);
+}
+
+void rp_spinlock_fini(struct rp_spinlock *lock)
+{
+}
+
+void rp_spin_lock(struct rp_spinlock *lock)
+{
+	struct rpk_spinlock *native = (struct rpk_spinlock *)lock;
+	unsigned long flags;
+
+	spin_lock_irqsave(&native->lock, flags);
+	native->flags = flags;
+}
+
+void rp_spin_unlock(struct rp_spinlock *lock)
+{
+	struct rpk_spinlock *native = (struct rpk_spinlock *)lock;
+
+	spin_unlock_irqrestore(&native->lock, native->flags);
 }

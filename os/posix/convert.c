@@ -5,43 +5,19 @@
 #include <arpa/inet.h>
 #include <errno.h>
 #include <netinet/in.h>
-#include <string.h>
 #include <sys/socket.h>
+
+#include "os/convert.h"
 
 unsigned posix_to_sockaddr(const struct rp_addr* addr, struct sockaddr_storage* native)
 {
-    memset(native, 0, sizeof *native);
-    if (addr->family == RP_IPV4) {
-        struct sockaddr_in* v4 = (struct sockaddr_in*)native;
-        v4->sin_family = AF_INET;
-        v4->sin_port = htons(addr->port);
-        memcpy(&v4->sin_addr, addr->ip, sizeof v4->sin_addr);
-        return sizeof *v4;
-    }
-    struct sockaddr_in6* v6 = (struct sockaddr_in6*)native;
-    v6->sin6_family = AF_INET6;
-    v6->sin6_port = htons(addr->port);
-    v6->sin6_scope_id = addr->zone;
-    memcpy(&v6->sin6_addr, addr->ip, sizeof v6->sin6_addr);
-    return sizeof *v6;
+    return (unsigned)rp_addr_to_sockaddr(addr, native);
 }
 
 void posix_from_sockaddr(const struct sockaddr* native, struct rp_addr* addr)
 {
-    memset(addr, 0, sizeof *addr);
-    if (native->sa_family == AF_INET) {
-        const struct sockaddr_in* v4 = (const struct sockaddr_in*)native;
-        addr->family = RP_IPV4;
-        addr->port = ntohs(v4->sin_port);
-        memcpy(addr->ip, &v4->sin_addr, sizeof v4->sin_addr);
-    } else if (native->sa_family == AF_INET6) {
-        const struct sockaddr_in6* v6 = (const struct sockaddr_in6*)native;
-        const size_t skipped = IN6_IS_ADDR_V4MAPPED(&v6->sin6_addr) ? 12 : 0;
-        addr->family = skipped != 0 ? RP_IPV4 : RP_IPV6;
-        addr->port = ntohs(v6->sin6_port);
-        addr->zone = IN6_IS_ADDR_LINKLOCAL(&v6->sin6_addr) ? v6->sin6_scope_id : 0;
-        memcpy(addr->ip, v6->sin6_addr.s6_addr + skipped, sizeof addr->ip - skipped);
-    }
+    const rp_status status = rp_addr_from_sockaddr(native, sizeof(struct sockaddr_storage), addr);
+    (void)status; // family 0 says so
 }
 
 rp_status posix_status(int error)

@@ -1,147 +1,146 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
-// Mutexes, conditions, the clock and the log, for a process.
+// Locks and sleeping, for a process.
+#define _GNU_SOURCE // NOLINT(bugprone-reserved-identifier): for sem_clockwait
 #include "os/os.h"
 #include "os/posix/thread.h"
 
 #include <errno.h>
-#include <poll.h>
 #include <pthread.h>
-#include <stdio.h>
-#include <stdlib.h>
+#include <semaphore.h>
+#include <signal.h>
 #include <time.h>
 
 #define MUST(call) ((call) == 0 ? (void)0 : os_panic(#call, __FILE__, __LINE__))
 
-struct rp_mutex {
-    pthread_mutex_t native;
-};
+_Static_assert(sizeof(pthread_mutex_t) <= sizeof(struct rp_mutex), "it fits");
+_Static_assert(sizeof(pthread_rwlock_t) <= sizeof(struct rp_rwlock), "it fits");
 
-// POSIX itself lets a condition be destroyed right after its broadcast.
-struct rp_cond {
-    pthread_cond_t native;
-};
-
-void os_panic(const char* what, const char* file, int line)
+void rp_mutex_init(struct rp_mutex* mutex, const char* name)
 {
-    fprintf(stderr, "rdmaport: %s:%d: assertion failed: %s\n", file, line, what);
-    abort();
+    (void)name;
+    MUST(pthread_mutex_init((pthread_mutex_t*)mutex, NULL));
 }
 
-uintptr_t os_thread_id(void)
+void rp_mutex_fini(struct rp_mutex* mutex)
 {
-    return (uintptr_t)pthread_self();
-}
-
-static bool stderr_is_full(void)
-{
-    struct pollfd watched = {.fd = fileno(stderr), .events = POLLOUT};
-    return watched.fd >= 0 && poll(&watched, 1, 0) == 0;
-}
-
-// Waiting for stderr's reader would stall every connection of the loop.
-void rp_log(enum rp_log_level level, const char* line)
-{
-    const char* label = level == RP_LOG_ERROR ? "error: " : level == RP_LOG_WARNING ? "warning: " : "";
-    static unsigned dropped; // under stderr's lock
-    const bool was_cancelable = posix_set_cancelable(false);
-    flockfile(stderr);
-    if (dropped != 0 && !stderr_is_full()) {
-        fprintf(stderr, "rdmaport: lines dropped while stderr was full: %u\n", dropped);
-        dropped = 0;
-    }
-    if (stderr_is_full())
-        ++dropped;
-    else
-        fprintf(stderr, "rdmaport: %s%s\n", label, line);
-    funlockfile(stderr);
-    posix_set_cancelable(was_cancelable);
-}
-
-uint64_t rp_clock_ns(void)
-{
-    struct timespec now;
-    MUST(clock_gettime(CLOCK_MONOTONIC, &now));
-    return (uint64_t)now.tv_sec * RP_SECOND + (uint64_t)now.tv_nsec;
-}
-
-struct rp_mutex* rp_mutex_create(void)
-{
-    struct rp_mutex* mutex = malloc(sizeof *mutex);
-    if (mutex != NULL && pthread_mutex_init(&mutex->native, NULL) == 0)
-        return mutex;
-    free(mutex);
-    return NULL;
-}
-
-void rp_mutex_destroy(struct rp_mutex* mutex)
-{
-    if (mutex == NULL)
-        return;
-    MUST(pthread_mutex_destroy(&mutex->native));
-    free(mutex);
+    MUST(pthread_mutex_destroy((pthread_mutex_t*)mutex));
 }
 
 void rp_mutex_lock(struct rp_mutex* mutex)
 {
     if (mutex == NULL) // to go on would be to run unlocked
         os_panic("rp_mutex_lock was given null", __FILE__, __LINE__);
-    MUST(pthread_mutex_lock(&mutex->native));
+    MUST(pthread_mutex_lock((pthread_mutex_t*)mutex));
 }
 
 bool rp_mutex_try_lock(struct rp_mutex* mutex)
 {
-    return pthread_mutex_trylock(&mutex->native) == 0;
+    return pthread_mutex_trylock((pthread_mutex_t*)mutex) == 0;
 }
 
 void rp_mutex_unlock(struct rp_mutex* mutex)
 {
-    MUST(pthread_mutex_unlock(&mutex->native));
+    MUST(pthread_mutex_unlock((pthread_mutex_t*)mutex));
 }
 
-struct rp_cond* rp_cond_create(void)
+// A semaphore, since no signal ends a wait for a pthread_cond_t. The wait always has a deadline: one without would go
+// on after a handler with SA_RESTART.
+bool os_sleep(void** handle, struct rp_mutex* mutex, uint64_t deadline_ns, bool is_interruptible)
 {
-    pthread_condattr_t attributes;
-    if (pthread_condattr_init(&attributes) != 0)
-        return NULL;
-    MUST(pthread_condattr_setclock(&attributes, CLOCK_MONOTONIC));
-    struct rp_cond* cond = malloc(sizeof *cond);
-    if (cond != NULL && pthread_cond_init(&cond->native, &attributes) != 0) {
-        free(cond);
-        cond = NULL;
-    }
-    MUST(pthread_condattr_destroy(&attributes));
-    return cond;
-}
-
-void rp_cond_destroy(struct rp_cond* cond)
-{
-    if (cond == NULL)
-        return;
-    MUST(pthread_cond_destroy(&cond->native));
-    free(cond);
-}
-
-void rp_cond_signal(struct rp_cond* cond)
-{
-    MUST(pthread_cond_signal(&cond->native));
-}
-
-void rp_cond_broadcast(struct rp_cond* cond)
-{
-    MUST(pthread_cond_broadcast(&cond->native));
-}
-
-rp_status rp_cond_wait(struct rp_cond* cond, struct rp_mutex* mutex, uint64_t deadline_ns)
-{
-    if (cond == NULL || mutex == NULL)
-        return RP_E_INVALID;
-    const bool was_cancelable = posix_set_cancelable(false); // or the thread would end with the mutex held
     const struct timespec deadline = {(time_t)(deadline_ns / RP_SECOND), (long)(deadline_ns % RP_SECOND)};
-    rp_status status = RP_OK;
-    if (deadline_ns == RP_FOREVER)
-        MUST(pthread_cond_wait(&cond->native, &mutex->native));
-    else if (pthread_cond_timedwait(&cond->native, &mutex->native, &deadline) == ETIMEDOUT)
-        status = RP_E_TIMEOUT;
+    const bool was_cancelable = posix_set_cancelable(false); // or the thread would end while on the condition's list
+    const int callers_errno = errno;
+    sem_t woken;
+    MUST(sem_init(&woken, 0, 0));
+    *handle = &woken;
+    rp_mutex_unlock(mutex);
+    const bool has_signal = sem_clockwait(&woken, CLOCK_MONOTONIC, &deadline) != 0 && errno == EINTR;
+    rp_mutex_lock(mutex);
+    *handle = NULL;
+    MUST(sem_destroy(&woken));
+    errno = callers_errno;
     posix_set_cancelable(was_cancelable);
-    return status;
+    return is_interruptible && has_signal;
+}
+
+void os_wake(void* handle)
+{
+    MUST(sem_post(handle));
+}
+
+void rp_rwlock_init(struct rp_rwlock* lock, const char* name)
+{
+    (void)name;
+    pthread_rwlockattr_t attributes;
+    MUST(pthread_rwlockattr_init(&attributes));
+#ifdef __GLIBC__ // whose readers would starve a writer
+    MUST(pthread_rwlockattr_setkind_np(&attributes, PTHREAD_RWLOCK_PREFER_WRITER_NONRECURSIVE_NP));
+#endif
+    MUST(pthread_rwlock_init((pthread_rwlock_t*)lock, &attributes));
+    MUST(pthread_rwlockattr_destroy(&attributes));
+}
+
+void rp_rwlock_fini(struct rp_rwlock* lock)
+{
+    MUST(pthread_rwlock_destroy((pthread_rwlock_t*)lock));
+}
+
+void rp_read_lock(struct rp_rwlock* lock)
+{
+    MUST(pthread_rwlock_rdlock((pthread_rwlock_t*)lock));
+}
+
+void rp_read_unlock(struct rp_rwlock* lock)
+{
+    MUST(pthread_rwlock_unlock((pthread_rwlock_t*)lock));
+}
+
+void rp_write_lock(struct rp_rwlock* lock)
+{
+    MUST(pthread_rwlock_wrlock((pthread_rwlock_t*)lock));
+}
+
+void rp_write_unlock(struct rp_rwlock* lock)
+{
+    MUST(pthread_rwlock_unlock((pthread_rwlock_t*)lock));
+}
+
+// Signals are a process's interrupts. They are blocked from a thread's first spin lock until its last unlock.
+// The initial-exec model, since the others may allocate at the first use, which can be in a handler.
+static _Thread_local __attribute__((tls_model("initial-exec"))) struct {
+    unsigned held;
+    sigset_t mask;
+} spinning;
+
+void rp_spinlock_init(struct rp_spinlock* lock, const char* name)
+{
+    (void)name;
+    lock->opaque[0] = 0;
+}
+
+void rp_spinlock_fini(struct rp_spinlock* lock)
+{
+    (void)lock;
+}
+
+void rp_spin_lock(struct rp_spinlock* lock)
+{
+    if (spinning.held == 0)
+        posix_block_signals(&spinning.mask);
+    ++spinning.held;
+    // Unlike a kernel's, the holder may have lost its CPU, and to a thread of higher priority.
+    for (unsigned tries = 1; __atomic_exchange_n(lock->opaque, 1, __ATOMIC_ACQUIRE) != 0; ++tries) {
+        if (tries % 128 != 0)
+            continue;
+        const bool was_cancelable = posix_set_cancelable(false);
+        nanosleep(&(struct timespec){.tv_nsec = 1000}, NULL);
+        posix_set_cancelable(was_cancelable);
+    }
+}
+
+void rp_spin_unlock(struct rp_spinlock* lock)
+{
+    __atomic_store_n(lock->opaque, 0, __ATOMIC_RELEASE);
+    if (--spinning.held == 0)
+        pthread_sigmask(SIG_SETMASK, &spinning.mask, NULL);
 }

@@ -29,7 +29,7 @@ bool posix_set_cancelable(bool is_cancelable)
 }
 
 // A fault whose signal is blocked kills the process, past the program's handler and a sanitizer's.
-static void block_all_but_faults(sigset_t* before)
+void posix_block_signals(sigset_t* before)
 {
     static const int faults[] = {SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGTRAP, SIGSYS};
     sigset_t blocked;
@@ -42,7 +42,7 @@ static void block_all_but_faults(sigset_t* before)
 int posix_thread_start(pthread_t* thread, void* (*run)(void*), void* context)
 {
     sigset_t before;
-    block_all_but_faults(&before);
+    posix_block_signals(&before);
     const int error = pthread_create(thread, NULL, run, context);
     pthread_sigmask(SIG_SETMASK, &before, NULL);
     return error;
@@ -81,7 +81,7 @@ void posix_run_shielded(rp_callback* run, void* context)
     const int callers_errno = errno;
     const bool was_cancelable = posix_set_cancelable(false);
     sigset_t before;
-    block_all_but_faults(&before);
+    posix_block_signals(&before);
     run(context);
     discard_write_signals(&before);
     pthread_sigmask(SIG_SETMASK, &before, NULL);

@@ -6,9 +6,12 @@
 #include "os/os.h"
 
 #include <pthread.h>
+#include <signal.h>
 
 // Returns what was set before. Safe in a signal handler.
 bool posix_set_cancelable(bool is_cancelable);
+// All but the thread's own faults.
+void posix_block_signals(sigset_t* before);
 
 // The thread blocks all signals but its own faults, so that other handlers run on the application's threads. Returns
 // an errno.

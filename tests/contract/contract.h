@@ -3,7 +3,7 @@
 // Every tests/contract/*.cc is in the kernel subset, and so are the echo services in echo/ that they drive.
 //
 // A case is named "SUITE/CASE". The suites:
-//   os        locks, condition variables, memory, timers, tasks and work queues; needs no device
+//   os        locks, atomics, memory, timers, tasks, threads and work queues; needs no device
 //   provider  connections and work requests
 //   threads   requests that other threads and interrupts make
 //   traffic   verified exchanges over each protocol
@@ -21,6 +21,8 @@ struct contract_config {
     // Cases that need one of these are skipped without it.
     void (*interrupt)(void (*run)(void* context), void* context); // sleeps until an interrupt handler has called `run`
     uint32_t (*current_cpu)(void);
+    void (*signal)(void (*run)(void* context),
+                   void* context); // calls `run` on a thread whose every sleep meets a signal
 };
 
 enum contract_verdict { CONTRACT_PASSED, CONTRACT_FAILED, CONTRACT_SKIPPED };

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
-// Mutexes, condition variables and the clock, with the illumos idioms that broke in other ports.
+// Locks, condition variables and the clock, with the illumos idioms that broke in other ports.
 #include "tests/contract/bench.h"
 
 namespace rp::contract {
@@ -202,6 +202,150 @@ void destroy_follows_broadcast(Bench& t)
     }
 }
 
+// Two classes, so that lockdep sees a nesting that it must accept.
+void embedded_locks_nest(Bench& t)
+{
+    struct Owner {
+        rp_mutex outer, inner;
+        rp_cond cond;
+    };
+    Owner* owner = create<Owner>(t.loop);
+    if (!EXPECT(owner != nullptr))
+        return;
+    rp_mutex &outer = owner->outer, &inner = owner->inner;
+    rp_cond& cond = owner->cond;
+    rp_mutex_init(&outer, "contract_outer");
+    rp_mutex_init(&inner, "contract_inner");
+    rp_cond_init(&cond);
+    bool done = false;
+    auto finish = [&] {
+        rp_mutex_lock(&inner);
+        EXPECT(!rp_mutex_try_lock(&outer));
+        done = true;
+        rp_cond_signal(&cond);
+        rp_mutex_unlock(&inner);
+    };
+    rp_mutex_lock(&outer);
+    rp_mutex_lock(&inner);
+    t.spawn(0, finish);
+    while (!done && EXPECT_OK(rp_cond_wait_interruptible(&cond, &inner, t.deadline_ns()))) {
+    }
+    rp_mutex_unlock(&inner);
+    rp_mutex_unlock(&outer);
+    t.join();
+    rp_mutex_fini(&inner);
+    rp_mutex_fini(&outer);
+    destroy(t.loop, owner);
+}
+
+void wait_among_signals(void* context)
+{
+    Bench& t = *static_cast<Bench*>(context);
+    const uint64_t deadline_ns = rp_clock_ns() + 20 * RP_MILLISECOND;
+    rp_mutex_lock(t.mutex);
+    while (rp_clock_ns() < deadline_ns)
+        EXPECT(rp_cond_wait(t.cond, t.mutex, deadline_ns) != RP_E_INTERRUPTED);
+    EXPECT_STATUS(RP_E_INTERRUPTED, rp_cond_wait_interruptible(t.cond, t.mutex, t.deadline_ns()));
+    EXPECT_STATUS(RP_E_INTERRUPTED, rp_cond_wait_interruptible(t.cond, t.mutex, RP_FOREVER));
+    rp_mutex_unlock(t.mutex);
+}
+
+void signal_ends_only_an_interruptible_wait(Bench& t)
+{
+    if (t.config->signal == nullptr)
+        return t.skip("this system's runner has no signal to offer");
+    t.config->signal(wait_among_signals, &t);
+}
+
+void interruptible_wait_times_out(Bench& t)
+{
+    const uint64_t deadline_ns = rp_clock_ns() + 7 * RP_MILLISECOND;
+    rp_status status = RP_OK;
+    rp_mutex_lock(t.mutex);
+    for (int wakes = 0; wakes < 100 && status == RP_OK; ++wakes)
+        status = rp_cond_wait_interruptible(t.cond, t.mutex, deadline_ns);
+    rp_mutex_unlock(t.mutex);
+    EXPECT_STATUS(RP_E_TIMEOUT, status);
+    EXPECT(rp_clock_ns() >= deadline_ns);
+}
+
+void readers_share_and_a_writer_excludes(Bench& t)
+{
+    rp_rwlock lock;
+    rp_rwlock_init(&lock, "contract_rwlock");
+    uint32_t readers = 0, writers = 0;
+    auto read = [&] {
+        rp_read_lock(&lock);
+        t.raise(readers);
+        rp_read_unlock(&lock);
+    };
+    auto write = [&] {
+        rp_write_lock(&lock);
+        t.raise(writers);
+        rp_write_unlock(&lock);
+    };
+
+    rp_read_lock(&lock);
+    t.spawn(0, read);
+    t.wait_for(readers, 1);
+    t.spawn(1, write);
+    t.sleep(20 * RP_MILLISECOND);
+    EXPECT_EQUAL(0, t.read(writers));
+    rp_read_unlock(&lock);
+    t.join();
+
+    rp_write_lock(&lock);
+    t.spawn(0, read);
+    t.spawn(1, write);
+    t.sleep(20 * RP_MILLISECOND);
+    EXPECT_EQUAL(2, t.read(readers) + t.read(writers));
+    rp_write_unlock(&lock);
+    t.join();
+    EXPECT_EQUAL(4, readers + writers);
+    rp_rwlock_fini(&lock);
+}
+
+struct Spinning {
+    void add()
+    {
+        rp_spin_lock(&outer);
+        rp_spin_lock(&inner);
+        const uint64_t seen = total;
+        rp_spin_unlock(&inner);
+        total = seen + 1;
+        rp_spin_unlock(&outer);
+    }
+
+    rp_spinlock outer, inner;
+    volatile uint64_t total;
+};
+
+// An interrupt that came while its own CPU held the lock would never get it.
+void spin_lock_excludes_interrupts(Bench& t)
+{
+    if (t.config->interrupt == nullptr)
+        return t.skip("this system's runner has no interrupt to offer");
+    constexpr uint32_t threads = 3, rounds = 2000, interrupts = 5;
+    auto* shared = create<Spinning>(t.loop);
+    if (!EXPECT(shared != nullptr))
+        return;
+    rp_spinlock_init(&shared->outer, "contract_spin_outer");
+    rp_spinlock_init(&shared->inner, "contract_spin_inner");
+    auto add = [&] {
+        for (uint32_t round = 0; round < rounds; ++round)
+            shared->add();
+    };
+    for (uint32_t thread = 0; thread < threads; ++thread)
+        t.spawn(thread, add);
+    for (uint32_t round = 0; round < interrupts; ++round)
+        t.config->interrupt([](void* context) { static_cast<Spinning*>(context)->add(); }, shared);
+    t.join();
+    EXPECT_EQUAL(threads * rounds + interrupts, shared->total);
+    rp_spinlock_fini(&shared->inner);
+    rp_spinlock_fini(&shared->outer);
+    destroy(t.loop, shared);
+}
+
 constexpr Case os_locks_table[] = {
     {"os/clock_never_goes_back", on_bench<clock_never_goes_back>},
     {"os/mutex_excludes", on_bench<mutex_excludes, 4>},
@@ -212,6 +356,11 @@ constexpr Case os_locks_table[] = {
     {"os/signal_ends_the_wait", on_bench<signal_ends_the_wait, 1>},
     {"os/each_signal_wakes_a_waiter", on_bench<each_signal_wakes_a_waiter, 4>},
     {"os/destroy_follows_broadcast", on_bench<destroy_follows_broadcast, Bench::max_threads>},
+    {"os/embedded_locks_nest", on_bench<embedded_locks_nest, 1>},
+    {"os/signal_ends_only_an_interruptible_wait", on_bench<signal_ends_only_an_interruptible_wait>},
+    {"os/interruptible_wait_times_out", on_bench<interruptible_wait_times_out>},
+    {"os/readers_share_and_a_writer_excludes", on_bench<readers_share_and_a_writer_excludes, 2>},
+    {"os/spin_lock_excludes_interrupts", on_bench<spin_lock_excludes_interrupts, 3>},
 };
 
 } // namespace

@@ -15,7 +15,7 @@ struct Case {
 
 using Table = std::span<const Case>;
 
-extern const Table lock_cases, loop_cases, work_cases, entry_cases, thread_cases;
+extern const Table lock_cases, service_cases, loop_cases, work_cases, entry_cases, thread_cases;
 extern const Table connection_cases, teardown_cases, message_cases, memory_cases, fault_cases, datagram_cases;
 extern const Table traffic_cases;
 

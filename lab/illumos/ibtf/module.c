@@ -3,6 +3,7 @@
 #include "lab/illumos/ibtf/steps.h"
 
 #include "illumos/modules/contract_system.h"
+#include "lab/illumos/signal.h"
 #include "tests/contract/contract.h"
 
 struct rp_loop *client_loop, *server_loop;
@@ -54,7 +55,8 @@ int lab_step_suites(int argc, char** argv)
                                      .patience_ns = PATIENCE_NS,
                                      .always_retries = true,
                                      .interrupt = run_in_interrupt,
-                                     .current_cpu = current_cpu};
+                                     .current_cpu = current_cpu,
+                                     .signal = run_with_signal};
     if (argc < 3)
         return EINVAL;
     MUST(rp_addr_parse(argv[2], 0, &config.local));

@@ -60,5 +60,6 @@ bool ends_in_error(struct rig_end *end);
 
 /* Returns once a hard interrupt has called `run`. */
 void run_in_interrupt(rp_callback *run, void *context);
+void run_with_signal(rp_callback *run, void *context);
 
 #endif

@@ -2,7 +2,9 @@
 /* Cases on the contexts that the library runs in, and is called from. */
 #include <linux/delay.h>
 #include <linux/irq_work.h>
+#include <linux/kthread.h>
 #include <linux/sched/mm.h>
+#include <linux/sched/signal.h>
 
 #include "bench.h"
 #include "rdmaport/os.h"
@@ -74,6 +76,31 @@ void run_in_interrupt(rp_callback *run, void *context)
 	while (irq_work_is_busy(&interruption.work))
 		cpu_relax();
 	preempt_enable();
+}
+
+struct signalled {
+	struct completion done;
+	rp_callback *run;
+	void *context;
+};
+
+static int signalled_thread(void *data)
+{
+	struct signalled *signalled = data;
+
+	allow_signal(SIGUSR2);
+	send_sig(SIGUSR2, current, 1);
+	signalled->run(signalled->context);
+	kthread_complete_and_exit(&signalled->done, 0);
+}
+
+void run_with_signal(rp_callback *run, void *context)
+{
+	struct signalled signalled = { .run = run, .context = context };
+
+	init_completion(&signalled.done);
+	if (!WARN_ON(IS_ERR(kthread_run(signalled_thread, &signalled, "rdmaport_signal"))))
+		wait_for_completion(&signalled.done);
 }
 
 static void post_in_interrupt(void *context)

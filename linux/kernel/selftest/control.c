@@ -75,7 +75,8 @@ static int run_contract(struct session *session, int argc, char **argv)
 {
 	struct contract_config config = { .patience_ns = patience * RP_SECOND,
 					  .interrupt = run_in_interrupt,
-					  .current_cpu = current_cpu };
+					  .current_cpu = current_cpu,
+					  .signal = run_with_signal };
 	const char *prefix = strcmp(argv[1], "all") ? argv[1] : "";
 
 	if (rp_addr_parse(argv[2], 0, &config.local) ||

@@ -22,7 +22,8 @@ public:
         const contract_config config{.provider = "iwarp",
                                      .local = rp::test::address("127.0.0.1"),
                                      .interrupt = rp::contract::run_in_signal_handler,
-                                     .current_cpu = rp::contract::current_cpu};
+                                     .current_cpu = rp::contract::current_cpu,
+                                     .signal = rp::contract::run_among_signals};
         contract_result result;
         contract_run(index_, &config, &result);
         if (result.verdict == CONTRACT_SKIPPED)

@@ -43,7 +43,8 @@ int main(int argc, char** argv)
         return usage();
     contract_config config{.provider = words[0],
                            .interrupt = rp::contract::run_in_signal_handler,
-                           .current_cpu = rp::contract::current_cpu};
+                           .current_cpu = rp::contract::current_cpu,
+                           .signal = rp::contract::run_among_signals};
     if (!parse(words[1], config.local) || (words.size() == 3 && !parse(words[2], config.second)))
         return usage();
     return contract_run_all(prefix, &config, print, nullptr, nullptr) ? 0 : 1;

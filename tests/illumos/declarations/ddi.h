@@ -15,6 +15,7 @@ typedef __UINT16_TYPE__ uint16_t;
 typedef __UINT32_TYPE__ uint32_t, uint_t;
 typedef __UINT64_TYPE__ uint64_t;
 typedef __INT32_TYPE__ int32_t;
+typedef __INT64_TYPE__ int64_t;
 typedef __UINTPTR_TYPE__ uintptr_t;
 typedef __SIZE_TYPE__ size_t;
 typedef unsigned long long u_longlong_t;
@@ -26,7 +27,10 @@ typedef enum { B_FALSE, B_TRUE } boolean_t;
 typedef struct dev_info dev_info_t;
 
 enum { GLOBAL_ZONEID };
-enum { EIO = 5, ENOMEM = 12, EACCES = 13, EBUSY = 16, EINVAL = 22 };
+enum { EPERM = 1, EINTR = 4, EIO, EAGAIN = 11, ENOMEM, EACCES, EBUSY = 16, ENODEV = 19, EINVAL = 22, ECANCELED = 47 };
+enum { EPROTO = 71, EBADMSG = 77, EMSGSIZE = 97, EPROTONOSUPPORT = 120, EOPNOTSUPP = 122, EADDRINUSE = 125 };
+enum { EADDRNOTAVAIL = 126, ECONNABORTED = 130, ECONNRESET, ENOBUFS, ENOTCONN = 134, ETIMEDOUT = 145, ECONNREFUSED };
+enum { EHOSTUNREACH = 148 };
 
 void bzero(void*, size_t);
 void bcopy(const void*, void*, size_t);
@@ -52,6 +56,14 @@ uint32_t atomic_dec_32_nv(volatile uint32_t*);
 enum { KM_SLEEP, KM_NOSLEEP };
 void* kmem_zalloc(size_t, int);
 void kmem_free(void*, size_t);
+
+typedef struct kmem_cache kmem_cache_t;
+struct vmem;
+kmem_cache_t* kmem_cache_create(char*, size_t, size_t, int (*)(void*, void*, int), void (*)(void*, void*),
+                                void (*)(void*), void*, struct vmem*, int);
+void kmem_cache_destroy(kmem_cache_t*);
+void* kmem_cache_alloc(kmem_cache_t*, int);
+void kmem_cache_free(kmem_cache_t*, void*);
 
 unsigned long ptob(unsigned long);
 
@@ -111,8 +123,19 @@ void cv_init(kcondvar_t*, char*, kcv_type_t, void*);
 void cv_destroy(kcondvar_t*);
 void cv_wait(kcondvar_t*, kmutex_t*);
 clock_t cv_timedwait_hires(kcondvar_t*, kmutex_t*, hrtime_t, hrtime_t, int);
+int cv_timedwait_sig_hrtime(kcondvar_t*, kmutex_t*, hrtime_t);
 void cv_signal(kcondvar_t*);
 void cv_broadcast(kcondvar_t*);
+
+typedef struct {
+    void* word;
+} krwlock_t;
+typedef enum { RW_DRIVER } krw_type_t;
+typedef enum { RW_WRITER, RW_READER } krw_t;
+void rw_init(krwlock_t*, char*, krw_type_t, void*);
+void rw_destroy(krwlock_t*);
+void rw_enter(krwlock_t*, krw_t);
+void rw_exit(krwlock_t*);
 
 typedef struct ddi_taskq ddi_taskq_t;
 enum { TASKQ_DEFAULTPRI = -1, DDI_FAILURE = -1, DDI_SUCCESS = 0, DDI_SLEEP = 0, DDI_NOSLEEP = 1 };
@@ -187,6 +210,23 @@ typedef uint32_t ipaddr_t;
 typedef struct {
     uint32_t words[4];
 } in6_addr_t;
+struct sockaddr {
+    uint16_t sa_family;
+};
+struct sockaddr_in {
+    uint16_t sin_family;
+    in_port_t sin_port;
+    ipaddr_t sin_addr;
+};
+struct sockaddr_in6 {
+    uint16_t sin6_family;
+    in_port_t sin6_port;
+    in6_addr_t sin6_addr;
+    uint32_t sin6_scope_id;
+};
+struct sockaddr_storage {
+    uint64_t words[16];
+};
 typedef struct ip_stack ip_stack_t;
 typedef struct {
     ip_stack_t* netstack_ip;

@@ -36,6 +36,40 @@ void kmem_free(void* block, size_t bytes)
     host_count(HOST_KMEM, -1);
 }
 
+struct kmem_cache {
+    size_t bytes;
+    char name[KSTAT_STRLEN];
+};
+
+kmem_cache_t* kmem_cache_create(char* name, size_t bytes, size_t alignment, int (*construct)(void*, void*, int),
+                                void (*destruct)(void*, void*), void (*reclaim)(void*), void* argument,
+                                struct vmem* arena, int flags)
+{
+    kmem_cache_t* cache = kmem_zalloc(sizeof *cache, KM_SLEEP);
+    cache->bytes = bytes;
+    (void)snprintf(cache->name, sizeof cache->name, "%s", name);
+    host_claim_name(cache->name);
+    return cache;
+}
+
+void kmem_cache_destroy(kmem_cache_t* cache)
+{
+    host_release_name(cache->name);
+    kmem_free(cache, sizeof *cache);
+}
+
+// A cache's objects are not zeroed.
+void* kmem_cache_alloc(kmem_cache_t* cache, int flags)
+{
+    void* object = kmem_zalloc(cache->bytes, flags);
+    return object != NULL ? memset(object, 0xba, cache->bytes) : NULL;
+}
+
+void kmem_cache_free(kmem_cache_t* cache, void* object)
+{
+    kmem_free(object, cache->bytes);
+}
+
 unsigned long ptob(unsigned long pages)
 {
     return pages * 4096;

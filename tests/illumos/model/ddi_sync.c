@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
-// Mutexes, condition variables and task queues.
+// Locks, condition variables and task queues.
 #include "illumos/os/illumos.h"
 #include "tests/illumos/model/host.h"
 
@@ -107,6 +107,12 @@ clock_t cv_timedwait_hires(kcondvar_t* cv, kmutex_t* mutex, hrtime_t duration, h
     return woken ? 1 : -1;
 }
 
+// The model's threads are the kernel's own, which get no signals.
+int cv_timedwait_sig_hrtime(kcondvar_t* cv, kmutex_t* mutex, hrtime_t deadline)
+{
+    return wait_until(cv, mutex, (uint64_t)deadline) ? 1 : -1;
+}
+
 uint32_t model_pauses(void)
 {
     return __atomic_load_n(&pauses, __ATOMIC_RELAXED);
@@ -120,6 +126,52 @@ void cv_signal(kcondvar_t* cv)
 void cv_broadcast(kcondvar_t* cv)
 {
     host_broadcast(condition_of(cv));
+}
+
+struct rwlock {
+    kmutex_t lock;
+    kcondvar_t changed;
+    int readers, waiting_writers;
+    bool has_writer;
+};
+
+void rw_init(krwlock_t* lock, char* name, krw_type_t type, void* argument)
+{
+    struct rwlock* state = *(struct rwlock**)lock = host_alloc(sizeof *state);
+    mutex_init(&state->lock, NULL, MUTEX_DRIVER, NULL);
+    cv_init(&state->changed, NULL, CV_DRIVER, NULL);
+}
+
+void rw_destroy(krwlock_t* lock)
+{
+    struct rwlock* state = *(struct rwlock**)lock;
+    cv_destroy(&state->changed);
+    mutex_destroy(&state->lock);
+    host_free(state);
+}
+
+void rw_enter(krwlock_t* lock, krw_t kind)
+{
+    struct rwlock* state = *(struct rwlock**)lock;
+    const bool writes = kind == RW_WRITER;
+    mutex_enter(&state->lock);
+    state->waiting_writers += writes;
+    while (state->has_writer || (writes ? state->readers : state->waiting_writers) != 0)
+        cv_wait(&state->changed, &state->lock);
+    state->waiting_writers -= writes;
+    state->has_writer = writes;
+    state->readers += !writes;
+    mutex_exit(&state->lock);
+}
+
+void rw_exit(krwlock_t* lock)
+{
+    struct rwlock* state = *(struct rwlock**)lock;
+    mutex_enter(&state->lock);
+    state->readers -= !state->has_writer;
+    state->has_writer = false;
+    cv_broadcast(&state->changed);
+    mutex_exit(&state->lock);
 }
 
 #define LOOP_NAME "rdmaport_loop"
