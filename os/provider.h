@@ -150,10 +150,9 @@ struct os_request {
 struct os_region {
     struct os_ep* ep;
     struct rp_segment segment;
-    uint32_t flags;   // RP_WR_REMOTE_READ, RP_WR_REMOTE_WRITE, RP_WR_ZERO_BASED; none: for local use only
-    uint32_t key;     // out of post_send. Never 0, and not the key of this slot's last use
-    uint64_t addr;    // out of post_send: the peer's address for the first byte
-    bool invalidated; // the peer has invalidated the key, so RP_OP_REVOKE has only to tidy up
+    uint32_t flags; // RP_WR_REMOTE_READ, RP_WR_REMOTE_WRITE, RP_WR_ZERO_BASED; none: for local use only
+    uint32_t key;   // out of post_send. Never 0, and not the key of this slot's last use
+    uint64_t addr;  // out of post_send: the peer's address for the first byte
     void* state;
 };
 
@@ -284,6 +283,8 @@ struct os_provider {
     // Both optional and slow. Destroy comes after ep_close, and ends an exposure that is still valid.
     rp_status (*region_create)(struct os_region* region);
     void (*region_destroy)(struct os_region* region);
+    // Optional. In place of RP_OP_REVOKE, for a key that the peer has invalidated: let go of the memory at once.
+    void (*region_forget)(struct os_region* region);
     // Optional; asked of each Send, Write and Read with a segment. Unless the answer is OS_REGION_NONE, the core posts
     // an RP_OP_EXPOSE of the last segment just before the request, and an RP_OP_REVOKE once it has completed. The
     // provider then addresses that segment through os_wr.region.
@@ -292,7 +293,8 @@ struct os_provider {
     // A batch is linked through os_wr.next, and fits the queue if each request takes one entry. Failure ends the
     // connection, so it does not matter how much of the batch went in. Sends come only after core_ep_established.
     // RP_OP_EXPOSE and RP_OP_REVOKE may be done and completed on the spot. An exposure fails alone if it is completed
-    // during the call, or later with RP_E_NO_RESOURCES or RP_E_NO_MEMORY; the batch goes on.
+    // during the call, or later with RP_E_NO_RESOURCES or RP_E_NO_MEMORY; the batch goes on. Its memory is
+    // os_region.segment; the request's further segments are the core's business.
     rp_status (*post_receive)(struct os_ep* ep, struct rp_wr* batch);
     rp_status (*post_send)(struct os_ep* ep, struct rp_wr* batch);
 
@@ -312,6 +314,11 @@ struct os_provider {
 // `bytes` is what lies in the receive's segments, so it is 0 for a Write with immediate data.
 // A datagram's `bytes` counts its header; also set qp_number, lid, service_level and is_global in wr->destination.
 OS_API void core_complete(struct rp_wr* wr, rp_status status, uint32_t qp_number);
+
+// With RP_CAN_EXPOSE_WITH_SEND, inside post_send: os_region.key and `addr` are set. Call it, or complete the exposure,
+// before reading the bytes of any later request, since the core may now write the key there. Such a device's exposure
+// with more than one segment never fails alone: post_send fails instead, without posting what is behind it.
+OS_API void core_exposure_keyed(struct rp_wr* wr);
 
 // On the loop, when a registration of the provider's own has failed for lack of memory. Unmaps the pool's idle slabs,
 // through mem_unmap, and says whether there were any.

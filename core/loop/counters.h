@@ -14,6 +14,8 @@
     X(wr_reads)                                                                                                        \
     X(wr_exposures)                                                                                                    \
     X(wr_unsignalled)                                                                                                  \
+    X(wr_batches)                                                                                                      \
+    X(regions_created)                                                                                                 \
     X(wr_failures)                                                                                                     \
     X(bytes_sent)                                                                                                      \
     X(bytes_received)                                                                                                  \

@@ -38,6 +38,9 @@ rp_status QueuePair::configure(const rp_cm_params& params)
     const uint32_t send_depth = std::min(or_default(params.send_depth, default_depth), max_depth);
     const uint32_t recv_depth = std::clamp(or_default(params.recv_depth, default_depth), receive_count_, max_depth);
     const uint32_t entries = send_depth + (srq != nullptr ? 0 : recv_depth);
+    if (params.regions != 0 && ep_.is_datagram)
+        return rp::fail(loop_, RP_E_INVALID, "a datagram id has no regions");
+    RP_TRY(regions_.reserve(params.regions));
     RP_TRY(device().completion_queues.reserve(entries, srq, cq_));
 
     cq_entries_ = entries;
@@ -58,7 +61,8 @@ rp_status QueuePair::create_native()
         RP_TRY(cq_->created());
     if (ep_.srq != nullptr)
         RP_TRY(static_cast<rp_srq*>(ep_.srq)->created());
-    return provider_.qp_create(&ep_);
+    RP_TRY(provider_.qp_create(&ep_));
+    return regions_.create_reserved();
 }
 
 void QueuePair::attach()
@@ -190,15 +194,7 @@ rp_status QueuePair::post_rdma(rp_wr& wr)
         return refuse(device(), RP_E_INVALID, "`op` is not one of enum rp_op");
     if (wr.op == RP_OP_READ && state_ == State::up && read_depth_ == 0)
         return refuse_read();
-    Region* revoked = wr.op == RP_OP_REVOKE ? regions_.published(wr.remote_key) : nullptr;
-    if (wr.op == RP_OP_REVOKE && revoked == nullptr)
-        return refuse(device(), RP_E_BAD_KEY, "this connection has no exposure to revoke under `remote_key`");
-    RP_TRY(post_send(wr, static_cast<rp_op>(wr.op)));
-    if (revoked != nullptr) {
-        regions_.unpublish(*revoked);
-        Request::of(wr).region = revoked;
-    }
-    return RP_OK;
+    return wr.op == RP_OP_REVOKE ? post_revoke(wr) : post_send(wr, static_cast<rp_op>(wr.op));
 }
 
 rp_status QueuePair::refuse_read() const
@@ -263,6 +259,7 @@ bool QueuePair::flush_sends()
     rp_wr* first = batch.take();
     if ((provider_.flags & OS_PROVIDER_SIGNALS_SELECTIVELY) != 0 && !ep_.is_datagram)
         thin_signals(first);
+    loop_->count(Counter::wr_batches);
     posting_ = true;
     const rp_status status = provider_.post_send(&ep_, first);
     posting_ = false;
@@ -299,14 +296,16 @@ QueuePair::Readiness QueuePair::prepare(Request& request)
         return prepare_datagram(request);
     if ((wr.flags & RP_WR_FENCE) != 0 && reads_ != 0)
         return Readiness::wait;
-    return wr.op == RP_OP_SEND ? prepare_transfer(request) : prepare_rdma(request);
+    if (wr.op != RP_OP_SEND)
+        return prepare_rdma(request);
+    return awaited_keys_ == 0 && wr.status != RP_E_CANCELED ? prepare_transfer(request) : prepare_keyless_send(request);
 }
 
 QueuePair::Readiness QueuePair::prepare_rdma(Request& request)
 {
     const uint16_t op = request.wr().op;
     if (op == RP_OP_REVOKE)
-        return Readiness::go;
+        return prepare_revoke(request);
     if (op == RP_OP_EXPOSE)
         return prepare_exposure(request);
     if (op == RP_OP_READ && read_depth_ == 0)
@@ -329,18 +328,6 @@ QueuePair::Readiness QueuePair::prepare_transfer(Request& request)
     }
     has_sent_ = true;
     return Readiness::go;
-}
-
-QueuePair::Readiness QueuePair::prepare_exposure(Request& request)
-{
-    // The core's own: the request behind it may go only once this is known not to have failed.
-    if (request.region != nullptr)
-        return Readiness::go_alone;
-    const rp_wr& wr = request.wr();
-    Region* region = nullptr;
-    const rp_status status = regions_.take(wr.segments[0], wr.flags, region);
-    request.region = region;
-    return status == RP_OK ? Readiness::go : wait_or_fail_alone(request, status);
 }
 
 QueuePair::Readiness QueuePair::wait_or_fail_alone(Request& request, rp_status status)

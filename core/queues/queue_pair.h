@@ -9,6 +9,7 @@
 //   rp_post -> waiting_sends_ -> flush -> posted_sends_ -> core_complete -> done_ -> deliver -> wr.done
 //
 // Keys. RP_OP_EXPOSE takes a region from the connection's pool (regions.h), and RP_OP_REVOKE gives it back.
+// queue_pair_keys.cc has that, keys that are written into a message, and keys that the peer invalidates.
 //
 // After a failure. A broken queue pair can invalidate no key and need not flush, so nothing is asked of it. halt()
 // leaves every request on its list. The endpoint (cma/endpoint.cc) closes the native queue pair and calls
@@ -54,7 +55,7 @@ public:
     bool send_empty(rp_op op);
 
     // The steps of its life, in order. Any may be skipped on the way to halt().
-    [[nodiscard]] rp_status configure(const rp_cm_params& params); // fixes the depths, and reserves completions
+    [[nodiscard]] rp_status configure(const rp_cm_params& params); // fixes the depths, and makes the reservations
     rp_status create_native();                                     // slow
     void attach();                                                 // receives go to the device
     void start(uint32_t read_depth);                               // established: the rest goes too
@@ -66,6 +67,7 @@ public:
 
     void complete(Request& request, rp_status status);
     void complete_shared(Request& request, rp_status status);
+    void on_keyed(Request& exposure);
     RP_SIDE_PATH void fail(rp_status fault, bool symptom);
 
     uint32_t number = 0; // its key in a shared receive queue's tree
@@ -95,11 +97,20 @@ private:
     Readiness prepare(Request& request);
     RP_SIDE_PATH Readiness prepare_rdma(Request& request);
     Readiness prepare_transfer(Request& request);
-    Readiness prepare_exposure(Request& request);
     RP_SIDE_PATH Readiness prepare_own_region(Request& request);
     Readiness wait_or_fail_alone(Request& request, rp_status status);
     void queue_first(rp_wr& own, rp_op op, Region* region);
     void schedule_flush() { loop_->defer_flush(flush_); }
+
+    rp_status post_revoke(rp_wr& wr);
+    Readiness prepare_exposure(Request& request);
+    Readiness prepare_revoke(Request& request);
+    RP_SIDE_PATH Readiness prepare_keyless_send(Request& request);
+    void on_exposed(Request& exposure);
+    void on_exposure_failed(Request& exposure, rp_status status);
+    RP_SIDE_PATH void on_invalidated(uint32_t key);
+    RP_SIDE_PATH bool end_invalidated(uint32_t key);
+    bool makes_send_wait(const rp_wr& exposure) const;
 
     RP_SIDE_PATH rp_status post_datagram(rp_wr& wr);
     RP_SIDE_PATH Readiness prepare_datagram(Request& request);
@@ -108,7 +119,6 @@ private:
     RP_SIDE_PATH void on_failed(Request& request, rp_status status);
     void on_received(Request& request);
     void on_arrival();
-    RP_SIDE_PATH void on_invalidated(uint32_t key);
     RP_SIDE_PATH void on_run_sent(Request& last);
     void complete_unsignalled_before(Request& request);
     void leave_device(Request& request);
@@ -135,7 +145,8 @@ private:
     bool has_sent_ = false;
     uint64_t arrivals_ = 0;
     uint32_t read_depth_ = 0;
-    uint32_t reads_ = 0; // at the device
+    uint32_t reads_ = 0;        // at the device
+    uint32_t awaited_keys_ = 0; // exposures at the device, whose keys the next Send may carry
     uint32_t send_room_ = 0;
     uint32_t receive_count_ = 0;
     uint32_t receive_limit_ = 0; // 0 where check_receive has to decide

@@ -43,10 +43,10 @@ void QueuePair::on_failed(Request& request, rp_status status)
 {
     rp_wr& wr = request.wr();
     const bool lacks_resources = !is_halted() && (status == RP_E_NO_RESOURCES || status == RP_E_NO_MEMORY);
-    if (wr.op == RP_OP_EXPOSE && (posting_ || lacks_resources) && status != RP_E_FLUSHED && !is_own(wr)) {
+    if (wr.op == RP_OP_EXPOSE && (posting_ || lacks_resources) && status != RP_E_FLUSHED && !is_own(wr) &&
+        static_cast<Region*>(request.region)->open_key == 0) {
         leave_device(request);
-        regions_.give_back(*static_cast<Region*>(request.region));
-        return make_done(request, status);
+        return on_exposure_failed(request, status);
     }
     // The first fault is where the queue stopped, so the requests before it went through. A flush proves nothing.
     if (request.follows_unsignalled && status != RP_E_FLUSHED && !is_halted())
@@ -78,15 +78,6 @@ void QueuePair::on_arrival()
     ++arrivals_;
     if (holds_transfers_)
         release_transfers();
-}
-
-void QueuePair::on_invalidated(uint32_t key)
-{
-    if (is_halted()) // a slow call may be destroying the regions
-        return;
-    loop_->count(Counter::keys_invalidated_by_peer);
-    if (Region* region = regions_.published(key))
-        region->invalidated = true;
 }
 
 void QueuePair::on_run_sent(Request& last)
@@ -149,12 +140,7 @@ void QueuePair::on_rdma_done(Request& request)
     }
     switch (wr.op) {
     case RP_OP_EXPOSE:
-        loop_->count(Counter::wr_exposures);
-        wr.remote_key = region->key;
-        wr.remote_addr = region->addr;
-        regions_.on_opened(*region);
-        regions_.publish(*region);
-        return make_done(request, RP_OK);
+        return on_exposed(request);
     case RP_OP_REVOKE:
         // Once halted, the region is left for finish(), since a slow call may be destroying it.
         if (is_halted())
@@ -224,8 +210,12 @@ RP_HOT_PATH void QueuePair::deliver()
         return;
     for (uint32_t receives_left = max_receives_per_round; !done_.empty();) {
         Request& request = done_.front();
-        if (request.wr().op == RP_OP_RECEIVE && receives_left-- == 0)
-            return loop_->defer(deliver_);
+        if (const rp_wr& wr = request.wr(); wr.op == RP_OP_RECEIVE) {
+            if (receives_left-- == 0)
+                return loop_->defer(deliver_);
+            if ((wr.flags & RP_WR_INVALIDATE) != 0 && !end_invalidated(wr.remote_key))
+                return;
+        }
         done_.pop_front();
         hand_back(request, provider_, id_, traced_id_);
     }

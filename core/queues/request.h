@@ -46,6 +46,14 @@ struct Request : os_wr, LightHook {
 
 using Requests = LightList<Request>;
 
+constexpr uint32_t key_byte_orders = RP_WR_KEY_BIG_ENDIAN | RP_WR_KEY_LITTLE_ENDIAN;
+
+// Of an exposure: its further segments are the places in a message for its key and its address.
+inline bool has_key_places(const rp_wr& exposure)
+{
+    return (exposure.flags & key_byte_orders) != 0;
+}
+
 // What one kind of request may carry.
 struct Rules {
     uint32_t flags;
@@ -61,7 +69,7 @@ constexpr Rules rules_by_op[] = {
     {RP_WR_FENCE | RP_WR_SOLICITED | RP_WR_IMMEDIATE | RP_WR_INVALIDATE, 0, RP_MAX_SEGMENTS, RP_MEM_SOURCE},
     /* write   */ {RP_WR_FENCE | RP_WR_SOLICITED | RP_WR_IMMEDIATE, 0, 1, RP_MEM_SOURCE},
     /* read    */ {RP_WR_FENCE, 0, 1, RP_MEM_SINK},
-    /* expose  */ {RP_WR_FENCE | RP_WR_REMOTE_READ | RP_WR_REMOTE_WRITE | RP_WR_ZERO_BASED, 1, 1, 0},
+    /* expose  */ {RP_WR_FENCE | RP_WR_REMOTE_READ | RP_WR_REMOTE_WRITE | RP_WR_ZERO_BASED | key_byte_orders, 1, 1, 0},
     /* revoke  */ {~0U, 0, 0, 0},
 };
 
@@ -72,6 +80,7 @@ constexpr Rules rules_by_op[] = {
 [[gnu::cold]] RP_SIDE_PATH rp_status refuse_size(const rp_wr& wr, uint64_t bytes, const rp_device& device);
 
 RP_SIDE_PATH rp_status check_optional_flags(uint32_t flags, const rp_device& device);
+RP_SIDE_PATH rp_status check_key_places(const rp_wr& exposure, const rp_device& device);
 
 inline rp_status check_flags(uint32_t flags, const Rules& rules, const rp_device& device)
 {
@@ -107,7 +116,12 @@ inline bool may_use(const rp_segment& segment, const rp_device& device, rp_op op
     if (op == RP_OP_EXPOSE)
         access = ((wr.flags & RP_WR_REMOTE_READ) != 0 ? RP_MEM_SOURCE : 0) |
                  ((wr.flags & RP_WR_REMOTE_WRITE) != 0 ? RP_MEM_SINK : 0);
-    const uint16_t count = op == RP_OP_REVOKE ? 0 : wr.segment_count;
+    const uint16_t held = op == RP_OP_REVOKE ? 0 : wr.segment_count;
+    uint16_t count = held; // of those that the device gets
+    if (op == RP_OP_EXPOSE && has_key_places(wr)) {
+        RP_TRY(check_key_places(wr, device));
+        count = 1;
+    }
     if (op == RP_OP_EXPOSE && access == 0)
         return refuse(device, RP_E_INVALID, "an exposure needs RP_WR_REMOTE_READ, RP_WR_REMOTE_WRITE or both");
     if (count < rules.min_segments || count > rules.max_segments)
@@ -128,7 +142,7 @@ inline bool may_use(const rp_segment& segment, const rp_device& device, rp_op op
     if (has_lists)
         RP_TRY(device.bounces.divert(wr, is_datagram));
 
-    for (uint32_t index = 0; index < count; ++index)
+    for (uint32_t index = 0; index < held; ++index)
         ++wr.segments[index].mem->references;
     if (op == RP_OP_RECEIVE)
         wr.flags = 0;
@@ -141,10 +155,14 @@ inline bool may_use(const rp_segment& segment, const rp_device& device, rp_op op
     request.is_shared = false;
     request.follows_unsignalled = false;
     request.has_lists = has_lists;
-    request.held_segments = count;
+    request.held_segments = held;
     probe::post(traced_id, &wr, op, wr.bytes, wr.flags);
     return RP_OK;
 }
+
+// Puts remote_key and remote_addr in their places, also as the device sees them.
+RP_SIDE_PATH void write_key(const rp_wr& exposure);
+bool carries_key_of(const rp_wr& send, const rp_wr& exposure);
 
 // Both are needed only where the provider has mem_sync.
 RP_SIDE_PATH void sync_for_device(Request& request);

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "core/util/objects.h"
+#include "rdmaport/cm.h"
 
 #include <algorithm>
 #include <type_traits>
@@ -13,6 +14,8 @@ namespace rp {
 // to the size that T had before, since older programs pass no more.
 template <class T>
 constexpr size_t zeroed_bytes = sizeof(T);
+template <>
+inline constexpr size_t zeroed_bytes<rp_cm_params> = offsetof(rp_cm_params, dead_peer_ns) + sizeof(uint64_t);
 
 // Fields that the caller does not know read as zero. Fields that we do not know must be zero. Null, or nothing but
 // zeros, is all defaults.

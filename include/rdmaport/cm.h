@@ -70,6 +70,10 @@ struct rp_cm_params {
     // The connection ends, idle or not, once the peer's host has not answered for about this long (60 s);
     // docs/using/cm.md has each device's times. A peer whose application is slow is not dropped. May be RP_FOREVER.
     uint64_t dead_peer_ns;
+    // Exposures to make room for now, so that posting them allocates nothing (0); 16,384 at most. More are still made
+    // on demand. Some devices take one for each Read in flight, and for each request whose memory is too scattered.
+    uint32_t regions;
+    uint32_t reserved2;
 };
 
 struct rp_cm_info {

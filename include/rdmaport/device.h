@@ -26,6 +26,8 @@ enum rp_capability {
     // Page lists (pages.h) work on every device. These say which of them it takes without a copy.
     RP_CAN_PAGE_LISTS = 1 << 9, // those whose pieces meet at page boundaries, but for long receives
     RP_CAN_GAPS = 1 << 10,      // all
+    // An exposure and the Send that carries its key reach the device together. Otherwise the Send waits in the library.
+    RP_CAN_EXPOSE_WITH_SEND = 1 << 12,
 };
 
 struct rp_device_info {

@@ -6,7 +6,16 @@
 // A Send or Write may complete together with those that reach the device right behind it, but waits for no later post.
 // None succeeds before RP_CM_ESTABLISHED.
 // A fault ends the connection. Failed requests complete only after that, when every exposure has been revoked,
-// and before the id's final event. The one exception is RP_OP_EXPOSE, which can fail alone for lack of resources.
+// and before the id's final event. The one exception is RP_OP_EXPOSE, which can fail alone for lack of resources,
+// and with it the Send that was to carry its key.
+//
+// A key in a message. An exposure with RP_WR_KEY_BIG_ENDIAN or RP_WR_KEY_LITTLE_ENDIAN has three segments: the memory,
+// the 4 bytes of a message that are to hold the key, and the 8 for the address. Fill in the rest of the message, post
+// its exposures, and post the Send at once. As with any Send, the peer's answer may come before their callbacks, but by
+// then remote_key is set and may be revoked. If an exposure fails alone, the Send completes unsent with RP_E_CANCELED.
+//
+// Remote invalidation. When a receive completes with RP_WR_INVALIDATE, that exposure has ended as if it were revoked.
+// A revoke is then needless. It is harmless too, until 255 further exposures have been posted.
 #ifndef RDMAPORT_WR_H
 #define RDMAPORT_WR_H
 
@@ -25,13 +34,15 @@ enum rp_op {
 };
 
 enum rp_wr_flag {
-    RP_WR_SOLICITED = 1 << 0,    // Send; also a result of a receive, where the device reports it
-    RP_WR_INVALIDATE = 1 << 1,   // Send: invalidates the peer's remote_key. Receive result: remote_key was ours
-    RP_WR_IMMEDIATE = 1 << 2,    // Send, Write: carries `immediate`, and uses a receive. Also a receive result
-    RP_WR_FENCE = 1 << 3,        // starts only when earlier Reads have completed
-    RP_WR_REMOTE_READ = 1 << 4,  // expose
-    RP_WR_REMOTE_WRITE = 1 << 5, // expose
-    RP_WR_ZERO_BASED = 1 << 6,   // expose: remote_addr will be below the page size, as RDS cookies need
+    RP_WR_SOLICITED = 1 << 0,         // Send; also a result of a receive, where the device reports it
+    RP_WR_INVALIDATE = 1 << 1,        // Send: invalidates the peer's remote_key. Receive result: remote_key was ours
+    RP_WR_IMMEDIATE = 1 << 2,         // Send, Write: carries `immediate`, and uses a receive. Also a receive result
+    RP_WR_FENCE = 1 << 3,             // starts only when earlier Reads have completed
+    RP_WR_REMOTE_READ = 1 << 4,       // expose
+    RP_WR_REMOTE_WRITE = 1 << 5,      // expose
+    RP_WR_ZERO_BASED = 1 << 6,        // expose: remote_addr will be below the page size, as RDS cookies need
+    RP_WR_KEY_BIG_ENDIAN = 1 << 7,    // expose: writes the key and the address into a message, see above
+    RP_WR_KEY_LITTLE_ENDIAN = 1 << 8, // the same, in NVMe's byte order
 };
 
 struct rp_segment {

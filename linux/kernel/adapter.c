@@ -61,7 +61,8 @@ static void describe(struct rpk_adapter *adapter)
 	struct rp_device_info *info = &adapter->info;
 
 	adapter->region_pages = min_t(u32, attrs->max_fast_reg_page_list_len, MAX_REGION_PAGES);
-	info->capabilities = RP_CAN_SEND_INVALIDATE | RP_CAN_BE_INVALIDATED | RP_CAN_ZERO_BASE;
+	info->capabilities = RP_CAN_SEND_INVALIDATE | RP_CAN_BE_INVALIDATED | RP_CAN_ZERO_BASE |
+			     RP_CAN_EXPOSE_WITH_SEND;
 	info->max_segments = min3(attrs->max_send_sge, attrs->max_recv_sge, (int)RP_MAX_SEGMENTS);
 	/* One completion queue serves both of a connection's queues. */
 	info->max_queue_depth = min_not_zero((u32)min(attrs->max_qp_wr, attrs->max_cqe / 2),

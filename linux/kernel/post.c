@@ -137,18 +137,16 @@ rp_status rpk_post_send(struct os_ep *ep, struct rp_wr *batch)
 			struct rp_wr *wr = batch;
 
 			batch = os_wr_of(wr)->next;
-			if (wr->op == RP_OP_REVOKE && os_wr_of(wr)->region->invalidated) {
-				core_complete(wr, RP_OK, 0);
-				continue;
-			}
 			err = build_send(ep, wr, &device->wrs[count], device->sges[count]);
 			if (err)
 				return rpk_status(err);
+			if (wr->op == RP_OP_EXPOSE)
+				core_exposure_keyed(wr);
 			if (count)
 				device->wrs[count - 1].send.next = &device->wrs[count].send;
 			count++;
 		}
-		err = count ? ib_post_send(to_conn(ep)->qp, &device->wrs[0].send, NULL) : 0;
+		err = ib_post_send(to_conn(ep)->qp, &device->wrs[0].send, NULL);
 		if (err)
 			return rpk_status(err);
 	}

@@ -160,6 +160,7 @@ rp_status watch_peer(Connection& connection);
 // transfer.cc
 rp_status start_stream(Connection& connection, const iwarp_terms& terms);
 rp_status post_send(os_ep* ep, rp_wr* batch);
+void region_forget(os_region* region);
 
 // handshake.cc
 rp_status ep_connect(os_ep* ep, const os_hello* hello);

@@ -121,6 +121,8 @@ OS_API struct iwarp_fault iwarp_stream_fault(const struct iwarp_stream* stream);
 
 // Takes a batch as os_provider.post_send does. Revoking memory that the peer is using fails the stream.
 OS_API enum iwarp_flow iwarp_stream_post(struct iwarp_stream* stream, struct rp_wr* batch);
+// As an RP_OP_REVOKE does.
+OS_API enum iwarp_flow iwarp_stream_revoke(struct iwarp_stream* stream, struct os_region* region);
 // Whether output waits because we are the responder, and no FPDU has come yet.
 OS_API bool iwarp_stream_is_held(const struct iwarp_stream* stream);
 // New FPDUs will fit a TCP segment of this size.

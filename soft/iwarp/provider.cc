@@ -56,7 +56,7 @@ void describe_device(rp_device_info& info)
     info = {.transport = RP_TRANSPORT_IWARP,
             .name = "tcp",
             .capabilities = RP_CAN_SEND_INVALIDATE | RP_CAN_BE_INVALIDATED | RP_CAN_SHARE_RECEIVES | RP_CAN_ZERO_BASE |
-                            RP_CAN_PASSIVE_FIRST | RP_CAN_PAGE_LISTS | RP_CAN_GAPS,
+                            RP_CAN_PASSIVE_FIRST | RP_CAN_PAGE_LISTS | RP_CAN_GAPS | RP_CAN_EXPOSE_WITH_SEND,
             .max_queue_depth = 1 << 16,
             .max_segments = RP_MAX_SEGMENTS,
             .max_rdma_bytes = 1 << 30,
@@ -134,6 +134,7 @@ extern "C" constexpr os_provider core_iwarp_provider{
     .ep_accept = ep_accept,
     .ep_stop = ep_stop,
     .ep_close = [](os_ep*) {},
+    .region_forget = region_forget,
     .post_receive = post_receive,
     .post_send = post_send,
 };

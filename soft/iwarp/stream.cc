@@ -82,6 +82,12 @@ RP_HOT_PATH iwarp_flow iwarp_stream_post(iwarp_stream* stream, rp_wr* batch)
     return stream->receiver.flow();
 }
 
+iwarp_flow iwarp_stream_revoke(iwarp_stream* stream, os_region* region)
+{
+    stream->revoke(*region);
+    return stream->receiver.flow();
+}
+
 bool iwarp_stream_is_held(const iwarp_stream* stream)
 {
     return stream->transmitter.is_held();

@@ -229,4 +229,11 @@ rp_status post_send(os_ep* ep, rp_wr* batch)
     return RP_OK;
 }
 
+void region_forget(os_region* region)
+{
+    Connection& connection = connection_of(region->ep);
+    if (connection.state == State::established && iwarp_stream_revoke(connection.stream, region) == IWARP_FAILED)
+        end_with_fault(connection);
+}
+
 } // namespace rp::iwarp

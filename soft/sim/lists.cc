@@ -58,7 +58,7 @@ bool can_take_lists(rp_wr& wr)
     if (os_wr_of(&wr)->region == nullptr)
         return fits_gather_list(wr) &&
                count_entries(wr, wr.segment_count) + (os_wr_of(&wr)->header != nullptr ? 1 : 0) <= RP_MAX_SEGMENTS;
-    const uint32_t last = wr.segment_count - 1;
+    const uint32_t last = wr.op == RP_OP_EXPOSE ? 0 : wr.segment_count - 1;
     return count_entries(wr, last) < RP_MAX_SEGMENTS && !layout_of(wr.segments[last]).has_gap;
 }
 

@@ -282,6 +282,7 @@ os_provider make_provider()
         .ep_close = ep_end<&Endpoint::close>,
         .region_create = region_create,
         .region_destroy = region_destroy,
+        .region_forget = [](os_region* region) { state_of<Key>(region)->exposure = nullptr; },
         .wants_region = wants_region,
         .post_receive = [](os_ep* ep, rp_wr* batch) { return endpoint_of(ep).post_receive(batch); },
         .post_send = post_send,

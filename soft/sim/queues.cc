@@ -21,7 +21,8 @@ Work::Work(Host& poster, Endpoint* on, rp_wr* request)
     immediate = wr->immediate;
     is_unsignalled = (op == RP_OP_SEND || op == RP_OP_WRITE) && os_wr_of(wr)->is_unsignalled;
     RP_ASSERT(op == RP_OP_REVOKE || can_take_lists(*wr));
-    for (uint32_t index = 0; op != RP_OP_REVOKE && index < wr->segment_count; ++index) {
+    const uint32_t count = op == RP_OP_REVOKE ? 0 : op == RP_OP_EXPOSE ? 1 : wr->segment_count;
+    for (uint32_t index = 0; index < count; ++index) {
         const rp_segment& segment = wr->segments[index];
         Mapping* mapping = mapping_of(*os_mem_of(&segment));
         RP_ASSERT(mapping != nullptr);

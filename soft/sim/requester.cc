@@ -21,10 +21,12 @@ rp_status Endpoint::post_send(rp_wr* batch)
         RP_ASSERT(sends_.size() < ep->send_depth);
         const auto work = std::make_shared<Work>(host, this, wr);
         work->number = ++sends_posted_;
-        if (wr->op == RP_OP_EXPOSE && host.suffers(RP_SIM_FAIL_REGISTRATION))
+        if (wr->op != RP_OP_EXPOSE || !host.suffers(RP_SIM_FAIL_REGISTRATION))
+            start(work);
+        else if (wr->segment_count == 1 || host.profile.registers_plainly())
             core_complete(wr, RP_E_NO_RESOURCES, number);
         else
-            start(work);
+            return RP_E_NO_RESOURCES; // the Send that carries its key may be in this batch
     }
     return RP_OK;
 }
@@ -77,6 +79,8 @@ void Endpoint::expose(const WorkPtr& work)
     work->flags = region.flags;
     key.exposure = std::make_shared<Work>(*work);
     key.exposure->wr = nullptr;
+    if (!host.profile.registers_plainly())
+        core_exposure_keyed(work->wr);
 }
 
 void Endpoint::end_exposure(Key& key, const char* fate)
