@@ -46,6 +46,9 @@ layer(linux/rds             ${api} "linux/kernel/compat\\.h")
 layer(illumos               ${seam})
 layer(illumos/os            ${seam})
 layer(illumos/ibtf          ${seam} illumos/os/)
+layer(illumos/ksocket       ${seam} illumos/os/)
+layer(illumos/rpc           ${api})
+layer(illumos/rpc/generated/rpc)
 layer(illumos/modules       ${api} illumos/os/ examples/ tests/contract/)
 layer(examples              ${api})
 layer(tools                 ${api} ${utilities} echo/)
@@ -55,13 +58,13 @@ layer(tests                 ${anything})
 
 set(protocol_headers "^include/rdmaport/(rpc|nfs|rds|p9)\\.h$")
 set(protocol_words "[^A-Za-z0-9](rpc|nfs|rds|p9|RPC|NFS|RDS|P9)[A-Za-z0-9_]*|(Rpc|Nfs|Rds)[A-Za-z0-9_]*")
-set(below_protocols "^(os|core|cma|soft|linux|linux/verbs|linux/kernel|illumos/os|illumos/ibtf)/")
+set(below_protocols "^(os|core|cma|soft|linux|linux/verbs|linux/kernel|illumos/os|illumos/ibtf|illumos/ksocket)/")
 set(above_protocols "^linux/(kernel/example|kernel/selftest|nfs|9p|rds)/")
 set(core "^(os|core|cma)/")
 
 # In C++, x.cc and x.h count as one file. The C files of these folders share a header, so includes tell little: there a
 # file also depends on each neighbour whose functions or objects it names.
-set(c_folders "^(os/posix|linux|linux/common|linux/verbs|linux/kernel|illumos/os|illumos/ibtf)$")
+set(c_folders "^(os/posix|linux|linux/common|linux/verbs|linux/kernel|illumos/os|illumos/ibtf|illumos/ksocket)$")
 
 if(NOT STRICT)
   # Here an owner's header includes those of its parts, whose code calls the owner back. So x.cc and x.h count as two.

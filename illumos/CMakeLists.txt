@@ -12,7 +12,8 @@ if(ILLUMOS_GATE)
     message(FATAL_ERROR "ILLUMOS_GATE must be the folder that holds usr/src; ${ILLUMOS_GATE} has no IBTF headers")
   endif()
   set(not_linux -Ulinux -U__linux -U__linux__ -U__gnu_linux__ -nostdinc)
-  list(APPEND header_flags ${not_linux} -isystem${gate}/uts/intel -isystem${gate}/uts/common)
+  list(APPEND header_flags ${not_linux} -isystem${gate}/uts/intel -isystem${gate}/uts/common
+                           -isystem${CMAKE_CURRENT_SOURCE_DIR}/rpc/generated)
 endif()
 set(ILLUMOS_KERNEL_HEADER_FLAGS ${header_flags} PARENT_SCOPE)
 
@@ -35,11 +36,11 @@ set(c_flags ${RDMAPORT_KERNEL_CXX_FLAGS} ${RDMAPORT_illumos_FLAGS} -ffreestandin
 list(REMOVE_ITEM c_flags -fno-rtti -fno-threadsafe-statics)
 set(subset ${PROJECT_BINARY_DIR}/kernel-subset)
 
-# illumos_module(NAME [LAB] SOURCES c... [CXX subset-name] [CONF driver.conf] NEEDS module...)
+# illumos_module(NAME [LAB] SOURCES c... [CXX subset-name...] [CONF driver.conf] NEEDS module...)
 # Target NAME_module makes illumos/NAME in the build folder. Only illumos's own linker can make a module: without it,
 # that is one object for illumos-check. A LAB module is made only on demand.
 function(illumos_module name)
-  cmake_parse_arguments(PARSE_ARGV 1 arg "LAB" "CXX;CONF" "SOURCES;NEEDS")
+  cmake_parse_arguments(PARSE_ARGV 1 arg "LAB" "CONF" "SOURCES;CXX;NEEDS")
   add_library(${name}_glue OBJECT EXCLUDE_FROM_ALL ${arg_SOURCES})
   set_target_properties(${name}_glue PROPERTIES
     POSITION_INDEPENDENT_CODE OFF C_VISIBILITY_PRESET default EXPORT_COMPILE_COMMANDS OFF)
@@ -49,10 +50,10 @@ function(illumos_module name)
 
   set(inputs $<TARGET_OBJECTS:${name}_glue>)
   set(makers ${name}_glue)
-  if(arg_CXX)
-    list(APPEND inputs ${subset}/${arg_CXX}.illumos.o)
-    list(APPEND makers ${arg_CXX}_illumos)
-  endif()
+  foreach(part IN LISTS arg_CXX)
+    list(APPEND inputs ${subset}/${part}.illumos.o)
+    list(APPEND makers ${part}_illumos)
+  endforeach()
   set(output ${PROJECT_BINARY_DIR}/illumos/${name})
   if(arg_CONF)
     configure_file(${arg_CONF} ${output}.conf COPYONLY)
@@ -93,7 +94,9 @@ if(NOT native)
   add_dependencies(illumos-check illumos_process_check)
 endif()
 
-illumos_module(rdmaport SOURCES ${glue} CXX rdmaport_shared NEEDS misc/ibtl misc/ibcm drv/ip)
+file(GLOB sockets CONFIGURE_DEPENDS ksocket/*.c)
+illumos_module(rdmaport SOURCES ${glue} ${sockets} providers.c CXX rdmaport_shared iwarp
+               NEEDS misc/ibtl misc/ibcm drv/ip misc/ksocket)
 illumos_module(rdmaport_adder SOURCES modules/adder.c ${PROJECT_SOURCE_DIR}/examples/adder.c NEEDS misc/rdmaport)
 if(RDMAPORT_TESTS)
   illumos_module(rdmaport_selftest SOURCES modules/selftest.c CXX contract_suites NEEDS misc/rdmaport)

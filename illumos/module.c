@@ -5,8 +5,22 @@
 static struct modlmisc misc = {&mod_miscops, "rdmaport RDMA transports"};
 static struct modlinkage linkage = {MODREV_1, {&misc, NULL}};
 
+static bool is_provider(const char* name)
+{
+    for (const struct os_provider* const* each = os_providers(); *each != NULL; ++each) {
+        if (strcmp((*each)->name, name) == 0)
+            return true;
+    }
+    return false;
+}
+
 int _init(void)
 {
+    if (!is_provider(rdmaport_provider)) {
+        cmn_err(CE_WARN, "rdmaport: rdmaport_provider in /etc/system must be \"ibtf\" or \"iwarp\", not \"%s\"",
+                rdmaport_provider);
+        return EINVAL;
+    }
     int error = ibtf_init();
     if (error != 0)
         return error;

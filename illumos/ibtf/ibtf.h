@@ -391,4 +391,7 @@ void ibtf_withdraw_hca(struct ibtf_hca* hca);
 int ibtf_init(void);
 int ibtf_fini(void);
 
+// provider.c
+extern const struct os_provider ibtf_provider;
+
 #endif

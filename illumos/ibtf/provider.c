@@ -47,7 +47,7 @@ static rp_status ep_connect(struct os_ep* ep, const struct os_hello* hello)
 }
 
 // One lookup gives both address and route, so there is no ep_resolve_route.
-static const struct os_provider ibtf_provider = {
+const struct os_provider ibtf_provider = {
     .name = "ibtf",
     .flags = OS_PROVIDER_SIGNALS_SELECTIVELY | OS_PROVIDER_STOPS_LATER,
     .device_bytes = sizeof(struct ibtf_device),
@@ -88,9 +88,3 @@ static const struct os_provider ibtf_provider = {
     .group_join = ibtf_join,
     .group_leave = ibtf_leave,
 };
-
-const struct os_provider* const* os_providers(void)
-{
-    static const struct os_provider* const providers[] = {&ibtf_provider, NULL};
-    return providers;
-}

@@ -5,8 +5,9 @@
 #include "illumos/modules/contract_system.h"
 #include "tests/contract/contract.h"
 
-// Addresses of this host on IP-over-InfiniBand, set at build time or in /etc/system. The second is optional, and on
-// another HCA. With none, only the suite that needs no device runs.
+// Addresses of this host, set at build time or in /etc/system; for ibtf they must be on IP-over-InfiniBand. The second
+// is optional, and on another HCA. With none, only the suite that needs no device runs.
+char* rdmaport_selftest_provider = "ibtf";
 char* rdmaport_selftest_address = RDMAPORT_ILLUMOS_ADDRESS;
 char* rdmaport_selftest_second_address = "";
 
@@ -24,8 +25,10 @@ static bool parse(const char* text, struct rp_addr* addr)
 
 int _init(void)
 {
-    struct contract_config config = {
-        .provider = "ibtf", .always_retries = true, .interrupt = run_in_interrupt, .current_cpu = current_cpu};
+    struct contract_config config = {.provider = rdmaport_selftest_provider,
+                                     .always_retries = strcmp(rdmaport_selftest_provider, "ibtf") == 0,
+                                     .interrupt = run_in_interrupt,
+                                     .current_cpu = current_cpu};
     if (!parse(rdmaport_selftest_address, &config.local) || !parse(rdmaport_selftest_second_address, &config.second))
         return EINVAL;
     if (config.local.family == 0)

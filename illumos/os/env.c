@@ -13,7 +13,10 @@
 // one exists. A runner's lock is a leaf, and is not held while the loop or the worker runs.
 #include "illumos/os/illumos.h"
 
-enum { STACK_TO_ENTER_BYTES = 8192 };
+// A caller that sends on iWARP goes down through TCP, IP and the card's driver.
+enum { STACK_TO_ENTER_BYTES = 12288 };
+
+char* rdmaport_provider = "ibtf";
 
 struct env {
     struct os_env base;
@@ -166,6 +169,7 @@ rp_status os_env_create(struct os_env** result)
     if (env == NULL)
         return RP_E_NO_MEMORY;
     env->base.ops = &env_ops;
+    env->base.auto_provider = rdmaport_provider;
     rpi_runner_init(&env->runner, loop_step, env);
     (void)atomic_inc_32_nv(&live_envs);
     *result = &env->base;

@@ -61,6 +61,9 @@ void rpi_runner_fini(struct rpi_runner* runner);
 // Sleeps. Publishes the loop's counters as rdmaport:N:loop, until kstat_delete. Null if the system refuses.
 kstat_t* rpi_kstat_create(struct rp_loop* loop);
 
+// What "auto" means. Software iWARP opens TCP ports for code that expects a card, so only /etc/system can pick it.
+extern char* rdmaport_provider;
+
 // Whether any loop exists.
 bool rpi_in_use(void);
 

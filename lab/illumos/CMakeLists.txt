@@ -11,9 +11,11 @@ file(GLOB ibtf CONFIGURE_DEPENDS ibtf/*.c)
 illumos_module(lab_ibtf LAB SOURCES ${ibtf} ${PROJECT_SOURCE_DIR}/tests/illumos/rds_rdma.c CXX contract_suites
                NEEDS misc/rdmaport drv/lab)
 
+file(GLOB iwarp CONFIGURE_DEPENDS iwarp/*.c)
+illumos_module(lab_iwarp LAB SOURCES ${iwarp} CXX contract_suites NEEDS misc/rdmaport drv/lab drv/ip)
+
 file(GLOB ours CONFIGURE_DEPENDS peers/ours*.c)
 illumos_module(lab_ours LAB SOURCES peers/steps.c ${ours} CXX contract_suites NEEDS misc/rdmaport drv/lab)
 file(GLOB native CONFIGURE_DEPENDS peers/native*.c)
 illumos_module(lab_native LAB SOURCES peers/steps.c ${native}
                NEEDS drv/lab drv/ip fs/sockfs misc/ksocket strmod/rpcmod misc/ibtl misc/sol_ofs)
-target_include_directories(lab_native_glue PRIVATE peers)

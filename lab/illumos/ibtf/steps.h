@@ -1,34 +1,11 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
 // misc/lab_ibtf: the steps of the scenario illumos-ibtf. Clients live on one loop and servers on another.
-// What the loops write and a step reads is volatile, and the step polls it.
 #ifndef RDMAPORT_LAB_ILLUMOS_IBTF_STEPS_H
 #define RDMAPORT_LAB_ILLUMOS_IBTF_STEPS_H
 
-#include "lab/illumos/lab.h"
+#include "lab/illumos/checks.h"
 
 #include "rdmaport/datagram.h"
-#include "rdmaport/os.h"
-
-#define PATIENCE_NS (120 * RP_SECOND)
-
-// Returns from a step if the call's status is not RP_OK.
-#define MUST(call)                                                                                                     \
-    do {                                                                                                               \
-        const rp_status must_status = (call);                                                                          \
-        if (must_status != RP_OK) {                                                                                    \
-            lab_say("%s from %s", rp_status_name(must_status), #call);                                                 \
-            return EIO;                                                                                                \
-        }                                                                                                              \
-    } while (0)
-
-// Returns from a step if the condition does not come true.
-#define AWAIT(condition)                                                                                               \
-    for (const uint64_t deadline_ns = rp_clock_ns() + PATIENCE_NS; !(condition); delay(1)) {                           \
-        if (rp_clock_ns() > deadline_ns) {                                                                             \
-            lab_say("never came true: %s", #condition);                                                                \
-            return ETIMEDOUT;                                                                                          \
-        }                                                                                                              \
-    }
 
 extern struct rp_loop *client_loop, *server_loop;
 
