@@ -103,6 +103,15 @@ rp_status send(Socket& socket, const rp_rds_message* message, bool is_batched)
     return socket.send(loaded, is_batched);
 }
 
+rp_status receive(Socket& socket, Bytes buffer, const rp_pages* pages, uint32_t flags, rp_rds_datagram* datagram)
+{
+    if ((flags & ~uint32_t{RP_RDS_PEEK}) != 0)
+        return fail(socket.loop(), RP_E_INVALID, "RP_RDS_PEEK is the only flag for receiving");
+    if (datagram == nullptr || datagram->size < sizeof datagram->size)
+        return fail(socket.loop(), RP_E_INVALID, "`datagram` is null, or its size is not set");
+    return socket.receive(buffer, pages, flags, datagram);
+}
+
 template <class Info>
 rp_status store_info(rp_loop* loop, const Info& info, Info* wanted)
 {
@@ -194,11 +203,16 @@ rp_status rp_rds_receive(rp_rds_socket* socket, void* buffer, size_t capacity, u
     auto& self = *static_cast<Socket*>(socket);
     if (buffer == nullptr && capacity != 0)
         return fail(self.loop(), RP_E_INVALID, "`buffer` is null, but `capacity` is not 0");
-    if ((flags & ~uint32_t{RP_RDS_PEEK}) != 0)
-        return fail(self.loop(), RP_E_INVALID, "RP_RDS_PEEK is the only flag for receiving");
-    if (datagram == nullptr || datagram->size < sizeof datagram->size)
-        return fail(self.loop(), RP_E_INVALID, "`datagram` is null, or its size is not set");
-    return self.receive({static_cast<uint8_t*>(buffer), capacity}, flags, datagram);
+    return receive(self, {static_cast<uint8_t*>(buffer), capacity}, nullptr, flags, datagram);
+}
+
+rp_status rp_rds_receive_pages(rp_rds_socket* socket, const rp_pages* pages, uint32_t flags, rp_rds_datagram* datagram)
+{
+    RP_TRY(enter_on<Socket>(socket));
+    auto& self = *static_cast<Socket*>(socket);
+    if (pages == nullptr)
+        return fail(self.loop(), RP_E_INVALID, "`pages` is null");
+    return receive(self, {}, pages, flags, datagram);
 }
 
 rp_status rp_rds_region_create(rp_rds_socket* socket, const rp_rds_region_options* options, rp_rds_region** region)
@@ -225,6 +239,12 @@ rp_status rp_rds_receive_wait(rp_rds_socket* socket, void* buffer, size_t capaci
                               rp_rds_datagram* datagram, uint64_t timeout_ns)
 {
     return wait_for(socket, timeout_ns, [=] { return rp_rds_receive(socket, buffer, capacity, flags, datagram); });
+}
+
+rp_status rp_rds_receive_pages_wait(rp_rds_socket* socket, const rp_pages* pages, uint32_t flags,
+                                    rp_rds_datagram* datagram, uint64_t timeout_ns)
+{
+    return wait_for(socket, timeout_ns, [=] { return rp_rds_receive_pages(socket, pages, flags, datagram); });
 }
 
 rp_status rp_rds_drain_wait(rp_rds_socket* socket, uint64_t timeout_ns)

@@ -4,7 +4,11 @@
 
 #include "core/util/containers.h"
 #include "core/util/objects.h"
+#include "core/util/sized.h"
 #include "rdmaport/rds.h"
+
+template <>
+inline constexpr size_t rp::zeroed_bytes<rp_rds_message> = offsetof(rp_rds_message, pages);
 
 namespace rp::rds {
 

@@ -7,20 +7,40 @@
 #include "rdsv3/link.h"
 #include "rdsv3/node.h"
 
+template <>
+inline constexpr size_t rp::zeroed_bytes<rp_rds_region_options> = offsetof(rp_rds_region_options, pages);
+template <>
+inline constexpr size_t rp::zeroed_bytes<rp_rds_transfer> = offsetof(rp_rds_transfer, pages);
+
 namespace rp::rds {
 
 namespace {
 
 // For a transfer or a region.
 template <class Options>
-rp_status load_rdma_options(rp_loop* loop, const Options* given, Options& options)
+rp_status load_rdma_options(rp_loop* loop, const Options* given, Options& options, rp_pages& pages)
 {
     if (const rp_status status = load_sized(given, options); status != RP_OK)
         return fail(loop, status, "the `size` of a region's options or a transfer must be set to its sizeof");
-    if (options.addr == nullptr || options.bytes == 0 || options.done == nullptr)
+    const bool is_list = options.pages != nullptr;
+    const uint64_t bytes = is_list ? options.pages->bytes : options.bytes;
+    if (is_list && (options.addr != nullptr || options.bytes != 0))
+        return fail(loop, RP_E_INVALID, "a region or a transfer takes `pages`, or `addr` and `bytes`, but not both");
+    if ((!is_list && options.addr == nullptr) || bytes == 0 || options.done == nullptr)
         return fail(loop, RP_E_INVALID, "a region or a transfer needs `addr`, `bytes` and `done`");
-    if (options.bytes > RP_RDS_MAX_RDMA_BYTES)
+    if (bytes > RP_RDS_MAX_RDMA_BYTES)
         return fail(loop, RP_E_TOO_BIG, "a region or a transfer holds at most 16 MiB");
+    if (!is_list)
+        return rp_pages_from_range(&pages, options.addr, bytes);
+    pages = *options.pages;
+    return RP_OK;
+}
+
+rp_status map_whole(Link& link, const rp_pages& pages, uint32_t access, rp_segment& segment)
+{
+    rp_mem* mem = nullptr;
+    RP_TRY(rp_mem_map_pages(rp_cm_device(link.id()), &pages, access, &mem));
+    segment = rp_mem_segment(mem, 0, static_cast<uint32_t>(pages.bytes));
     return RP_OK;
 }
 
@@ -29,26 +49,26 @@ rp_status load_rdma_options(rp_loop* loop, const Options* given, Options& option
 rp_status Transfer::make(Node& owner, const rp_rds_transfer* given, Transfer*& transfer)
 {
     rp_rds_transfer options;
-    RP_TRY(load_rdma_options(owner.loop(), given, options));
+    rp_pages pages;
+    RP_TRY(load_rdma_options(owner.loop(), given, options, pages));
     const uint32_t direction = options.flags & ~uint32_t{RP_RDS_FENCE};
     if (direction != RP_RDS_READ && direction != RP_RDS_WRITE)
         return fail(owner.loop(), RP_E_INVALID,
                     "a transfer takes RP_RDS_READ or RP_RDS_WRITE, and perhaps RP_RDS_FENCE");
     if (options.cookie == 0)
         return fail(owner.loop(), RP_E_INVALID, "a transfer needs the cookie of a datagram that offered a region");
-    transfer = owner.pool().make<Transfer>(0, owner, options);
+    transfer = owner.pool().make<Transfer>(0, owner, options, pages);
     return transfer != nullptr ? RP_OK : RP_E_NO_MEMORY;
 }
 
-Transfer::Transfer(Node& owner, const rp_rds_transfer& options)
-    : Notifier{.done = options.done, .context = options.context}, node_{owner},
+Transfer::Transfer(Node& owner, const rp_rds_transfer& options, const rp_pages& pages)
+    : Notifier{.done = options.done, .context = options.context}, node_{owner}, pages_{pages},
       wr_{.done = wr_method<&Transfer::on_done>,
           .context = this,
           .op = static_cast<uint16_t>((options.flags & RP_RDS_WRITE) != 0 ? RP_OP_WRITE : RP_OP_READ),
           .segment_count = 1,
           .remote_addr = offset_of(options.cookie) + options.offset,
-          .remote_key = key_of(options.cookie),
-          .segments = {{nullptr, options.addr, static_cast<uint32_t>(options.bytes)}}},
+          .remote_key = key_of(options.cookie)},
       is_fenced_{(options.flags & RP_RDS_FENCE) != 0}
 {
     dispose = [](Notifier& notifier) {
@@ -59,9 +79,7 @@ Transfer::Transfer(Node& owner, const rp_rds_transfer& options)
 
 rp_status Transfer::start(Link& link)
 {
-    rp_segment& memory = wr_.segments[0];
-    const uint32_t access = wr_.op == RP_OP_WRITE ? RP_MEM_SOURCE : RP_MEM_SINK;
-    RP_TRY(rp_mem_map(rp_cm_device(link.id()), memory.addr, memory.bytes, access, &memory.mem));
+    RP_TRY(map_whole(link, pages_, wr_.op == RP_OP_WRITE ? RP_MEM_SOURCE : RP_MEM_SINK, wr_.segments[0]));
     const rp_status posted = rp_post(link.id(), &wr_);
     state_ = posted == RP_OK ? State::posted : State::unposted;
     return posted != RP_E_CLOSED ? posted : RP_E_CONNECTION_LOST;
@@ -96,18 +114,19 @@ void Transfer::finish()
 rp_status Region::make(Socket& socket, const rp_rds_region_options* given, rp_rds_region*& region)
 {
     rp_rds_region_options options;
-    RP_TRY(load_rdma_options(socket.loop(), given, options));
+    rp_pages pages;
+    RP_TRY(load_rdma_options(socket.loop(), given, options, pages));
     const uint32_t access = options.flags & ~uint32_t{RP_RDS_USE_ONCE};
     if (access == 0 || (access & ~uint32_t{RP_RDS_READ | RP_RDS_WRITE}) != 0)
         return fail(socket.loop(), RP_E_INVALID,
                     "a region takes RP_RDS_READ, RP_RDS_WRITE or both, and perhaps RP_RDS_USE_ONCE");
-    region = socket.node().pool().make<Region>(0, socket, options);
+    region = socket.node().pool().make<Region>(0, socket, options, pages);
     return region != nullptr ? RP_OK : RP_E_NO_MEMORY;
 }
 
-Region::Region(Socket& socket, const rp_rds_region_options& options)
-    : Notifier{.done = options.done, .context = options.context}, node_{socket.node()}, socket_{socket},
-      memory_{nullptr, options.addr, static_cast<uint32_t>(options.bytes)}, flags_{options.flags}
+Region::Region(Socket& socket, const rp_rds_region_options& options, const rp_pages& pages)
+    : Notifier{.done = options.done, .context = options.context}, node_{socket.node()}, socket_{socket}, pages_{pages},
+      flags_{options.flags}
 {
     dispose = [](Notifier& notifier) { static_cast<Region&>(notifier).drop(); };
     socket.regions().push_back(*this);
@@ -158,7 +177,7 @@ rp_status Region::expose(Link& link)
     const bool is_writable = (flags_ & RP_RDS_WRITE) != 0;
     const uint32_t access =
         flag_if(is_readable, RP_MEM_SOURCE) | flag_if(is_writable, RP_MEM_SINK) | RP_MEM_EXPOSE_ONLY;
-    RP_TRY(rp_mem_map(rp_cm_device(link.id()), memory_.addr, memory_.bytes, access, &memory_.mem));
+    RP_TRY(map_whole(link, pages_, access, memory_));
     wr_ = {.done = wr_method<&Region::on_exposed>,
            .context = this,
            .op = RP_OP_EXPOSE,

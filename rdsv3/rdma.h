@@ -31,7 +31,7 @@ struct Notifier : ListHook<Notifier> {
 class Transfer : Notifier, Pinned {
 public:
     [[nodiscard]] RP_SIDE_PATH static rp_status make(Node& owner, const rp_rds_transfer* given, Transfer*& transfer);
-    Transfer(Node& owner, const rp_rds_transfer& options);
+    Transfer(Node& owner, const rp_rds_transfer& options, const rp_pages& pages);
 
     uint32_t key() const { return wr_.remote_key; }
     bool is_fenced() const { return is_fenced_; }
@@ -47,6 +47,7 @@ private:
     void finish();
 
     Node& node_;
+    rp_pages pages_;
     rp_wr wr_;
     bool is_fenced_;
     State state_ = State::unposted;
@@ -60,7 +61,7 @@ public:
     using Index = Tree<Region, &Region::key_>;
 
     [[nodiscard]] static rp_status make(Socket& socket, const rp_rds_region_options* given, rp_rds_region*& region);
-    Region(Socket& socket, const rp_rds_region_options& options);
+    Region(Socket& socket, const rp_rds_region_options& options, const rp_pages& pages);
 
     rp_loop* loop() const;
     // Whether `socket` may offer it to `peer`.
@@ -91,7 +92,8 @@ private:
     const Peer* peer_ = nullptr; // meaningful while a datagram offers it or it has a link
     Link* link_ = nullptr;
     rp_wr wr_{};
-    rp_segment memory_;
+    rp_pages pages_;
+    rp_segment memory_{};
     uint32_t flags_;
     uint32_t offset_ = 0;
     uint32_t references_ = 1; // the user's, until the notifier

@@ -14,6 +14,11 @@ namespace {
 // What stalled peers may add to a full send buffer.
 constexpr uint64_t max_stalled_bytes = 32 << 20;
 
+uint64_t list_bytes(const rp_rds_message& message)
+{
+    return message.pages != nullptr ? message.pages->bytes : 0;
+}
+
 } // namespace
 
 Socket::Socket(Node& node, const rp_rds_socket_options& options)
@@ -70,21 +75,24 @@ RP_HOT_PATH rp_status Socket::send(const rp_rds_message& message, bool is_batche
     if (region != nullptr)
         RP_TRY(region->check_offer(*this, *peer));
 
-    const auto bytes = static_cast<uint32_t>(message.bytes);
+    const auto bytes = static_cast<uint32_t>(message.bytes + list_bytes(message));
     auto* datagram = node_.pool().make<Outgoing>(bytes, bytes, port_, static_cast<uint16_t>(message.port));
     if (datagram == nullptr)
         return RP_E_NO_MEMORY;
-    if (message.transfer != nullptr) {
-        if (const rp_status status = Transfer::make(node_, message.transfer, datagram->transfer); status != RP_OK) {
-            node_.pool().recycle(*datagram, bytes);
-            return status;
-        }
+    copy_bytes(datagram->payload().data(), message.data, message.bytes);
+    rp_status status = RP_OK;
+    if (message.pages != nullptr)
+        status = rp_pages_read(message.pages, 0, datagram->payload().data() + message.bytes, message.pages->bytes);
+    if (status == RP_OK && message.transfer != nullptr)
+        status = Transfer::make(node_, message.transfer, datagram->transfer);
+    if (status != RP_OK) {
+        node_.pool().recycle(*datagram, bytes);
+        return status;
     }
     if (region != nullptr)
         region->hold(*peer);
     datagram->region = region;
     datagram->socket = this;
-    copy_bytes(datagram->payload().data(), message.data, bytes);
     sent_.push_back(*datagram);
     sent_bytes_ += charge_for(bytes);
     if (peer->outbox().is_stalled())
@@ -100,7 +108,8 @@ rp_status Socket::admit(const rp_rds_message& message, Peer*& peer)
         return fail(loop_, RP_E_INVALID, "an RDS port is at most 65535");
     if (message.data == nullptr && message.bytes != 0)
         return fail(loop_, RP_E_INVALID, "the message's `data` is null, but its `bytes` is not 0");
-    if (message.bytes > std::min<uint32_t>(RP_RDS_MAX_BYTES, options_.send_bytes))
+    const uint32_t limit = std::min<uint32_t>(RP_RDS_MAX_BYTES, options_.send_bytes);
+    if (message.bytes > limit || list_bytes(message) > limit - message.bytes)
         return fail(loop_, RP_E_TOO_BIG, "a datagram holds at most 1 MiB, and at most the socket's send_bytes");
     RP_TRY(node_.peer_for(message.node, message.local, 0, peer));
     if (const auto port = static_cast<uint16_t>(message.port); peer->is_congested(port)) {
@@ -197,12 +206,13 @@ rp_status Socket::check_drained()
     return sent_.empty() ? std::exchange(unreported_loss_, RP_OK) : RP_E_AGAIN;
 }
 
-RP_HOT_PATH rp_status Socket::receive(Bytes buffer, uint32_t flags, rp_rds_datagram* wanted)
+RP_HOT_PATH rp_status Socket::receive(Bytes buffer, const rp_pages* pages, uint32_t flags, rp_rds_datagram* wanted)
 {
     if (unread_.empty())
         return RP_E_AGAIN;
     Incoming& datagram = unread_.front();
-    const auto bytes = static_cast<uint32_t>(std::min<size_t>(datagram.bytes, buffer.size()));
+    const size_t capacity = pages != nullptr ? pages->bytes : buffer.size();
+    const auto bytes = static_cast<uint32_t>(std::min<size_t>(datagram.bytes, capacity));
     const rp_rds_datagram described{.port = datagram.source_port,
                                     .node = datagram.node,
                                     .local = datagram.local,
@@ -210,7 +220,10 @@ RP_HOT_PATH rp_status Socket::receive(Bytes buffer, uint32_t flags, rp_rds_datag
                                     .full_bytes = datagram.bytes,
                                     .cookie = datagram.cookie};
     RP_TRY(store_sized(described, wanted));
-    copy_bytes(buffer.data(), datagram.payload().data(), bytes);
+    if (pages != nullptr)
+        RP_TRY(rp_pages_write(pages, 0, datagram.payload().data(), bytes));
+    else
+        copy_bytes(buffer.data(), datagram.payload().data(), bytes);
     last_sender_ = datagram.node;
     if ((flags & RP_RDS_PEEK) != 0)
         return RP_OK;

@@ -59,7 +59,8 @@ public:
     // RP_E_AGAIN until the send buffer is empty. Reports a loss once.
     [[nodiscard]] rp_status check_drained();
 
-    [[nodiscard]] rp_status receive(Bytes buffer, uint32_t flags, rp_rds_datagram* wanted);
+    // Into `pages`, or without those into `buffer`.
+    [[nodiscard]] rp_status receive(Bytes buffer, const rp_pages* pages, uint32_t flags, rp_rds_datagram* wanted);
     bool is_overflowing() const { return unread_bytes_ > uint64_t{options_.receive_bytes} + options_.overflow_bytes; }
     void on_overflow() { ++overflowed_; }
     void push(Incoming& datagram);

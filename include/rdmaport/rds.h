@@ -9,6 +9,7 @@
 #define RDMAPORT_RDS_H
 
 #include "rdmaport/loop.h"
+#include "rdmaport/pages.h"
 
 enum {
     RP_RDS_CM_PORT = 18634, // where Linux and illumos listen
@@ -165,6 +166,7 @@ struct rp_rds_region_options {
     uint64_t bytes;
     rp_rds_done* done; // RP_OK: released. RP_E_CONNECTION_LOST: the connection took the cookie with it
     void* context;
+    const struct rp_pages* pages; // in place of `addr` and `bytes`. Copied; the list behind it must last until `done`
 };
 
 // The region is valid until `done` returns. It serves one peer, and is exposed when a datagram first offers it.
@@ -185,6 +187,7 @@ struct rp_rds_transfer {
     // RP_E_CONNECTION_LOST: either may or may not have happened.
     rp_rds_done* done;
     void* context;
+    const struct rp_pages* pages; // as for a region
 };
 
 struct rp_rds_message {
@@ -197,6 +200,7 @@ struct rp_rds_message {
     uint64_t bytes;
     struct rp_rds_region* region;           // optional: one of this socket's, to offer
     const struct rp_rds_transfer* transfer; // optional; copied
+    const struct rp_pages* pages;           // optional: the rest of the datagram, behind `data`; copied
 };
 
 // Queues one datagram, until it is acknowledged, cancelled or reported as RP_RDS_ABANDONED.
@@ -224,6 +228,9 @@ struct rp_rds_datagram {
 // Takes the oldest datagram, or gives RP_E_AGAIN.
 RP_API RP_CHECKED rp_status rp_rds_receive(struct rp_rds_socket* socket, void* buffer, size_t capacity, uint32_t flags,
                                            struct rp_rds_datagram* datagram);
+// The same, into a list.
+RP_API RP_CHECKED rp_status rp_rds_receive_pages(struct rp_rds_socket* socket, const struct rp_pages* pages,
+                                                 uint32_t flags, struct rp_rds_datagram* datagram);
 
 // Sleeps. These wait where the calls above refuse, and give RP_E_TIMEOUT after `timeout_ns` (or RP_FOREVER).
 // Closing the socket or its node ends each call that has been entered with RP_E_CLOSED.
@@ -231,6 +238,9 @@ RP_API RP_CHECKED rp_status rp_rds_send_wait(struct rp_rds_socket* socket, const
                                              uint64_t timeout_ns);
 RP_API RP_CHECKED rp_status rp_rds_receive_wait(struct rp_rds_socket* socket, void* buffer, size_t capacity,
                                                 uint32_t flags, struct rp_rds_datagram* datagram, uint64_t timeout_ns);
+RP_API RP_CHECKED rp_status rp_rds_receive_pages_wait(struct rp_rds_socket* socket, const struct rp_pages* pages,
+                                                      uint32_t flags, struct rp_rds_datagram* datagram,
+                                                      uint64_t timeout_ns);
 // Sleeps until the send buffer is empty. If datagrams have been abandoned since the last call, it gives the cause:
 // RP_E_UNREACHABLE if their peer was given up, or that of their RDMA operation.
 RP_API RP_CHECKED rp_status rp_rds_drain_wait(struct rp_rds_socket* socket, uint64_t timeout_ns);

@@ -15,6 +15,40 @@ constexpr uint32_t sockets_per_node = 2;
 constexpr uint32_t fragment_bytes = 4096;
 constexpr uint32_t max_datagram_bytes = 200'000;
 
+// The same bytes in pieces, which lie in memory in the opposite order.
+class Scattered {
+public:
+    void cut(Trial& trial, void* memory, uint32_t bytes)
+    {
+        extents_.clear();
+        for (uint32_t left = bytes; left != 0;) {
+            const uint32_t piece = extents_.size() < 20 ? trial.below(left + 1) : left;
+            left -= piece;
+            extents_.push_back({static_cast<uint8_t*>(memory) + left, piece});
+        }
+        is_made_ = rp_pages_from_extents(&pages_, extents_.data(), extents_.size()) == RP_OK;
+    }
+
+    const rp_pages* pages() const { return is_made_ ? &pages_ : nullptr; }
+
+    void write(const uint8_t* from) const
+    {
+        for (const rp_extent& extent : extents_)
+            std::memcpy(extent.addr, std::exchange(from, from + extent.bytes), extent.bytes);
+    }
+
+    void read(uint8_t* to) const
+    {
+        for (const rp_extent& extent : extents_)
+            std::memcpy(std::exchange(to, to + extent.bytes), extent.addr, extent.bytes);
+    }
+
+private:
+    std::vector<rp_extent> extents_;
+    rp_pages pages_{};
+    bool is_made_ = false;
+};
+
 class RdsWorkload final : public Workload {
 public:
     explicit RdsWorkload(Trial& owner);
@@ -32,6 +66,7 @@ private:
     // Memory that the library has, as a region or for a transfer.
     struct Loan {
         void on_done(rp_status status) { workload.on_done(*this, status); }
+        void* addr() const { return list.pages() == nullptr ? memory : nullptr; }
 
         RdsWorkload& workload;
         Machine& machine;
@@ -40,6 +75,7 @@ private:
         bool is_sink;
         bool is_region;
         void* memory = nullptr;
+        Scattered list; // of `memory`, if the library has it as one
         rp_rds_region* region = nullptr;
     };
 
@@ -264,7 +300,14 @@ rp_status RdsWorkload::send(Socket& socket, uint32_t to, uint32_t bytes, rp_rds_
     message.port = sockets_[to].port();
     message.node = trial.address(sockets_[to].machine.index, RP_RDS_CM_PORT);
     message.data = buffer_.data();
-    message.bytes = bytes;
+    message.bytes = trial.one_in(4) ? trial.below(bytes) : bytes;
+    std::vector<uint8_t> rest(bytes - message.bytes);
+    Scattered list;
+    if (!rest.empty()) {
+        list.cut(trial, rest.data(), rest.size());
+        list.write(buffer_.data() + message.bytes);
+        message.pages = list.pages();
+    }
 
     const rp_status status = rp_rds_send(socket.native, &message);
     if (status == RP_E_AGAIN || status == RP_E_CONGESTED) {
@@ -286,10 +329,17 @@ RdsWorkload::Loan* RdsWorkload::lend(const Loan& terms)
     void* memory = rp_alloc(terms.machine.loop, terms.bytes);
     if (memory == nullptr)
         return nullptr;
-    if (!terms.is_sink)
-        fill(memory, terms.tag, terms.bytes);
     Loan& loan = loans_.emplace_back(terms);
     loan.memory = memory;
+    if (trial.one_in(2))
+        loan.list.cut(trial, memory, terms.bytes);
+    if (terms.is_sink)
+        return &loan;
+    fill(memory, terms.tag, terms.bytes);
+    if (loan.list.pages() != nullptr) {
+        const auto* filled = static_cast<uint8_t*>(memory);
+        loan.list.write(std::vector(filled, filled + terms.bytes).data());
+    }
     return &loan;
 }
 
@@ -314,10 +364,11 @@ bool RdsWorkload::offer_region(Socket& socket, uint32_t to)
     const rp_rds_region_options options{.size = sizeof options,
                                         .flags =
                                             uint32_t{RP_RDS_USE_ONCE} | (loan->is_sink ? RP_RDS_WRITE : RP_RDS_READ),
-                                        .addr = loan->memory,
-                                        .bytes = loan->bytes,
+                                        .addr = loan->addr(),
+                                        .bytes = loan->addr() != nullptr ? loan->bytes : 0,
                                         .done = method<&Loan::on_done>,
-                                        .context = loan};
+                                        .context = loan,
+                                        .pages = loan->list.pages()};
     if (rp_rds_region_create(socket.native, &options, &loan->region) != RP_OK) {
         take_back(*loan);
         return false;
@@ -352,10 +403,11 @@ bool RdsWorkload::use_offer(Socket& socket)
     const rp_rds_transfer transfer{.size = sizeof transfer,
                                    .flags = terms.offers_sink ? uint32_t{RP_RDS_WRITE} : RP_RDS_READ | RP_RDS_FENCE,
                                    .cookie = offer.cookie,
-                                   .addr = loan->memory,
-                                   .bytes = loan->bytes,
+                                   .addr = loan->addr(),
+                                   .bytes = loan->addr() != nullptr ? loan->bytes : 0,
                                    .done = method<&Loan::on_done>,
-                                   .context = loan};
+                                   .context = loan,
+                                   .pages = loan->list.pages()};
     if (send(socket, offer.from, trial.below(100), {.transfer = &transfer}) != RP_OK) {
         take_back(*loan);
         return false;
@@ -369,7 +421,10 @@ void RdsWorkload::on_done(Loan& loan, rp_status status)
     const char* kind = loan.is_region ? "region" : "transfer";
     trial.note("the %s of datagram %u is done: %s", kind, loan.tag, rp_status_name(status));
     if (status == RP_OK && loan.is_sink) {
-        VERIFY(holds(loan.memory, loan.tag, loan.bytes), "the %s of datagram %u holds wrong bytes", kind, loan.tag);
+        std::vector<uint8_t> joined(loan.addr() == nullptr ? loan.bytes : 0);
+        loan.list.read(joined.data());
+        VERIFY(holds(joined.empty() ? loan.memory : joined.data(), loan.tag, loan.bytes),
+               "the %s of datagram %u holds wrong bytes", kind, loan.tag);
         trial.count_verified();
     }
     VERIFY(status == RP_OK || status == RP_E_UNSUPPORTED || status == RP_E_CONNECTION_LOST || !trial.is_calm() ||
