@@ -125,6 +125,10 @@ run_side() {
     )
     local status=$?
     ((status == 0)) || record FAILED "$LAB_SIDE() broke off with status $status"
+    # Lockdep gives up after its first report, when its tables fill, and on some taints.
+    if [[ $LAB_SIDE != host && ${LAB_KERNEL-} == debug ]]; then
+        check "lockdep was on to the end" grep -E 'debug_locks: +1' /proc/lockdep_stats
+    fi
     signal "$LAB_SIDE-done"
     until other_side_is_done; do nap 0.2; done
     record end "$LAB_SIDE"

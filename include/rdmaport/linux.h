@@ -3,11 +3,18 @@
 #ifndef RDMAPORT_LINUX_H
 #define RDMAPORT_LINUX_H
 
+#include "rdmaport/loop.h"
 #include "rdmaport/pages.h"
 
 struct bio_vec;
+struct net;
 struct page;
 struct scatterlist;
+
+// Sleeps. As rp_loop_create, which takes the calling task's network namespace. A loop's ids and sockets all live in its
+// namespace, and it holds that until it is destroyed. So destroy it after its last user, not in a pernet exit.
+RP_KERNEL_API RP_CHECKED rp_status rp_loop_create_in_net(struct net* net, const struct rp_loop_options* options,
+                                                         struct rp_loop** loop);
 
 // Any context. The pages may be in high memory. No reference is taken: keep them until their mappings have ended.
 // The first `count` entries of a scatterlist, which may be chained. Its DMA addresses are neither read nor set.

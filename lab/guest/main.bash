@@ -9,9 +9,10 @@ source "$LAB_ROOT/lab/library.bash"
 
 # add_device rxe|siw NETDEV: makes rxe0 or siw0.
 add_device() {
+    # Older drivers ask the crypto API for their checksum, and do not name its module.
     case $1 in
-    rxe) modprobe -a crc32_generic rdma_rxe ;;
-    siw) modprobe -a crc32c_generic siw ;;
+    rxe) modprobe -qa crc32_generic rdma_rxe || modprobe rdma_rxe ;;
+    siw) modprobe -qa crc32c_generic siw || modprobe siw ;;
     esac
     rdma link add "${1}0" type "$1" netdev "$2"
 }

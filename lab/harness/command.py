@@ -10,7 +10,7 @@ from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from dataclasses import replace
 from pathlib import Path
 
-from . import cache, scenario
+from . import kernels, scenario
 from .cache import LabError
 from .illumos_run import IllumosRun
 from .linux_run import LinuxRun
@@ -56,8 +56,8 @@ def parse_arguments(words: list[str]) -> argparse.Namespace:
         parser.error("a command, --module and --package go only with exec")
     if on_illumos and arguments.package:
         parser.error("--package is for Linux")
-    if arguments.what[:1] == ["kdir"] and arguments.what[1:] not in ([name] for name in cache.HEADER_METAPACKAGES):
-        parser.error(f"kdir takes one of {', '.join(cache.HEADER_METAPACKAGES)}")
+    if arguments.what[:1] == ["kdir"] and arguments.what[1:] not in ([name] for name in kernels.KERNELS):
+        parser.error(f"kdir takes one of {', '.join(kernels.KERNELS)}")
     return arguments
 
 
@@ -135,7 +135,7 @@ def main() -> int:
         if arguments.what == ["list"]:
             list_scenarios()
         elif arguments.what[:1] == ["kdir"]:
-            print(cache.kernel(arguments.what[1]).headers)
+            print(kernels.kernel(arguments.what[1]).headers)
         else:
             return run_scenarios(arguments)
     except (LabError, OSError) as error:

@@ -4,18 +4,25 @@
 import shlex
 import subprocess
 from contextlib import ExitStack
+from dataclasses import replace
 
-from . import cache, machine
+from . import kernels, machine
 from .run import Options, Run
 from .scenario import Platform, Scenario
 
 HOST_SIDE = 'source "$LAB_ROOT/lab/library.bash"; run_side'
+# KASAN's shadow, red zones and quarantine take memory, and it and lockdep take time.
+INSTRUMENTED_MEMORY = 2
+INSTRUMENTED_PATIENCE = 4
 
 
 class LinuxRun(Run):
     def __init__(self, scenario: Scenario, platform: Platform, options: Options) -> None:
+        self.kernel = kernels.kernel(platform.series)
+        if self.kernel.is_instrumented:
+            scenario = replace(scenario, memory_mb=scenario.memory_mb * INSTRUMENTED_MEMORY)
+            options = replace(options, patience=options.patience * INSTRUMENTED_PATIENCE)
         super().__init__(scenario, platform, options)
-        self.kernel = cache.kernel(platform.series)
         self.work = options.build / "lab/work" / self.kernel.release
 
     def variables(self) -> dict[str, str]:
@@ -25,8 +32,7 @@ class LinuxRun(Run):
     def prepare(self) -> bool:
         machine.boot_disk(self.kernel)
         machine.uncompressed_image(self.kernel)
-        if self.scenario.packages:
-            cache.package_layer(self.scenario.packages)
+        machine.packages(self.scenario, self.kernel)
         command = ["bash", "-euo", "pipefail", "-c", 'source "$LAB_SCENARIO"; prepare']
         return not self.scenario.prepares or self.build_in(self.work, "prepare()", [command])
 

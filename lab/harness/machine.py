@@ -13,14 +13,22 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from . import cache
+from .archive import package_layer
+from .kernels import Kernel
 from .scenario import LAB, Scenario
 
 HOST_ADDRESS = "10.0.2.100"
 CAPTURE_BYTES_PER_PACKET = 512
 BOOT_MODULES = ("virtio_pci", "9pnet_virtio", "9p", "overlay")
 # Log level 5 keeps warnings on the console, where the harness reads them even after a crash.
-KERNEL_ARGUMENTS = "console=ttyS0 loglevel=5 panic=-1 oops=panic mitigations=off cryptomgr.notests no_timer_check " \
-                   "net.ifnames=0 log_buf_len=4M"
+KERNEL_ARGUMENTS = "loglevel=5 panic=-1 oops=panic mitigations=off cryptomgr.notests no_timer_check net.ifnames=0 " \
+                   "log_buf_len=4M"
+EMULATORS = {"amd64": ["qemu-system-x86_64", "-cpu", "qemu64,+ssse3,+sse4.1,+sse4.2,+popcnt,+rdrand"],
+             "arm64": ["qemu-system-aarch64", "-machine", "virt", "-cpu", "cortex-a72"]}
+CONSOLES = {"amd64": "ttyS0", "arm64": "ttyAMA0"}
+# A guest of another architecture cannot run the host's programs, so these are laid over them.
+FOREIGN_PACKAGES = ("bash", "busybox-static", "coreutils", "diffutils", "grep", "iproute2", "kmod", "mount", "sed",
+                    "tcpdump", "util-linux")
 
 
 def escaped(value: Path) -> str:
@@ -32,7 +40,12 @@ def archive(folder: Path) -> bytes:
     return cache.output("cpio", "--create", "--format=newc", "--quiet", cwd=folder, stdin=names.encode())
 
 
-def boot_disk(kernel: cache.Kernel) -> Path:
+def packages(scenario: Scenario, kernel: Kernel) -> Path | None:
+    names = scenario.packages + (() if kernel.architecture == "amd64" else FOREIGN_PACKAGES)
+    return package_layer(names, kernel.architecture) if names else None
+
+
+def boot_disk(kernel: Kernel) -> Path:
     """Holds only what it takes to mount the host's files."""
     init = LAB / "guest/init"
 
@@ -40,7 +53,9 @@ def boot_disk(kernel: cache.Kernel) -> Path:
         with tempfile.TemporaryDirectory() as name:
             root = Path(name)
             shutil.copy(init, root)
-            shutil.copy("/usr/bin/busybox", root)
+            is_native = kernel.architecture == "amd64"
+            programs = Path("/") if is_native else package_layer(FOREIGN_PACKAGES, kernel.architecture)
+            shutil.copy(programs / "usr/bin/busybox", root)
             plan = cache.output("modprobe", "-C", "/dev/null", "-d", kernel.root, "-S", kernel.release, "-a",
                                 "--show-depends", *BOOT_MODULES).decode()
             modules = dict.fromkeys(line.removeprefix("insmod ").strip() for line in plan.splitlines()
@@ -53,7 +68,7 @@ def boot_disk(kernel: cache.Kernel) -> Path:
     return cache.entry(f"initrd-{kernel.release}-{version}", fill) / "initrd"
 
 
-def uncompressed_image(kernel: cache.Kernel) -> Path:
+def uncompressed_image(kernel: Kernel) -> Path:
     """QEMU boots this directly, which saves a guest the seconds that it would spend on decompressing itself."""
     def fill(folder: Path) -> None:
         image = kernel.image.read_bytes()
@@ -63,6 +78,8 @@ def uncompressed_image(kernel: cache.Kernel) -> Path:
         tool = "xz" if payload.startswith(b"\xfd7zXZ") else "zstd"
         (folder / "vmlinux").write_bytes(cache.output(tool, "-dc", stdin=payload))
 
+    if kernel.is_instrumented or kernel.architecture != "amd64":
+        return kernel.image  # it is not compressed
     return cache.entry(f"vmlinux-{kernel.release}", fill) / "vmlinux"
 
 
@@ -92,14 +109,15 @@ def share(tag: str, path: Path, writable: bool = False) -> list[str]:
     return ["-virtfs", f"local,path={escaped(path)},mount_tag={tag},security_model=none,multidevs=remap{mode}"]
 
 
-def qemu_command(scenario: Scenario, kernel: cache.Kernel, side: str, out: Path, network: str | None) -> list[str]:
-    command = ["qemu-system-x86_64", "-accel", "tcg", "-cpu", "qemu64,+ssse3,+sse4.1,+sse4.2,+popcnt,+rdrand",
+def qemu_command(scenario: Scenario, kernel: Kernel, side: str, out: Path, network: str | None) -> list[str]:
+    arguments = f"console={CONSOLES[kernel.architecture]} {KERNEL_ARGUMENTS} LAB_SIDE={side} {scenario.append}"
+    command = [*EMULATORS[kernel.architecture], "-accel", "tcg",
                "-m", str(scenario.memory_mb), "-smp", str(scenario.cpus), "-nodefaults", "-display", "none",
                "-no-reboot", "-serial", "stdio", "-kernel", str(uncompressed_image(kernel)),
-               "-initrd", str(boot_disk(kernel)), "-append", f"{KERNEL_ARGUMENTS} LAB_SIDE={side} {scenario.append}",
+               "-initrd", str(boot_disk(kernel)), "-append", arguments,
                *share("host", Path("/")), *share("modules", kernel.modules), *share("out", out, writable=True)]
-    if scenario.packages:
-        command += share("packages", cache.package_layer(scenario.packages))
+    if layer := packages(scenario, kernel):
+        command += share("packages", layer)
     if network:
         index = scenario.guests.index(side) + 1
         command += ["-netdev", f"{network},id=link",

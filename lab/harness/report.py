@@ -9,7 +9,7 @@ CONTEXT_LINES = 25
 ILLUMOS_PANIC = "panic[cpu"
 RECORD = re.compile(r"=== (begin|ok|FAILED|skipped|note|end) (.*)")
 KERNEL_COMPLAINT = re.compile(r"\bBUG\b|WARNING|Oops|Kernel panic|general protection fault|blocked for more than"
-                              r"|\bpanic\[cpu")
+                              r"|register non-static key|\bpanic\[cpu")
 
 
 def console_lines(console: Path) -> list[str]:

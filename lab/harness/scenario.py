@@ -5,7 +5,8 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from .cache import HEADER_METAPACKAGES, LabError
+from .cache import LabError
+from .kernels import KERNELS
 
 LAB = Path(__file__).resolve().parent.parent
 DEVICES = ("rxe", "siw", "rxe+siw", "siw+rxe", "none")
@@ -30,8 +31,8 @@ class Platform:
     @staticmethod
     def parse(text: str) -> "Platform":
         series, _, device = text.partition("/")
-        if text not in ILLUMOS_CPUS and (series not in HEADER_METAPACKAGES or device not in DEVICES):
-            raise LabError(f"'{text}' is not KERNEL/DEVICE: kernels are {', '.join(HEADER_METAPACKAGES)}; "
+        if text not in ILLUMOS_CPUS and (series not in KERNELS or device not in DEVICES):
+            raise LabError(f"'{text}' is not KERNEL/DEVICE: kernels are {', '.join(KERNELS)}; "
                            f"devices are {', '.join(DEVICES)}. Nor is it {' or '.join(ILLUMOS_CPUS)}")
         return Platform(series, device)
 

@@ -6,7 +6,7 @@
 source "$LAB_HERE/kernel.bash"
 source "$LAB_HERE/rds.bash"
 
-prepare() { build_modules "$KERNEL_BUILD/ledger/.built" external EXT="$LAB_ROOT/tests/rdsv3/lab/rds_agent"; }
+prepare() { build_modules ledger external EXT="$LAB_ROOT/tests/rdsv3/lab/rds_agent"; }
 
 # The ledger build bounces every buffer, so a missing sync shows as wrong data.
 start_agent() {

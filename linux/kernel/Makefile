@@ -4,7 +4,8 @@
 #   make [modules]             the core, and each adapter that the kernel can use
 #   make core                  $(O)/rdmaport.ko and its Module.symvers
 #   make nfs | 9p | rds        the core and one adapter, $(O)/NAME/rdmaport_NAME.ko
-#   make tests                 the core, ledger/rdmaport.ko, selftest/rdmaport_selftest.ko and example/rdmaport_adder.ko
+#   make ledger                the core and ledger/rdmaport.ko
+#   make tests                 those, selftest/rdmaport_selftest.ko and example/rdmaport_adder.ko
 #   make external EXT=FOLDER   the core and the modules of FOLDER/Kbuild, in $(O)/FOLDERNAME
 #   make probes                only the answers of our compile probes, as $(O)/compat/NAME/flags (see compat.mk)
 #   make dkms-source           the sources and dkms.conf, in $(DESTDIR)/usr/src/rdmaport-VERSION
@@ -54,11 +55,12 @@ define client
 	$(call kbuild,$1,KBUILD_EXTRA_SYMBOLS=$(out)/Module.symvers)
 endef
 
-.PHONY: modules core $(adapters) tests external probes dkms-source FORCE
+.PHONY: modules core $(adapters) ledger tests external probes dkms-source FORCE
 modules: core
 core: $(out)/.built
 probes: $(call answers,$(here) $(adapter_folders))
-tests: $(addprefix $(out)/,ledger/.built selftest/.built example/.built)
+ledger: $(out)/ledger/.built
+tests: ledger $(addprefix $(out)/,selftest/.built example/.built)
 
 $(KDIR)/Module.symvers:
 	$(error no kernel headers in $(KDIR): install them, or set KDIR)

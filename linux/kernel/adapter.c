@@ -148,14 +148,38 @@ u64 rpk_adapter_id(const struct ib_device *ib)
 	return id;
 }
 
+/* siw makes its sockets in the namespace of the thread that calls it, and ours are in the first. */
+static bool would_stray(const struct rpk_adapter *adapter, const struct net *net)
+{
+	return adapter->quirks.uses_host_tcp && !net_eq(net, &init_net);
+}
+
+/* Refuses a device that cannot keep to the loop's network namespace. NULL stands for them all. */
+rp_status rpk_check_namespace(struct rp_loop *loop, const struct ib_device *ib)
+{
+	struct rpk_adapter *adapter;
+	char cause[160] = "";
+
+	mutex_lock(&adapters_lock);
+	list_for_each_entry(adapter, &adapters, node)
+		if ((!ib || adapter->ib == ib) && would_stray(adapter, rpk_loop_net(loop)))
+			snprintf(cause, sizeof(cause),
+				 "%s works only in the initial network namespace",
+				 adapter->ib->name);
+	mutex_unlock(&adapters_lock);
+	return *cause ? rp_loop_note(loop, RP_E_UNSUPPORTED, cause) : RP_OK;
+}
+
 rp_status rpk_device_list(struct os_instance *instance, uint32_t index, struct rp_device_info *info)
 {
+	const struct net *net = rpk_loop_net(instance->loop);
 	rp_status status = RP_E_NO_DEVICE;
 	struct rpk_adapter *adapter;
 
 	mutex_lock(&adapters_lock);
 	list_for_each_entry(adapter, &adapters, node) {
-		if (index-- == 0) {
+		if (rdma_dev_access_netns(adapter->ib, net) && !would_stray(adapter, net) &&
+		    index-- == 0) {
 			copy_info(adapter, info);
 			status = RP_OK;
 			break;
@@ -194,21 +218,25 @@ rp_status rpk_device_open(struct os_device *base)
 {
 	struct rpk_device *device = to_device(base);
 	struct rpk_adapter *adapter;
-	int err = -ENOMEM;
+	rp_status status;
 
 	device->base = base;
 	xa_init(&device->sharing_qps);
 	if (!attach_to_adapter(device))
 		return RP_E_DEVICE_REMOVED;
 	adapter = device->adapter;
+	status = rpk_check_namespace(base->instance->loop, adapter->ib);
+	if (status)
+		goto detach;
 
+	status = RP_E_NO_MEMORY;
 	device->region_sg = rpk_alloc(adapter->region_pages * sizeof(*device->region_sg));
 	if (!device->region_sg)
 		goto detach;
 	sg_init_table(device->region_sg, adapter->region_pages);
 	device->pd = ib_alloc_pd(adapter->ib, 0);
-	err = PTR_ERR_OR_ZERO(device->pd);
-	if (err)
+	status = rpk_status(PTR_ERR_OR_ZERO(device->pd));
+	if (status)
 		goto free_sg;
 
 	copy_info(adapter, &base->info);
@@ -222,7 +250,7 @@ free_sg:
 	rpk_free(device->region_sg);
 detach:
 	detach_from_adapter(device);
-	return rpk_status(err);
+	return status;
 }
 
 void rpk_device_close(struct os_device *base)

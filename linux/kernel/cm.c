@@ -84,8 +84,12 @@ static int listen_on_ipv4_too(struct os_ep *ep, int backlog)
 rp_status rpk_ep_listen(struct os_ep *ep, uint32_t backlog)
 {
 	struct rpk_conn *conn = to_conn(ep);
+	/* An id that has no device listens on every one. */
+	rp_status status = rpk_check_namespace(ep->instance->loop, conn->id->device);
 	int err = 0;
 
+	if (status)
+		return status;
 	backlog = min_t(u32, backlog, INT_MAX);
 	if (ep->local.family == RP_IPV6 && rpl_is_wildcard(&ep->local))
 		err = listen_on_ipv4_too(ep, backlog);

@@ -5,6 +5,7 @@
 
 #include <linux/hrtimer.h>
 #include <linux/kthread.h>
+#include <linux/workqueue.h>
 
 #if !HAVE_HRTIMER_SETUP
 static inline void hrtimer_setup(struct hrtimer *timer,
@@ -18,6 +19,10 @@ static inline void hrtimer_setup(struct hrtimer *timer,
 
 #if !HAVE_KTHREAD_RUN_WORKER
 #define kthread_run_worker kthread_create_worker
+#endif
+
+#if !HAVE_WQ_PERCPU
+#define WQ_PERCPU 0
 #endif
 
 #endif

@@ -25,6 +25,7 @@
 #include "alloc.h"
 #include "compat.h"
 #include "module.h"
+#include "rdmaport/linux.h"
 
 struct rpk_env {
 	struct os_env base;
@@ -252,6 +253,16 @@ rp_status os_env_create(struct os_env **base)
 	return current->nsproxy ? env_create(current->nsproxy->net_ns, base) : RP_E_CONTEXT;
 }
 
+rp_status rp_loop_create_in_net(struct net *net, const struct rp_loop_options *options,
+				struct rp_loop **loop)
+{
+	struct os_env *env;
+
+	if (!net || !loop)
+		return RP_E_INVALID;
+	return env_create(net, &env) ?: core_loop_create(env, os_providers(), options, loop);
+}
+
 struct net *rpk_loop_net(struct rp_loop *loop)
 {
 	return to_env(core_loop_env(loop))->net;
@@ -270,7 +281,7 @@ int rpk_env_init(void)
 {
 	worker_cred = prepare_kernel_cred(&init_task);
 	turn_wq = alloc_workqueue("rdmaport", WQ_UNBOUND | WQ_MEM_RECLAIM | WQ_SYSFS, 0);
-	tied_turn_wq = alloc_workqueue("rdmaport_tied", WQ_MEM_RECLAIM, 0);
+	tied_turn_wq = alloc_workqueue("rdmaport_tied", WQ_PERCPU | WQ_MEM_RECLAIM, 0);
 	if (worker_cred && turn_wq && tied_turn_wq)
 		return 0;
 	rpk_env_exit();

@@ -207,6 +207,7 @@ struct rp_addr rpk_addr_of(const struct rdma_cm_id *id, const struct sockaddr_st
 extern struct workqueue_struct *rpk_reap_wq;
 rp_status rpk_refused(const struct os_device *device, int err, const char *what);
 u64 rpk_adapter_id(const struct ib_device *ib);
+rp_status rpk_check_namespace(struct rp_loop *loop, const struct ib_device *ib);
 rp_status rpk_device_list(struct os_instance *instance, uint32_t index,
 			  struct rp_device_info *info);
 rp_status rpk_device_open(struct os_device *base);

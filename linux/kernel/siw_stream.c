@@ -82,10 +82,16 @@ struct rpk_stream *rpk_stream_alloc(struct os_ep *ep)
 	return stream;
 }
 
+/* The first arguments of a lookup. siw is used only in the initial namespace. */
+#if HAVE_LOOKUP_WITHOUT_TABLE
+#define TCP_SOCKETS &init_net
+#else
+#define TCP_SOCKETS &init_net, init_net.ipv4.tcp_death_row.hashinfo
+#endif
+
 /* Under RCU. Takes a reference. */
 static struct sock *find_socket(const struct rdma_addr *addr)
 {
-	struct inet_hashinfo *table = init_net.ipv4.tcp_death_row.hashinfo;
 	const struct sockaddr_in *from = (const void *)&addr->dst_addr;
 	const struct sockaddr_in *to = (const void *)&addr->src_addr;
 	int ifindex = addr->dev_addr.bound_dev_if;
@@ -94,12 +100,12 @@ static struct sock *find_socket(const struct rdma_addr *addr)
 	if (to->sin_family == AF_INET6) {
 		const struct sockaddr_in6 *from6 = (const void *)from, *to6 = (const void *)to;
 
-		return __inet6_lookup_established(&init_net, table, &from6->sin6_addr,
-						  from6->sin6_port, &to6->sin6_addr,
-						  ntohs(to6->sin6_port), ifindex, 0);
+		return __inet6_lookup_established(TCP_SOCKETS, &from6->sin6_addr, from6->sin6_port,
+						  &to6->sin6_addr, ntohs(to6->sin6_port), ifindex,
+						  0);
 	}
 #endif
-	return inet_lookup_established(&init_net, table, from->sin_addr.s_addr, from->sin_port,
+	return inet_lookup_established(TCP_SOCKETS, from->sin_addr.s_addr, from->sin_port,
 				       to->sin_addr.s_addr, to->sin_port, ifindex);
 }
 

@@ -167,7 +167,7 @@ int ledger_create_cm_qp(struct rdma_cm_id *id, struct ib_pd *pd, struct ib_qp_in
 
 static void announce_flush(struct timer_list *timer)
 {
-	struct late_flush *flush = from_timer(flush, timer, timer);
+	struct late_flush *flush = container_of(timer, struct late_flush, timer);
 
 	flush->cq->comp_handler(flush->cq, flush->cq->cq_context);
 }
@@ -191,7 +191,7 @@ static bool hold_flush(struct ib_cq *cq, const struct ib_wc *wc)
 
 static void free_flush(struct late_flush *flush)
 {
-	del_timer_sync(&flush->timer);
+	timer_delete_sync(&flush->timer);
 	list_del(&flush->node);
 	rpk_free(flush);
 }

@@ -8,6 +8,7 @@
  *   linux CASE ADDR                              a case that concerns Linux alone
  *   serve SERVICE ADDR[:PORT]                    an echo server, until the file is closed
  *   ping SERVICE ADDR[:PORT] BYTES COUNT DEPTH   verified echoes
+ *   namespace FD                                 a new loop, in that network namespace
  *
  * The servers and clients of one open file share a loop.
  */
@@ -18,8 +19,10 @@
 #include <linux/sizes.h>
 #include <linux/slab.h>
 #include <linux/uaccess.h>
+#include <net/net_namespace.h>
 
 #include "bench.h"
+#include "rdmaport/linux.h"
 #include "tests/contract/contract.h"
 #include "echo/echo.h"
 
@@ -155,15 +158,35 @@ static int run_ping(struct session *session, int argc, char **argv)
 	return status ? say_failure(session, status) : 0;
 }
 
+static int run_namespace(struct session *session, int argc, char **argv)
+{
+	struct rp_loop *loop;
+	rp_status status;
+	struct net *net;
+	int fd;
+
+	if (session->server_count || kstrtoint(argv[1], 10, &fd))
+		return -EINVAL;
+	net = get_net_ns_by_fd(fd);
+	if (IS_ERR(net))
+		return PTR_ERR(net);
+	status = rp_loop_create_in_net(net, NULL, &loop);
+	put_net(net);
+	if (!status) {
+		swap(loop, session->loop);
+		status = rp_loop_destroy(loop);
+	}
+	return status ? say_failure(session, status) : 0;
+}
+
 static const struct command {
 	const char *name;
 	int min_argc, max_argc;
 	int (*run)(struct session *session, int argc, char **argv);
 } commands[] = {
-	{ "contract", 3, 4, run_contract },
-	{ "linux", 3, 3, run_linux },
-	{ "serve", 3, 3, run_serve },
-	{ "ping", 6, 6, run_ping },
+	{ "contract", 3, 4, run_contract },   { "linux", 3, 3, run_linux },
+	{ "serve", 3, 3, run_serve },	      { "ping", 6, 6, run_ping },
+	{ "namespace", 2, 2, run_namespace },
 };
 
 static int run_command(struct session *session, int argc, char **argv)
