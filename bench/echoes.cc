@@ -3,6 +3,7 @@
 
 #include "core/util/callbacks.h"
 #include "core/util/xdr.h"
+#include "examples/block/block.h"
 #include "rdmaport/p9.h"
 #include "rdmaport/rds.h"
 #include "rdmaport/rpc.h"
@@ -230,6 +231,67 @@ private:
     rp_p9_conn* accepted_ = nullptr;
 };
 
+// Each command writes every other page of its memory to a RAM disk, reads them back, and so on.
+class BlockEchoes : public Echoes {
+public:
+    explicit BlockEchoes(const Shape& shape) : Echoes{shape}, commands_(shape.depth)
+    {
+        block_initiator_options options{.target = loopback};
+        require(block_serve_ramdisk(server_, &options.target, shape.bytes, &target_));
+        require(block_initiator_open(client_, &options, method<&BlockEchoes::on_ready>, this, &initiator_));
+    }
+
+    ~BlockEchoes() override
+    {
+        if (is_ready_)
+            block_initiator_close(std::exchange(initiator_, nullptr));
+        block_target_close(target_);
+        destroy_loops();
+    }
+
+private:
+    static constexpr size_t page_bytes = 4096;
+
+    struct Command : block_command {
+        std::vector<uint8_t> memory;
+        std::vector<rp_extent> extents;
+    };
+
+    void on_ready(rp_status status)
+    {
+        expect_ok(status);
+        is_ready_ = status == RP_OK;
+        if (!is_ready_)
+            return;
+        for (Command& command : commands_) {
+            command.memory.resize(2 * size_t{shape_.bytes} + page_bytes);
+            uint8_t* first = command.memory.data() + -reinterpret_cast<uintptr_t>(command.memory.data()) % page_bytes;
+            for (size_t at = 0; at < shape_.bytes; at += page_bytes)
+                command.extents.push_back({first + 2 * at, std::min(page_bytes, shape_.bytes - at)});
+            expect_ok(rp_pages_from_extents(&command.data, command.extents.data(), command.extents.size()));
+            command.done = [](block_command* done) { static_cast<BlockEchoes*>(done->context)->on_done(*done); };
+            command.context = this;
+            command.op = BLOCK_WRITE;
+            block_submit(initiator_, &command);
+        }
+    }
+
+    void on_done(block_command& command)
+    {
+        if (initiator_ == nullptr)
+            return;
+        expect_ok(command.status);
+        returned_ += command.op == BLOCK_READ ? 1 : 0;
+        command.op = command.op == BLOCK_READ ? BLOCK_WRITE : BLOCK_READ;
+        block_submit(initiator_, &command);
+    }
+
+    std::vector<Command> commands_;
+    block_target* target_ = nullptr;
+    block_initiator* initiator_ = nullptr;
+    bool is_ready_ = false;
+};
+
 } // namespace
 
 std::unique_ptr<Echoes> Echoes::make(const Shape& shape)
@@ -242,7 +304,9 @@ std::unique_ptr<Echoes> Echoes::make(const Shape& shape)
         return std::make_unique<RdsEchoes>(shape);
     if (shape.protocol == "9p")
         return std::make_unique<NinePEchoes>(shape);
-    throw std::invalid_argument{"the protocol must be rpc, rds or 9p"};
+    if (shape.protocol == "block")
+        return std::make_unique<BlockEchoes>(shape);
+    throw std::invalid_argument{"the protocol must be rpc, rds, 9p or block"};
 }
 
 Echoes::Echoes(const Shape& shape) : shape_{shape}, payload_(shape.bytes)

@@ -12,7 +12,7 @@
 namespace rp::load {
 
 struct Shape {
-    std::string protocol; // rpc, rds or 9p
+    std::string protocol; // rpc, rds, 9p or block
     uint32_t bytes = 0;   // of payload each way; for rpc, 0 is the NULL procedure
     uint32_t depth = 1;   // echoes in flight. RDS spreads them over its sockets
     uint32_t sockets = 1; // of each RDS node

@@ -7,7 +7,7 @@ from pathlib import Path
 from .contenders import Figures, Measure, Setup, libfabric, libfabric_version, program, rdmaport, ucx, ucx_version
 
 MIB = 1 << 20
-NAMES = ("polling", "sleeping", "rate", "bulk", "crowd")
+NAMES = ("polling", "sleeping", "rate", "bulk", "crowd", "block")
 UNITS = {"mean_us": "us", "ops_per_s": "/s", "mb_per_s": "MB/s", "connect_us": "us", "client_kib": "KiB",
          "server_kib": "KiB", "idle_cpu_percent": "%"}
 MORE_IS_BETTER = ("ops_per_s", "mb_per_s")
@@ -119,3 +119,9 @@ class Rows:
         return Row("64 B round trip beside idle connections", "mean_us", [alone, many, more], [],
                    [Target(many, alone, "mean_us", 1.2), Target(more, alone, "mean_us", 1.2),
                     *(Target(more, many, figure, 1.5) for figure in for_each)], (*for_each, "idle_cpu_percent"))
+
+    def block(self) -> Row:
+        ours, others = ([single(f"{op}s, {layout}", program(self.setup, "scatter", op, layout))
+                         for op in ("read", "write")] for layout in ("scattered", "contiguous"))
+        return Row("64 KiB block commands, 32 in flight", "mb_per_s", ours, others,
+                   [Target(pages, whole, "mb_per_s", 0.9) for pages, whole in zip(ours, others)])

@@ -55,3 +55,8 @@ TEST(NoAllocation, NineP)
 {
     check_settles({"9p", 1000, 8}, 1000);
 }
+
+TEST(NoAllocation, BlockCommandsOnSixteenPages)
+{
+    check_settles({"block", 16 * 4096, 32}, 500);
+}

@@ -68,7 +68,7 @@ TEST(Fuzz, EachTargetSurvivesItsSeedsAndTheirMutants)
 
 TEST(Fuzz, EachSeedSurvivesEachFailureAtEachStep)
 {
-    for (const Target* target : {&p9_target, &rpc_target, &rds_target}) {
+    for (const Target* target : {&p9_target, &rpc_target, &rds_target, &block_ends_target}) {
         for (const Data& seed : target->seeds()) {
             const std::vector<Data> records = records_of(seed);
             CHECK(records.size() > 1);
