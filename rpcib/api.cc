@@ -90,6 +90,15 @@ rp_status open_server(rp_loop* loop, const Settings& settings, rp_rpc_server** s
     return status;
 }
 
+rp_status check_and_reply(Request& request, const auto& form)
+{
+    const rp_status status = check_message(request.loop(), form, rpc_reply);
+    if (status == RP_OK)
+        return request.reply(Message{form});
+    request.refuse();
+    return status;
+}
+
 } // namespace
 
 rp_status rp::rpc::check_request(rp_rpc_request* request, const char* call)
@@ -109,7 +118,7 @@ size_t rp_rpc_flatten(const rp_rpc_message* message, void* flat, size_t capacity
 {
     const uint64_t bytes = message != nullptr ? flat_bytes(*message) : 0;
     if (bytes != 0 && bytes <= capacity && flat != nullptr)
-        flatten(*message, flat);
+        Message{*message}.flatten(flat);
     return bytes;
 }
 
@@ -170,12 +179,38 @@ RP_HOT_PATH rp_status rp_rpc_send(rp_rpc_conn* conn, rp_rpc_call* call)
     return Conn::of(conn).send(*call);
 }
 
+rp_status rp_rpc_send_pages(rp_rpc_conn* conn, rp_rpc_paged_call* call)
+{
+    RP_TRY(check_conn(conn));
+    if (call == nullptr)
+        return fail(Conn::of(conn).loop(), RP_E_INVALID, "rp_rpc_send_pages: `call` is null");
+    return Conn::of(conn).send(*call);
+}
+
 // Off the loop the Conn could be freed at any moment, so the call has its own note of the loop.
 void rp_rpc_cancel(rp_rpc_call* call)
 {
     Call* ours = call != nullptr ? &Call::of(*call) : nullptr;
     if (ours != nullptr && ours->conn != nullptr && check_context(ours->loop) == RP_OK)
         ours->conn->abort(*ours, RP_E_CANCELED);
+}
+
+rp_status rp_rpc_cancel_wait(rp_loop* loop, rp_rpc_call* call)
+{
+    if (loop == nullptr || call == nullptr)
+        return RP_E_INVALID;
+    const auto start = [](rp_waiter* waiter, void* context) {
+        auto& canceler = *static_cast<Canceler*>(context);
+        const Call& ours = Call::of(*canceler.call);
+        const rp_status status = ours.conn != nullptr ? check_context(ours.loop, "rp_rpc_cancel_wait") : RP_OK;
+        if (status != RP_OK || ours.conn == nullptr)
+            return rp_waiter_finish(waiter, status);
+        canceler.waiter = waiter;
+        ours.conn->cancel(canceler);
+    };
+    Canceler canceler;
+    canceler.call = call;
+    return rp_loop_await(loop, start, &canceler);
 }
 
 rp_status rp_rpc_send_wait(rp_rpc_conn* conn, rp_rpc_call* call, void* reply, size_t capacity)
@@ -229,7 +264,14 @@ RP_HOT_PATH rp_status rp_rpc_reply(rp_rpc_request* request, const rp_rpc_message
 {
     static constexpr rp_rpc_message missing{};
     RP_TRY(check_request(request));
-    return Request::of(request).reply(reply != nullptr ? *reply : missing, no_tail_items);
+    return check_and_reply(Request::of(request), reply != nullptr ? *reply : missing);
+}
+
+rp_status rp_rpc_reply_pages(rp_rpc_request* request, const rp_rpc_paged_message* reply)
+{
+    static constexpr rp_rpc_paged_message missing{.size = sizeof missing};
+    RP_TRY(check_request(request));
+    return check_and_reply(Request::of(request), reply != nullptr ? *reply : missing);
 }
 
 void* rp_rpc_reply_space(rp_rpc_request* request, uint32_t bytes)

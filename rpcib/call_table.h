@@ -5,7 +5,7 @@
 #include "core/util/assert.h"
 #include "core/util/containers.h"
 #include "core/util/objects.h"
-#include "rdmaport/rpc.h"
+#include "rpcib/message.h"
 
 namespace rp::rpc {
 
@@ -14,7 +14,10 @@ class Exchange;
 
 // Lives in rp_rpc_call.opaque.
 struct Call : LightHook, TreeHook<> {
-    Call(Conn& owner, rp_loop* its_loop, uint32_t its_xid) : conn{&owner}, loop{its_loop}, xid{its_xid} {}
+    Call(Conn& owner, rp_loop* its_loop, uint32_t its_xid, bool has_pages)
+        : conn{&owner}, loop{its_loop}, xid{its_xid}, is_paged{has_pages}
+    {
+    }
 
     Conn* conn; // null once `done` has begun
     rp_loop* loop;
@@ -24,6 +27,8 @@ struct Call : LightHook, TreeHook<> {
     uint32_t xid;
     bool is_settled = false; // its status is final
     bool was_sent = false;
+    bool is_paged;           // it starts an rp_rpc_paged_call
+    bool is_awaited = false; // by rp_rpc_cancel_wait
 
     static Call& of(rp_rpc_call& call) { return *reinterpret_cast<Call*>(call.opaque); }
 
@@ -31,6 +36,12 @@ struct Call : LightHook, TreeHook<> {
     {
         return *reinterpret_cast<rp_rpc_call*>(reinterpret_cast<uint8_t*>(this) - offsetof(rp_rpc_call, opaque));
     }
+
+    const rp_rpc_paged_call& paged() { return reinterpret_cast<rp_rpc_paged_call&>(user()); }
+    Message message() { return is_paged ? Message{paged().message} : Message{user().message}; }
+    // Where the caller wants a placed item, if anywhere. At most one is not null.
+    void* flat_result() { return is_paged ? nullptr : user().result; }
+    const rp_pages* paged_result() { return is_paged && paged().result.bytes != 0 ? &paged().result : nullptr; }
 
     void settle(rp_status status)
     {

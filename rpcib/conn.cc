@@ -53,18 +53,11 @@ rp_status Conn::start()
     return rp_dial_connect(loop_, &peer_, &options, &dial_);
 }
 
-rp_status Conn::check_call(const rp_rpc_call& user)
+rp_status Conn::check_call(const rp_rpc_call& user, const Message& message)
 {
-    if (state_ != State::open)
-        return end_cause_;
-    if (has_shut_down_)
-        return fail(loop_, RP_E_STATE, "no call may follow rp_rpc_shutdown");
-    if (user.done == nullptr)
-        return fail(loop_, RP_E_INVALID, "rp_rpc_call.done is null");
-    RP_TRY(check_message(loop_, user.message, rpc_call));
     if (user.max_reply_bytes > RP_RPC_MAX_MESSAGE_BYTES || user.max_result_bytes > RP_RPC_MAX_MESSAGE_BYTES)
         return fail(loop_, RP_E_TOO_BIG, "max_reply_bytes or max_result_bytes is over RP_RPC_MAX_MESSAGE_BYTES");
-    if (server_ != nullptr && bare_header_bytes + flat_bytes(user.message) > link_->inline_send_bytes()) {
+    if (server_ != nullptr && bare_header_bytes + message.size() > link_->inline_send_bytes()) {
         return fail(loop_, RP_E_TOO_BIG, "a callback must fit inline, which on this connection is ",
                     link_->inline_send_bytes() - bare_header_bytes, " bytes");
     }
@@ -77,19 +70,28 @@ rp_status Conn::check_call(const rp_rpc_call& user)
 
     // The late reply to an abandoned call may pass for the new one's, and leave the peer with a revoked key.
     // Only a client that redials can afford that.
-    const uint32_t xid = xid_of(user.message);
+    const uint32_t xid = message.xid();
     if (find_call(xid) != nullptr || (link_ != nullptr && link_->requester().has_abandoned(xid) && !should_redial()))
         return fail(loop_, RP_E_BUSY, "a call with XID ", xid, " is still unanswered");
     return RP_OK;
 }
 
-rp_status Conn::take_call(rp_rpc_call& user)
+template <class Form>
+rp_status Conn::take_call(rp_rpc_call& user, const Form& form)
 {
     if (Call::of(user).conn != nullptr)
         return fail(loop_, RP_E_STATE, "the rp_rpc_call is still in use, or was not zeroed");
-    RP_TRY(check_call(user));
+    if (state_ != State::open)
+        return end_cause_;
+    if (has_shut_down_)
+        return fail(loop_, RP_E_STATE, "no call may follow rp_rpc_shutdown");
+    if (user.done == nullptr)
+        return fail(loop_, RP_E_INVALID, "rp_rpc_call.done is null");
+    RP_TRY(check_message(loop_, form, rpc_call));
+    const Message message{form};
+    RP_TRY(check_call(user, message));
 
-    Call& call = *new (user.opaque) Call{*this, loop_, xid_of(user.message)};
+    Call& call = *new (user.opaque) Call{*this, loop_, message.xid(), std::is_same_v<Form, rp_rpc_paged_message>};
     calls_.insert(call);
     if (user.timeout_ns != RP_FOREVER) {
         const uint64_t now_ns = rp_now_ns(loop_);
@@ -105,7 +107,7 @@ rp_status Conn::take_call(rp_rpc_call& user)
 // A timer fires after the turn's completions and connection events.
 rp_status Conn::send_after_looking(rp_rpc_call& user)
 {
-    RP_TRY(take_call(user));
+    RP_TRY(take_call(user, user.message));
     queued_.push_back(Call::of(user));
     look_.begin(0);
     return RP_OK;
@@ -122,15 +124,28 @@ void Conn::look_and_dispatch()
 
 rp_status Conn::send(rp_rpc_call& user)
 {
-    RP_TRY(take_call(user));
-    Call& call = Call::of(user);
+    RP_TRY(take_call(user, user.message));
+    start_or_queue(Call::of(user));
+    return RP_OK;
+}
+
+rp_status Conn::send(rp_rpc_paged_call& user)
+{
+    if (user.result.bytes != 0 && user.result.bytes < user.call.max_result_bytes)
+        return fail(loop_, RP_E_INVALID, "rp_rpc_paged_call.result must hold max_result_bytes");
+    RP_TRY(take_call(user.call, user.message));
+    start_or_queue(Call::of(user.call));
+    return RP_OK;
+}
+
+void Conn::start_or_queue(Call& call)
+{
     if (Exchange* exchange = queued_.empty() && link_ != nullptr ? link_->requester().claim() : nullptr) {
         exchange->start(call);
     } else {
         queued_.push_back(call);
         dispatch_queued();
     }
-    return RP_OK;
 }
 
 void Conn::dispatch_queued()
@@ -185,7 +200,24 @@ void Conn::complete(Call& call)
     if (call.TreeHook<>::is_linked())
         erase(by_deadline_, call);
     call.conn = nullptr;
+    const bool is_awaited = call.is_awaited;
     user.done(&user);
+    if (is_awaited)
+        wake_cancelers(&user);
+}
+
+void Conn::cancel(Canceler& canceler)
+{
+    Call& call = Call::of(*canceler.call);
+    call.is_awaited = true;
+    cancelers_.push_back(canceler);
+    abort(call, RP_E_CANCELED);
+}
+
+void Conn::wake_cancelers(const rp_rpc_call* call)
+{
+    cancelers_.remove_and_dispose_if([&](const Canceler& each) { return each.call == call; },
+                                     [](Canceler* each) { rp_waiter_finish(each->waiter, RP_OK); });
 }
 
 void Conn::complete_later(Call& call)

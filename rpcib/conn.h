@@ -39,6 +39,12 @@ namespace rp::rpc {
 class Link;
 class Server;
 
+// A thread in rp_rpc_cancel_wait. Lives on its stack.
+struct Canceler : ListHook<> {
+    rp_rpc_call* call = nullptr;
+    rp_waiter* waiter = nullptr;
+};
+
 class Conn : public rp_rpc_conn, public ListHook<>, Pinned {
 public:
     Conn(rp_loop* loop, const Settings& settings, const rp_addr& peer, Server* server = nullptr,
@@ -50,7 +56,9 @@ public:
     // For the application.
     [[nodiscard]] rp_status start();
     [[nodiscard]] rp_status send(rp_rpc_call& user);
+    [[nodiscard]] rp_status send(rp_rpc_paged_call& user);
     void abort(Call& call, rp_status status);
+    void cancel(Canceler& canceler);
     [[nodiscard]] rp_status shut_down();
     [[nodiscard]] rp_status confirm(uint64_t replies);
     void close();
@@ -109,8 +117,11 @@ private:
     void on_down(const rp_dial_event& down);
     rp_status check_for_notices() const;
     rp_status end_link(rp_status cause, rp_status cm_status);
-    rp_status check_call(const rp_rpc_call& user);
-    rp_status take_call(rp_rpc_call& user);
+    rp_status check_call(const rp_rpc_call& user, const Message& message);
+    template <class Form>
+    rp_status take_call(rp_rpc_call& user, const Form& form);
+    void start_or_queue(Call& call);
+    RP_SIDE_PATH void wake_cancelers(const rp_rpc_call* call);
     RP_HOT_PATH RP_SIDE_PATH void dispatch_queued();
     RP_SIDE_PATH void watch_deadlines(uint64_t now_ns);
     void look_and_dispatch();
@@ -137,6 +148,7 @@ private:
     CallTable calls_{loop_};
     LightList<Call> queued_;
     LightList<Call> finished_;
+    List<Canceler> cancelers_;
     // A call joins this tree only if it is still there when some deadline passes, so most never do.
     Tree<Call, &Call::deadline_ns> by_deadline_;
     uint64_t unsorted_deadline_ns_ = RP_FOREVER; // no call outside the tree is due sooner

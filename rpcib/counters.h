@@ -11,6 +11,8 @@
     X(rpc_requests_delayed)                                                                                            \
     X(rpc_read_chunks)                                                                                                 \
     X(rpc_write_chunks)                                                                                                \
+    X(rpc_write_chunks_offered)                                                                                        \
+    X(rpc_reply_chunks_offered)                                                                                        \
     X(rpc_long_calls)                                                                                                  \
     X(rpc_long_replies)                                                                                                \
     X(rpc_items_copied)                                                                                                \

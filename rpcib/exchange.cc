@@ -24,31 +24,43 @@ void Exchange::start(Call& call)
     stage_ = Stage::unsent;
     source_ = Source::none;
     sink_ = Sink::none;
-    probe::call(link_.id, "rpc-client", xid, static_cast<uint32_t>(flat_bytes(call.user().message)));
-    has_chunks_ = !fits_inline() || link_.requester().must_wait_to_send();
+    const Message message = call.message();
+    const auto bytes = static_cast<uint32_t>(message.size());
+    probe::call(link_.id, "rpc-client", xid, bytes);
+    has_chunks_ = !fits_inline(bytes);
     if (has_chunks_)
         return start_with_chunks();
-    const rp_rpc_message& message = call.user().message;
-    const auto bytes = static_cast<uint32_t>(bare_header_bytes + flat_bytes(message));
     put_bare_header(send_buffer_.data(), xid, link_.requester().credit_request());
-    flatten(message, send_buffer_.data() + bare_header_bytes);
+    message.flatten(send_buffer_.data() + bare_header_bytes);
+    send(bare_header_bytes + bytes);
+}
+
+// The core writes each exposure's key into the header, so the Send need not wait for them.
+void Exchange::start_with_chunks()
+{
+    const Message message = call_->message();
+    choose_chunks(message);
+    rp_status status = prepare_source(message);
+    if (status == RP_OK)
+        status = prepare_sink();
+    if (status != RP_OK) {
+        drop_chunks();
+        if (link_.is_up()) {
+            call_->settle(status);
+            abandon();
+        }
+        return;
+    }
+    was_invalidated_ = false;
+    const uint32_t bytes = put_call_with_chunks(message);
+    for (List<Transfer>* chunk : {&source_chunk_, &sink_chunk_}) {
+        for (Transfer& exposure : *chunk)
+            pending_ += link_.post(exposure.wr);
+    }
     send(bytes);
 }
 
-void Exchange::start_with_chunks()
-{
-    link_.requester().line_up_to_send(*this);
-    choose_chunks();
-    rp_status status = expose_source();
-    if (status == RP_OK)
-        status = expose_sink();
-    if (status != RP_OK && link_.is_up()) {
-        call_->settle(status);
-        abandon();
-    }
-}
-
-rp_status Exchange::expose(rp_segment range, rp_wr_flag access, List<Transfer>& chunk)
+rp_status Exchange::add_exposures(rp_segment range, rp_wr_flag access, List<Transfer>& chunk)
 {
     while (range.bytes != 0) {
         Transfer* transfer = link_.take_transfer();
@@ -58,17 +70,22 @@ rp_status Exchange::expose(rp_segment range, rp_wr_flag access, List<Transfer>& 
         transfer->wr = {.done = wr_method<&Exchange::on_exposed>,
                         .context = this,
                         .op = RP_OP_EXPOSE,
-                        .segment_count = 1,
-                        .flags = access,
+                        .segment_count = 3,
+                        .flags = static_cast<uint32_t>(access | RP_WR_KEY_BIG_ENDIAN),
                         .segments = {{range.mem, range.addr, bytes}}};
         chunk.push_back(*transfer);
-        if (!link_.post(transfer->wr))
-            return RP_E_CLOSED;
-        ++pending_;
         range.addr = static_cast<uint8_t*>(range.addr) + bytes;
         range.bytes -= bytes;
     }
     return RP_OK;
+}
+
+void Exchange::drop_chunks()
+{
+    for (List<Transfer>* chunk : {&source_chunk_, &sink_chunk_}) {
+        while (Transfer* transfer = take_front(*chunk))
+            link_.give_back(*transfer);
+    }
 }
 
 void Exchange::on_exposed(rp_wr& wr)
@@ -98,13 +115,20 @@ void Exchange::send(uint32_t bytes)
 RP_HOT_PATH void Exchange::on_sent(rp_wr& wr)
 {
     is_sending_ = false;
-    if (link_.check(wr))
+    if (wr.status == RP_E_CANCELED && link_.is_up()) { // an exposure failed, so the call never left
+        if (std::exchange(stage_, Stage::over) == Stage::awaiting_reply)
+            link_.requester().refund(*this);
+        advance();
+    } else if (link_.check(wr)) {
         retire_if_idle();
+    }
 }
 
 void Exchange::on_reply(Receive& receive, const Header& header)
 {
     stage_ = Stage::over;
+    was_invalidated_ = (receive.wr.flags & RP_WR_INVALIDATE) != 0;
+    invalidated_key_ = receive.wr.remote_key;
     if (call_ == nullptr || call_->is_settled) {
         link_.recycle(receive);
         return call_ == nullptr ? advance() : retire_if_idle();
@@ -116,11 +140,6 @@ void Exchange::on_reply(Receive& receive, const Header& header)
         return advance();
     }
     finish_and_retire();
-}
-
-bool Exchange::is_ready_to_send() const
-{
-    return pending_ == 0 && !call_->is_settled && link_.is_up();
 }
 
 void Exchange::finish_and_retire()
@@ -147,7 +166,7 @@ bool Exchange::revoke_chunks()
 {
     if (pending_ != 0 || !link_.is_up())
         return false;
-    if (!awaits_reply() || source_ == Source::item)
+    if (!awaits_reply() || source_ == Source::callers_item)
         revoke(source_chunk_);
     if (!awaits_reply() || sink_ == Sink::callers_item)
         revoke(sink_chunk_);
@@ -161,7 +180,7 @@ void Exchange::revoke(List<Transfer>& chunk)
         const uint32_t key = transfer->wr.remote_key;
         transfer->wr = {
             .done = wr_method<&Exchange::on_revoked>, .context = this, .op = RP_OP_REVOKE, .remote_key = key};
-        if (link_.post(transfer->wr))
+        if (!(was_invalidated_ && key == invalidated_key_) && link_.post(transfer->wr))
             ++pending_;
         else
             link_.give_back(*transfer);
@@ -178,14 +197,8 @@ void Exchange::on_revoked(rp_wr& wr)
 
 void Exchange::advance()
 {
-    if (pending_ != 0 || !link_.is_up())
-        return;
-    if (call_ != nullptr && !call_->is_settled) {
-        link_.requester().send_in_turn(*this);
-    } else if (revoke_chunks()) {
+    if ((call_ == nullptr || call_->is_settled) && revoke_chunks())
         reply_ != nullptr ? link_.requester().finish_in_turn(*this) : finish_and_retire();
-    }
-    link_.conn().announce_shutdown();
 }
 
 // None of the caller's memory is exposed any more, so it goes back.
@@ -224,7 +237,7 @@ void Exchange::finish()
         if (!starts_rpc(stream, xid, rpc_reply)) {
             user.status = RP_E_PROTOCOL;
         } else if (!is_long_reply_ && placed_bytes_ != 0) {
-            user.status = place_item(user);
+            user.status = place_item(call);
             bytes = static_cast<uint32_t>(flat_bytes(user.reply));
         }
     }
@@ -252,10 +265,7 @@ void Exchange::retire()
 
 void Exchange::shut_down()
 {
-    for (List<Transfer>* chunk : {&source_chunk_, &sink_chunk_}) {
-        while (Transfer* transfer = take_front(*chunk))
-            link_.give_back(*transfer);
-    }
+    drop_chunks();
     if (call_ == nullptr)
         return;
     if (call_->is_settled)

@@ -53,7 +53,7 @@ void Link::send_receipt_if_idle()
 
 void Link::announce_shutdown()
 {
-    if (is_up() && takes_notices() && !has_announced_shutdown_ && !requester_.has_unsent()) {
+    if (is_up() && takes_notices() && !has_announced_shutdown_) {
         has_announced_shutdown_ = true;
         notify(Notice::no_more_calls);
     }

@@ -68,8 +68,9 @@ Plan plan_call(ConstBytes call)
     return plan;
 }
 
-// The offset just past the length word of the reply's first item, or 0. `later`, if given, gets a whole reply's others.
-uint32_t find_result(ConstBytes call, ConstBytes reply, rpc::TailItems* later = nullptr)
+// Calls `take(in)` with the reader at the length word of each of the reply's items. It steps over the item and returns
+// true, or ends the search.
+void find_results(ConstBytes call, ConstBytes reply, auto take)
 {
     XdrReader call_in{call};
     uint32_t procedure = 0;
@@ -81,30 +82,25 @@ uint32_t find_result(ConstBytes call, ConstBytes reply, rpc::TailItems* later = 
     in.u32();
     in.opaque(max_auth_bytes);
     if (!is_accepted || in.u32() != 0)
-        return 0;
-    if (kind != Kind::v4) {
-        const bool is_found =
-            kind == Kind::v3 ? find_result_v3(procedure, in) : kind == Kind::v2 && find_result_v2(procedure, in);
-        in.u32();
-        return is_found && in.ok() ? static_cast<uint32_t>(in.position()) : 0;
+        return;
+    if (kind == Kind::v4) {
+        for (CompoundResults results{in}; results.find_next() && take(in);) {
+        }
+    } else if (kind == Kind::v3 ? find_result_v3(procedure, in) : kind == Kind::v2 && find_result_v2(procedure, in)) {
+        take(in);
     }
-
-    CompoundResults results{in};
-    if (!results.find_next() || in.rest().size() < 4)
-        return 0;
-    const auto first_at = static_cast<uint32_t>(in.position() + 4);
-    in.opaque();
-    const uint8_t* const tail = in.rest().data();
-    for (size_t rank = 0; later != nullptr && rank < later->size() && results.find_next(); ++rank) {
-        if (const ConstBytes item = in.opaque(); in.ok())
-            (*later)[rank] = {static_cast<uint32_t>(item.data() - tail), static_cast<uint32_t>(item.size())};
-    }
-    return first_at;
 }
 
 uint32_t locate(const rp_rpc_call* call, const void* reply, uint32_t bytes)
 {
-    return find_result(rpc::bytes_at(call->message.head, call->message.head_bytes), rpc::bytes_at(reply, bytes));
+    uint32_t item_at = 0;
+    find_results(rpc::bytes_at(call->message.head, call->message.head_bytes), rpc::bytes_at(reply, bytes),
+                 [&](XdrReader& in) {
+                     in.u32();
+                     item_at = in.ok() ? static_cast<uint32_t>(in.position()) : 0;
+                     return false;
+                 });
+    return item_at;
 }
 
 // Flat if `item_at` is 0, or the message does not hold the whole item.
@@ -147,9 +143,17 @@ rp_status rp_nfs_reply(rp_rpc_request* request, const void* flat, uint32_t bytes
 {
     RP_TRY(rpc::check_request(request));
     const ConstBytes reply = rpc::bytes_at(flat, flat != nullptr ? bytes : 0);
-    rpc::TailItems later{};
-    const uint32_t item_at = nfs::find_result(rpc::bytes_at(request->call, request->bytes), reply, &later);
-    return rpc::Request::of(request).reply(nfs::split(reply, item_at), later);
+    rp_rpc_paged_message message{
+        .size = sizeof message, .head_bytes = static_cast<uint32_t>(reply.size()), .head = flat};
+    nfs::find_results(rpc::bytes_at(request->call, request->bytes), reply, [&](XdrReader& in) {
+        const ConstBytes item = in.opaque();
+        if (in.ok()) {
+            message.items[message.item_count++] = {static_cast<uint32_t>(item.data() - reply.data()),
+                                                   static_cast<uint32_t>(item.size())};
+        }
+        return in.ok() && message.item_count < RP_RPC_MAX_ITEMS;
+    });
+    return rp_rpc_reply_pages(request, &message);
 }
 
 bool rp_nfs_is_cacheable(const void* call, uint32_t bytes)

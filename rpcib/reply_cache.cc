@@ -31,12 +31,6 @@ bool CachedReply::Key::operator<(const Key& other) const
     return digest != other.digest ? digest < other.digest : bytes < other.bytes;
 }
 
-rp_rpc_message CachedReply::message() const
-{
-    const uint8_t* item = flat.data() + head_bytes;
-    return {flat.data(), item, item + round_up(item_bytes, 4U), head_bytes, item_bytes, tail_bytes};
-}
-
 ReplyCache::ReplyCache(rp_loop* loop, const Settings& settings, rp_listener* const& listener)
     : loop_{loop}, settings_{settings}, listener_{listener}, sweeper_{loop, method<&ReplyCache::sweep>, this}
 {
@@ -132,18 +126,16 @@ ReplyCache::Verdict ReplyCache::start(ReplyLog& log, Request& request, const Cac
     return {Verdict::run, entry};
 }
 
-void ReplyCache::settle(CachedReply& entry, const rp_rpc_message& reply, const TailItems& tail_items)
+void ReplyCache::settle(CachedReply& entry, const Message& reply)
 {
     ReplyLog& log = *entry.log;
-    if (!make_room(entry, round_up<size_t>(flat_bytes(reply), reply_granule_bytes))) {
+    if (!make_room(entry, round_up(reply.size(), reply_granule_bytes))) {
         report_limit(loop_, "rpc: no memory to keep a reply, so a resend of its call would run again", log.peer_);
         return forget(entry);
     }
-    flatten(reply, entry.flat.data());
-    entry.head_bytes = reply.head_bytes;
-    entry.item_bytes = reply.item_bytes;
-    entry.tail_bytes = reply.tail_bytes;
-    entry.tail_items = tail_items;
+    reply.flatten(entry.flat.data());
+    entry.reply_bytes = static_cast<uint32_t>(reply.size());
+    entry.items = reply.items();
     detach(entry);
     entry.runner = nullptr;
     attach(entry, log);

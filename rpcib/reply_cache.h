@@ -36,7 +36,7 @@ struct CachedReply : ListHook<>, TreeHook<> {
         bool operator<(const Key& other) const;
     };
 
-    rp_rpc_message message() const;
+    Message message() const { return {flat.first(reply_bytes), items}; }
     size_t cost() const { return sizeof *this + flat.size(); }
 
     Key key{};
@@ -44,10 +44,8 @@ struct CachedReply : ListHook<>, TreeHook<> {
     Request* runner = nullptr; // until it is answered
     Request* resend = nullptr; // on the log's connection, waiting for the runner's reply
     uint64_t number = 0;       // how many replies its connection sent before it
-    uint32_t head_bytes = 0;
-    uint32_t item_bytes = 0;
-    uint32_t tail_bytes = 0;
-    TailItems tail_items{};
+    uint32_t reply_bytes = 0;
+    Items items{};
     Bytes flat; // may be longer than the reply
 };
 
@@ -127,7 +125,7 @@ public:
     ReplyLog* open_log(Link& link);
     Verdict look_up(ReplyLog& log, Request& request);
     // Before the reply is sent on the connection of the entry's log, if that is up. Either may free the entry.
-    void settle(CachedReply& entry, const rp_rpc_message& reply, const TailItems& tail_items);
+    void settle(CachedReply& entry, const Message& reply);
     void forget(CachedReply& entry);
 
 private:

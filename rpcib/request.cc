@@ -11,6 +11,11 @@
 
 namespace rp::rpc {
 
+Request::Request(Link& link, Responder& responder)
+    : rp_rpc_request{}, link_{link}, responder_{responder}, retire_task_{link.loop(), method<&Request::retire>, this}
+{
+}
+
 rp_status Request::allocate()
 {
     return send_buffer_.get(link_.device(), link_.inline_send_bytes());
@@ -52,6 +57,7 @@ void Request::deliver()
     if (!starts_rpc(bytes_at(call, bytes), xid, rpc_call))
         return refuse();
     stage_ = Stage::held;
+    pages_.reset();
     if (link_.reply_log() != nullptr && consult_cache())
         return;
     link_.counters().add(Counter::rpc_requests);
@@ -79,19 +85,18 @@ void* Request::reply_space(uint32_t space_bytes)
     return space_.get(link_.device(), space_bytes) == RP_OK ? space_.data() : nullptr;
 }
 
-rp_status Request::reply(const rp_rpc_message& message, const TailItems& tail_items)
+rp_status Request::reply(const Message& message)
 {
-    rp_status status = check_message(link_.loop(), message, rpc_reply);
-    if (status == RP_OK && xid_of(message) != xid)
-        status = fail(link_.loop(), RP_E_INVALID, "the reply has XID ", xid_of(message), ", and its call ", xid);
-    if (status != RP_OK) {
+    if (message.xid() != xid) {
+        const rp_status status =
+            fail(link_.loop(), RP_E_INVALID, "the reply has XID ", message.xid(), ", and its call ", xid);
         refuse();
         return status;
     }
-    probe::reply(link_.id, "rpc-server", xid, static_cast<uint32_t>(flat_bytes(message)), RP_OK);
+    probe::reply(link_.id, "rpc-server", xid, static_cast<uint32_t>(message.size()), RP_OK);
     if (entry_ != nullptr)
-        cache_reply(message, tail_items);
-    return answer(message, tail_items);
+        cache_reply(message);
+    return answer(message);
 }
 
 void Request::refuse()
@@ -178,31 +183,36 @@ RP_HOT_PATH void Request::on_completed(rp_wr& wr)
     if (pending_ != 0)
         return;
     if (stage_ == Stage::ended)
-        end();
+        retire();
     else
         responder_.deliver_in_turn(*this);
 }
 
-// Runs when the application lets go, and again when the device does.
+// The application lets go, perhaps in a call of its own, where `released` may not run.
 void Request::end()
 {
     stage_ = Stage::ended;
     if (receive_ != nullptr)
         responder_.recycle(*std::exchange(receive_, nullptr));
     if (pending_ == 0)
-        retire();
+        released != nullptr ? retire_task_.post() : retire();
 }
 
 void Request::retire()
 {
     space_.reset();
     if (has_chunks_) {
+        pages_.reset();
         call_buffer_.reset();
         item_copy_.reset();
         long_reply_.reset();
         send_.flags = 0;
     }
+    rp_callback* const notify = std::exchange(released, nullptr);
+    void* const handlers_context = context;
     responder_.retire(*this, buffered_bytes_);
+    if (notify != nullptr)
+        notify(handlers_context);
 }
 
 } // namespace rp::rpc

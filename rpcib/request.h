@@ -2,7 +2,8 @@
 // One call from the peer: read its chunks into a flat message, hand that over, write the reply's chunks, send.
 //
 // Invariants: every length is checked before it sizes a buffer. The receive is posted again before the reply that
-//   returns its credit. Only `start`, `deliver` and completions run the application's callbacks.
+//   returns its credit. Only `start`, `deliver`, completions and a task run the application's callbacks.
+//   The application's pages are unmapped before it sees them again, in on_request or in `released`.
 #pragma once
 
 #include "core/util/callbacks.h"
@@ -19,7 +20,7 @@ struct ResendTag;
 
 class Request : public rp_rpc_request, public LightHook, public ListHook<ResendTag>, Pinned {
 public:
-    Request(Link& link, Responder& responder) : rp_rpc_request{}, link_{link}, responder_{responder} {}
+    Request(Link& link, Responder& responder);
 
     static Request& of(rp_rpc_request* request) { return *static_cast<Request*>(request); }
 
@@ -36,7 +37,7 @@ public:
     bool is_awaiting_original() const { return stage_ == Stage::awaiting_original; }
 
     // Each ends the request, which may be freed before it returns.
-    rp_status reply(const rp_rpc_message& message, const TailItems& tail_items);
+    rp_status reply(const Message& message);
     RP_SIDE_PATH void refuse();
     RP_SIDE_PATH void discard();
 
@@ -58,16 +59,18 @@ private:
 
     // request_call.cc
     rp_status gather(const Header& header);
+    bool offer_item(const Header& header, rp_pages& pages);
 
     // request_reply.cc
-    rp_status answer(const rp_rpc_message& message, const TailItems& tail_items);
-    RP_SIDE_PATH rp_status answer_with_chunks(const rp_rpc_message& message, const TailItems& tail_items);
-    rp_status write_items(const rp_rpc_message& message, const TailItems& tail_items, const Header& offer);
+    rp_status answer(const Message& message);
+    RP_SIDE_PATH rp_status answer_with_chunks(const Message& message);
+    rp_status write_items(const Message& message, const Items& placed, const Header& offer);
+    bool map_items(const Message& message, const Items& placed);
     RP_SIDE_PATH void send_error();
 
     // request_cache.cc
     RP_SIDE_PATH bool consult_cache();
-    RP_SIDE_PATH void cache_reply(const rp_rpc_message& message, const TailItems& tail_items);
+    RP_SIDE_PATH void cache_reply(const Message& message);
     void leave_cache();
 
     void transfer(rp_op op, const Segments& chunk, uint32_t offset, rp_segment local);
@@ -88,6 +91,8 @@ private:
     CachedReply* entry_ = nullptr;   // where our reply will be kept, or that of the original
     ReplyLog* probed_log_ = nullptr; // while awaiting_probe
 
+    Mapping pages_; // of the call's item, and later of the reply's
+    Task retire_task_;
     Buffer call_buffer_;
     Buffer space_;
     Buffer item_copy_;

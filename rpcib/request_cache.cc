@@ -29,20 +29,20 @@ bool Request::consult_cache()
         responder_.park(*this);
     } else {
         const CachedReply& entry = *std::exchange(entry_, nullptr);
-        answer(entry.message(), entry.tail_items);
+        answer(entry.message());
     }
     return true;
 }
 
-void Request::cache_reply(const rp_rpc_message& message, const TailItems& tail_items)
+void Request::cache_reply(const Message& message)
 {
     CachedReply& entry = *std::exchange(entry_, nullptr);
     Request* resend = std::exchange(entry.resend, nullptr);
-    link_.server()->reply_cache().settle(entry, message, tail_items);
+    link_.server()->reply_cache().settle(entry, message);
     if (resend != nullptr) {
         resend->entry_ = nullptr;
         resend->responder_.unpark(*resend);
-        resend->answer(message, tail_items);
+        resend->answer(message);
     }
 }
 

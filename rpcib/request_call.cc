@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
 // Rebuilds a flat call. Its stream is the inline body or, in a long call, the Read chunk at position 0.
-// Every other Read chunk is an item, which is read straight into its place in that stream.
+// Every other Read chunk is an item, which is read straight into its place in that stream, or into the
+// application's pages.
 #include "rpcib/request.h"
 
 #include "core/util/assert.h"
@@ -42,6 +43,22 @@ uint32_t lay_out(Segments items, uint64_t stream_bytes, OnStream on_stream, OnIt
 
 } // namespace
 
+// True if the application takes the call's one item. A stream with a stray pad is left to lay_out.
+bool Request::offer_item(const Header& header, rp_pages& pages)
+{
+    const Settings& settings = link_.conn().settings();
+    Segments others = header.reads;
+    const Segments chunk = others.take_read_chunk();
+    if (settings.place_item == nullptr || others.size() != 0 || chunk.position() == 0 || chunk.total_bytes() == 0 ||
+        header.body.size() % 4 != 0 || !starts_rpc(header.body, xid, rpc_call) || !link_.takes_calls())
+        return false;
+    item = {chunk.position(), static_cast<uint32_t>(chunk.total_bytes())};
+    if (settings.place_item(settings.context, this, &pages))
+        return true;
+    item = {};
+    return false;
+}
+
 // RP_E_CHUNK if the call cannot be rebuilt.
 rp_status Request::gather(const Header& header)
 {
@@ -52,9 +69,21 @@ rp_status Request::gather(const Header& header)
     const uint64_t stream_bytes = is_long ? long_call.total_bytes() : header.body.size();
 
     const auto skip = [](auto...) {};
-    bytes = lay_out(items, stream_bytes, skip, skip);
-    if (!has_one_stream || bytes < min_rpc_bytes || !link_.may_read())
+    const uint32_t whole_bytes = lay_out(items, stream_bytes, skip, skip);
+    if (!has_one_stream || whole_bytes < min_rpc_bytes || !link_.may_read())
         return RP_E_CHUNK;
+    if (rp_pages pages{}; offer_item(header, pages)) {
+        if (released == nullptr || pages.bytes < item.bytes) {
+            report_limit(link_.loop(), "rpc: place_item must set `released`, and give pages that hold the item",
+                         link_.peer());
+            return RP_E_CHUNK;
+        }
+        RP_TRY(pages_.map(link_.device(), pages, RP_MEM_SINK));
+        transfer(RP_OP_READ, items, 0, pages_.segment(0, item.bytes));
+        return RP_OK;
+    }
+
+    bytes = whole_bytes;
     RP_TRY(call_buffer_.get(link_.device(), bytes));
     uint8_t* const flat = call_buffer_.data();
     call = flat;
@@ -73,8 +102,8 @@ rp_status Request::gather(const Header& header)
         if (is_long)
             transfer(RP_OP_READ, long_call, offset, call_buffer_.segment(at, count));
     };
-    const auto read_item = [&](uint32_t at, const Segments& item, uint32_t count) {
-        transfer(RP_OP_READ, item, 0, call_buffer_.segment(at, count));
+    const auto read_item = [&](uint32_t at, const Segments& chunk, uint32_t count) {
+        transfer(RP_OP_READ, chunk, 0, call_buffer_.segment(at, count));
     };
     lay_out(items, stream_bytes, read_stream, read_item);
     return RP_OK;

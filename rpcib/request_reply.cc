@@ -36,53 +36,36 @@ bool find_sole_key(const Header& header, uint32_t& key)
            agrees(header.reply_chunk) && seen != 0;
 }
 
-// How much of the item of this rank is placed. A chunk with no segments asks for its item inline.
-uint32_t placed_bytes(const rp_rpc_message& message, const TailItems& tail_items, const Header& offer, uint32_t rank)
+// The items that travel in Write chunks. A chunk with no segments asks for its item inline.
+Items placed_items(const Message& message, const Header& offer)
 {
-    if (offer.writes[rank].size() == 0)
-        return 0;
-    return rank == 0 ? message.item_bytes : tail_items[rank - 1].bytes;
-}
-
-// Writes the message without the items that are placed.
-void flatten_rest(const rp_rpc_message& message, const TailItems& tail_items, const Header& offer, Bytes to)
-{
-    XdrWriter out{to};
-    out.raw(bytes_at(message.head, message.head_bytes));
-    if (offer.writes[0].size() == 0)
-        out.fixed(bytes_at(message.item, message.item_bytes));
-    const ConstBytes tail = bytes_at(message.tail, message.tail_bytes);
-    uint32_t at = 0;
-    for (uint32_t rank = 1; rank < offer.write_chunk_count; ++rank) {
-        if (const uint32_t placed = placed_bytes(message, tail_items, offer, rank); placed != 0) {
-            out.raw(tail.subspan(at, tail_items[rank - 1].at - at));
-            at = tail_items[rank - 1].at + round_up(placed, 4U);
-        }
+    Items placed{};
+    for (uint32_t rank = 0; rank < offer.write_chunk_count; ++rank) {
+        if (offer.writes[rank].size() != 0)
+            placed[rank] = message.items()[rank];
     }
-    out.raw(tail.subspan(at));
-    RP_ASSERT(out.ok() && out.rest().empty());
+    return placed;
 }
 
 } // namespace
 
-rp_status Request::answer(const rp_rpc_message& message, const TailItems& tail_items)
+rp_status Request::answer(const Message& message)
 {
-    const uint64_t bare_bytes = bare_header_bytes + flat_bytes(message);
+    const uint64_t bare_bytes = bare_header_bytes + message.size();
     rp_status status = RP_OK;
     if (!link_.is_up()) {
         status = RP_E_CLOSED;
     } else if (has_chunks_) {
-        status = answer_with_chunks(message, tail_items);
+        status = answer_with_chunks(message);
     } else if (bare_bytes > link_.inline_send_bytes()) {
         status = RP_E_TOO_BIG;
     } else {
         put_bare_header(send_buffer_.data(), xid, link_.next_grant());
-        flatten(message, send_buffer_.data() + bare_header_bytes);
+        message.flatten(send_buffer_.data() + bare_header_bytes);
         send(static_cast<uint32_t>(bare_bytes));
     }
     if (status == RP_E_TOO_BIG) {
-        fail(link_.loop(), status, "a reply of ", flat_bytes(message),
-             " bytes outgrows the room that its call offered");
+        fail(link_.loop(), status, "a reply of ", message.size(), " bytes outgrows the room that its call offered");
         send_error();
     } else if (status != RP_OK && status != RP_E_CLOSED) {
         link_.stop(status);
@@ -91,17 +74,17 @@ rp_status Request::answer(const rp_rpc_message& message, const TailItems& tail_i
     return status;
 }
 
-rp_status Request::answer_with_chunks(const rp_rpc_message& message, const TailItems& tail_items)
+rp_status Request::answer_with_chunks(const Message& message)
 {
     Header offer;
     parse_header(receive_->message(), offer);
 
-    auto rest_bytes = static_cast<uint32_t>(flat_bytes(message));
+    const Items placed = placed_items(message, offer);
+    auto rest_bytes = static_cast<uint32_t>(message.size());
     for (uint32_t rank = 0; rank < offer.write_chunk_count; ++rank) {
-        const uint32_t placed = placed_bytes(message, tail_items, offer, rank);
-        if (placed > offer.writes[rank].total_bytes())
+        if (placed[rank].bytes > offer.writes[rank].total_bytes())
             return RP_E_TOO_BIG;
-        rest_bytes -= round_up(placed, 4U);
+        rest_bytes -= round_up(placed[rank].bytes, 4U);
     }
     const uint32_t header_bytes = bare_header_bytes + echoed_write_list_bytes(offer);
     const bool is_long = header_bytes + rest_bytes > link_.inline_send_bytes();
@@ -113,62 +96,76 @@ rp_status Request::answer_with_chunks(const rp_rpc_message& message, const TailI
     put_fixed_words(out, xid, link_.next_grant(), is_long ? rdma_nomsg : rdma_msg);
     out.boolean(false);
     for (uint32_t rank = 0; rank < offer.write_chunk_count; ++rank) {
-        const uint32_t placed = placed_bytes(message, tail_items, offer, rank);
-        const uint32_t padded = round_up(placed, 4U);
+        const uint32_t padded = round_up(placed[rank].bytes, 4U);
         const Segments& chunk = offer.writes[rank];
-        put_used_chunk(out, chunk, link_.pads_chunks() && padded <= chunk.total_bytes() ? padded : placed);
+        put_used_chunk(out, chunk, link_.pads_chunks() && padded <= chunk.total_bytes() ? padded : placed[rank].bytes);
     }
     out.boolean(false);
     if (is_long) {
         put_used_chunk(out, offer.reply_chunk, rest_bytes);
         RP_TRY(long_reply_.get(link_.device(), rest_bytes));
-        flatten_rest(message, tail_items, offer, {long_reply_.data(), rest_bytes});
+        message.flatten_without(placed, long_reply_.data());
         link_.counters().add(Counter::rpc_long_replies);
         transfer(RP_OP_WRITE, offer.reply_chunk, 0, long_reply_.segment(0, rest_bytes));
     } else {
         out.boolean(false);
-        flatten_rest(message, tail_items, offer, out.rest());
+        RP_ASSERT(out.ok() && out.rest().size() == rest_bytes);
+        message.flatten_without(placed, out.rest().data());
     }
     // Last, because the rest may lie in the same buffer, which the device now takes.
-    RP_TRY(write_items(message, tail_items, offer));
+    RP_TRY(write_items(message, placed, offer));
     if (link_.may_invalidate() && find_sole_key(offer, send_.remote_key))
         send_.flags = RP_WR_INVALIDATE;
     send(send_bytes);
     return RP_OK;
 }
 
-// A lone item that lies in one of our buffers is sent from there. Otherwise all are first copied, end to end.
-rp_status Request::write_items(const rp_rpc_message& message, const TailItems& tail_items, const Header& offer)
+// False unless the application's page list holds them all, may be kept, and suits the device.
+bool Request::map_items(const Message& message, const Items& placed)
+{
+    const rp_pages* pages = nullptr;
+    for (const rp_rpc_item& each : placed) {
+        if (each.bytes != 0 && (pages = message.pages_with(each)) == nullptr)
+            return false;
+    }
+    return released != nullptr && pages_.map(link_.device(), *pages, RP_MEM_SOURCE) == RP_OK;
+}
+
+// Items are sent from their page list, or a lone one from the buffer of ours that it lies in. Otherwise all are first
+// copied, end to end.
+rp_status Request::write_items(const Message& message, const Items& placed, const Header& offer)
 {
     uint32_t total = 0;
-    for (uint32_t rank = 0; rank < offer.write_chunk_count; ++rank)
-        total += placed_bytes(message, tail_items, offer, rank);
+    for (const rp_rpc_item& each : placed)
+        total += each.bytes;
     if (total == 0)
         return RP_OK;
 
-    const Buffer* source = call_buffer_.contains(message.item, total) ? &call_buffer_ : &space_;
+    const auto* lone = static_cast<const uint8_t*>(total == placed[0].bytes ? message.address_of(placed[0]) : nullptr);
+    const Buffer* source = call_buffer_.contains(lone, total) ? &call_buffer_ : &space_;
+    const bool is_mapped = map_items(message, placed);
     uint32_t at = 0;
-    if (total == placed_bytes(message, tail_items, offer, 0) && source->contains(message.item, total)) {
-        at = static_cast<uint32_t>(static_cast<const uint8_t*>(message.item) - source->data());
-    } else {
+    if (source->contains(lone, total)) {
+        at = static_cast<uint32_t>(lone - source->data());
+    } else if (!is_mapped) {
         RP_TRY(item_copy_.get(link_.device(), total));
         source = &item_copy_;
         uint8_t* to = item_copy_.data();
-        for (uint32_t rank = 0; rank < offer.write_chunk_count; ++rank) {
-            if (const uint32_t placed = placed_bytes(message, tail_items, offer, rank); placed != 0) {
-                const auto* tail = static_cast<const uint8_t*>(message.tail);
-                copy_bytes(to, rank == 0 ? message.item : tail + tail_items[rank - 1].at, placed);
-                to += placed;
-                link_.counters().add(Counter::rpc_items_copied);
-            }
+        for (const rp_rpc_item& each : placed) {
+            message.read(each.offset, to, each.bytes);
+            to += each.bytes;
+            link_.counters().add(Counter::rpc_items_copied, each.bytes != 0);
         }
     }
     for (uint32_t rank = 0; rank < offer.write_chunk_count; ++rank) {
-        if (const uint32_t placed = placed_bytes(message, tail_items, offer, rank); placed != 0) {
-            link_.counters().add(Counter::rpc_write_chunks);
-            transfer(RP_OP_WRITE, offer.writes[rank], 0, source->segment(at, placed));
-            at += placed;
-        }
+        const rp_rpc_item& each = placed[rank];
+        if (each.bytes == 0)
+            continue;
+        link_.counters().add(Counter::rpc_write_chunks);
+        transfer(RP_OP_WRITE, offer.writes[rank], 0,
+                 is_mapped ? pages_.segment(message.offset_in_pages(each), each.bytes)
+                           : source->segment(at, each.bytes));
+        at += each.bytes;
     }
     return RP_OK;
 }

@@ -101,26 +101,11 @@ void Requester::look_for_stall()
     stall_timer_.start(std::min(stall_look_ns, dead_peer_ns));
 }
 
-void Requester::send_in_turn(Exchange& exchange)
-{
-    if (keeps_order_)
-        return send_ready();
-    erase(unsent_, exchange);
-    exchange.send_with_chunks();
-}
-
-void Requester::send_ready()
-{
-    while (keeps_order_ && !unsent_.empty() && unsent_.front().is_ready_to_send())
-        take_front(unsent_)->send_with_chunks();
-}
-
 void Requester::refund(Exchange& unsent)
 {
     --credits_spent_;
-    if (unsent.ListHook<TurnTag>::is_linked())
-        erase(unsent_, unsent);
-    send_ready();
+    if (unsent.is_abandoned())
+        erase(abandoned_, unsent);
 }
 
 void Requester::finish_in_turn(Exchange& exchange)

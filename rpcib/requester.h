@@ -26,7 +26,6 @@ public:
     bool has_had_reply() const { return has_had_reply_; }
     bool is_idle() const { return credits_spent_ == 0; }
     bool is_relay() const { return confirmed_ != UINT64_MAX; }
-    bool has_unsent() const { return !unsent_.empty(); }
     // Whether the peer may yet reach for memory that went back to the owner of an abandoned call.
     bool has_withdrawn_memory() const;
     bool has_abandoned(uint32_t xid) { return abandoned_.size() != 0 && find(abandoned_, xid) != nullptr; }
@@ -42,13 +41,10 @@ public:
     void keep_abandoned(Exchange& exchange);
     void retire(Exchange& exchange);
 
-    // An Exchange with chunks lines up while they are exposed, and again while they are revoked. With RP_RPC_IN_ORDER
-    // those behind it wait, chunks or not.
-    bool must_wait_to_send() const { return keeps_order_ && !unsent_.empty(); }
+    // An Exchange with chunks lines up while they are revoked. With RP_RPC_IN_ORDER those behind it wait, chunks or
+    // not.
     bool must_wait_to_finish() const { return keeps_order_ && !replied_.empty(); }
-    void line_up_to_send(Exchange& exchange) { unsent_.push_back(exchange); }
     void line_up_to_finish(Exchange& exchange) { replied_.push_back(exchange); }
-    void send_in_turn(Exchange& exchange);
     void finish_in_turn(Exchange& exchange);
 
 private:
@@ -58,7 +54,6 @@ private:
     RP_SIDE_PATH void watch_for_stall();
     bool is_worth_replacing() const;
     void look_for_stall();
-    void send_ready();
 
     Link& link_;
     const bool keeps_order_;
@@ -72,7 +67,6 @@ private:
     uint32_t exchanges_ = 0;
     LightList<Exchange> idle_;
     LightList<Exchange> active_; // oldest first
-    List<Exchange, TurnTag> unsent_;
     List<Exchange, TurnTag> replied_;
     Tree<Exchange, &Exchange::xid> abandoned_;
 

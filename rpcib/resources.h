@@ -2,8 +2,10 @@
 // What calls and requests borrow from a device or a link.
 #pragma once
 
+#include "core/util/assert.h"
 #include "core/util/containers.h"
 #include "core/util/objects.h"
+#include "rdmaport/pages.h"
 #include "rdmaport/wr.h"
 
 namespace rp::rpc {
@@ -39,14 +41,27 @@ private:
     const rp_buffer* buffer_ = nullptr;
 };
 
-// The application's memory, to be exposed for the length of one call.
+// The application's memory, for the length of one call or request.
 class Mapping : Pinned {
 public:
     ~Mapping() { reset(); }
 
-    [[nodiscard]] rp_status map(rp_device* device, const rp_segment& range, rp_mem_access access)
+    [[nodiscard]] rp_status map(rp_device* device, const void* addr, uint32_t bytes, uint32_t access)
     {
-        return rp_mem_map(device, range.addr, range.bytes, access | RP_MEM_EXPOSE_ONLY, &mem_);
+        return rp_mem_map(device, const_cast<void*>(addr), bytes, access, &mem_);
+    }
+
+    [[nodiscard]] rp_status map(rp_device* device, const rp_pages& pages, uint32_t access)
+    {
+        return rp_mem_map_pages(device, &pages, access, &mem_);
+    }
+
+    [[nodiscard]] rp_status map(rp_device* device, const rp_pages& pages, uint32_t offset, uint32_t bytes,
+                                uint32_t access)
+    {
+        rp_pages part;
+        RP_TRY(rp_pages_slice(&pages, offset, bytes, &part));
+        return map(device, part, access);
     }
 
     void reset()
@@ -55,7 +70,7 @@ public:
             rp_mem_unmap(std::exchange(mem_, nullptr));
     }
 
-    rp_mem* mem() const { return mem_; }
+    rp_segment segment(uint32_t offset, uint32_t bytes) const { return rp_mem_segment(mem_, offset, bytes); }
 
 private:
     rp_mem* mem_ = nullptr;

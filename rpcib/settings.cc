@@ -36,6 +36,9 @@ rp_status Settings::load(rp_loop* loop, const rp_rpc_options* given, Role for_ro
         return fail(loop, RP_E_INVALID, "inline_bytes must be a multiple of 1024, up to 65536");
     if (role == Role::server && on_request == nullptr)
         return fail(loop, RP_E_INVALID, "an RPC server needs on_request");
+    if (place_item != nullptr && reply_cache_entries != 0)
+        return fail(loop, RP_E_UNSUPPORTED,
+                    "the reply cache compares flat calls, so it cannot be used with place_item");
     return RP_OK;
 }
 

@@ -1,7 +1,11 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
 #pragma once
 
+#include "core/util/sized.h"
 #include "rdmaport/rpc.h"
+
+template <>
+inline constexpr size_t rp::zeroed_bytes<rp_rpc_options> = offsetof(rp_rpc_options, place_item);
 
 namespace rp::rpc {
 

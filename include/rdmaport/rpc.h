@@ -9,9 +9,10 @@
 #define RDMAPORT_RPC_H
 
 #include "rdmaport/loop.h"
+#include "rdmaport/pages.h"
 
 enum { RP_RPC_PORT = 20049, RP_RPC_MAX_MESSAGE_BYTES = 4 << 20, RP_RPC_MAX_CREDITS = 4096 };
-enum { RP_RPC_MAX_UNCONFIRMED = 1024 };
+enum { RP_RPC_MAX_UNCONFIRMED = 1024, RP_RPC_MAX_ITEMS = 4 };
 
 struct rp_rpc_conn;
 struct rp_rpc_server;
@@ -30,6 +31,7 @@ struct rp_rpc_message {
 };
 
 // Any context. Returns the flat length of `message`, and writes the flat form if `capacity` holds it.
+// An item that lies in a page list leaves a hole.
 RP_API size_t rp_rpc_flatten(const struct rp_rpc_message* message, void* flat, size_t capacity);
 
 // Embedded in its owner and zeroed before its first use. From rp_rpc_send until `done`, the call and all its memory
@@ -60,15 +62,47 @@ struct rp_rpc_call {
     uint64_t opaque[12];
 };
 
+// The body of an opaque that may be placed directly, by its place in the flat message. Its pad follows it there.
+struct rp_rpc_item {
+    uint32_t offset;
+    uint32_t bytes;
+};
+
+// A message as kernels keep one: `head`, a page list and `tail`, which are cut anywhere and hold every byte, pads too.
+// `head` holds at least the XID and the direction. An item is placed with no copy if it lies within `pages`.
+struct rp_rpc_paged_message {
+    uint32_t size;
+    uint32_t item_count; // a call places only its first; a reply pairs them with the Write chunks
+    uint32_t head_bytes;
+    uint32_t tail_bytes;
+    const void* head;
+    const void* tail;
+    struct rp_pages pages;                      // may be left zeroed
+    struct rp_rpc_item items[RP_RPC_MAX_ITEMS]; // in order
+};
+
+// For rp_rpc_send_pages. `result` and `message` take the place of those in `call`.
+struct rp_rpc_paged_call {
+    struct rp_rpc_call call;
+    // Holds max_result_bytes, with no need for a pad; zeroed, it borrows memory. When an item was placed at its start,
+    // `call.reply` has `item_bytes` but no `item`.
+    struct rp_pages result;
+    struct rp_rpc_paged_message message;
+};
+
 // A call from the peer. It holds one of the peer's credits, which is all the back-pressure there is, until exactly one
 // of rp_rpc_reply, rp_rpc_refuse and rp_rpc_discard ends it, now or later. Until then it stays valid, even after its
 // connection and server have closed.
 struct rp_rpc_request {
-    const void* call; // flat, with its chunks in place
+    const void* call; // flat, with its chunks in place, but for `item`
     uint32_t bytes;
     uint32_t xid;
     struct rp_rpc_conn* conn; // not valid after RP_RPC_CLOSED or rp_rpc_close
     void* context;            // the handler's own
+    // The handler may set this. It then runs once with `context`, when the request has ended and the device has let go
+    // of its pages: those of place_item, and those of rp_rpc_reply_pages.
+    rp_callback* released;
+    struct rp_rpc_item item; // what place_item took. It and its pad are missing from `call`
 };
 
 enum rp_rpc_event_type {
@@ -122,6 +156,9 @@ struct rp_rpc_options {
     uint32_t reply_cache_entries;
     bool (*is_cacheable)(const void* call, uint32_t bytes); // null: every call
     uint64_t reply_cache_bytes; // of all connections; the one that holds the most gives way (128 MiB)
+    // Offers a call's only Read chunk, `request->item`, before it is read. To take it, set `pages` to a list that holds
+    // it, set `request->released`, and return true. on_request follows unless the Read fails. Not with a reply cache.
+    bool (*place_item)(void* context, struct rp_rpc_request* request, struct rp_pages* pages);
 };
 
 // Starts to connect, and takes calls at once. Without RP_RPC_KEEP_DIALING, a failure ends them with its cause and
@@ -164,8 +201,13 @@ RP_API rp_status rp_rpc_query(const struct rp_rpc_conn* conn, struct rp_rpc_info
 // RP_E_BUSY: that XID is unanswered. RP_E_TOO_BIG: over RP_RPC_MAX_MESSAGE_BYTES or, on the backchannel, over the
 // inline threshold. After RP_RPC_CLOSED, it returns what ended the connection.
 RP_API RP_CHECKED rp_status rp_rpc_send(struct rp_rpc_conn* conn, struct rp_rpc_call* call);
+// As rp_rpc_send. The native lists, too, belong to the library until `done`.
+RP_API RP_CHECKED rp_status rp_rpc_send_pages(struct rp_rpc_conn* conn, struct rp_rpc_paged_call* call);
 // Hastens `done`, with RP_E_CANCELED unless the outcome is already settled. Harmless after `done`.
 RP_API void rp_rpc_cancel(struct rp_rpc_call* call);
+// Sleeps. Cancels a call that was sent on `loop`, and returns once its `done` has, so that its memory may be freed.
+// `call` itself must last until then. It waits for the device, and never for the peer's reply.
+RP_API rp_status rp_rpc_cancel_wait(struct rp_loop* loop, struct rp_rpc_call* call);
 // Sleeps. Sends `call`, whose `done` does not run, and waits. `call->reply` is then flat, in `reply`.
 // RP_E_TOO_BIG if `capacity` does not hold it. A close meanwhile gives RP_E_CANCELED or RP_E_CLOSED.
 RP_API RP_CHECKED rp_status rp_rpc_send_wait(struct rp_rpc_conn* conn, struct rp_rpc_call* call, void* reply,
@@ -197,6 +239,9 @@ RP_API rp_status rp_rpc_server_query(const struct rp_rpc_server* server, struct 
 // RP_E_TOO_BIG: the caller offered too little room. It gets an RDMA_ERROR, as it does after RP_E_INVALID.
 // RP_E_CLOSED: the connection is gone, but the reply cache has taken note. A lack of memory ends the connection.
 RP_API rp_status rp_rpc_reply(struct rp_rpc_request* request, const struct rp_rpc_message* reply);
+// As rp_rpc_reply. If `request->released` is set, items are sent from `reply->pages`, whose native list and memory
+// belong to the library until that runs. Otherwise they are copied.
+RP_API rp_status rp_rpc_reply_pages(struct rp_rpc_request* request, const struct rp_rpc_paged_message* reply);
 // Memory in which to build a reply's item, once for each request. Its contents are stale. Null if there is none.
 RP_API RP_CHECKED void* rp_rpc_reply_space(struct rp_rpc_request* request, uint32_t bytes);
 // Ends the request with an RDMA_ERROR.

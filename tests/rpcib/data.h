@@ -44,6 +44,11 @@ Data xdr(const Parts&... parts)
     return data;
 }
 
+inline uint32_t size_of(const Data& data)
+{
+    return static_cast<uint32_t>(data.size());
+}
+
 inline Data zeros(size_t count)
 {
     return Data(count);

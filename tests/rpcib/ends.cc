@@ -6,11 +6,6 @@
 namespace rp::test {
 namespace {
 
-uint32_t size_of(const Data& data)
-{
-    return static_cast<uint32_t>(data.size());
-}
-
 void record(rp_rpc_call* call)
 {
     auto& self = *static_cast<TestCall*>(call->context);

@@ -25,6 +25,10 @@ private:
     struct End {
         void on_event(const rp_rpc_event* event) { workload.on_event(*this, *event); }
         void on_request(rp_rpc_request* request) { workload.on_request(*this, *request); }
+        bool place_item(rp_rpc_request* request, rp_pages* pages)
+        {
+            return workload.place_item(*this, *request, *pages);
+        }
 
         RpcWorkload& workload;
         Machine& machine;
@@ -49,9 +53,18 @@ private:
         uint32_t run_by = 0; // the latest life of the server that ran it
         uint32_t runs = 0;   // in that life
         uint32_t sends = 0;
-        std::unique_ptr<rp_rpc_call> native;
+        std::unique_ptr<rp_rpc_paged_call> native; // of which a flat call uses only the start
+        std::unique_ptr<PagedMessage> paged;
+        std::unique_ptr<Scattered> paged_result;
         std::vector<uint8_t> head;
         void* item = nullptr;
+    };
+
+    // What a request keeps until it is released.
+    struct Loan {
+        RpcWorkload& workload;
+        std::unique_ptr<Scattered> item;
+        std::unique_ptr<PagedMessage> reply;
     };
 
     struct Held {
@@ -69,12 +82,16 @@ private:
     void choose_shape(RpcShape& shape, uint32_t inline_bytes, bool must_fit);
     bool start_call(End& end);
     bool send(Call& call, uint64_t timeout_ns);
+    rp_status send_pages(Call& call);
     void on_done(Call& call);
     void check_failure(const Call& call);
     void free_memory(Call& call);
 
+    Loan& loan_of(rp_rpc_request& request);
+    bool place_item(End& end, rp_rpc_request& request, rp_pages& pages);
     void on_request(End& end, rp_rpc_request& request);
     void answer(size_t index);
+    rp_status send_reply(End& end, rp_rpc_request& request, const RpcShape& reply);
     bool fills_window(End& client);
 
     const bool abandons_calls_ = trial.one_in(2);
@@ -96,6 +113,7 @@ private:
     std::vector<std::unique_ptr<Call>> calls_; // by XID
     std::vector<Call*> active_;
     std::vector<Held> held_;
+    size_t loans_ = 0;
 };
 
 RpcWorkload::RpcWorkload(Trial& owner) : Workload{owner}, clients_(owner.machines.size())
@@ -126,6 +144,8 @@ rp_rpc_options RpcWorkload::choose_options(bool is_server)
     options.max_buffered_bytes = trial.one_in(3) ? 8192 : 0;
     options.shared_receives = trial.one_in(3) ? 32 : 0;
     options.reply_cache_entries = trial.one_in(2) ? 1024 : 0;
+    if (options.reply_cache_entries == 0)
+        options.place_item = method<&End::place_item>;
     return options;
 }
 
@@ -248,7 +268,7 @@ bool RpcWorkload::act(Machine& machine)
             return false;
         trial.note("call %u is cancelled", call.call.xid);
         call.is_cancelled = has_abandoned_ = true;
-        rp_rpc_cancel(call.native.get());
+        rp_rpc_cancel(&call.native->call);
         return true;
     }
     return (machine.index != 0 || calls_back_) && start_call(*end);
@@ -296,14 +316,14 @@ bool RpcWorkload::send(Call& call, uint64_t timeout_ns)
     const auto locate = [](const rp_rpc_call* native, const void*, uint32_t) {
         return static_cast<Call*>(native->context)->reply.head_bytes;
     };
-    call.native.reset(new rp_rpc_call{.done = on_done,
-                                      .context = &call,
-                                      .message = call.call.message(call.head, call.item),
-                                      .timeout_ns = timeout_ns,
-                                      .max_reply_bytes = call.reply.head_bytes + call.reply.tail_bytes,
-                                      .max_result_bytes = call.reply.item_bytes,
-                                      .locate = locate});
-    rp_rpc_call& native = *call.native;
+    call.native.reset(new rp_rpc_paged_call{{.done = on_done,
+                                             .context = &call,
+                                             .message = call.call.message(call.head, call.item),
+                                             .timeout_ns = timeout_ns,
+                                             .max_reply_bytes = call.reply.head_bytes + call.reply.tail_bytes,
+                                             .max_result_bytes = call.reply.item_bytes,
+                                             .locate = locate}});
+    rp_rpc_call& native = call.native->call;
     const bool may_overestimate = end.machine.index != 0 && !trial.is_healed();
     if (may_overestimate && trial.one_in(4))
         native.max_result_bytes += trial.below(5000);
@@ -313,7 +333,9 @@ bool RpcWorkload::send(Call& call, uint64_t timeout_ns)
         native.result = rp_alloc(end.machine.loop, round_up(native.max_result_bytes, 4U));
 
     rp_status status = RP_E_NO_MEMORY;
-    if (call.item != nullptr) {
+    if (end.cache == nullptr && trial.one_in(3)) {
+        status = send_pages(call);
+    } else if (call.item != nullptr) {
         fill(call.item, call.call.item_tag(), call.call.item_bytes);
         const rp_addr server = trial.address(0, RP_RPC_PORT);
         status = end.cache != nullptr ? rp_rpc_cache_send(end.cache, &server, &native) : rp_rpc_send(end.conn, &native);
@@ -334,10 +356,25 @@ bool RpcWorkload::send(Call& call, uint64_t timeout_ns)
     return true;
 }
 
+rp_status RpcWorkload::send_pages(Call& call)
+{
+    rp_loop* loop = call.end.machine.loop;
+    const std::vector<uint8_t> room(trial.one_in(4) ? 0 : call.native->call.max_result_bytes);
+    call.paged = call.call.paged(trial, loop);
+    call.paged_result = std::make_unique<Scattered>(trial, loop, room);
+    if (!call.paged->middle.is_whole() || !call.paged_result->is_whole())
+        return RP_E_NO_MEMORY;
+    call.native->message = call.paged->message;
+    call.native->result = call.paged_result->pages;
+    return rp_rpc_send_pages(call.end.conn, call.native.get());
+}
+
 void RpcWorkload::free_memory(Call& call)
 {
     rp_free(call.end.machine.loop, call.item, call.call.item_bytes + 1);
-    rp_free(call.end.machine.loop, call.native->result, round_up(call.native->max_result_bytes, 4U));
+    rp_free(call.end.machine.loop, call.native->call.result, round_up(call.native->call.max_result_bytes, 4U));
+    call.paged = nullptr;
+    call.paged_result = nullptr;
     call.native = nullptr;
     call.head = {};
 }
@@ -347,11 +384,14 @@ void RpcWorkload::on_done(Call& call)
     const uint32_t xid = call.call.xid;
     if (!VERIFY(std::erase(active_, &call) == 1, "call %u was done twice", xid))
         return;
-    call.status = call.native->status;
+    call.status = call.native->call.status;
     trial.note("call %u is done: %s", xid, rp_status_name(call.status));
     if (call.status == RP_OK) {
-        std::vector<uint8_t> flat(rp_rpc_flatten(&call.native->reply, nullptr, 0));
-        rp_rpc_flatten(&call.native->reply, flat.data(), flat.size());
+        const rp_rpc_message& reply = call.native->call.reply;
+        std::vector<uint8_t> flat(rp_rpc_flatten(&reply, nullptr, 0));
+        rp_rpc_flatten(&reply, flat.data(), flat.size());
+        if (reply.item == nullptr && reply.item_bytes != 0)
+            std::ignore = rp_pages_read(&call.native->result, 0, &flat[reply.head_bytes], reply.item_bytes);
         const char* damage = call.reply.find_damage(flat.data(), flat.size());
         VERIFY(damage == nullptr, "the reply to call %u has a wrong %s", xid, damage);
         VERIFY(!call.is_refused, "call %u succeeded although it was refused", xid);
@@ -386,13 +426,44 @@ void RpcWorkload::check_failure(const Call& call)
     VERIFY(is_expected, "call %u failed for no reason: %s", call.call.xid, rp_status_name(status));
 }
 
+RpcWorkload::Loan& RpcWorkload::loan_of(rp_rpc_request& request)
+{
+    if (request.context == nullptr) {
+        ++loans_;
+        request.context = new Loan{*this};
+        request.released = [](void* loan) {
+            --std::unique_ptr<Loan>
+            {
+                static_cast<Loan*>(loan)
+                } -> workload.loans_;
+        };
+    }
+    return *static_cast<Loan*>(request.context);
+}
+
+bool RpcWorkload::place_item(End& end, rp_rpc_request& request, rp_pages& pages)
+{
+    if (trial.one_in(3))
+        return false;
+    auto& item = loan_of(request).item;
+    item = std::make_unique<Scattered>(trial, end.machine.loop, std::vector<uint8_t>(request.item.bytes));
+    pages = item->pages;
+    return item->is_whole();
+}
+
 void RpcWorkload::on_request(End& end, rp_rpc_request& request)
 {
     if (!VERIFY(!end.is_closed && request.xid < calls_.size(), "request %u should not have come", request.xid))
         return;
     Call& call = *calls_[request.xid];
     const bool is_server = end.machine.index == 0;
-    const char* damage = call.call.find_damage(request.call, request.bytes);
+    const auto* first = static_cast<const uint8_t*>(request.call);
+    std::vector<uint8_t> flat(first, first + request.bytes);
+    if (const rp_rpc_item& item = request.item; item.bytes != 0) {
+        flat.insert(flat.begin() + item.offset, round_up(item.bytes, 4U), 0);
+        std::ignore = rp_pages_read(&loan_of(request).item->pages, 0, &flat[item.offset], item.bytes);
+    }
+    const char* damage = call.call.find_damage(flat.data(), flat.size());
     VERIFY(damage == nullptr, "call %u arrived with a wrong %s", request.xid, damage);
     trial.count_verified();
     trial.note("host%u runs call %u", end.machine.index + 1, request.xid);
@@ -423,21 +494,36 @@ void RpcWorkload::answer(size_t index)
     const RpcShape& reply = call.reply;
     if (call.is_refused)
         return rp_rpc_refuse(request);
+    const rp_status status = send_reply(*end, *request, reply);
+    VERIFY(status == RP_OK || status == RP_E_CLOSED || is_shortage_or_removal(status),
+           "the reply to call %u was refused: %s", reply.xid, rp_status_name(status));
+}
+
+rp_status RpcWorkload::send_reply(End& end, rp_rpc_request& request, const RpcShape& reply)
+{
+    if (auto paged = trial.one_in(3) ? reply.paged(trial, end.machine.loop) : nullptr;
+        paged && paged->middle.is_whole()) {
+        const rp_rpc_paged_message& message = paged->message;
+        if (request.context != nullptr || !trial.one_in(4))
+            loan_of(request).reply = std::move(paged);
+        return rp_rpc_reply_pages(&request, &message);
+    }
     const void* item = pattern(reply.item_tag(), reply.item_bytes).data();
-    if (void* space = trial.one_in(2) ? rp_rpc_reply_space(request, reply.item_bytes) : nullptr) {
+    if (void* space = trial.one_in(2) ? rp_rpc_reply_space(&request, reply.item_bytes) : nullptr) {
         fill(space, reply.item_tag(), reply.item_bytes);
         item = space;
     }
     const std::vector<uint8_t> head = reply.head();
     const rp_rpc_message message = reply.message(head, item);
-    const rp_status status = rp_rpc_reply(request, &message);
-    VERIFY(status == RP_OK || status == RP_E_CLOSED || is_shortage_or_removal(status),
-           "the reply to call %u was refused: %s", reply.xid, rp_status_name(status));
+    return rp_rpc_reply(&request, &message);
 }
 
 const char* RpcWorkload::unfinished() const
 {
-    return !active_.empty() ? "a call is not done" : !held_.empty() ? "a request is held" : nullptr;
+    return !active_.empty() ? "a call is not done"
+           : !held_.empty() ? "a request is held"
+           : loans_ != 0    ? "a request is not released"
+                            : nullptr;
 }
 
 void RpcWorkload::prove_progress()

@@ -10,6 +10,62 @@
 
 namespace rp::trial {
 
+// A copy of some bytes as a page list. Each piece is a block of the loop's, so the simulator sees one that is freed
+// while it is mapped.
+class Scattered : Pinned {
+public:
+    Scattered(Trial& trial, rp_loop* loop, std::span<const uint8_t> bytes) : loop_{loop}
+    {
+        for (size_t left = bytes.size(); left != 0; left -= extents_.back().bytes) {
+            const size_t count = extents_.size() == 5 ? left : trial.between(1, static_cast<uint32_t>(left));
+            void* piece = rp_alloc(loop, count);
+            if (piece == nullptr)
+                return;
+            extents_.push_back({piece, count});
+        }
+        is_whole_ = rp_pages_from_extents(&pages, extents_.data(), extents_.size()) == RP_OK &&
+                    rp_pages_write(&pages, 0, bytes.data(), bytes.size()) == RP_OK;
+    }
+    ~Scattered()
+    {
+        for (const rp_extent& extent : extents_)
+            rp_free(loop_, extent.addr, extent.bytes);
+    }
+
+    bool is_whole() const { return is_whole_; }
+
+    rp_pages pages{};
+
+private:
+    rp_loop* loop_;
+    std::vector<rp_extent> extents_;
+    bool is_whole_ = false;
+};
+
+// A flat message, of which the item, or sometimes any other part, is a page list.
+struct PagedMessage {
+    PagedMessage(Trial& trial, rp_loop* loop, std::vector<uint8_t> whole, const rp_rpc_item& item)
+        : flat{std::move(whole)}, size{static_cast<uint32_t>(flat.size())},
+          from{trial.one_in(4) ? trial.between(8, size) : item.offset}, to{from == item.offset
+                                                                               ? from + item.bytes
+                                                                               : trial.between(from, size)},
+          middle{trial, loop, std::span{flat}.subspan(from, to - from)}, message{.size = sizeof message,
+                                                                                 .item_count = 1,
+                                                                                 .head_bytes = from,
+                                                                                 .tail_bytes = size - to,
+                                                                                 .head = flat.data(),
+                                                                                 .tail = flat.data() + to,
+                                                                                 .pages = middle.pages,
+                                                                                 .items = {item}}
+    {
+    }
+
+    const std::vector<uint8_t> flat;
+    const uint32_t size, from, to;
+    const Scattered middle;
+    const rp_rpc_paged_message message;
+};
+
 struct RpcShape {
     static constexpr uint32_t min_head_bytes = 12; // the XID, the direction, and the item's length
 
@@ -30,6 +86,15 @@ struct RpcShape {
     {
         return {its_head.data(), item,       pattern(item_tag() + 2000, tail_bytes).data(),
                 head_bytes,      item_bytes, tail_bytes};
+    }
+
+    std::unique_ptr<PagedMessage> paged(Trial& trial, rp_loop* loop) const
+    {
+        const std::vector<uint8_t> its_head = head();
+        const rp_rpc_message parts = message(its_head, pattern(item_tag(), item_bytes).data());
+        std::vector<uint8_t> flat(flat_bytes());
+        rp_rpc_flatten(&parts, flat.data(), flat.size());
+        return std::make_unique<PagedMessage>(trial, loop, std::move(flat), rp_rpc_item{head_bytes, item_bytes});
     }
 
     // Null, or the part of a flat message that is wrong.
