@@ -104,14 +104,20 @@ def check_own_module(origin: str, path: Path, taken: list[str]) -> None:
         raise LabError(f"{origin}: {path}: a module's name cannot have a space")
 
 
-def build_commands(given: Inputs, modules: tuple[str, ...], work: Path) -> list[list[str | Path]]:
-    """Leaves init in `work`, and the modules where module_files() says."""
+def compile_program(given: Inputs, output: Path, sources: list[Path]) -> list[str | Path]:
     source = given.gate / "usr/src"
-    commands: list[list[str | Path]] = [
-        ["gcc", "-O1", "-Wall", "-Wextra", "-Werror", "-static", "-nostdlib", "-nostdinc", "-ffreestanding",
-         "-fno-stack-protector", "-fcf-protection=none", "-D__sun", f"-I{LAB.parent}",
-         *(f"-isystem{source / folder}" for folder in ("head", "uts/common", "uts/intel")),
-         "-o", work / "init", *sorted(LAB.glob("illumos/init/*.c"))]]
+    return ["gcc", "-O1", "-Wall", "-Wextra", "-Werror", "-static", "-nostdlib", "-nostdinc", "-ffreestanding",
+            "-fno-stack-protector", "-fcf-protection=none", "-D__sun", f"-I{LAB.parent}",
+            *(f"-isystem{source / folder}" for folder in ("head", "uts/common", "uts/intel")),
+            f"-isystem{LAB.parent / 'illumos/rpc/generated'}", "-o", output, *sources]
+
+
+def build_commands(given: Inputs, modules: tuple[str, ...], programs: tuple[str, ...],
+                   work: Path) -> list[list[str | Path]]:
+    """Leaves init and the programs in `work`, and the modules where module_files() says."""
+    folder = LAB / "illumos/programs"
+    commands = [compile_program(given, work / "init", sorted(LAB.glob("illumos/init/*.c"))),
+                *(compile_program(given, work / name, [folder / f"{name}.c", folder / "start.c"]) for name in programs)]
     if given.linker:
         commands += [["cmake", "-G", "Ninja", "-S", LAB.parent, "-B", work / "build", "--log-level=WARNING",
                       f"-DILLUMOS_GATE={given.gate}", f"-DILLUMOS_LD={given.linker}"],
@@ -162,13 +168,14 @@ def add_configuration(stage: Path, given: Inputs, settings: list[str], wanted_cl
     write("system", [f"set {setting}" for setting in (*SETTINGS, *settings)])
 
 
-def make_cd(cd: Path, given: Inputs, init: Path, modules: list[Path], settings: list[str],
+def make_cd(cd: Path, given: Inputs, programs: list[Path], modules: list[Path], settings: list[str],
             wanted_clients: tuple[str, ...]) -> None:
     with tempfile.TemporaryDirectory(dir=cd.parent) as name:
         work = Path(name)
         stage = work / "stage"
         (stage / "sbin").mkdir(parents=True)
-        shutil.copy(init, stage / "sbin/init")
+        for program in programs:
+            shutil.copy(program, stage / "sbin")
         for module in modules:
             add_module(stage, module)
         add_configuration(stage, given, settings, wanted_clients)

@@ -95,7 +95,7 @@ class IllumosRun(Run):
                 return False
         with progress(f"building {', '.join(self.modules)} in {self.work}"):
             return self.build_in(self.work, "init and the modules build",
-                                 illumos.build_commands(given, self.modules, self.work))
+                                 illumos.build_commands(given, self.modules, self.scenario.programs, self.work))
 
     def last_words(self, side: str, log: SideLog) -> list[str]:
         lines = console_lines(self.out / f"{side}.console")
@@ -133,8 +133,8 @@ class IllumosRun(Run):
         cd, steps = scratch / f"{side}.iso", scratch / side
         modules = [*illumos.module_files(given, self.modules, self.work), *self.own_modules]
         settings = [f"lab:lab_guest={self.guests.index(side)}", *self.scenario.append.split()]
-        illumos.make_cd(cd, given, self.work / "init", modules, settings,
-                        self.scenario.peer_drivers if side == "peer" else ())
+        programs = [self.work / name for name in ("init", *self.scenario.programs)]
+        illumos.make_cd(cd, given, programs, modules, settings, self.scenario.peer_drivers if side == "peer" else ())
         for direction in ("in", "out"):
             os.mkfifo(f"{steps}.{direction}")
         self.start_on_host(held, side, 'source "$LAB_ROOT/lab/illumos/main.bash"',

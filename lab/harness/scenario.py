@@ -12,7 +12,7 @@ LAB = Path(__file__).resolve().parent.parent
 DEVICES = ("rxe", "siw", "rxe+siw", "siw+rxe", "none")
 DEFAULTS = {"about": "", "runs": "", "quick": "", "packages": "", "cpus": "1", "memory": "1024", "append": "",
             "timeout": "600", "to-guest": "", "to-host": "", "allow": "", "modules": "", "peer-drivers": "",
-            "peer": ""}
+            "peer": "", "programs": ""}
 ILLUMOS_CPUS = {"illumos": 2, "illumos/1cpu": 1}
 
 
@@ -46,6 +46,7 @@ class Scenario:
     quick: list[Platform]
     packages: tuple[str, ...]
     modules: tuple[str, ...]
+    programs: tuple[str, ...]
     peer_drivers: tuple[str, ...]
     linux_peer: Platform | None
     cpus: int
@@ -93,8 +94,9 @@ def validate(scenario: Scenario) -> None:
         raise LabError("host() is for Linux: on illumos, guest() itself runs on the host")
     if scenario.is_illumos and (scenario.packages or scenario.prepares) and not scenario.linux_peer:
         raise LabError("prepare() and lab-packages are for Linux, or for a lab-peer")
-    if (scenario.modules or scenario.peer_drivers or scenario.linux_peer) and not scenario.is_illumos:
-        raise LabError("lab-modules, lab-peer and lab-peer-drivers are for illumos")
+    if (scenario.modules or scenario.programs or scenario.peer_drivers or scenario.linux_peer) \
+            and not scenario.is_illumos:
+        raise LabError("lab-modules, lab-programs, lab-peer and lab-peer-drivers are for illumos")
     if scenario.linux_peer and (scenario.linux_peer.is_illumos or "peer" not in scenario.sides):
         raise LabError("lab-peer must name the Linux platform on which its peer() runs")
     re.compile(scenario.allowed_warning)
@@ -113,6 +115,7 @@ def load(path: Path) -> Scenario:
             quick=[Platform.parse(word) for word in declared["quick"].split()],
             packages=tuple(sorted(declared["packages"].split())),
             modules=tuple(declared["modules"].split()),
+            programs=tuple(declared["programs"].split()),
             peer_drivers=tuple(declared["peer-drivers"].split()),
             linux_peer=Platform.parse(declared["peer"]) if declared["peer"] else None,
             cpus=int(declared["cpus"]),

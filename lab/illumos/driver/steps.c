@@ -16,6 +16,16 @@ int lab_step_done(int argc, char** argv)
     return 0;
 }
 
+// say WORD...: how a program prints.
+int lab_step_say(int argc, char** argv)
+{
+    // The words lie in one line, where the spaces have become their ends.
+    for (int index = 2; index < argc; ++index)
+        argv[index][-1] = ' ';
+    lab_say("%s", argc > 1 ? argv[1] : "");
+    return 0;
+}
+
 int lab_step_modunload(int argc, char** argv)
 {
     if (argc != 2)
@@ -66,6 +76,16 @@ int lab_step_set(int argc, char** argv)
     if (variable == NULL)
         return ENOENT;
     *variable = (int)lab_number(argv[2]);
+    return 0;
+}
+
+// set_text VARIABLE TEXT: for a char*, as /etc/system would. The copy is never freed.
+int lab_step_set_text(int argc, char** argv)
+{
+    char** variable = argc == 3 ? (char**)kobj_getsymvalue(argv[1], 0) : NULL;
+    if (variable == NULL)
+        return ENOENT;
+    *variable = ddi_strdup(argv[2], KM_SLEEP);
     return 0;
 }
 

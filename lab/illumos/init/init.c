@@ -10,11 +10,8 @@
 #include <sys/sysi86.h>
 #include <sys/time.h>
 
-// harness/illumos.py puts the device in this slot.
-#define LAB_DEVICE "/devices/pci@0,0/pci1af4,1100@10:steps"
-
 enum { CONSOLE = 0x3f8, STEPS = 0x2f8, LINE_STATUS = 5, DATA_READY = 0x01, CAN_SEND = 0x20 };
-enum { RESET_PORT = 0xcf9, HARD_RESET = 0x06, LINE_BYTES = 1024 };
+enum { RESET_PORT = 0xcf9, HARD_RESET = 0x06, LINE_BYTES = 1024, MAX_WORDS = 24 };
 
 static uint8_t in(uint16_t port)
 {
@@ -80,9 +77,28 @@ long must(long value, const char* what)
 
 static boolean_t fork_a_child(void)
 {
-    const struct result result = system_call(SYS_forksys, (const long[6]){0});
-    must(result.value, "fork");
-    return (result.second & 1) != 0;
+    return must(fork_process(), "fork") == 0;
+}
+
+// A program lies in /sbin, and its exit status is an errno.
+static long run_program(char* words)
+{
+    static char* argv[MAX_WORDS + 1];
+    int argc = 0;
+    for (char* at = words; *at != '\0' && argc < MAX_WORDS;) {
+        argv[argc++] = at;
+        while (*at != '\0' && *at != ' ')
+            ++at;
+        if (*at == ' ')
+            *at++ = '\0';
+    }
+    argv[argc] = NULL;
+    const long pid = must(fork_process(), "fork");
+    if (pid == 0) {
+        MUST(chdir, (long)"/sbin");
+        (void)CALL(exit, -CALL(execve, (long)words, (long)argv, (long)&argv[argc]));
+    }
+    return -must(await_process(pid), "waitid");
 }
 
 static _Noreturn void copy_log(long lab)
@@ -129,6 +145,8 @@ static _Noreturn void run_steps(long lab)
             out(RESET_PORT, HARD_RESET);
         else if (module != NULL)
             report(lab, CALL(modctl, MODLOAD, 1, (long)module, (long)&id));
+        else if (after("run ", line) != NULL)
+            report(lab, run_program(line + sizeof "run"));
         else
             report(lab, CALL(write, lab, (long)line, length));
     }
