@@ -21,7 +21,7 @@ static double seconds_since(std::clock_t start)
 int main(int argc, char** argv)
 try {
     if (argc != 6)
-        throw std::invalid_argument{"usage: load rpc|rds|9p BYTES DEPTH SOCKETS COUNT"};
+        throw std::invalid_argument{"usage: load rpc|rds|9p|block BYTES DEPTH SOCKETS COUNT"};
     const auto number = [&](int index) { return static_cast<uint32_t>(std::stoul(argv[index])); };
     const rp::load::Shape shape{argv[1], number(2), number(3), number(4)};
     const std::clock_t first = std::clock();

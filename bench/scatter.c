@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
-// examples/block with all its commands in flight, each on 16 pages that are scattered or contiguous. Both ends poll.
+// examples/block with all its commands in flight, each on 16 pages that are scattered or contiguous.
 // The target's store does nothing, so that no copy there hides what the list costs.
 #include "bench/rig.h"
 #include "examples/block/block.h"
@@ -50,7 +50,7 @@ static void serve(int pipe)
     check(block_target_open(loop, &local, &store, &target), "listen");
     rig_check(write(pipe, &local, sizeof local) > 0, "tell the client");
     for (;;)
-        rp_loop_run(loop, 0);
+        rp_loop_run(loop, RP_FOREVER);
 }
 
 static void on_done(struct block_command* command)
@@ -74,7 +74,7 @@ static void await_one(void* context)
 {
     (void)context;
     while (completed == 0)
-        rp_loop_run(loop, 0);
+        rp_loop_run(loop, RP_FOREVER);
     --completed;
 }
 

@@ -120,6 +120,7 @@ static rp_status count_if_posted(struct slot* slot, rp_status status)
 static rp_status expose_and_send(struct slot* slot)
 {
     const struct block_command* command = slot->command;
+    const uint32_t access = command->op == BLOCK_READ ? RP_WR_REMOTE_WRITE : RP_WR_REMOTE_READ;
     struct rp_cm_id* id = slot->initiator->id;
     struct rp_mem* message_mem = slot->send.buffer->mem;
     struct wire_command* message = slot->send.buffer->addr;
@@ -132,8 +133,7 @@ static rp_status expose_and_send(struct slot* slot)
     slot->exposure = (struct rp_wr){.done = on_request_done,
                                     .context = slot,
                                     .op = RP_OP_EXPOSE,
-                                    .flags = RP_WR_KEY_BIG_ENDIAN |
-                                             (command->op == BLOCK_READ ? RP_WR_REMOTE_WRITE : RP_WR_REMOTE_READ),
+                                    .flags = access | RP_WR_KEY_BIG_ENDIAN,
                                     .segment_count = 3,
                                     .segments = {rp_mem_segment(slot->mem, 0, (uint32_t)command->data.bytes),
                                                  {message_mem, message->key, sizeof message->key},
