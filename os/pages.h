@@ -17,16 +17,16 @@ struct os_fragment {
     uint32_t page_offset; // of the first byte: with `page`, and in a mapping whose device has page_bytes
     // In a mapping.
     size_t start;      // how many bytes of the list come before it
-    uint64_t bus_addr; // out of mem_map, on a device that has page_bytes
+    uint64_t bus_addr; // the provider's, from mem_map on
 };
 
 // Any context, all of them. Entries may be empty.
 struct os_list_kind {
     size_t (*bytes)(const void* entry);
-    const void* (*next)(const void* entry); // asked only if there is one
+    const void* (*next)(const void* entry); // null at the end, where a chain knows its end
     // The fragment that starts `offset` bytes into the entry, and is as long as can be. `fragment` comes zeroed.
     void (*locate)(const void* entry, size_t offset, struct os_fragment* fragment);
-    // For lists that name pages: copies out of one, and into one.
+    // For lists that name pages: copies out of one, and into one. Without the second, the list may only be read.
     void (*read_page)(void* page, size_t offset, void* to, size_t bytes);
     void (*write_page)(void* page, size_t offset, const void* from, size_t bytes);
 };

@@ -62,7 +62,7 @@ struct os_srq {
 // The core pools these, so `state` is zeroed only before its first use.
 //
 // Only a device with RP_CAN_PAGE_LISTS sees a list. Unless it also has RP_CAN_GAPS, the core copies ranges to its pool
-// until a request fits: its segments take max_segments entries at most, with one for each run of bus addresses. The
+// until a request fits: its segments take max_segments entries at most, with one for each fragment. The
 // last segment of a connection's Send or Write may take more, if its fragments meet at page boundaries, so that
 // wants_region can ask for a region. Those of a Read or an exposure always do.
 struct os_mem {
@@ -87,12 +87,6 @@ static inline const struct os_fragment* os_fragment_at(const struct os_mem* mem,
     }
     *offset = start - found->start;
     return found;
-}
-
-// Whether the device finds a fragment, which is not the first, right behind the one before it.
-static inline bool os_fragment_continues(const struct os_fragment* fragment)
-{
-    return fragment[-1].bus_addr + fragment[-1].bytes == fragment->bus_addr;
 }
 
 // What one side says in the handshake. The depths are the speaker's own.

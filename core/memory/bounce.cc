@@ -70,7 +70,7 @@ bool Bounces::needs_copy(const rp_wr& wr, uint32_t index, bool is_datagram, size
     const bool may_register = wr.op != RP_OP_RECEIVE && !is_datagram && index + 1 == wr.segment_count;
     if (may_register && !list.has_gap(segment.addr, segment.bytes))
         return false;
-    const size_t more_entries = list.count_runs(segment.addr, segment.bytes) - 1;
+    const size_t more_entries = list.fragments_of(segment.addr, segment.bytes).size() - 1;
     if (more_entries > spare_entries)
         return true;
     spare_entries -= more_entries;
@@ -132,6 +132,8 @@ rp_status Bounces::start(const rp_wr& wr, rp_segment& segment, bool copies)
     // Even where the peer may only write: it need not write every byte, and the others must come back as they were.
     if (wr.op != RP_OP_RECEIVE && wr.op != RP_OP_READ)
         list.read(segment.addr, bounce->copy, segment.bytes);
+    if (is_exposure) // rp_mem_sync reaches the list's own mapping too, which must not be stale then
+        list.sync(segment.addr, segment.bytes, RP_SYNC_FOR_DEVICE);
     segment.addr = bounce->copy;
     device_.loop->count(Counter::mem_bounces);
     device_.loop->count(Counter::bytes_bounced, segment.bytes);

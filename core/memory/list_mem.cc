@@ -124,13 +124,4 @@ bool ListMem::has_gap(const void* first, size_t count) const
     return std::adjacent_find(range.begin(), range.end(), is_gap) != range.end();
 }
 
-size_t ListMem::count_runs(const void* first, size_t count) const
-{
-    const std::span range = fragments_of(first, count);
-    size_t runs = 1;
-    for (size_t index = 1; index < range.size(); ++index)
-        runs += os_fragment_continues(&range[index]) ? 0 : 1;
-    return runs;
-}
-
 } // namespace rp

@@ -18,10 +18,9 @@ struct ListMem : rp_mem {
     // Each takes a range that the mapping contains, and that is not empty.
     void read(const void* first, void* to, size_t count) const;
     void write(const void* first, const void* from, size_t count) const;
+    std::span<const os_fragment> fragments_of(const void* first, size_t count) const;
     // Whether fragments meet anywhere but at the edges of their pages, which no fast registration can describe.
     bool has_gap(const void* first, size_t count) const;
-    // How many entries of a gather list it takes.
-    size_t count_runs(const void* first, size_t count) const;
 
     const os_list_kind* kind;
     Array<os_fragment> table;
@@ -31,7 +30,6 @@ struct ListMem : rp_mem {
 
 private:
     rp_status append(const os_fragment& fragment);
-    std::span<const os_fragment> fragments_of(const void* first, size_t count) const;
 };
 
 // The address of a list that is one range for the CPU, and that names no pages. Otherwise null.

@@ -160,6 +160,8 @@ rp_status rp_pages_read(const rp_pages* pages, size_t offset, void* to, size_t b
 
 rp_status rp_pages_write(const rp_pages* pages, size_t offset, const void* from, size_t bytes)
 {
+    if (pages != nullptr && ListCursor::of(*pages).is_read_only())
+        return RP_E_PERMISSION;
     return copy_range(pages, offset, from, bytes, [&](const os_list_kind& kind, const os_fragment& to, size_t done) {
         write_fragment(kind, to, 0, static_cast<const uint8_t*>(from) + done, to.bytes);
     });

@@ -11,6 +11,7 @@ namespace rp {
 struct ListCursor {
     static ListCursor of(const rp_pages& pages) { return opaque_of<const ListCursor>(&pages); }
 
+    bool is_read_only() const { return kind != nullptr && kind->read_page != nullptr && kind->write_page == nullptr; }
     // The next fragment, of 1 to `limit` bytes. The list has that many left.
     os_fragment take(size_t limit);
     // Moves to the entry that holds the next byte. There is one.

@@ -29,11 +29,13 @@ RP_KERNEL_API RP_CHECKED rp_status rp_pages_from_page_array(struct rp_pages* pag
 // Memory of a process, held in place for as long as a peer may take.
 struct rp_pin;
 
-// Sleeps, in a thread of that process. `access` is RP_MEM_SOURCE, RP_MEM_SINK or both; only a sink may be written or
-// mapped as one. RP_E_LOCKED_MEMORY beyond RLIMIT_MEMLOCK; RP_E_INVALID if the process may not use the range so.
-RP_KERNEL_API RP_CHECKED rp_status rp_pages_pin_user(struct rp_pages* pages, unsigned long addr, size_t bytes,
-                                                     uint32_t access, struct rp_pin** pin);
-// Any thread, once the list's mappings have ended. It locks each page of a sink to mark it dirty. Takes null.
+// Sleeps, in a thread of that process. `ranges` holds its addresses, and may go once this returns. `access` is
+// RP_MEM_SOURCE, RP_MEM_SINK or both; to write any other list than a sink's, or map it as one, gives RP_E_PERMISSION.
+// RP_E_LOCKED_MEMORY beyond RLIMIT_MEMLOCK; RP_E_INVALID if the process may not use a range so.
+RP_KERNEL_API RP_CHECKED rp_status rp_pages_pin_user(struct rp_pages* pages, const struct rp_extent* ranges,
+                                                     size_t count, uint32_t access, struct rp_pin** pin);
+// Any thread, once the list's mappings have ended, and even if the process has. It locks each page of a sink to mark it
+// dirty. Takes null.
 RP_KERNEL_API void rp_pages_unpin(struct rp_pin* pin);
 
 #endif

@@ -2,7 +2,7 @@
 # What the lab adds to an illumos guest. The target illumos-lab makes all of it.
 file(GLOB driver CONFIGURE_DEPENDS driver/*.c)
 illumos_module(lab LAB SOURCES ${driver} NEEDS misc/dls drv/ip)
-illumos_module(lab_basics LAB SOURCES basics.c NEEDS misc/rdmaport drv/lab)
+illumos_module(lab_basics LAB SOURCES basics.c lists.c NEEDS misc/rdmaport drv/lab)
 illumos_module(lab_example LAB SOURCES example.c NEEDS misc/rdmaport drv/lab)
 
 file(GLOB hca CONFIGURE_DEPENDS hca/*.c)

@@ -47,6 +47,9 @@ guest() {
     require "the module loads, with ibtl and ibcm" load rdmaport
     require "a module links against it" load lab_basics
     check "the kernel lists each probe, and has made it a no-op" probes_are_listed
+    check "a buf_t of scattered pages is a list" ask list_of_buf
+    check "so is a uio" ask list_of_uio
+    check "and so is a chain of mblks" ask list_of_mblk
     require "a loop starts" ask loop_create
     check "its kstat shows its counters" kstat_is_current
     require "the loop ends" ask loop_destroy

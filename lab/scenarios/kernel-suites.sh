@@ -158,6 +158,8 @@ guest() {
     check "only allocated memory can be mapped" selftest linux mapping "$LAB_ADDR"
     check "callbacks and work items cannot start I/O" selftest linux no_io "$LAB_ADDR"
     check "vmalloc memory is sent, written, read and exposed" selftest linux scattered "$LAB_ADDR"
+    check "so are scatterlists, bio_vecs and arrays of pages" selftest linux native_lists "$LAB_ADDR"
+    check "and a process's pages, within its rights and limit" selftest linux user_pages "$LAB_ADDR"
     check "a key is useless on another connection" selftest linux foreign_key "$LAB_ADDR"
     check "also where they share receives, on siw" selftest linux foreign_key_shared "$(address_of siw)"
     check "a late Write misses when its key has come round" selftest linux late_write "$LAB_ADDR"

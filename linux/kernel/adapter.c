@@ -62,7 +62,7 @@ static void describe(struct rpk_adapter *adapter)
 
 	adapter->region_pages = min_t(u32, attrs->max_fast_reg_page_list_len, MAX_REGION_PAGES);
 	info->capabilities = RP_CAN_SEND_INVALIDATE | RP_CAN_BE_INVALIDATED | RP_CAN_ZERO_BASE |
-			     RP_CAN_EXPOSE_WITH_SEND;
+			     RP_CAN_EXPOSE_WITH_SEND | RP_CAN_PAGE_LISTS;
 	info->max_segments = min3(attrs->max_send_sge, attrs->max_recv_sge, (int)RP_MAX_SEGMENTS);
 	/* One completion queue serves both of a connection's queues. */
 	info->max_queue_depth = min_not_zero((u32)min(attrs->max_qp_wr, attrs->max_cqe / 2),
@@ -241,6 +241,7 @@ rp_status rpk_device_open(struct os_device *base)
 
 	copy_info(adapter, &base->info);
 	describe_datagrams(adapter, &base->info);
+	base->page_bytes = PAGE_SIZE;
 	base->max_cq_entries = adapter->ib->attrs.max_cqe;
 	base->overlooks_first_message = adapter->quirks.overlooks_first_message;
 	base->keeps_unsignalled_memory = adapter->quirks.keeps_unsignalled_memory;

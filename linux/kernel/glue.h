@@ -68,13 +68,24 @@ struct rpk_srq {
 	atomic_t orphans;
 };
 
-/* os_mem.state: one mapping, or one for each chunk. Chunks start at the memory's first page. */
+/*
+ * os_mem.state: one mapping, or one for each chunk. Chunks start at the memory's first page.
+ * A list keeps its mappings in its fragments.
+ */
 struct rpk_mem {
 	u64 dma;
 	u64 *chunks;
 	unsigned long chunk_count;
 	unsigned int chunk_shift;
 	enum dma_data_direction direction;
+};
+
+/* What is left of a range of a mapping. */
+struct rpk_walk {
+	const struct os_mem *mem;
+	const void *addr;
+	size_t bytes;
+	const struct os_fragment *fragment; /* of a list: the one taken last, or NULL */
 };
 
 /* os_region.state */
@@ -232,7 +243,7 @@ void rpk_ep_close(struct os_ep *ep);
 rp_status rpk_mem_map(struct os_mem *mem);
 void rpk_mem_unmap(struct os_mem *mem);
 void rpk_mem_sync(struct os_mem *mem, void *addr, size_t bytes, enum rp_sync direction);
-size_t rpk_mem_piece(const struct os_mem *mem, const void *addr, size_t bytes, u64 *dma);
+size_t rpk_next_piece(struct rpk_walk *walk, u64 *dma);
 rp_status rpk_region_create(struct os_region *region);
 void rpk_region_destroy(struct os_region *region);
 int rpk_region_prepare(struct os_region *region, struct ib_reg_wr *reg);

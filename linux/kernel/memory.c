@@ -4,7 +4,8 @@
  *
  * A mapping lasts for many requests, and the core syncs the range that each one uses. Mappings are
  * therefore single ones, never scatterlists, which the DMA API can only sync whole. Memory that is
- * scattered, or more than the device can map at once, is mapped in chunks.
+ * scattered, or more than the device can map at once, is mapped in chunks. A page list is
+ * mapped a fragment at a time, into the core's table, so that it needs no memory of ours.
  */
 #include <linux/magic.h>
 #include <linux/sched/signal.h>
@@ -97,6 +98,51 @@ static rp_status map_chunks(struct os_mem *mem, unsigned int shift)
 	return status;
 }
 
+static rp_status map_fragment(struct os_mem *mem, struct os_fragment *fragment)
+{
+	struct page *page = fragment->page;
+	const void *addr = fragment->addr;
+	rp_status status;
+
+	if (!page && is_on_a_stack(addr))
+		return refuse(mem, RP_E_INVALID, "a stack cannot be mapped for DMA");
+	if (!page && is_vmalloc_addr(addr))
+		page = vmalloc_to_page(addr);
+	else if (!page && virt_addr_valid(addr))
+		page = virt_to_page(addr);
+	if (!page)
+		return refuse(mem, RP_E_INVALID, "only allocated memory can be mapped for DMA");
+	/* The whole page, for the same reason as a chunk. */
+	status = map_range(mem, page, 0, PAGE_SIZE, &fragment->bus_addr);
+	fragment->bus_addr += fragment->page_offset;
+	return status;
+}
+
+static void unmap_fragments(struct os_mem *mem, size_t count)
+{
+	const struct rpk_mem *state = mem->state;
+	const struct os_fragment *each;
+
+	for (each = mem->fragments; each < mem->fragments + count; each++)
+		rpk_dma_unmap_nosync(ib_of(mem), each->bus_addr - each->page_offset, PAGE_SIZE,
+				     state->direction);
+}
+
+static rp_status map_fragments(struct os_mem *mem)
+{
+	rp_status status;
+	size_t i;
+
+	for (i = 0; i < mem->fragment_count; i++) {
+		status = map_fragment(mem, &mem->fragments[i]);
+		if (status) {
+			unmap_fragments(mem, i);
+			return status;
+		}
+	}
+	return RP_OK;
+}
+
 rp_status rpk_mem_map(struct os_mem *mem)
 {
 	size_t max_bytes = rpk_dma_max_mapping_size(ib_of(mem));
@@ -109,6 +155,8 @@ rp_status rpk_mem_map(struct os_mem *mem)
 	*state = (struct rpk_mem){
 		.direction = mem->access & RP_MEM_SINK ? DMA_BIDIRECTIONAL : DMA_TO_DEVICE,
 	};
+	if (mem->fragments)
+		return map_fragments(mem);
 	if (is_on_a_stack(mem->addr))
 		return refuse(mem, RP_E_INVALID, "a stack cannot be mapped for DMA");
 	if (is_vmalloc_addr(mem->addr))
@@ -126,6 +174,10 @@ void rpk_mem_unmap(struct os_mem *mem)
 	struct rpk_mem *state = mem->state;
 	unsigned long i;
 
+	if (mem->fragments) {
+		unmap_fragments(mem, mem->fragment_count);
+		return;
+	}
 	if (!state->chunks) {
 		rpk_dma_unmap_nosync(ib_of(mem), state->dma, mem->bytes, state->direction);
 		return;
@@ -136,30 +188,41 @@ void rpk_mem_unmap(struct os_mem *mem)
 	rpk_free(state->chunks);
 }
 
-/* Finds `addr` for the device, and returns how many of `bytes` follow it in the same mapping. */
-size_t rpk_mem_piece(const struct os_mem *mem, const void *addr, size_t bytes, u64 *dma)
+/* Takes the next piece that lies in one DMA mapping. Returns its length, or 0 at the end. */
+size_t rpk_next_piece(struct rpk_walk *walk, u64 *dma)
 {
+	const struct os_mem *mem = walk->mem;
 	const struct rpk_mem *state = mem->state;
-	size_t offset = addr - mem->addr, in_chunk;
+	size_t offset = walk->addr - mem->addr, bytes = walk->bytes, skipped = 0;
 
-	if (!state->chunks) {
+	if (!bytes)
+		return 0;
+	if (mem->fragments) {
+		walk->fragment = walk->fragment ? walk->fragment + 1
+						: os_fragment_at(mem, walk->addr, &skipped);
+		*dma = walk->fragment->bus_addr + skipped;
+		bytes = min(bytes, walk->fragment->bytes - skipped);
+	} else if (state->chunks) {
+		offset += offset_in_page(mem->addr);
+		skipped = offset & (BIT(state->chunk_shift) - 1);
+		*dma = state->chunks[offset >> state->chunk_shift] + skipped;
+		bytes = min_t(size_t, bytes, BIT(state->chunk_shift) - skipped);
+	} else {
 		*dma = state->dma + offset;
-		return bytes;
 	}
-	offset += offset_in_page(mem->addr);
-	in_chunk = offset & (BIT(state->chunk_shift) - 1);
-	*dma = state->chunks[offset >> state->chunk_shift] + in_chunk;
-	return min_t(size_t, bytes, BIT(state->chunk_shift) - in_chunk);
+	walk->addr += bytes;
+	walk->bytes -= bytes;
+	return bytes;
 }
 
 void rpk_mem_sync(struct os_mem *mem, void *addr, size_t bytes, enum rp_sync direction)
 {
 	const struct rpk_mem *state = mem->state;
+	struct rpk_walk walk = { mem, addr, bytes };
 	size_t piece;
 	u64 dma;
 
-	for (; bytes; addr += piece, bytes -= piece) {
-		piece = rpk_mem_piece(mem, addr, bytes, &dma);
+	while ((piece = rpk_next_piece(&walk, &dma))) {
 		if (direction == RP_SYNC_FOR_DEVICE)
 			ib_dma_sync_single_for_device(ib_of(mem), dma, piece, state->direction);
 		else
@@ -194,17 +257,15 @@ void rpk_region_destroy(struct os_region *region)
 static int fill_sg(struct rpk_device *device, const struct rp_segment *segment)
 {
 	struct scatterlist *sg = device->region_sg;
-	size_t done = 0;
+	struct rpk_walk walk = { os_mem_of(segment), segment->addr, segment->bytes };
 	int count;
 	u64 dma;
 
-	for (count = 0; done < segment->bytes; count++, sg++) {
+	for (count = 0; walk.bytes; count++, sg++) {
 		if (count == device->adapter->region_pages)
 			return 0;
-		sg_dma_len(sg) = rpk_mem_piece(os_mem_of(segment), segment->addr + done,
-					       segment->bytes - done, &dma);
+		sg_dma_len(sg) = rpk_next_piece(&walk, &dma);
 		sg_dma_address(sg) = dma;
-		done += sg_dma_len(sg);
 	}
 	return count;
 }

@@ -8,7 +8,8 @@
  */
 #include <linux/module.h>
 
-#include "module.h"
+/* The exports' checksums cover the kernel's types, so both builds must have seen the same ones. */
+#include "glue.h"
 
 const struct os_provider *const *os_providers(void)
 {

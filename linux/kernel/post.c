@@ -10,15 +10,15 @@ static int gather(const struct rp_wr *wr, int count, u32 lkey, struct ib_sge *sg
 {
 	const struct rp_segment *segment;
 	int used = 0;
-	u32 done;
 
 	for (segment = wr->segments; segment < wr->segments + count; segment++) {
-		for (done = 0; done < segment->bytes; done += sges[used++].length) {
+		struct rpk_walk walk = { os_mem_of(segment), segment->addr, segment->bytes };
+
+		for (; walk.bytes; used++) {
 			if (used == limit)
 				return -EMSGSIZE;
 			sges[used].lkey = lkey;
-			sges[used].length = rpk_mem_piece(os_mem_of(segment), segment->addr + done,
-							  segment->bytes - done, &sges[used].addr);
+			sges[used].length = rpk_next_piece(&walk, &sges[used].addr);
 		}
 	}
 	return used;
@@ -30,13 +30,27 @@ static int gather_limit(const struct os_ep *ep, const struct rp_wr *wr)
 	return wr->op == RP_OP_READ ? 1 : ep->device->info.max_segments;
 }
 
+/* The driver copies an inline Send from the CPU's addresses, which a list's segment does not hold.
+ */
+static bool goes_inline(const struct os_ep *ep, const struct rp_wr *wr)
+{
+	int i;
+
+	if (!rpl_goes_inline(ep, wr))
+		return false;
+	for (i = 0; i < wr->segment_count; i++)
+		if (os_mem_of(&wr->segments[i])->fragments)
+			return false;
+	return true;
+}
+
 enum os_region_need rpk_wants_region(struct os_ep *ep, const struct rp_wr *wr)
 {
 	struct ib_sge sges[RP_MAX_SEGMENTS];
 
 	if (wr->op == RP_OP_READ && ep->device->info.transport == RP_TRANSPORT_IWARP)
 		return OS_REGION_REMOTE_SINK;
-	if (rpl_goes_inline(ep, wr) ||
+	if (goes_inline(ep, wr) ||
 	    gather(wr, wr->segment_count, 0, sges, gather_limit(ep, wr)) >= 0)
 		return OS_REGION_NONE;
 	return OS_REGION_LOCAL;
@@ -50,7 +64,7 @@ static int gather_send(const struct os_ep *ep, struct rp_wr *wr, struct ib_send_
 	struct ib_sge *sges = send->sg_list;
 	int used;
 
-	if (rpl_goes_inline(ep, wr)) {
+	if (goes_inline(ep, wr)) {
 		send->send_flags |= IB_SEND_INLINE;
 		for (used = 0; used < wr->segment_count; used++)
 			sges[used] = (struct ib_sge){ (uintptr_t)wr->segments[used].addr,
@@ -156,13 +170,15 @@ rp_status rpk_post_send(struct os_ep *ep, struct rp_wr *batch)
 static int scatter(struct rp_wr *wr, u32 lkey, struct ib_sge *sges, int limit)
 {
 	const struct rp_buffer *header = os_wr_of(wr)->header;
+	struct rpk_walk walk;
 	int used;
 
 	if (!header)
 		return gather(wr, wr->segment_count, lkey, sges, limit);
+	walk = (struct rpk_walk){ (const struct os_mem *)header->mem, header->addr,
+				  OS_DATAGRAM_HEADER_BYTES };
 	sges->lkey = lkey;
-	sges->length = rpk_mem_piece((const struct os_mem *)header->mem, header->addr,
-				     OS_DATAGRAM_HEADER_BYTES, &sges->addr);
+	sges->length = rpk_next_piece(&walk, &sges->addr);
 	used = gather(wr, wr->segment_count, lkey, sges + 1, limit - 1);
 	return used < 0 ? used : used + 1;
 }

@@ -23,13 +23,10 @@ void Mapping::each_cpu_range(size_t offset, size_t bytes, Visit visit) const
     }
 }
 
-Mapping::Mapping(Host& owner, os_mem& mem)
+Mapping::Mapping(Host& owner, const os_mem& mem)
     : host{owner}, bus_addr{owner.take_bus_addresses(mem.bytes)}, mem_{mem}, is_sink_{(mem.access & RP_MEM_SINK) != 0},
       device_{new uint8_t[mem.bytes]}
 {
-    // As behind an IOMMU that has no two neighbouring pages to give.
-    for (size_t index = 0; index < mem.fragment_count; ++index)
-        mem.fragments[index].bus_addr = bus_addr + mem.fragments[index].start + index * page_bytes;
     each_cpu_range(0, mem.bytes, [&](const uint8_t* cpu, size_t offset, size_t bytes) {
         std::memcpy(&device_[offset], cpu, bytes);
         if (Block* block = host.sim.heap.block_at(cpu)) {

@@ -9,8 +9,7 @@ namespace rp::sim {
 
 class Mapping : public std::enable_shared_from_this<Mapping> {
 public:
-    // Gives the fragments of a list their bus addresses.
-    Mapping(Host& owner, os_mem& mem);
+    Mapping(Host& owner, const os_mem& mem);
 
     void sync(const void* addr, size_t bytes, rp_sync direction);
     void unmap();

@@ -19,6 +19,7 @@ constexpr Profile profile_table[] = {
     {"tavor",      RP_TRANSPORT_INFINIBAND, on_illumos,                          65536,   131071,  0,  1 << 30,          4,   2048},
     {"rxe",        RP_TRANSPORT_ROCE,       on_linux | ib_transport | datagrams, 1 << 20, 32767,   64, 511 * page_bytes, 128, 1024},
     {"siw",        RP_TRANSPORT_IWARP,      on_linux,                            32768,   3276800, 64, 255 * page_bytes, 128, 0,    true,  true},
+    {"soft",       RP_TRANSPORT_IWARP,      on_linux | RP_CAN_GAPS,              65536,   1 << 30, 0,  1 << 30,          128, 0},
 };
 // clang-format on
 

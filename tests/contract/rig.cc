@@ -99,25 +99,40 @@ rp_segment Rig::buffer(End& end, uint32_t bytes, Place place)
     return {memory->buffer->mem, memory->buffer->addr, bytes};
 }
 
-rp_segment Rig::block(End& end, uint32_t bytes, uint32_t access, Place place)
+Bytes Rig::allocate(uint32_t bytes, Place place)
 {
     Memory* memory = new_memory(place);
-    if (memory == nullptr)
+    void* addr = memory != nullptr ? rp_alloc(loop, bytes) : nullptr;
+    if (!check(addr != nullptr, "rp_alloc succeeds", place))
         return {};
-    rp_segment& block = memory->block;
-    block = {nullptr, rp_alloc(loop, bytes), bytes};
-    if (!check(block.addr != nullptr, "rp_alloc succeeds", place) ||
-        !check_status(RP_OK, rp_mem_map(rp_cm_device(end.id), block.addr, bytes, access, &block.mem), "rp_mem_map",
-                      place))
+    return memory->block = {static_cast<uint8_t*>(addr), bytes};
+}
+
+rp_segment Rig::block(End& end, uint32_t bytes, uint32_t access, Place place)
+{
+    void* addr = allocate(bytes, place).data();
+    if (addr == nullptr)
         return {};
-    return block;
+    rp_mem*& mem = memory_[memory_used_ - 1].mem;
+    if (!check_status(RP_OK, rp_mem_map(rp_cm_device(end.id), addr, bytes, access, &mem), "rp_mem_map", place))
+        return {};
+    return {mem, addr, bytes};
+}
+
+rp_segment Rig::map(End& end, const rp_pages& pages, uint32_t access, Place place)
+{
+    Memory* memory = new_memory(place);
+    if (memory == nullptr || !check_status(RP_OK, rp_mem_map_pages(rp_cm_device(end.id), &pages, access, &memory->mem),
+                                           "rp_mem_map_pages", place))
+        return {};
+    return rp_mem_segment(memory->mem, 0, pages.bytes);
 }
 
 void Rig::unmap(const rp_segment& block)
 {
     for (Memory& memory : std::span{memory_, memory_used_}) {
-        if (memory.block.addr == block.addr)
-            rp_mem_unmap(std::exchange(memory.block.mem, nullptr));
+        if (memory.mem == block.mem)
+            rp_mem_unmap(std::exchange(memory.mem, nullptr));
     }
 }
 
@@ -125,13 +140,15 @@ void Rig::recycle(Place place)
 {
     if (!check_equal(0, outstanding_, "the count of unfinished requests", place))
         return;
-    for (const Memory& memory : std::span{memory_, memory_used_}) {
+    // Newest first, since a list is mapped after its blocks were made.
+    while (memory_used_ != 0) {
+        const Memory& memory = memory_[--memory_used_];
         rp_buffer_put(memory.buffer);
-        rp_mem_unmap(memory.block.mem);
-        if (memory.block.addr != nullptr)
-            rp_free(loop, memory.block.addr, memory.block.bytes);
+        rp_mem_unmap(memory.mem);
+        if (!memory.block.empty())
+            rp_free(loop, memory.block.data(), memory.block.size());
     }
-    memory_used_ = requests_used_ = 0;
+    requests_used_ = 0;
 }
 
 Request& Rig::prepare(rp_op op, rp_segment segment, uint32_t flags)

@@ -7,6 +7,7 @@
 
 #include "core/util/callbacks.h"
 #include "rdmaport/datagram.h"
+#include "rdmaport/pages.h"
 #include "tests/contract/script.h"
 #include "tests/contract/suite.h"
 
@@ -62,6 +63,9 @@ public:
     rp_segment buffer(End& end, uint32_t bytes, Place place = {});
     // From rp_alloc and zeroed, so scattered in Linux when it is large.
     rp_segment block(End& end, uint32_t bytes, uint32_t access = RP_MEM_SOURCE | RP_MEM_SINK, Place place = {});
+    // The same, not mapped.
+    Bytes allocate(uint32_t bytes, Place place = {});
+    rp_segment map(End& end, const rp_pages& pages, uint32_t access, Place place = {});
     void unmap(const rp_segment& block);
     // Returns every request, buffer and block, once none is in use.
     void recycle(Place place = {});
@@ -91,7 +95,8 @@ private:
 
     struct Memory {
         const rp_buffer* buffer;
-        rp_segment block;
+        rp_mem* mem;
+        Bytes block;
     };
     enum class Phase { running, closing, ended, stuck };
 

@@ -10,7 +10,7 @@ if(ILLUMOS_GATE)
 else()
   set(stand_ins ${CMAKE_CURRENT_BINARY_DIR}/include)
   foreach(header atomic buf cmn_err cpuvar ddi disp errno kmem kstat ksynch list modctl netstack null random stdbool
-                 socket stddef sunddi types ../inet/ip ../netinet/in)
+                 socket stddef stream sunddi types uio ../inet/ip ../netinet/in)
     file(CONFIGURE OUTPUT ${stand_ins}/sys/${header}.h CONTENT "#include \"tests/illumos/declarations/ddi.h\"\n")
   endforeach()
   foreach(header ibti ibvti)

@@ -92,6 +92,13 @@ TEST(contract, Rxe)
     check_contract("rxe", RP_IPV6, "the device has datagrams");
 }
 
+TEST(contract, Soft)
+{
+    check_contract("soft", RP_IPV4,
+                   "the device does not retry when the receiver is not ready; the device has no datagrams; "
+                   "the device has no immediate data");
+}
+
 TEST(contract, Siw)
 {
     check_contract("siw", RP_IPV4,

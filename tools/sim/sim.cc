@@ -22,7 +22,7 @@ constexpr uint64_t default_seeds = 1000;
 constexpr Option sim_options[] = {
     {"seed", "N", "the first seed, from 1 (1)"},
     {"seeds", "COUNT", "how many to run (1000, or 1 with --seed)"},
-    {"profile", "NAME", "qedr-roce, qedr-iwarp, hermon, tavor, rxe or siw (each seed picks, and may mix them)"},
+    {"profile", "NAME", "qedr-roce, qedr-iwarp, hermon, tavor, rxe, siw or soft (each seed picks, and may mix them)"},
     {"workload", "NAME", "cm, datagram, rpc, rds or 9p (each seed picks)"},
 };
 

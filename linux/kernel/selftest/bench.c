@@ -110,6 +110,7 @@ const char *bench_run(const struct bench_case *found, const struct rp_addr *loca
 	bench->run = found->run;
 	bench->local = *local;
 	bench->patience_ns = patience_ns;
+	bench->caller_mm = current->mm;
 	INIT_WORK(&bench->work, run_bench);
 	queue_work(queue, &bench->work);
 	destroy_workqueue(queue);

@@ -30,6 +30,7 @@ struct bench {
 	const char *failure;
 	struct rp_addr local;
 	u64 patience_ns;
+	struct mm_struct *caller_mm; /* of the process that waits for the case */
 	struct rig rig;
 	struct rig_pair *pair;
 	u8 *blocks[BLOCKS]; /* from vmalloc, but for LINEAR */
@@ -44,7 +45,7 @@ struct bench_case {
 };
 
 /* Each ends with an empty entry. */
-extern const struct bench_case memory_cases[], connection_cases[], context_cases[];
+extern const struct bench_case memory_cases[], list_cases[], connection_cases[], context_cases[];
 
 /* Sleeps. Returns what the case does; `found` may be NULL. */
 const char *bench_run(const struct bench_case *found, const struct rp_addr *local, u64 patience_ns);

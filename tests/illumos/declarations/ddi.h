@@ -75,6 +75,22 @@ struct buf {
 };
 void bioinit(struct buf*);
 void biofini(struct buf*);
+void bp_mapin(struct buf*);
+
+struct iovec {
+    char* iov_base;
+    size_t iov_len;
+};
+struct uio {
+    struct iovec* uio_iov;
+    int uio_iovcnt;
+    enum { UIO_USERSPACE, UIO_SYSSPACE } uio_segflg;
+    long uio_resid;
+};
+struct msgb {
+    struct msgb* b_cont;
+    unsigned char *b_rptr, *b_wptr;
+};
 
 hrtime_t gethrtime(void);
 clock_t drv_usectohz(clock_t);

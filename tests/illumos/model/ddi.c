@@ -82,6 +82,11 @@ void bioinit(struct buf* buf)
     host_count(HOST_LOCK, 1);
 }
 
+// All of the model's memory has an address already.
+void bp_mapin(struct buf* buf)
+{
+}
+
 void biofini(struct buf* buf)
 {
     host_count(HOST_LOCK, -1);
