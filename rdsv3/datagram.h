@@ -40,6 +40,7 @@ struct Outgoing : ListHook<Outbox>, ListHook<Socket> {
     uint16_t port;
     bool was_sent = false;
     bool was_parked = false;
+    bool is_patient = false; // nobody waits for its acknowledgement
 };
 
 // It names its nodes by value, since it may outlive the record of the connection.
@@ -55,6 +56,9 @@ struct Incoming : ListHook<> {
     uint64_t cookie = 0;
     uint32_t bytes;
     uint16_t source_port;
+    // For a File: it has been taken, and how many threads are copying it.
+    bool is_read = false;
+    uint32_t readers = 0;
 };
 
 static_assert(sizeof(Outgoing) <= RP_RDS_OVERHEAD_BYTES && sizeof(Incoming) <= RP_RDS_OVERHEAD_BYTES);

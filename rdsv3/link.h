@@ -35,6 +35,8 @@ public:
     const Handshake& theirs() const { return theirs_; }
     bool uses_credits() const { return theirs_.credits != 0; }
     uint32_t credits() const { return credits_; }
+    uint32_t send_depth() const { return static_cast<uint32_t>(sends_.size()); }
+    uint32_t receive_depth() const { return static_cast<uint32_t>(receives_.size()); }
     CongestionMap& remote_map() { return remote_map_; }
 
     // Frames that the inbox has refused stay in their receives.

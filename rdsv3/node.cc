@@ -17,7 +17,7 @@ constexpr uint32_t port_count = 0x10000 - first_port;
 
 } // namespace
 
-rp_status Node::make(rp_loop* loop, const rp_rds_node_options* given, rp_rds_node*& node)
+rp_status Node::make(rp_loop* loop, const rp_rds_node_options* given, rp_rds_node*& node, bool listens)
 {
     rp_rds_node_options options;
     if (const rp_status status = load_sized(given, options); status != RP_OK)
@@ -36,7 +36,7 @@ rp_status Node::make(rp_loop* loop, const rp_rds_node_options* given, rp_rds_nod
     if (made == nullptr)
         return RP_E_NO_MEMORY;
     rp_status status = made->congestion_.allocate(loop);
-    if (status == RP_OK)
+    if (status == RP_OK && listens)
         status = made->listen();
     if (status == RP_OK)
         node = made;

@@ -32,7 +32,9 @@ namespace rp::rds {
 
 class Node : public rp_rds_node, Pinned {
 public:
-    [[nodiscard]] static rp_status make(rp_loop* loop, const rp_rds_node_options* given, rp_rds_node*& node);
+    // A node that does not listen is of use only to its own sockets.
+    [[nodiscard]] static rp_status make(rp_loop* loop, const rp_rds_node_options* given, rp_rds_node*& node,
+                                        bool listens = true);
     Node(rp_loop* loop, const rp_rds_node_options& options);
     ~Node() { hold_.closed(has_lost_datagrams_); }
     void close();
@@ -48,6 +50,9 @@ public:
     size_t& overtaking_bytes() { return overtaking_bytes_; }
     const CongestionMap& congestion() const { return congestion_; }
     rp_rds_node_info describe() const;
+    bool listens() const { return listener_ != nullptr; }
+    const Socket::Index& sockets() const { return sockets_; }
+    const Peer::Index& peers() const { return peers_; }
 
     [[nodiscard]] rp_status open_socket(const rp_rds_socket_options* given, rp_rds_socket*& socket);
     Socket* find_socket(uint16_t port) { return find(sockets_, port); }

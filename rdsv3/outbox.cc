@@ -141,7 +141,7 @@ void Outbox::on_link_lost(rp_status why)
         if (Outgoing& datagram = *next++; datagram.socket == nullptr)
             retire(datagram, RP_E_CONNECTION_LOST);
     }
-    is_mid_message_ = is_ack_due_ = false;
+    is_mid_message_ = is_ack_due_ = needs_ack_request_ = false;
     unrequested_bytes_ = 0;
 }
 
@@ -229,21 +229,26 @@ void Outbox::number(Outgoing& datagram)
     if (datagram.sequence == 0)
         datagram.sequence = next_sequence_++;
 
+    // No socket has the port of probes, so a datagram for it is only acknowledged.
+    const bool is_silent = datagram.transfer != nullptr && datagram.transfer->is_silent();
     header_ = {.sequence = datagram.sequence,
                .length = datagram.bytes,
                .source_port = datagram.source_port,
-               .port = datagram.port,
+               .port = is_silent ? probe_port : datagram.port,
                .flags = is_repeat ? flag_retransmitted : uint8_t{0},
-               .used_key = datagram.transfer != nullptr ? datagram.transfer->key() : 0,
+               .used_key = datagram.transfer != nullptr ? datagram.transfer->used_key() : 0,
                .cookie = datagram.region != nullptr ? datagram.region->cookie() : 0};
     rest_ = datagram.payload();
     fence_ = flag_if(datagram.transfer != nullptr && datagram.transfer->is_fenced(), RP_WR_FENCE);
 
     // Linux and illumos have no ack timer, so the end of each burst asks.
     unrequested_bytes_ += charge_for(datagram.bytes);
+    needs_ack_request_ |= !datagram.is_patient;
     const uint64_t half_buffer = datagram.socket != nullptr ? datagram.socket->send_limit() / 2 : ack_interval_bytes;
-    if (unsent_.empty() || is_repeat || unrequested_bytes_ >= std::min(ack_interval_bytes, half_buffer)) {
+    if ((unsent_.empty() && needs_ack_request_) || is_repeat ||
+        unrequested_bytes_ >= std::min(ack_interval_bytes, half_buffer)) {
         header_.flags |= flag_ack_required;
+        needs_ack_request_ = false;
         unrequested_bytes_ = 0;
     }
 }

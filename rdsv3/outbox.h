@@ -28,8 +28,11 @@ public:
     // The datagram that was to ask for an ack has been cancelled, parked or refused, so a ping must.
     bool lacks_ack_request() const
     {
-        return unrequested_bytes_ != 0 && unsent_.empty() && !is_mid_message_ && !unacked_.empty();
+        return needs_ack_request_ && unsent_.empty() && !is_mid_message_ && !unacked_.empty();
     }
+    // Patient datagrams have left without asking for one, in the hope that an answer brings it.
+    bool has_unrequested() const { return unrequested_bytes_ != 0 && !unacked_.empty(); }
+    void request_ack() { needs_ack_request_ = has_unrequested(); }
     bool has_history() const { return sent_ != 0; }
     bool is_stalled() const { return is_stalled_; }
     // What its datagrams count for in their sockets' send buffers.
@@ -91,6 +94,7 @@ private:
     uint64_t next_sequence_ = 1;
     uint64_t ack_ = 0;
     uint64_t unrequested_bytes_ = 0; // charge sent since an ack was last asked for
+    bool needs_ack_request_ = false; // and not all of that was patient
     bool is_ack_due_ = false;
     bool is_map_due_ = false;
     bool awaits_first_map_ = false;

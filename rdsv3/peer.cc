@@ -11,10 +11,19 @@
 
 namespace rp::rds {
 
+namespace {
+
+// How long a patient datagram waits for an answer to acknowledge it, before a ping asks.
+constexpr uint64_t patience_ns = 200 * RP_MILLISECOND;
+
+} // namespace
+
 Peer::Peer(Node& node, const rp_addr& remote, const rp_addr& local, uint8_t tos)
     : name_{remote}, node_{node}, tos_{tos}, inbox_{node, *this}, outbox_{node, *this},
-      retry_{node.loop(), method<&Peer::on_retry_due>, this}, stall_{node.loop(), method<&Peer::on_stall_check>, this},
-      probe_{node.loop(), method<&Peer::on_probe_due>, this}, give_up_{node.loop(), method<&Peer::on_give_up>, this}
+      retry_{node.loop(), method<&Peer::on_retry_due>, this}, patience_{node.loop(), method<&Peer::on_patience_over>,
+                                                                        this},
+      stall_{node.loop(), method<&Peer::on_stall_check>, this}, probe_{node.loop(), method<&Peer::on_probe_due>, this},
+      give_up_{node.loop(), method<&Peer::on_give_up>, this}
 {
     if (local.family != 0)
         set_local(local);
@@ -48,6 +57,18 @@ void Peer::describe(rp_rds_peer_info& info) const
             .connects = connects_};
     outbox_.describe(info);
     inbox_.describe(info);
+}
+
+void Peer::hold()
+{
+    if (holds_++ == 0)
+        wake();
+}
+
+void Peer::release()
+{
+    if (--holds_ == 0)
+        wake();
 }
 
 void Peer::set_local(const rp_addr& local)
@@ -154,6 +175,8 @@ void Peer::serve()
 
 void Peer::send_now()
 {
+    if (is_local())
+        outbox_.deliver_locally();
     if (is_up() && outbox_.has_history() && inbox_.flow() == Inbox::Flow::open)
         serve_link();
     else
@@ -165,6 +188,16 @@ void Peer::serve_link()
     outbox_.pump(*link_);
     if (!stall_.is_running() && !outbox_.is_empty())
         watch(Heard::nothing);
+    if (outbox_.has_unrequested() && !std::exchange(is_patient_, true))
+        patience_.start(patience_ns);
+}
+
+void Peer::on_patience_over()
+{
+    is_patient_ = false;
+    outbox_.request_ack();
+    if (outbox_.lacks_ack_request())
+        wake();
 }
 
 void Peer::watch(Heard heard)

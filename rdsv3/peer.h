@@ -63,16 +63,21 @@ public:
     uint8_t tos() const { return tos_; }
     Inbox& inbox() { return inbox_; }
     Outbox& outbox() { return outbox_; }
-    bool is_idle() const { return link_ == nullptr && outbox_.is_empty(); }
+    const Link* link() const { return link_; }
+    bool is_local() const { return state_ == State::local; }
+    bool is_idle() const { return link_ == nullptr && outbox_.is_empty() && holds_ == 0; }
     // It has a link that has carried no datagram, and none is waiting.
     bool is_silent() const
     {
-        return link_ != nullptr && !inbox_.has_history() && !outbox_.has_history() && outbox_.is_empty();
+        return link_ != nullptr && !inbox_.has_history() && !outbox_.has_history() && outbox_.is_empty() && holds_ == 0;
     }
     bool is_unreachable() const { return Unreachable::is_linked(); }
     bool is_congested(uint16_t port) const;
     void describe(rp_rds_peer_info& info) const;
 
+    // In between, a node that gives up no peer does not forget this one.
+    void hold();
+    void release();
     // For a peer that has no local address yet.
     void pin_local(const rp_addr& local);
     // A failure rejects the request.
@@ -115,6 +120,7 @@ private:
     void serve_full_inbox();
     void await_link();
     void watch(Heard heard);
+    void on_patience_over();
     void on_stall_check();
     void on_probe_due();
     void on_give_up();
@@ -124,11 +130,14 @@ private:
     uint8_t tos_;
     State state_ = State::idle;
     Link* link_ = nullptr; // while connecting or up
+    uint32_t holds_ = 0;
     Inbox inbox_;
     Outbox outbox_;
 
     Timer retry_;
     uint64_t pause_ns_ = 0; // the bound of the next pause; 0 after progress
+    Timer patience_;
+    bool is_patient_ = false; // that timer runs
     PeerTimeout stall_;
     Heard heard_ = Heard::nothing;
     PeerTimeout probe_;

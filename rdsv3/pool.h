@@ -4,6 +4,7 @@
 
 #include "core/util/assert.h"
 #include "core/util/objects.h"
+#include "rdmaport/lock.h"
 #include "rdmaport/rds.h"
 
 #include <array>
@@ -13,8 +14,10 @@ namespace rp::rds {
 class Pool : Pinned {
 public:
     explicit Pool(rp_loop* loop) : loop_{loop} {}
-    ~Pool() { trim(); }
+    ~Pool();
 
+    // Lets any thread use it from now on, at the price of a lock.
+    [[nodiscard]] rp_status share();
     // Frees the spare blocks.
     void trim();
 
@@ -57,10 +60,14 @@ private:
     }
 
     void* take(size_t size_class);
+    void* take_spare(size_t size_class);
     void give(void* block, size_t size_class);
     RP_SIDE_PATH void shrink(size_t size_class, size_t goal_bytes);
 
+    class Guard;
+
     rp_loop* loop_;
+    rp_mutex* mutex_ = nullptr; // if shared
     std::array<Spare*, class_count> spares_{};
     size_t cached_bytes_ = 0;
 };

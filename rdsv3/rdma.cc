@@ -46,16 +46,20 @@ rp_status map_whole(Link& link, const rp_pages& pages, uint32_t access, rp_segme
 
 } // namespace
 
-rp_status Transfer::make(Node& owner, const rp_rds_transfer* given, Transfer*& transfer)
+rp_status Transfer::make(Node& owner, const rp_rds_transfer* given, bool may_be_silent, Transfer*& transfer)
 {
     rp_rds_transfer options;
     rp_pages pages;
     RP_TRY(load_rdma_options(owner.loop(), given, options, pages));
-    const uint32_t direction = options.flags & ~uint32_t{RP_RDS_FENCE};
+    const uint32_t direction = options.flags & ~uint32_t{RP_RDS_FENCE | RP_RDS_SILENT};
+    if (direction == RP_RDS_FETCH_ADD || direction == RP_RDS_COMPARE_SWAP)
+        return RP_E_UNSUPPORTED;
     if (direction != RP_RDS_READ && direction != RP_RDS_WRITE)
         return fail(owner.loop(), RP_E_INVALID,
                     "a transfer takes RP_RDS_READ or RP_RDS_WRITE, and perhaps RP_RDS_FENCE");
-    if (options.cookie == 0)
+    if ((options.flags & RP_RDS_SILENT) != 0 && !may_be_silent)
+        return fail(owner.loop(), RP_E_INVALID, "the datagram of a silent transfer must be empty, and offer nothing");
+    if (key_of(options.cookie) == 0)
         return fail(owner.loop(), RP_E_INVALID, "a transfer needs the cookie of a datagram that offered a region");
     transfer = owner.pool().make<Transfer>(0, owner, options, pages);
     return transfer != nullptr ? RP_OK : RP_E_NO_MEMORY;
@@ -69,7 +73,7 @@ Transfer::Transfer(Node& owner, const rp_rds_transfer& options, const rp_pages& 
           .segment_count = 1,
           .remote_addr = offset_of(options.cookie) + options.offset,
           .remote_key = key_of(options.cookie)},
-      is_fenced_{(options.flags & RP_RDS_FENCE) != 0}
+      flags_{options.flags}
 {
     dispose = [](Notifier& notifier) {
         auto& transfer = static_cast<Transfer&>(notifier);
@@ -117,7 +121,7 @@ rp_status Region::make(Socket& socket, const rp_rds_region_options* given, rp_rd
     rp_pages pages;
     RP_TRY(load_rdma_options(socket.loop(), given, options, pages));
     const uint32_t access = options.flags & ~uint32_t{RP_RDS_USE_ONCE};
-    if (access == 0 || (access & ~uint32_t{RP_RDS_READ | RP_RDS_WRITE}) != 0)
+    if (access == 0 || (access & ~uint32_t{RP_RDS_READ | RP_RDS_WRITE | RP_RDS_ATOMIC}) != 0)
         return fail(socket.loop(), RP_E_INVALID,
                     "a region takes RP_RDS_READ, RP_RDS_WRITE or both, and perhaps RP_RDS_USE_ONCE");
     region = socket.node().pool().make<Region>(0, socket, options, pages);

@@ -30,11 +30,15 @@ struct Notifier : ListHook<Notifier> {
 // Ends when its datagram has been settled and its request, if one was posted, has completed.
 class Transfer : Notifier, Pinned {
 public:
-    [[nodiscard]] RP_SIDE_PATH static rp_status make(Node& owner, const rp_rds_transfer* given, Transfer*& transfer);
+    [[nodiscard]] RP_SIDE_PATH static rp_status make(Node& owner, const rp_rds_transfer* given, bool may_be_silent,
+                                                     Transfer*& transfer);
     Transfer(Node& owner, const rp_rds_transfer& options, const rp_pages& pages);
 
-    uint32_t key() const { return wr_.remote_key; }
-    bool is_fenced() const { return is_fenced_; }
+    // For its datagram to name. As on Linux, only a Read or a Write that the peer hears of counts as a use.
+    uint32_t used_key() const { return is_silent() || is_atomic() ? 0 : wr_.remote_key; }
+    bool is_fenced() const { return (flags_ & RP_RDS_FENCE) != 0; }
+    bool is_silent() const { return (flags_ & RP_RDS_SILENT) != 0; }
+    bool has_context(const void* wanted) const { return context == wanted; }
     [[nodiscard]] RP_SIDE_PATH rp_status start(Link& link);
     // The datagram has been acknowledged (RP_OK), or never will be.
     RP_SIDE_PATH void settle(rp_status outcome);
@@ -43,13 +47,14 @@ private:
     // `settled`: the datagram's fate is known, and the request is still with the device.
     enum class State : uint8_t { unposted, posted, completed, settled };
 
+    bool is_atomic() const { return (flags_ & (RP_RDS_FETCH_ADD | RP_RDS_COMPARE_SWAP)) != 0; }
     void on_done(rp_wr& wr);
     void finish();
 
     Node& node_;
     rp_pages pages_;
     rp_wr wr_;
-    bool is_fenced_;
+    uint32_t flags_;
     State state_ = State::unposted;
 };
 
@@ -64,6 +69,7 @@ public:
     Region(Socket& socket, const rp_rds_region_options& options, const rp_pages& pages);
 
     rp_loop* loop() const;
+    bool is_released() const { return state_ == State::released; }
     // Whether `socket` may offer it to `peer`.
     [[nodiscard]] rp_status check_offer(const Socket& socket, const Peer& peer) const;
     // Each datagram that offers it holds a reference.

@@ -71,10 +71,6 @@ RP_HOT_PATH rp_status Socket::send(const rp_rds_message& message, bool is_batche
 {
     Peer* peer = nullptr;
     RP_TRY(admit(message, peer));
-    auto* region = static_cast<Region*>(message.region);
-    if (region != nullptr)
-        RP_TRY(region->check_offer(*this, *peer));
-
     const auto bytes = static_cast<uint32_t>(message.bytes + list_bytes(message));
     auto* datagram = node_.pool().make<Outgoing>(bytes, bytes, port_, static_cast<uint16_t>(message.port));
     if (datagram == nullptr)
@@ -83,23 +79,49 @@ RP_HOT_PATH rp_status Socket::send(const rp_rds_message& message, bool is_batche
     rp_status status = RP_OK;
     if (message.pages != nullptr)
         status = rp_pages_read(message.pages, 0, datagram->payload().data() + message.bytes, message.pages->bytes);
-    if (status == RP_OK && message.transfer != nullptr)
-        status = Transfer::make(node_, message.transfer, datagram->transfer);
+    if (status == RP_OK && (message.region != nullptr || message.transfer != nullptr))
+        status = attach(*datagram, *peer, static_cast<Region*>(message.region), message.transfer);
     if (status != RP_OK) {
         node_.pool().recycle(*datagram, bytes);
         return status;
     }
-    if (region != nullptr)
-        region->hold(*peer);
-    datagram->region = region;
-    datagram->socket = this;
-    sent_.push_back(*datagram);
-    sent_bytes_ += charge_for(bytes);
-    if (peer->outbox().is_stalled())
-        stalled_bytes_ += charge_for(bytes);
-    peer->outbox().push(*datagram);
+    queue(*datagram, *peer);
     is_batched ? peer->wake() : peer->send_now();
     return RP_OK;
+}
+
+rp_status Socket::attach(Outgoing& datagram, Peer& peer, Region* region, const rp_rds_transfer* transfer)
+{
+    if (region != nullptr)
+        RP_TRY(region->check_offer(*this, peer));
+    if (transfer != nullptr)
+        RP_TRY(Transfer::make(node_, transfer, datagram.bytes == 0 && region == nullptr, datagram.transfer));
+    if (region != nullptr)
+        region->hold(peer);
+    datagram.region = region;
+    return RP_OK;
+}
+
+// A program cannot see an acknowledgement but by its transfer's end, or by the room that it makes.
+void Socket::queue(Outgoing& datagram, Peer& peer)
+{
+    datagram.socket = this;
+    sent_.push_back(datagram);
+    sent_bytes_ += charge_for(datagram.bytes);
+    if (peer.outbox().is_stalled())
+        stalled_bytes_ += charge_for(datagram.bytes);
+    datagram.is_patient = is_delegated_ && datagram.transfer == nullptr && sent_bytes_ < options_.send_bytes / 2;
+    peer.outbox().push(datagram);
+}
+
+rp_status Socket::check_congestion(Peer& peer, uint16_t port)
+{
+    if (!peer.is_congested(port))
+        return RP_OK;
+    awaited_ports_ |= port_bit(port);
+    node_.watch_congestion(*this);
+    peer.await_recovery();
+    return RP_E_CONGESTED;
 }
 
 rp_status Socket::admit(const rp_rds_message& message, Peer*& peer)
@@ -112,12 +134,7 @@ rp_status Socket::admit(const rp_rds_message& message, Peer*& peer)
     if (message.bytes > limit || list_bytes(message) > limit - message.bytes)
         return fail(loop_, RP_E_TOO_BIG, "a datagram holds at most 1 MiB, and at most the socket's send_bytes");
     RP_TRY(node_.peer_for(message.node, message.local, 0, peer));
-    if (const auto port = static_cast<uint16_t>(message.port); peer->is_congested(port)) {
-        awaited_ports_ |= port_bit(port);
-        node_.watch_congestion(*this);
-        peer->await_recovery();
-        return RP_E_CONGESTED;
-    }
+    RP_TRY(check_congestion(*peer, static_cast<uint16_t>(message.port)));
     if (sent_bytes_ >= options_.send_bytes && !make_room(*peer)) {
         wants_room_ = true;
         return RP_E_AGAIN;
@@ -171,6 +188,14 @@ void Socket::cancel(const rp_addr* node, uint32_t port)
     }
 }
 
+void Socket::cancel_transfer(const void* context)
+{
+    for (Outgoing& datagram : sent_) {
+        if (datagram.transfer != nullptr && datagram.transfer->has_context(context))
+            return datagram.outbox->cancel(datagram);
+    }
+}
+
 void Socket::uncharge(Outgoing& datagram)
 {
     erase(sent_, datagram);
@@ -178,7 +203,9 @@ void Socket::uncharge(Outgoing& datagram)
     if (datagram.outbox->is_stalled())
         stalled_bytes_ -= charge_for(datagram.bytes);
     offer_room();
-    if (sent_.empty())
+    if (is_delegated_)
+        raise(RP_RDS_WRITABLE);
+    else if (sent_.empty())
         raise(RP_RDS_DRAINED);
 }
 
@@ -240,10 +267,27 @@ void Socket::push(Incoming& datagram)
 {
     unread_.push_back(datagram);
     unread_bytes_ += charge_for(datagram.bytes);
-    if (unread_bytes_ > options_.receive_bytes)
+    if (unread_bytes_ > options_.receive_bytes && !is_delegated_)
         set_congested(true);
     raise(RP_RDS_READABLE);
     offer_room();
+}
+
+uint64_t Socket::hand_over(List<Incoming>& to)
+{
+    uint64_t bytes = 0;
+    for (const Incoming& datagram : unread_)
+        bytes += charge_for(datagram.bytes);
+    to.splice(to.end(), unread_);
+    return bytes;
+}
+
+void Socket::set_books(uint32_t send_limit, uint32_t receive_limit, uint64_t unread_bytes, bool is_congested)
+{
+    options_.send_bytes = send_limit;
+    options_.receive_bytes = receive_limit;
+    unread_bytes_ = unread_bytes;
+    set_congested(is_congested);
 }
 
 void Socket::set_congested(bool is_congested)

@@ -50,7 +50,13 @@ public:
     rp_rds_socket_info describe() const;
 
     [[nodiscard]] rp_status send(const rp_rds_message& message, bool is_batched);
+    // The steps of a send. RP_E_CONGESTED is followed by RP_RDS_UNCONGESTED.
+    [[nodiscard]] rp_status check_congestion(Peer& peer, uint16_t port);
+    [[nodiscard]] rp_status attach(Outgoing& datagram, Peer& peer, Region* region, const rp_rds_transfer* transfer);
+    void queue(Outgoing& datagram, Peer& peer);
     void cancel(const rp_addr* node, uint32_t port);
+    // The datagram whose transfer has this context, if there is one.
+    void cancel_transfer(const void* context);
     void uncharge(Outgoing& datagram);
     // A send that was refused might now succeed.
     void offer_room();
@@ -64,6 +70,14 @@ public:
     bool is_overflowing() const { return unread_bytes_ > uint64_t{options_.receive_bytes} + options_.overflow_bytes; }
     void on_overflow() { ++overflowed_; }
     void push(Incoming& datagram);
+
+    // For a File, which keeps both buffers' books itself, and gets RP_RDS_WRITABLE whenever a datagram is settled.
+    void delegate() { is_delegated_ = true; }
+    const List<Outgoing, Socket>& sent() const { return sent_; }
+    uint64_t sent_bytes() const { return sent_bytes_; }
+    // Moves what is unread to the end of `to`, and returns its charge.
+    uint64_t hand_over(List<Incoming>& to);
+    void set_books(uint32_t send_limit, uint32_t receive_limit, uint64_t unread_bytes, bool is_congested);
 
     // True if it still waits for other ports.
     bool on_ports_recovered(uint64_t ports);
@@ -89,6 +103,7 @@ private:
     uint64_t unread_bytes_ = 0;
     rp_addr last_sender_{}; // of what was last read or peeked at
     bool is_closed_ = false;
+    bool is_delegated_ = false;
     bool is_congested_ = false;
     bool wants_room_ = false;
     uint32_t events_ = 0;

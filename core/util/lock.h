@@ -22,6 +22,10 @@ public:
     // All with the mutex held.
     void wait(uint64_t deadline_ns = RP_FOREVER) { wait_on(cond_, deadline_ns); }
     void notify() { rp_cond_broadcast(&cond_); }
+    rp_status wait_interruptible(uint64_t deadline_ns)
+    {
+        return rp_cond_wait_interruptible(&cond_, &mutex_, deadline_ns);
+    }
     void wait_on(rp_cond& other, uint64_t deadline_ns) { rp_cond_wait(&other, &mutex_, deadline_ns); }
 
 private:

@@ -10,6 +10,7 @@
 #ifndef RDMAPORT_RDMAPORT_HPP
 #define RDMAPORT_RDMAPORT_HPP
 
+#include "rdmaport/afrds.h"
 #include "rdmaport/datagram.h"
 #include "rdmaport/dial.h"
 #include "rdmaport/nfs.h"

@@ -152,6 +152,13 @@ enum rp_rds_rdma_flag {
     RP_RDS_WRITE = 1 << 1,    // likewise
     RP_RDS_FENCE = 1 << 2,    // transfer: the datagram leaves only when the read has ended
     RP_RDS_USE_ONCE = 1 << 3, // region: released when the datagram after the peer's transfer arrives
+    // Transfer: the datagram is not delivered, and is no use of the region. It must be empty, and offer nothing.
+    RP_RDS_SILENT = 1 << 4,
+    RP_RDS_ATOMIC = 1 << 5, // region: the peer may use the next two on it, where the device has atomics
+    // Transfer: works on the 8 aligned bytes at `offset`, and puts what they held in its own 8. Neither counts as the
+    // one use of a region.
+    RP_RDS_FETCH_ADD = 1 << 6,
+    RP_RDS_COMPARE_SWAP = 1 << 7,
 };
 
 // Called exactly once, even if the socket or node has been closed (RP_E_CANCELED). The memory is then yours again.
@@ -188,6 +195,8 @@ struct rp_rds_transfer {
     rp_rds_done* done;
     void* context;
     const struct rp_pages* pages; // as for a region
+    uint64_t operand;             // to add, or to swap in
+    uint64_t compare;
 };
 
 struct rp_rds_message {

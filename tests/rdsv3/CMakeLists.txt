@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: MIT OR GPL-2.0-only
-rdmaport_test(rds_test socket_test.cc recovery_test.cc rdma_test.cc pages_test.cc scripted_peer.cc wire_test.cc)
+rdmaport_test(rds_test socket_test.cc recovery_test.cc rdma_test.cc pages_test.cc afrds_test.cc scripted_peer.cc wire_test.cc)
 rdmaport_threaded(rds_test)
 
 # The two ends of the lab's RDS scenarios.
