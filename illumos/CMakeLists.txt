@@ -97,6 +97,8 @@ endif()
 file(GLOB sockets CONFIGURE_DEPENDS ksocket/*.c)
 illumos_module(rdmaport SOURCES ${glue} ${sockets} providers.c CXX rdmaport_shared iwarp
                NEEDS misc/ibtl misc/ibcm drv/ip misc/ksocket)
+file(GLOB rds CONFIGURE_DEPENDS rds/*.c)
+illumos_module(rdmaport_rds SOURCES ${rds} NEEDS misc/rdmaport fs/sockfs misc/ksocket)
 illumos_module(rdmaport_adder SOURCES modules/adder.c ${PROJECT_SOURCE_DIR}/examples/adder.c NEEDS misc/rdmaport)
 if(RDMAPORT_TESTS)
   illumos_module(rdmaport_selftest SOURCES modules/selftest.c CXX contract_suites NEEDS misc/rdmaport)

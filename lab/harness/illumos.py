@@ -25,6 +25,7 @@ FILES = ("etc/mnttab", "etc/dfs/sharetab", "etc/minor_perm")
 FROM_THE_GATE = ("name_to_sysnum", "dacf.conf", "path_to_inst")
 ALIASES = {"asy": "pciclass,0700", "isa": "pciclass,060100", "ibp": "ib.ipib", "lab": "pci1af4,1110",
            "e1000g": "pci8086,100e", "vioif": "pci1af4,1"}
+FOLDER_OF = {"rdmaport_rds": "socketmod"}
 # Audit every buffer, and unload no module unasked. A busy host may pause the guest at any moment, which spoils a
 # calibration against the PIT, and which the kernel would take for a faulty clock.
 SETTINGS = ("kmem_flags=0xf", "moddebug=0x1000", 'tsc_calibration="hpet"', "tod_validate_enable=0")
@@ -107,7 +108,7 @@ def check_own_module(origin: str, path: Path, taken: list[str]) -> None:
 def compile_program(given: Inputs, output: Path, sources: list[Path]) -> list[str | Path]:
     source = given.gate / "usr/src"
     return ["gcc", "-O1", "-Wall", "-Wextra", "-Werror", "-static", "-nostdlib", "-nostdinc", "-ffreestanding",
-            "-fno-stack-protector", "-fcf-protection=none", "-D__sun", f"-I{LAB.parent}",
+            "-fno-stack-protector", "-fcf-protection=none", "-D__sun", "-D__SVR4", f"-I{LAB.parent}",
             *(f"-isystem{source / folder}" for folder in ("head", "uts/common", "uts/intel")),
             f"-isystem{LAB.parent / 'illumos/rpc/generated'}", "-o", output, *sources]
 
@@ -116,8 +117,12 @@ def build_commands(given: Inputs, modules: tuple[str, ...], programs: tuple[str,
                    work: Path) -> list[list[str | Path]]:
     """Leaves init and the programs in `work`, and the modules where module_files() says."""
     folder = LAB / "illumos/programs"
+
+    def sources(name: str) -> list[Path]:
+        return [*(sorted(folder.glob(f"{name}/*.c")) or [folder / f"{name}.c"]), folder / "start.c"]
+
     commands = [compile_program(given, work / "init", sorted(LAB.glob("illumos/init/*.c"))),
-                *(compile_program(given, work / name, [folder / f"{name}.c", folder / "start.c"]) for name in programs)]
+                *(compile_program(given, work / name, sources(name)) for name in programs)]
     if given.linker:
         commands += [["cmake", "-G", "Ninja", "-S", LAB.parent, "-B", work / "build", "--log-level=WARNING",
                       f"-DILLUMOS_GATE={given.gate}", f"-DILLUMOS_LD={given.linker}"],
@@ -134,7 +139,7 @@ def is_driver(module: Path) -> bool:
 
 
 def add_module(stage: Path, module: Path) -> None:
-    folder = stage / "kernel" / ("drv" if is_driver(module) else "misc")
+    folder = stage / "kernel" / ("drv" if is_driver(module) else FOLDER_OF.get(module.name, "misc"))
     (folder / "amd64").mkdir(parents=True, exist_ok=True)
     shutil.copy(module, folder / "amd64")
     if Path(f"{module}.conf").exists():

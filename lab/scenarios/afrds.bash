@@ -1,0 +1,59 @@
+# SPDX-License-Identifier: MIT OR GPL-2.0-only
+# For scenarios with our AF_RDS modules. The steps of rds_calls are in lab/illumos/programs/rds_calls/main.c.
+# A Linux guest needs kernel.bash too.
+
+# In prepare().
+build_rds_calls() {
+    gcc -O1 -Wall -Wextra -Werror -I"$LAB_ROOT" -o "$LAB_WORK/rds_calls" "$LAB_ROOT"/lab/illumos/programs/rds_calls/*.c
+}
+
+# load_rds [PARAMETER...], on Linux, after rdmaport.ko
+# shellcheck disable=SC2120
+load_rds() { insmod "$KERNEL_BUILD/rds/rdmaport_rds.ko" "$@"; }
+
+linux_calls() { within 120 "$LAB_WORK/rds_calls" "$LAB_ADDR" "$LAB_PEER_ADDR" "$@"; }
+illumos_calls() { ask run rds_calls "$LAB_ADDR" "$LAB_PEER_ADDR" "$@"; }
+
+# check_rds_alone linux_calls|illumos_calls
+check_rds_alone() {
+    check "AF_RDS: names, errors, peeking, cutting, pings and tables" "$1" basics
+    check "AF_RDS: a port congests, and its recovery is monitored" "$1" congestion
+    check "AF_RDS: a dead peer fills the send buffer, until that is cancelled" "$1" backlog
+    check "AF_RDS: poll and recvmsg wait for a datagram, a signal or a timeout" "$1" waits
+    check "AF_RDS: regions count as locked memory, and survive munmap and exit" "$1" memory
+}
+
+# check_rds_with TITLE COMMAND..., while the other guest serves
+check_rds_with() {
+    check "$1: echoes of 0 bytes to 1 MiB, and 300 in order" "${@:2}" echoes
+    check "$1: the peer reads and writes a region" "${@:2}" rdma
+}
+
+linux_serves_rds() {
+    load_rdmaport ledger
+    load_rds
+    linux_calls serve
+}
+
+linux_stops_rds() {
+    linux_calls stop
+    eventually rmmod rdmaport_rds
+    rmmod rdmaport
+}
+
+# In an illumos guest whose Linux peer takes orders (storage.bash). It needs the program rds_calls, the module
+# rdmaport_rds, and its address in rdmaport_rds_iwarp_addresses.
+afrds_checks() {
+    require "AF_RDS: soconfig names our module" illumos_calls configure
+    check_rds_alone illumos_calls
+    require "AF_RDS: illumos serves" illumos_calls serve
+    check "AF_RDS: the module refuses to unload in use" expect 16 "" unload rdmaport_rds
+    require "AF_RDS: Linux serves" on_peer linux_serves_rds
+    check_rds_with "AF_RDS, illumos to Linux" illumos_calls
+    check_rds_with "AF_RDS, Linux to illumos" on_peer linux_calls
+    check "AF_RDS: random calls on illumos" illumos_calls random 1 2000
+    check "AF_RDS: echoes still come" illumos_calls echoes
+    check "AF_RDS: illumos's server ends" illumos_calls stop
+    check "AF_RDS: the module unloads, and leaves no buffer" unload rdmaport_rds
+    check "AF_RDS: so do Linux's modules" on_peer linux_stops_rds
+}
