@@ -111,20 +111,24 @@ bool LinuxSocket::try_send(uint16_t to_port, std::span<const uint8_t> data)
 
 Arrival LinuxSocket::receive() const
 {
+    while (true) {
+        if (auto arrival = try_receive())
+            return std::move(*arrival);
+        pollfd readable{fd_, POLLIN};
+        checked(poll(&readable, 1, -1), "poll");
+    }
+}
+
+std::optional<Arrival> LinuxSocket::try_receive() const
+{
     static Data buffer(max_bytes + 1);
     alignas(cmsghdr) uint8_t controls[CMSG_SPACE(sizeof(rds_rdma_notify))];
     Address from;
     iovec part{buffer.data(), buffer.size()};
-    msghdr message{};
-    ssize_t bytes = 0;
-    while (true) {
-        message = {from.raw(), from.bytes, &part, 1, controls, sizeof controls};
-        bytes = recvmsg(fd_, &message, MSG_DONTWAIT);
-        if (bytes >= 0 || errno != EAGAIN)
-            break;
-        pollfd readable{fd_, POLLIN};
-        checked(poll(&readable, 1, -1), "poll");
-    }
+    msghdr message{from.raw(), from.bytes, &part, 1, controls, sizeof controls};
+    const ssize_t bytes = recvmsg(fd_, &message, MSG_DONTWAIT);
+    if (bytes < 0 && errno == EAGAIN)
+        return {};
     checked(bytes, "recvmsg");
 
     Arrival arrival{.data = {buffer.data(), buffer.data() + bytes}, .port = from.port()};

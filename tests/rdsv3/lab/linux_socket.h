@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
-// An ordinary PF_RDS socket on Linux's rds_rdma. Failures throw.
+// An ordinary PF_RDS socket on Linux. Failures throw.
 #pragma once
 
 #include <sys/socket.h>
@@ -30,6 +30,7 @@ public:
     LinuxSocket(const LinuxSocket&) = delete;
     ~LinuxSocket();
 
+    int descriptor() const { return fd_; }
     uint16_t port() const;
     void set_option(int level, int name, int value) const;
     // True while the kernel has a region under this cookie, which it then frees.
@@ -45,6 +46,7 @@ public:
     // False if the port is congested.
     bool try_send(uint16_t to_port, std::span<const uint8_t> data);
     Arrival receive() const;
+    std::optional<Arrival> try_receive() const;
 
 private:
     void attach_bytes(int type, const void* control, size_t bytes);
