@@ -16,7 +16,7 @@ constexpr uint32_t fragment_bytes = 4096;
 constexpr uint32_t max_datagram_bytes = 200'000;
 
 // The same bytes in pieces, which lie in memory in the opposite order.
-class Scattered {
+class Pieces {
 public:
     void cut(Trial& trial, void* memory, uint32_t bytes)
     {
@@ -75,7 +75,7 @@ private:
         bool is_sink;
         bool is_region;
         void* memory = nullptr;
-        Scattered list; // of `memory`, if the library has it as one
+        Pieces list; // of `memory`, if the library has it as one
         rp_rds_region* region = nullptr;
     };
 
@@ -302,7 +302,7 @@ rp_status RdsWorkload::send(Socket& socket, uint32_t to, uint32_t bytes, rp_rds_
     message.data = buffer_.data();
     message.bytes = trial.one_in(4) ? trial.below(bytes) : bytes;
     std::vector<uint8_t> rest(bytes - message.bytes);
-    Scattered list;
+    Pieces list;
     if (!rest.empty()) {
         list.cut(trial, rest.data(), rest.size());
         list.write(buffer_.data() + message.bytes);
