@@ -52,6 +52,18 @@ rp_status rp_cm_set_type_of_service(rp_cm_id* id, uint8_t type_of_service)
     return id->set_type_of_service(type_of_service);
 }
 
+rp_status rp_cm_set_ipv6_only(rp_cm_id* id)
+{
+    RP_TRY(check_id(id));
+    return id->set_ipv6_only();
+}
+
+rp_status rp_cm_set_service_id(rp_cm_id* id, uint64_t service_id)
+{
+    RP_TRY(check_id(id));
+    return id->set_service_id(service_id);
+}
+
 rp_status rp_cm_bind(rp_cm_id* id, const rp_addr* local)
 {
     RP_TRY(check_id(id));

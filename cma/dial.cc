@@ -19,7 +19,8 @@ rp_status rp::cma::load_options(rp_loop* loop, const rp_dial_options* given, rp_
         return fail(loop, status, "rp_dial_options.size must be that of the struct, whose unknown fields must be zero");
     if (options.handler == nullptr)
         return fail(loop, RP_E_INVALID, "rp_dial_options needs a handler");
-    if ((options.flags & ~uint32_t{RP_DIAL_RECONNECT | RP_DIAL_KEEP_DIALING | RP_DIAL_BY_HOST | RP_DIAL_KEEP_IDS}) != 0)
+    if ((options.flags & ~uint32_t{RP_DIAL_RECONNECT | RP_DIAL_KEEP_DIALING | RP_DIAL_BY_HOST | RP_DIAL_KEEP_IDS |
+                                   RP_DIAL_IPV6_ONLY}) != 0)
         return fail(loop, RP_E_INVALID, "rp_dial_options has an unknown flag");
     if (options.type_of_service > UINT8_MAX)
         return fail(loop, RP_E_INVALID, "rp_dial_options.type_of_service goes up to 255");
@@ -85,6 +86,8 @@ rp_status rp_dial::resolve()
     RP_TRY(rp_cm_create(loop, method<&rp_dial::on_cm_event>, this, &id_));
     if (options_.type_of_service != 0)
         RP_TRY(rp_cm_set_type_of_service(id_, static_cast<uint8_t>(options_.type_of_service)));
+    if (options_.service_id != 0)
+        RP_TRY(rp_cm_set_service_id(id_, options_.service_id));
     if (options_.local.family != 0)
         RP_TRY(rp_cm_bind(id_, &options_.local));
     RP_TRY(rp_cm_resolve_addr(id_, &peer_, options_.timeout_ns));

@@ -68,6 +68,10 @@ private:
     rp_status listen()
     {
         RP_TRY(rp_cm_create(loop, method<&rp_listener::on_cm_event>, this, &id_));
+        if ((options_.flags & RP_DIAL_IPV6_ONLY) != 0)
+            RP_TRY(rp_cm_set_ipv6_only(id_));
+        if (options_.service_id != 0)
+            RP_TRY(rp_cm_set_service_id(id_, options_.service_id));
         RP_TRY(rp_cm_bind(id_, &local_));
         RP_TRY(rp_cm_listen(id_, 0));
         rp_cm_info bound{.size = sizeof bound};

@@ -2,6 +2,7 @@
 // An id's way to a connection, and its end. passive.cc has what only listeners and their requests do.
 #include "cma/id.h"
 
+#include "cma/retry.h"
 #include "core/util/address.h"
 #include "core/util/assert.h"
 #include "core/util/probe.h"
@@ -121,6 +122,8 @@ bool rp_cm_id::attach_endpoint(Instance& instance)
         return false;
     endpoint_->is_datagram = is_datagram_;
     endpoint_->type_of_service = type_of_service_;
+    endpoint_->is_ipv6_only = is_ipv6_only_;
+    endpoint_->service_id = service_id_;
     return true;
 }
 
@@ -129,6 +132,8 @@ rp_status rp_cm_id::create_endpoint(const rp_addr& addr, bool is_local)
     Instance& instance = *choose_provider(addr, is_local);
     if (is_datagram_ && instance.provider->address_handle_create == nullptr)
         return fail(loop_, RP_E_UNSUPPORTED, "the ", instance.provider->name, " provider has no datagrams");
+    if (service_id_ != 0 && (instance.provider->flags & OS_PROVIDER_SERVICE_IDS) == 0)
+        return fail(loop_, RP_E_UNSUPPORTED, "the ", instance.provider->name, " provider has no service ids");
     if (instance.capture != nullptr && (instance.provider->flags & OS_PROVIDER_CAPTURES) == 0) {
         rp_loop_note(loop_, RP_E_UNSUPPORTED,
                      "an RDMA device serves the address, and its traffic cannot be captured here; choose the "
@@ -142,6 +147,25 @@ rp_status rp_cm_id::set_type_of_service(uint8_t type_of_service)
 {
     RP_TRY(admit(Input::tune));
     type_of_service_ = type_of_service;
+    return RP_OK;
+}
+
+rp_status rp_cm_id::set_ipv6_only()
+{
+    RP_TRY(admit(Input::tune));
+    is_ipv6_only_ = true;
+    return RP_OK;
+}
+
+rp_status rp_cm_id::set_service_id(uint64_t service_id)
+{
+    constexpr uint64_t locally_assigned = 0x02;
+    RP_TRY(admit(Input::tune));
+    if (service_id == 0 || is_datagram_)
+        return fail(loop_, RP_E_INVALID, "a service id is not 0, and is not for datagrams");
+    if (service_id >> 56 == locally_assigned)
+        return fail(loop_, RP_E_INVALID, "service ids that start with 0x02 are the system's to assign");
+    service_id_ = service_id;
     return RP_OK;
 }
 
@@ -175,6 +199,9 @@ rp_status rp_cm_id::resolve_addr(const rp_addr* peer, uint64_t timeout_ns)
 
 void rp_cm_id::on_device_ready()
 {
+    if (service_id_ != 0 && state_ == State::addr_query &&
+        !(endpoint_->own_device()->info.capabilities & RP_CAN_SERVICE_ID))
+        return stop(fail(loop_, RP_E_UNSUPPORTED, "service ids need InfiniBand or RoCE"));
     if (!take(Input::device_ready))
         return;
     device_ = endpoint_->own_device();
@@ -212,7 +239,7 @@ uint32_t rp_cm_id::max_private_data(Input input) const
         return is_passive_ ? info.max_datagram_answer_data : info.max_datagram_connect_data;
     if (input == Input::answer)
         return info.max_reject_data;
-    return is_passive_ ? info.max_accept_data : info.max_connect_data;
+    return is_passive_ ? info.max_accept_data : info.max_connect_data + (service_id_ != 0 ? OS_IP_HEADER_BYTES : 0);
 }
 
 rp_status rp_cm_id::check_private_data(Input input, const void* data, uint32_t bytes) const
@@ -230,10 +257,10 @@ rp_status rp_cm_id::handshake(Input input, const rp_cm_params* given)
     rp_cm_params params;
     if (const rp_status status = load_sized(given, params); status != RP_OK)
         return fail(loop_, status, "the parameters' `size` is not set, or they use a later release's field");
-    if ((params.flags & ~uint32_t{RP_CM_RNR_RETRY | RP_CM_PASSIVE_FIRST}) != 0 || params.reserved != 0 ||
-        params.reserved2 != 0)
+    if ((params.flags & ~uint32_t{RP_CM_RNR_RETRY | RP_CM_PASSIVE_FIRST}) != 0 || params.reserved != 0)
         return fail(loop_, RP_E_INVALID, "the parameters have an unknown flag, or `reserved` is not zero");
     RP_TRY(check_private_data(input, params.private_data, params.private_data_bytes));
+    RP_TRY(encode_retry(loop_, params, endpoint_->retry));
     RP_TRY(endpoint_->queue_pair.configure(params));
 
     // A request has already lowered these to what the peer allows.

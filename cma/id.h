@@ -36,6 +36,8 @@ struct rp_cm_id : rp::Pinned {
     // The owner's calls; see rdmaport/cm.h.
     void set_handler(rp_cm_handler* handler, void* context);
     rp_status set_type_of_service(uint8_t type_of_service);
+    rp_status set_ipv6_only();
+    rp_status set_service_id(uint64_t service_id);
     rp_status bind(const rp_addr* local);
     rp_status listen(uint32_t backlog);
     rp_status resolve_addr(const rp_addr* peer, uint64_t timeout_ns);
@@ -103,6 +105,8 @@ private:
     void* context_;
     const bool is_datagram_;
     uint8_t type_of_service_ = 0;
+    bool is_ipv6_only_ = false;
+    uint64_t service_id_ = 0;
     bool has_route_ = false;
     State state_ = State::idle;
     State stopped_in_ = State::idle;

@@ -2,6 +2,7 @@
 // Listeners, and their requests until these are answered.
 #include "cma/id.h"
 
+#include "core/util/address.h"
 #include "core/util/assert.h"
 #include "core/util/report.h"
 #include "core/util/sized.h"
@@ -28,6 +29,16 @@ struct Arrival {
     void reject() { instance->provider->request_reject(instance, request, &no_reason); }
 };
 
+// On RoCE it is an IP address.
+rp_addr address_of_gid(const uint8_t (&gid)[16])
+{
+    constexpr uint8_t mapped[12] = {0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0xff, 0xff};
+    const size_t skipped = std::equal(mapped, mapped + sizeof mapped, gid) ? sizeof mapped : 0;
+    rp_addr addr{.family = skipped != 0 ? RP_IPV4 : RP_IPV6};
+    copy_bytes(addr.ip, gid + skipped, sizeof gid - skipped);
+    return addr;
+}
+
 void turn_away(os_request* request)
 {
     Arrival& arrival = opaque_of<Arrival>(request);
@@ -49,6 +60,8 @@ void core_ep_request(os_ep* listener, os_request* request)
 rp_status rp_cm_id::listen(uint32_t backlog)
 {
     RP_TRY(admit(Input::listen));
+    if (service_id_ != 0 && !is_wildcard(local_))
+        return fail(loop_, RP_E_BAD_ADDRESS, "a service id belongs to devices, not to an address: bind the wildcard");
     backlog = or_default(backlog, default_backlog);
     if (!backlog_.open(loop_, backlog))
         return RP_E_NO_MEMORY;
@@ -86,6 +99,7 @@ rp_cm_id* rp_cm_id::create_passive(Instance& instance, rp_cm_handler* handler, v
     id->is_passive_ = true;
     id->has_route_ = true;
     id->type_of_service_ = type_of_service_;
+    id->service_id_ = service_id_;
     if (id->attach_endpoint(instance))
         return id;
     rp::destroy(instance.loop, id);
@@ -98,6 +112,10 @@ void rp_cm_id::on_request(os_request* request)
     auto& instance = *static_cast<Instance*>(endpoint_->instance);
     if (state_ != State::listening)
         return turn_away(request);
+    if (service_id_ != 0) {
+        request->local = address_of_gid(request->paths.path[0].local_gid);
+        request->peer = address_of_gid(request->paths.path[0].peer_gid);
+    }
     rp_cm_id* child = create_passive(instance, nullptr, nullptr);
     if (child == nullptr) {
         report_limit(loop_, "rejected a connection for lack of memory", request->peer);

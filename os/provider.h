@@ -104,14 +104,29 @@ struct os_paths {
     struct rp_cm_path path[2];
 };
 
+// InfiniBand's encodings, for the queue pair's attributes.
+struct os_retry {
+    uint8_t ack_timeout; // 4.096 us << n; 0: the path's
+    uint8_t attempts;    // the retry count and one; 0: as the request says, or 8
+    uint8_t rnr_pause;   // see os_rnr_pause_ns
+};
+
+static inline uint64_t os_rnr_pause_ns(uint8_t code)
+{
+    const uint32_t step = code != 0 ? code : 32;
+    return step == 1 ? 10000 : (step % 2 != 0 ? 15000ULL : 10000ULL) << step / 2;
+}
+
 // A listener or one end of a connection, with its queue pair.
 struct os_ep {
     struct os_instance* instance;
     struct rp_addr local; // family 0 until bound. Out: after bind, before core_ep_resolved, before established
     struct rp_addr peer;
-    bool is_datagram;                  // the UDP port space, SIDR and a UD queue pair
-    uint8_t type_of_service;           // 0: the system's default
-    struct os_paths paths;             // out, before core_ep_routed
+    bool is_datagram; // the UDP port space, SIDR and a UD queue pair
+    bool is_ipv6_only;
+    uint64_t service_id;     // not 0: in place of a port, and with no IP header. A listener's `local` is the wildcard
+    uint8_t type_of_service; // 0: the system's default
+    struct os_paths paths;   // out, before core_ep_routed
     struct rp_destination destination; // out, before core_ep_established of a datagram connect
     // From qp_create on.
     struct os_device* device;
@@ -119,9 +134,10 @@ struct os_ep {
     struct os_srq* srq; // or null
     uint32_t send_depth;
     uint32_t recv_depth;
-    uint32_t flags;        // enum rp_cm_flag
-    uint32_t qp_number;    // out of qp_create; unique on the device
-    uint32_t qkey;         // out of qp_create, for datagrams
+    uint32_t flags;     // enum rp_cm_flag
+    uint32_t qp_number; // out of qp_create; unique on the device
+    uint32_t qkey;      // out of qp_create, for datagrams
+    struct os_retry retry;
     uint64_t dead_peer_ns; // never 0; see OS_PROVIDER_WATCHES_PEER
     // Out, by the end of ep_stop. Sends have completed before the peer had them, as on iWARP: core_ep_delivered comes.
     bool awaits_delivery;
@@ -133,7 +149,7 @@ struct os_ep {
 // meanwhile is reported after ep_adopt.
 struct os_request {
     uint64_t device_id;
-    struct rp_addr local;
+    struct rp_addr local; // for a service id, the core takes these two from the path
     struct rp_addr peer;
     struct os_hello hello; // depths that the handshake does not carry are given as the device's limits
     struct os_paths paths;
@@ -164,6 +180,14 @@ struct os_membership {
     void* state;
 };
 
+// Someone wants to know when device_list would say something new.
+struct os_device_watch {
+    struct os_instance* instance;
+    uint64_t state[10]; // the provider's, zeroed
+};
+
+// What the IP addresses and the source port take of a request's private data.
+enum { OS_IP_HEADER_BYTES = 36 };
 enum { OS_DATAGRAM_HEADER_BYTES = 40 };
 
 // The head of rp_wr.opaque.
@@ -202,6 +226,8 @@ enum os_provider_flag {
     OS_PROVIDER_WATCHES_PEER = 1 << 4,
     // Its ep_stop may return before the peer has answered. It calls core_ep_stopped when done, however late.
     OS_PROVIDER_STOPS_LATER = 1 << 5,
+    // It obeys os_ep.service_id, on those of its devices that have RP_CAN_SERVICE_ID.
+    OS_PROVIDER_SERVICE_IDS = 1 << 12,
 };
 
 enum os_region_need {
@@ -222,8 +248,11 @@ struct os_provider {
     void (*close)(struct os_instance* instance);
     // Optional. Whether "auto" should pick this provider for a local address (maybe a wildcard) or for a peer.
     bool (*serves)(struct os_instance* instance, const struct rp_addr* addr, bool is_local);
-    // Fills in all but `size` and `provider`. RP_E_NO_DEVICE past the last.
+    // Fills in all but `size` and `provider`; no `ports` means one that is always up. RP_E_NO_DEVICE past the last.
     rp_status (*device_list)(struct os_instance* instance, uint32_t index, struct rp_device_info* info);
+    // Optional as a pair. Between them, call core_devices_changed after each change of a device or its ports.
+    void (*watch_start)(struct os_device_watch* watch);
+    void (*watch_stop)(struct os_device_watch* watch);
 
     // Slow. RP_E_DEVICE_REMOVED if `id` has gone. Close comes after everything on the device has been destroyed.
     rp_status (*device_open)(struct os_device* device);
@@ -323,6 +352,7 @@ OS_API void core_cq_ready(struct os_cq* cq);
 // Between device_open and device_close. The core ends everything on the device and then closes it, without needing
 // the application's help; the provider may wait for that, on a thread of its own.
 OS_API void core_device_removed(struct os_device* device);
+OS_API void core_devices_changed(struct os_device_watch* watch);
 OS_API void core_ep_request(struct os_ep* listener, struct os_request* request);
 // With OS_PROVIDER_STOPS_LATER: once for each ep_stop, perhaps inside it.
 OS_API void core_ep_stopped(struct os_ep* ep);

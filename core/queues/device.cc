@@ -15,6 +15,8 @@ void finish_info(rp_device_info& info, const os_provider& provider)
     info.size = sizeof info;
     Text{info.provider} << provider.name;
     info.max_segments = std::min<uint32_t>(info.max_segments, RP_MAX_SEGMENTS);
+    if (info.ports == 0)
+        info.ports = info.active_ports = 1;
     // A SIDR request holds 216 bytes, less the 36 of the IP header; its reply holds 136.
     const bool has_datagrams = (info.capabilities & RP_CAN_DATAGRAM) != 0;
     info.max_datagram_connect_data = has_datagrams ? 180 : 0;

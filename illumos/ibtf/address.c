@@ -32,11 +32,12 @@ bool ibtf_is_wildcard(const struct rp_addr* addr)
 }
 
 // The IP CM header has no room for a zone, so none is compared.
-bool ibtf_covers(const struct rp_addr* bound, const struct rp_addr* addr)
+bool ibtf_covers(const struct ibtf_ep* bound, const struct rp_addr* addr)
 {
-    if (ibtf_is_wildcard(bound))
-        return bound->family == RP_IPV6 || addr->family == RP_IPV4;
-    return bound->family == addr->family && bcmp(bound->ip, addr->ip, sizeof addr->ip) == 0;
+    const struct rp_addr* own = &bound->address;
+    if (ibtf_is_wildcard(own))
+        return own->family == addr->family || (own->family == RP_IPV6 && !bound->owner->is_ipv6_only);
+    return own->family == addr->family && bcmp(own->ip, addr->ip, sizeof addr->ip) == 0;
 }
 
 rp_status ibtf_refuse_loopback(const struct os_instance* instance, const struct rp_addr* addr)

@@ -83,6 +83,7 @@ static void mark_removed(struct ibtf_hca* hca)
     if (hca->id == 0)
         return;
     hca->id = 0;
+    ibtf_tell_watches();
     for (struct ibtf_device* device = list_head(&hca->devices); device; device = list_next(&hca->devices, device))
         core_device_removed(device->owner);
 }
@@ -214,6 +215,7 @@ static void destroy_globals(void)
     ibtf_closes_fini();
     ibtf_paths_fini();
     ibtf_services_fini();
+    list_destroy(&ibtf_watches);
     list_destroy(&ibtf_hcas);
     cv_destroy(&ibtf_changed);
     mutex_destroy(&ibtf_lock);
@@ -232,6 +234,7 @@ int ibtf_init(void)
     mutex_init(&ibtf_lock, NULL, MUTEX_DRIVER, NULL);
     cv_init(&ibtf_changed, NULL, CV_DRIVER, NULL);
     list_create(&ibtf_hcas, sizeof(struct ibtf_hca), offsetof(struct ibtf_hca, link));
+    list_create(&ibtf_watches, sizeof(struct os_device_watch), offsetof(struct os_device_watch, state));
     ibtf_services_init();
 
     // An event can come before ibt_attach has stored the handle.

@@ -4,7 +4,7 @@
 // Once a channel is opened or accepted, the CM uses it until it has delivered one last event, a failure or a close.
 #include "illumos/ibtf/ibtf.h"
 
-enum { TRANSPORT_RETRIES = 7 };
+enum { MAX_ATTEMPTS = 8 };
 
 // Unlike those of a request, the depths of a reply are given from our side.
 static void keep_reply(struct os_hello* hello, const ibt_cm_event_t* event)
@@ -55,12 +55,12 @@ static bool has_live_channel(ibt_cm_event_type_t type)
 
 // The CM's own value makes the peer wait 655 ms for each receive that we post late, and no argument of the handshake
 // changes it. A failure costs only speed; a channel that has broken meanwhile says so by itself.
-static void shorten_rnr_pause(ibt_channel_hdl_t channel)
+static void set_rnr_pause(const struct os_ep* ep, ibt_channel_hdl_t channel)
 {
     ibt_qp_info_t info = {.qp_trans = IBT_RC_SRV,
                           .qp_state = IBT_STATE_RTS,
                           .qp_current_state = IBT_STATE_RTS,
-                          .qp_transport.rc.rc_min_rnr_nak = IBT_RNR_NAK_640us};
+                          .qp_transport.rc.rc_min_rnr_nak = (ibt_rnr_nak_time_t)ep->retry.rnr_pause};
     (void)ibt_modify_qp(channel, IBT_CEP_SET_STATE | IBT_CEP_SET_MIN_RNR_NAK, &info, NULL);
 }
 
@@ -79,7 +79,7 @@ ibt_cm_status_t ibtf_cm_handler(void* service, ibt_cm_event_t* event, ibt_cm_ret
     if (ep != NULL && event->cm_type == IBT_CM_EVENT_CONN_EST) {
         // The endpoint stays: the CM's last event waits for this handler.
         mutex_exit(&ibtf_lock);
-        shorten_rnr_pause(event->cm_channel);
+        set_rnr_pause(ep, event->cm_channel);
         const rp_status status = ep->paths.count > 1 ? ibtf_time_alternate(ep, event->cm_channel) : RP_OK;
         mutex_enter(&ibtf_lock);
         if (status != RP_OK)
@@ -95,20 +95,25 @@ rp_status ibtf_connect(struct os_ep* ep, const struct os_hello* hello)
 {
     struct ibtf_ep* state = ep->state;
     uint8_t data[IBT_REQ_PRIV_DATA_SZ];
-    const rp_status formatted = ibtf_format_request(ep, hello, data);
+    const bool has_header = ep->service_id == 0;
+    const rp_status formatted = has_header ? ibtf_format_request(ep, hello, data) : RP_OK;
     if (formatted != RP_OK)
         return formatted;
 
-    state->path.pi_sid = ibtf_service_id(ep->peer.port, false);
+    state->path.pi_sid = has_header ? ibtf_service_id(ep->peer.port, false) : ep->service_id;
+    // The CM waits for twice a packet's life, or longer if the peer's HCA is slow to answer.
+    if (ep->retry.ack_timeout != 0)
+        state->path.pi_prim_pkt_lt = ep->retry.ack_timeout - 1;
     ibt_chan_open_args_t args = {
         .oc_path = &state->path,
         .oc_cm_handler = ibtf_cm_handler,
         .oc_path_rnr_retry_cnt = IBTF_PEER_RNR_RETRIES,
-        .oc_path_retry_cnt = TRANSPORT_RETRIES,
+        .oc_path_retry_cnt = (ep->retry.attempts != 0 ? ep->retry.attempts : MAX_ATTEMPTS) - 1,
         .oc_rdma_ra_in = (uint8_t)hello->responder_resources,
         .oc_rdma_ra_out = (uint8_t)hello->initiator_depth,
-        .oc_priv_data_len = (ibt_priv_data_len_t)(IBT_IP_HDR_PRIV_DATA_SZ + hello->private_data_bytes),
-        .oc_priv_data = data,
+        .oc_priv_data_len =
+            (ibt_priv_data_len_t)((has_header ? IBT_IP_HDR_PRIV_DATA_SZ : 0) + hello->private_data_bytes),
+        .oc_priv_data = has_header ? data : (void*)hello->private_data,
     };
     ibtf_set_cm_state(state, IBTF_OPENING);
     const ibt_status_t status = ibt_open_rc_channel(state->channel, IBT_OCHAN_NO_FLAGS, IBT_NONBLOCKING, &args, NULL);

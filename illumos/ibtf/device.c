@@ -12,7 +12,7 @@ static uint32_t least(uint64_t a, uint64_t b)
 // Exposures are plain registrations. A peer cannot invalidate those.
 static uint32_t capabilities(const ibt_hca_attr_t* attr)
 {
-    uint32_t result = RP_CAN_IMMEDIATE | RP_CAN_ZERO_BASE | RP_CAN_PASSIVE_FIRST | RP_CAN_DATAGRAM;
+    uint32_t result = RP_CAN_IMMEDIATE | RP_CAN_ZERO_BASE | RP_CAN_PASSIVE_FIRST | RP_CAN_DATAGRAM | RP_CAN_SERVICE_ID;
     if (attr->hca_flags & IBT_HCA_UD_MULTICAST)
         result |= RP_CAN_MULTICAST;
     if (attr->hca_flags & IBT_HCA_RNR_NAK)
@@ -41,6 +41,10 @@ static void describe(const struct ibtf_hca* hca, struct rp_device_info* info)
     info->max_accept_data = IBT_REP_PRIV_DATA_SZ;
     info->max_reject_data = IBT_REJ_PRIV_DATA_SZ;
     info->max_datagram_bytes = hca->ports[0].mtu_bytes;
+    info->serial = (uint32_t)hca->id;
+    info->ports = least(attr->hca_nports, IBTF_MAX_PORTS);
+    for (uint32_t index = 0; index < info->ports; ++index)
+        info->active_ports |= hca->ports[index].gid.gid_guid != 0 ? 1U << index : 0;
 }
 
 rp_status ibtf_device_list(struct os_instance* instance, uint32_t index, struct rp_device_info* info)

@@ -30,6 +30,7 @@ extern kcondvar_t ibtf_changed;
 extern ibt_clnt_hdl_t ibtf_client;
 // Of struct ibtf_hca. Changed under both the service lock and ibtf_lock; read under either.
 extern list_t ibtf_hcas;
+extern list_t ibtf_watches; // (L) of os_device_watch, linked through its state
 
 struct ibtf_port {
     ib_gid_t gid; // zero unless the port is active
@@ -128,11 +129,11 @@ struct ibtf_region {
     struct buf buf; // the exposed bytes
 };
 
-// The endpoints that are bound to one port number. Under the service lock.
+// The endpoints that are bound to one port number, or the one that listens on a service id. Under the service lock.
 struct ibtf_service {
     list_node_t link;
-    uint16_t port;
-    bool is_datagram;
+    ib_svc_id_t id;
+    uint16_t port; // or 0
     ibt_srv_hdl_t handle;
     list_t members; // of struct ibtf_ep; changed under ibtf_lock too
     list_t bindings;
@@ -245,7 +246,7 @@ void ibtf_to_ip(const struct rp_addr* addr, ibt_ip_addr_t* ip);
 void ibtf_from_ip(const ibt_ip_addr_t* ip, uint16_t port, struct rp_addr* addr);
 bool ibtf_is_wildcard(const struct rp_addr* addr);
 // Whether a listener on `bound` would get requests for `addr`. Ports are not compared.
-bool ibtf_covers(const struct rp_addr* bound, const struct rp_addr* addr);
+bool ibtf_covers(const struct ibtf_ep* bound, const struct rp_addr* addr);
 rp_status ibtf_check_local(const struct os_ep* ep);
 rp_status ibtf_refuse_loopback(const struct os_instance* instance, const struct rp_addr* addr);
 ib_svc_id_t ibtf_service_id(uint16_t port, bool is_datagram);
@@ -260,6 +261,9 @@ void ibtf_keep_data(struct os_hello* hello, const void* data, uint32_t bytes);
 
 // hca.c. With ibtf_lock.
 struct ibtf_hca* ibtf_hca_by_guid(ib_guid_t guid);
+void ibtf_watch_start(struct os_device_watch* watch);
+void ibtf_watch_stop(struct os_device_watch* watch);
+void ibtf_tell_watches(void); // with ibtf_lock
 void ibtf_hca_release(struct ibtf_hca* hca);
 // Empty for a port that the HCA lacks.
 struct ibtf_port ibtf_port_of(const struct ibtf_hca* hca, uint8_t port);

@@ -49,7 +49,7 @@ static rp_status ep_connect(struct os_ep* ep, const struct os_hello* hello)
 // One lookup gives both address and route, so there is no ep_resolve_route.
 const struct os_provider ibtf_provider = {
     .name = "ibtf",
-    .flags = OS_PROVIDER_SIGNALS_SELECTIVELY | OS_PROVIDER_STOPS_LATER,
+    .flags = OS_PROVIDER_SIGNALS_SELECTIVELY | OS_PROVIDER_STOPS_LATER | OS_PROVIDER_SERVICE_IDS,
     .device_bytes = sizeof(struct ibtf_device),
     .cq_bytes = sizeof(struct ibtf_cq),
     .srq_bytes = sizeof(struct ibtf_srq),
@@ -57,6 +57,8 @@ const struct os_provider ibtf_provider = {
     .ep_bytes = sizeof(struct ibtf_ep),
     .region_bytes = sizeof(struct ibtf_region),
     .device_list = ibtf_device_list,
+    .watch_start = ibtf_watch_start,
+    .watch_stop = ibtf_watch_stop,
     .device_open = ibtf_device_open,
     .device_close = ibtf_device_close,
     .cq_create = ibtf_cq_create,

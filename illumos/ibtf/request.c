@@ -22,6 +22,10 @@ static struct ibtf_request* pending_of(struct os_request* request)
 // ever displayed.
 static bool parse(const struct ibtf_service* service, void* data, ibt_priv_data_len_t bytes, struct os_request* request)
 {
+    if (service->port == 0) {
+        ibtf_keep_data(&request->hello, data, bytes);
+        return true;
+    }
     ibt_ip_cm_info_t header;
     if (ibt_get_ip_data(bytes, data, &header) != IBT_SUCCESS)
         return false;
@@ -35,7 +39,7 @@ static bool parse(const struct ibtf_service* service, void* data, ibt_priv_data_
 static struct os_ep* find_listener(struct ibtf_service* service, const struct rp_addr* local)
 {
     struct ibtf_ep* member = list_head(&service->members);
-    while (member != NULL && !(member->listening && ibtf_covers(&member->address, local)))
+    while (member != NULL && !(member->listening && (service->port == 0 || ibtf_covers(member, local))))
         member = list_next(&service->members, member);
     return member != NULL ? member->owner : NULL;
 }

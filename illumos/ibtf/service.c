@@ -85,6 +85,7 @@ void ibtf_publish_hca(struct ibtf_hca* hca, const struct ibtf_port ports[IBTF_MA
     bcopy(ports, hca->ports, sizeof hca->ports);
     if (!list_link_active(&hca->link))
         list_insert_tail(&ibtf_hcas, hca);
+    ibtf_tell_watches();
     mutex_exit(&ibtf_lock);
     for (struct ibtf_service* service = list_head(&services); service; service = list_next(&services, service)) {
         ibt_status_t status;
@@ -105,22 +106,23 @@ void ibtf_withdraw_hca(struct ibtf_hca* hca)
     mutex_exit(&service_lock);
 }
 
-static ibt_status_t create_service(uint16_t port, bool is_datagram, struct ibtf_service** result)
+static ibt_status_t create_service(const struct os_ep* ep, uint16_t port, struct ibtf_service** result)
 {
+    const bool is_datagram = ep->is_datagram;
+    const ib_svc_id_t id = port != 0 ? ibtf_service_id(port, is_datagram) : ep->service_id;
     struct ibtf_service* service = kmem_zalloc(sizeof *service, KM_NOSLEEP);
     if (service == NULL)
         return IBT_INSUFF_KERNEL_RESOURCE;
     ibt_srv_desc_t description = {.sd_handler = is_datagram ? NULL : ibtf_cm_handler,
                                   .sd_ud_handler = is_datagram ? ibtf_query_arrived : NULL,
                                   .sd_flags = IBT_SRV_NO_FLAGS};
-    const ibt_status_t status =
-        ibt_register_service(ibtf_client, &description, ibtf_service_id(port, is_datagram), 1, &service->handle, NULL);
+    const ibt_status_t status = ibt_register_service(ibtf_client, &description, id, 1, &service->handle, NULL);
     if (status != IBT_SUCCESS) {
         kmem_free(service, sizeof *service);
         return status;
     }
+    service->id = id;
     service->port = port;
-    service->is_datagram = is_datagram;
     list_create(&service->members, sizeof(struct ibtf_ep), offsetof(struct ibtf_ep, link));
     list_create(&service->bindings, sizeof(struct binding), offsetof(struct binding, link));
     list_insert_tail(&services, service);
@@ -139,43 +141,44 @@ static void destroy_service(struct ibtf_service* service)
     kmem_free(service, sizeof *service);
 }
 
-static ibt_status_t claim_port(const struct rp_addr* local, bool is_datagram, struct ibtf_service** result)
+static ibt_status_t claim_port(const struct ibtf_ep* state, struct ibtf_service** result)
 {
+    const uint16_t port = state->address.port;
     struct ibtf_service* service = list_head(&services);
-    while (service != NULL && (service->port != local->port || service->is_datagram != is_datagram))
+    while (service != NULL &&
+           (service->port != port || service->id != ibtf_service_id(port, state->owner->is_datagram)))
         service = list_next(&services, service);
     if (service == NULL)
-        return create_service(local->port, is_datagram, result);
+        return create_service(state->owner, port, result);
     for (struct ibtf_ep* other = list_head(&service->members); other; other = list_next(&service->members, other)) {
-        if (ibtf_covers(&other->address, local) || ibtf_covers(local, &other->address))
+        if (ibtf_covers(other, &state->address) || ibtf_covers(state, &other->address))
             return IBT_CM_SERVICE_EXISTS;
     }
     *result = service;
     return IBT_SUCCESS;
 }
 
-static ibt_status_t claim_any_port(bool is_datagram, struct ibtf_service** result)
+static ibt_status_t claim(const struct ibtf_ep* state, struct ibtf_service** result)
 {
+    if (state->owner->service_id != 0)
+        return create_service(state->owner, 0, result);
+    if (state->address.port != 0)
+        return claim_port(state, result);
     ibt_status_t status = IBT_CM_SERVICE_EXISTS;
     for (int attempt = 0; attempt < PORT_ATTEMPTS && status == IBT_CM_SERVICE_EXISTS; ++attempt)
-        status = create_service(ibtf_next_port(), is_datagram, result);
+        status = create_service(state->owner, ibtf_next_port(), result);
     return status;
 }
 
-rp_status ibtf_bind(struct os_ep* ep)
+static rp_status join_service(struct os_ep* ep)
 {
-    const rp_status verdict = ibtf_check_local(ep);
-    if (verdict != RP_OK)
-        return verdict;
-
     struct ibtf_ep* state = ep->state;
+    state->owner = ep;
+    state->address = ep->local;
     mutex_enter(&service_lock);
-    const ibt_status_t status = ep->local.port != 0 ? claim_port(&ep->local, ep->is_datagram, &state->service)
-                                                    : claim_any_port(ep->is_datagram, &state->service);
+    const ibt_status_t status = claim(state, &state->service);
     if (status == IBT_SUCCESS) {
-        ep->local.port = state->service->port;
-        state->owner = ep;
-        state->address = ep->local;
+        ep->local.port = state->address.port = state->service->port;
         mutex_enter(&ibtf_lock);
         list_insert_tail(&state->service->members, state);
         mutex_exit(&ibtf_lock);
@@ -183,6 +186,13 @@ rp_status ibtf_bind(struct os_ep* ep)
     mutex_exit(&service_lock);
     return status == IBT_CM_SERVICE_EXISTS ? RP_E_ADDRESS_IN_USE
                                            : ibtf_status(ep->instance, "ibt_register_service", status);
+}
+
+// A service id may be the peer's, so it is claimed only by listening.
+rp_status ibtf_bind(struct os_ep* ep)
+{
+    const rp_status verdict = ibtf_check_local(ep);
+    return verdict != RP_OK || ep->service_id != 0 ? verdict : join_service(ep);
 }
 
 static void set_listening(struct ibtf_ep* state, bool listening)
@@ -202,6 +212,9 @@ static void set_listening(struct ibtf_ep* state, bool listening)
 rp_status ibtf_listen(struct os_ep* ep, uint32_t backlog)
 {
     struct ibtf_ep* state = ep->state;
+    const rp_status joined = state->service != NULL ? RP_OK : join_service(ep);
+    if (joined != RP_OK)
+        return joined;
     ibt_status_t status = IBT_SUCCESS;
     mutex_enter(&service_lock);
     set_listening(state, true);

@@ -73,7 +73,11 @@ struct rp_cm_params {
     // Exposures to make room for now, so that posting them allocates nothing (0); 16,384 at most. More are still made
     // on demand. Some devices take one for each Read in flight, and for each request whose memory is too scattered.
     uint32_t regions;
-    uint32_t reserved2;
+    // These three are for InfiniBand and RoCE. Each time is rounded up to one that the device has. An accepting end
+    // that leaves the first two at 0, or is on illumos, takes what the request says.
+    uint32_t max_attempts;   // at sending one packet, before the connection ends; 1 to 8 (8)
+    uint64_t ack_timeout_ns; // before a packet is sent again (the path's own); up to 34 s
+    uint64_t rnr_pause_ns;   // that the peer makes when its Send finds no receive (640 us); up to 655 ms
 };
 
 struct rp_cm_info {
@@ -115,6 +119,12 @@ RP_API void rp_cm_set_handler(struct rp_cm_id* id, rp_cm_handler* handler, void*
 
 // Before bind or resolve. IP's type of service on iWARP and RoCE, the QoS class on InfiniBand.
 RP_API RP_CHECKED rp_status rp_cm_set_type_of_service(struct rp_cm_id* id, uint8_t type_of_service);
+// Before bind. The IPv6 wildcard then leaves IPv4, and its port of that number, to others.
+RP_API RP_CHECKED rp_status rp_cm_set_ipv6_only(struct rp_cm_id* id);
+// Before bind or resolve; needs RP_CAN_SERVICE_ID. The id listens on an InfiniBand service id, or connects to one, in
+// place of a port. A request then has no IP header, which leaves 36 more bytes for private data. A listener binds the
+// wildcard, and serves every device; the addresses of its requests are GIDs.
+RP_API RP_CHECKED rp_status rp_cm_set_service_id(struct rp_cm_id* id, uint64_t service_id);
 
 // Port 0 picks one. The IPv6 wildcard serves IPv4 too.
 RP_API RP_CHECKED rp_status rp_cm_bind(struct rp_cm_id* id, const struct rp_addr* local);

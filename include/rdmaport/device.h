@@ -28,6 +28,7 @@ enum rp_capability {
     RP_CAN_GAPS = 1 << 10,      // all
     // An exposure and the Send that carries its key reach the device together. Otherwise the Send waits in the library.
     RP_CAN_EXPOSE_WITH_SEND = 1 << 12,
+    RP_CAN_SERVICE_ID = 1 << 16, // rp_cm_set_service_id
 };
 
 struct rp_device_info {
@@ -48,12 +49,35 @@ struct rp_device_info {
     uint32_t max_datagram_bytes;
     uint32_t max_datagram_connect_data;
     uint32_t max_datagram_answer_data; // accept or reject
+    uint32_t ports;
+    uint32_t active_ports; // bit 0 for port 1
+    uint32_t serial;       // tells it from an earlier device of the same name
 };
 
 // On the loop. Lists the devices of the loop's providers; RP_E_NO_DEVICE past the last.
 RP_API RP_CHECKED rp_status rp_device_list(struct rp_loop* loop, uint32_t index, struct rp_device_info* info);
 // On the loop. Valid as long as the device.
 RP_API const struct rp_device_info* rp_device_query(const struct rp_device* device);
+
+enum rp_device_event_type { RP_DEVICE_ADDED = 1, RP_DEVICE_REMOVED, RP_DEVICE_PORT_UP, RP_DEVICE_PORT_DOWN };
+
+struct rp_device_event {
+    uint32_t type; // enum rp_device_event_type
+    uint32_t port; // from 1; 0 for the device itself
+    const struct rp_device_info* device;
+};
+
+typedef void rp_device_handler(void* context, const struct rp_device_event* event);
+
+// Reports the devices of the loop's providers: first those that are there, then each change. A port is down until its
+// PORT_UP, and goes down before its device is REMOVED. What comes and goes before the loop looks may not be reported.
+struct rp_device_watch;
+
+// On the loop.
+RP_API RP_CHECKED rp_status rp_device_watch_create(struct rp_loop* loop, rp_device_handler* handler, void* context,
+                                                   struct rp_device_watch** watch);
+// On the loop, from any callback. No event follows. Takes null.
+RP_API void rp_device_watch_destroy(struct rp_device_watch* watch);
 
 // Local memory made reachable for one device. It gives a peer no access: see RP_OP_EXPOSE.
 struct rp_mem;

@@ -52,6 +52,7 @@ enum rp_dial_flag {
     RP_DIAL_BY_HOST = 1 << 2,
     // DOWN's `id`, unless null, is yours to rp_cm_destroy. For rp_submit, whose callers cannot know when DOWN comes.
     RP_DIAL_KEEP_IDS = 1 << 3,
+    RP_DIAL_IPV6_ONLY = 1 << 4, // as rp_cm_set_ipv6_only
 };
 
 struct rp_dial_options {
@@ -72,6 +73,8 @@ struct rp_dial_options {
     // At that limit, or when resources run short, the oldest client that has gone this long without rp_dial_confirm
     // gives way. With 0 none does.
     uint64_t silent_ns;
+
+    uint64_t service_id; // not 0: as in rp_cm_set_service_id
 };
 
 // Starts to connect. The dial is the caller's until rp_dial_close.

@@ -150,6 +150,22 @@ device_comes_back() {
     tell ping cm "$LAB_ADDR:7003" 5001 3 1
 }
 
+watched() { [[ $(dmesg | sed -n "s/.*watch: $1 //p" | xargs) == "$2" ]]; }
+
+late_device_is_watched() {
+    start watch selftest linux watch "$LAB_ADDR"
+    eventually watched "$LAB_DEVICE_NAME" "added up"
+    ip link add late type dummy
+    rdma link add late0 type rxe netdev late
+    eventually watched late0 added
+    ip link set late up
+    eventually watched late0 "added up"
+    rdma link delete late0
+    finish watch
+    watched late0 "added up down removed"
+    ip link delete late
+}
+
 guest() {
     local name
     cards
@@ -169,6 +185,8 @@ guest() {
     check "nor does an abandoned handshake" selftest linux abandoned "$(address_of siw)"
     check "siw's close reports Sends that never arrived" selftest linux undelivered "$(address_of siw)"
     check "siw notices a dead host on an idle connection" selftest linux dead_host "$(address_of siw)"
+    check "retry timers reach the queue pair" selftest linux timers "$(address_of rxe)"
+    check "a device and its port are reported as they come and go" late_device_is_watched
     check "an interrupt is not on the loop" selftest linux interrupt "$LAB_ADDR"
     check "the IPv6 wildcard serves both families" both_families "$LAB_ADDR" "$LAB_ADDR6"
     check "a listener on 127.0.0.1 refuses the fabric" loopback_stays_private

@@ -8,10 +8,13 @@
 #include <linux/errno.h>
 
 enum {
-    RPL_TRANSPORT_RETRIES = 7,
     RPL_RNR_RETRY_FOREVER = 7, // always offered for the peer's Sends, since not every stack can choose its own
-    RPL_RNR_PAUSE_640_US = 12, // rdma_cm's default makes a sender wait 655 ms for each receive that was late
 };
+
+static inline uint8_t rpl_retry_count(const struct os_retry* retry)
+{
+    return retry->attempts != 0 ? retry->attempts - 1 : 7;
+}
 
 // From a positive errno.
 rp_status rpl_status(int error);

@@ -9,14 +9,17 @@
  */
 #define pr_fmt(fmt) KBUILD_MODNAME ": " fmt
 
+#include <rdma/ib_cache.h>
+
 #include "glue.h"
 
 #define MAX_REGION_PAGES (RP_MAX_BUFFER_BYTES / PAGE_SIZE + 1)
 
 struct workqueue_struct *rpk_reap_wq;
 
-static DEFINE_MUTEX(adapters_lock); /* for `adapters`, `last_id` and each `opened` */
+static DEFINE_MUTEX(adapters_lock); /* for the lists, `last_id` and each `opened` */
 static LIST_HEAD(adapters);
+static LIST_HEAD(watches); /* of os_device_watch.state */
 static u64 last_id;
 static DECLARE_WAIT_QUEUE_HEAD(device_closed);
 static struct ib_client client;
@@ -79,12 +82,55 @@ static void describe(struct rpk_adapter *adapter)
 	info->max_initiator_depth = min_t(u32, attrs->max_qp_init_rd_atom, U8_MAX);
 	rpl_describe_transport(transport_of(adapter->ib), info);
 	describe_datagrams(adapter, info);
+	if (info->transport != RP_TRANSPORT_IWARP)
+		info->capabilities |= RP_CAN_SERVICE_ID;
 }
 
 static void copy_info(const struct rpk_adapter *adapter, struct rp_device_info *to)
 {
+	enum ib_port_state state;
+	u32 i;
+
 	*to = adapter->info;
 	strscpy(to->name, adapter->ib->name, sizeof(to->name)); /* a device can be renamed */
+	to->serial = adapter->id;
+	to->ports = min(adapter->ib->phys_port_cnt, 32U);
+	for (i = 0; i < to->ports; i++)
+		if (!ib_get_cached_port_state(adapter->ib, rdma_start_port(adapter->ib) + i,
+					      &state) &&
+		    state == IB_PORT_ACTIVE)
+			to->active_ports |= BIT(i);
+}
+
+void rpk_watch_start(struct os_device_watch *watch)
+{
+	mutex_lock(&adapters_lock);
+	list_add((struct list_head *)watch->state, &watches);
+	mutex_unlock(&adapters_lock);
+}
+
+void rpk_watch_stop(struct os_device_watch *watch)
+{
+	mutex_lock(&adapters_lock);
+	list_del((struct list_head *)watch->state);
+	mutex_unlock(&adapters_lock);
+}
+
+/* With adapters_lock held. */
+static void tell_watches(void)
+{
+	struct list_head *node;
+
+	list_for_each(node, &watches)
+		core_devices_changed(container_of((void *)node, struct os_device_watch, state));
+}
+
+/* On ib_core's work queue, once its cache has the port's new state. */
+static void on_device_event(struct ib_event_handler *handler, struct ib_event *event)
+{
+	mutex_lock(&adapters_lock);
+	tell_watches();
+	mutex_unlock(&adapters_lock);
 }
 
 static int adapter_add(struct ib_device *ib)
@@ -104,10 +150,13 @@ static int adapter_add(struct ib_device *ib)
 	INIT_LIST_HEAD(&adapter->opened);
 	describe(adapter);
 	ib_set_client_data(ib, &client, adapter);
+	INIT_IB_EVENT_HANDLER(&adapter->events, ib, on_device_event);
+	ib_register_event_handler(&adapter->events);
 
 	mutex_lock(&adapters_lock);
 	adapter->id = ++last_id;
 	list_add_tail(&adapter->node, &adapters);
+	tell_watches();
 	mutex_unlock(&adapters_lock);
 	return 0;
 }
@@ -117,8 +166,10 @@ static void adapter_remove(struct ib_device *ib, void *data)
 	struct rpk_adapter *adapter = data;
 	struct rpk_device *device;
 
+	ib_unregister_event_handler(&adapter->events);
 	mutex_lock(&adapters_lock);
 	list_del(&adapter->node);
+	tell_watches();
 	list_for_each_entry(device, &adapter->opened, node)
 		core_device_removed(device->base);
 	wait_event_cmd(device_closed, list_empty(&adapter->opened), mutex_unlock(&adapters_lock),

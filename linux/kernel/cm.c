@@ -1,7 +1,5 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
 /* What endpoints ask of rdma_cm, in their loop's network namespace. events.c has the answers. */
-#include <rdma/ib_cm.h>
-
 #include "glue.h"
 
 static struct rdma_cm_id *create_id(const struct os_ep *ep, struct rpk_conn *conn)
@@ -31,6 +29,7 @@ static int ensure_id(struct os_ep *ep)
 		return PTR_ERR(id);
 	}
 	conn->id = id;
+	conn->service.id = ep->service_id;
 	conn->ep = ep;
 	*(struct rpk_conn **)ep->state = conn;
 	return 0;
@@ -58,9 +57,9 @@ rp_status rpk_ep_bind(struct os_ep *ep)
 	if (err)
 		return rpk_status(err);
 	id = to_conn(ep)->id;
-	/* The IPv6 wildcard takes the port for IPv4 too, whatever the bindv6only sysctl says. */
+	/* Whatever the bindv6only sysctl says. */
 	if (ep->local.family == RP_IPV6)
-		err = rdma_set_afonly(id, 0);
+		err = rdma_set_afonly(id, ep->is_ipv6_only);
 	if (!err)
 		err = bind_id(id, &ep->local);
 	if (!err)
@@ -90,8 +89,10 @@ rp_status rpk_ep_listen(struct os_ep *ep, uint32_t backlog)
 
 	if (status)
 		return status;
+	if (ep->service_id)
+		return rpk_service_listen(ep);
 	backlog = min_t(u32, backlog, INT_MAX);
-	if (ep->local.family == RP_IPV6 && rpl_is_wildcard(&ep->local))
+	if (ep->local.family == RP_IPV6 && rpl_is_wildcard(&ep->local) && !ep->is_ipv6_only)
 		err = listen_on_ipv4_too(ep, backlog);
 	if (!err)
 		err = rdma_listen(conn->id, backlog);
@@ -127,6 +128,8 @@ rp_status rpk_ep_connect(struct os_ep *ep, const struct os_hello *hello)
 {
 	struct rpk_conn *conn = to_conn(ep);
 
+	if (ep->service_id)
+		return rpk_service_shake_hands(conn, hello);
 	if (conn->device->adapter->quirks.connect_blocks)
 		return rpk_siw_connect(conn, hello);
 	return rpk_shake_hands(conn, hello);
@@ -134,8 +137,11 @@ rp_status rpk_ep_connect(struct os_ep *ep, const struct os_hello *hello)
 
 rp_status rpk_ep_accept(struct os_ep *ep, const struct os_hello *hello)
 {
-	rp_status status = rpk_shake_hands(to_conn(ep), hello);
+	rp_status status;
 
+	if (ep->service_id)
+		return rpk_service_shake_hands(to_conn(ep), hello);
+	status = rpk_shake_hands(to_conn(ep), hello);
 	/* Nothing answers a SIDR reply. */
 	if (!status && ep->is_datagram)
 		core_ep_established(ep, NULL);
@@ -160,9 +166,7 @@ void rpk_request_reject(struct os_instance *instance, struct os_request *request
 {
 	struct rpk_conn *conn = container_of(request, struct rpk_conn, request);
 
-	/* It fails only if the peer has gone. */
-	rdma_reject(conn->id, hello ? hello->private_data : NULL,
-		    hello ? hello->private_data_bytes : 0, IB_CM_REJ_CONSUMER_DEFINED);
-	rdma_destroy_id(conn->id);
+	rpk_conn_reject(conn, hello);
+	rpk_conn_destroy_ids(conn);
 	rpk_conn_put(conn);
 }

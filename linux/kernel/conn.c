@@ -19,6 +19,7 @@ struct rpk_conn *rpk_conn_alloc(void)
 		return NULL;
 	kref_init(&conn->ref);
 	spin_lock_init(&conn->lock);
+	mutex_init(&conn->service.handler_lock);
 	init_completion(&conn->last_wqe);
 	conn->exposure_serial = get_random_u32();
 	return conn;
@@ -45,6 +46,29 @@ void rpk_conn_end(struct rpk_conn *conn, rp_status status)
 		core_ep_ended(conn->ep, status, NULL);
 	else if (!conn->ended)
 		conn->ended = status;
+}
+
+/* It fails only if the peer has gone. */
+void rpk_conn_reject(struct rpk_conn *conn, const struct os_hello *hello)
+{
+	const void *data = hello ? hello->private_data : NULL;
+	u8 bytes = hello ? hello->private_data_bytes : 0;
+
+	if (conn->service.id)
+		ib_send_cm_rej(conn->service.cm, IB_CM_REJ_CONSUMER_DEFINED, NULL, 0, data, bytes);
+	else
+		rdma_reject(conn->id, data, bytes, IB_CM_REJ_CONSUMER_DEFINED);
+}
+
+/* Waits for their handlers. */
+void rpk_conn_destroy_ids(struct rpk_conn *conn)
+{
+	if (conn->service.cm)
+		ib_destroy_cm_id(conn->service.cm);
+	if (conn->ipv4_id)
+		rdma_destroy_id(conn->ipv4_id);
+	if (conn->id)
+		rdma_destroy_id(conn->id);
 }
 
 static void destroy_qp(struct rpk_conn *conn)
@@ -123,10 +147,8 @@ void rpk_ep_close(struct os_ep *ep)
 		make_orphan(conn, ep);
 		return;
 	}
-	if (conn->ipv4_id)
-		rdma_destroy_id(conn->ipv4_id);
-	/* The id first: iw_cm holds a reference to the QP, which some drivers wait for. */
-	rdma_destroy_id(conn->id);
+	/* The ids first: iw_cm holds a reference to the QP, which some drivers wait for. */
+	rpk_conn_destroy_ids(conn);
 	if (conn->qp)
 		destroy_qp(conn);
 	rpk_conn_put(conn);

@@ -4,6 +4,7 @@
 #define RDMAPORT_LINUX_GLUE_H
 
 #include <linux/kref.h>
+#include <rdma/ib_cm.h>
 #include <rdma/ib_verbs.h>
 #include <rdma/rdma_cm.h>
 
@@ -26,6 +27,7 @@ struct rpk_adapter {
 	struct rpl_quirks quirks;
 	struct rp_device_info info;
 	u32 region_pages;
+	struct ib_event_handler events;
 	struct list_head opened; /* of rpk_device; remove() waits until it is empty */
 };
 
@@ -113,8 +115,16 @@ struct rpk_membership {
  */
 struct rpk_conn {
 	struct kref ref;
-	struct rdma_cm_id *id;
+	struct rdma_cm_id *id; /* NULL for a request to a service id */
 	struct rdma_cm_id *ipv4_id; /* of a listener on the IPv6 wildcard */
+	/* With a service id, ib_cm does the handshake: see service.c. */
+	struct {
+		u64 id; /* or 0 */
+		struct ib_cm_id *cm; /* from the request on */
+		struct mutex handler_lock;
+		u32 psn;
+		u8 port; /* of a request */
+	} service;
 	struct rpk_device *device;
 	struct ib_qp *qp;
 	struct ib_pd *pd;
@@ -123,6 +133,7 @@ struct rpk_conn {
 	struct task_struct *connector; /* calls rdma_connect(), where that blocks */
 	struct rpk_stream *stream; /* on siw, from qp_create to ep_stop */
 	u32 exposure_serial; /* for the loop alone */
+	struct os_retry retry;
 	bool rnr_retry;
 	bool passive;
 	enum rpl_handshake handshake; /* written under the id's handler lock */
@@ -172,7 +183,7 @@ static inline struct rpl_quirks rpk_quirks_of(const struct ib_device *ib)
 
 static inline bool rpk_is_stuck_in_handshake(const struct rpk_conn *conn)
 {
-	return READ_ONCE(conn->handshake) == RPL_HANDSHAKE_PENDING &&
+	return READ_ONCE(conn->handshake) == RPL_HANDSHAKE_PENDING && !conn->service.id &&
 	       rdma_cap_iw_cm(conn->id->device, conn->id->port_num);
 }
 
@@ -184,8 +195,25 @@ static inline void rpk_wait_for_orphans(atomic_t *count)
 /* Rather than rdma_cm: see handshake.c. */
 static inline bool rpk_moves_own_qp(const struct rpk_conn *conn)
 {
-	return conn->id->qp_type == IB_QPT_RC &&
-	       rdma_cap_ib_cm(conn->id->device, conn->id->port_num);
+	return conn->service.id || (conn->id->qp_type == IB_QPT_RC &&
+				    rdma_cap_ib_cm(conn->id->device, conn->id->port_num));
+}
+
+/* Keeps the connection manager's events out. */
+static inline void rpk_lock_handler(struct rpk_conn *conn)
+{
+	if (conn->service.id)
+		mutex_lock(&conn->service.handler_lock);
+	else
+		rdma_lock_handler(conn->id);
+}
+
+static inline void rpk_unlock_handler(struct rpk_conn *conn)
+{
+	if (conn->service.id)
+		mutex_unlock(&conn->service.handler_lock);
+	else
+		rdma_unlock_handler(conn->id);
 }
 
 static inline unsigned long rpk_qp_index(const struct ib_qp *qp)
@@ -216,11 +244,15 @@ struct rp_addr rpk_addr_of(const struct rdma_cm_id *id, const struct sockaddr_st
 
 /* adapter.c */
 extern struct workqueue_struct *rpk_reap_wq;
+int rpk_adapters_init(void);
+void rpk_adapters_exit(void);
 rp_status rpk_refused(const struct os_device *device, int err, const char *what);
 u64 rpk_adapter_id(const struct ib_device *ib);
 rp_status rpk_check_namespace(struct rp_loop *loop, const struct ib_device *ib);
 rp_status rpk_device_list(struct os_instance *instance, uint32_t index,
 			  struct rp_device_info *info);
+void rpk_watch_start(struct os_device_watch *watch);
+void rpk_watch_stop(struct os_device_watch *watch);
 rp_status rpk_device_open(struct os_device *base);
 void rpk_device_close(struct os_device *base);
 
@@ -236,6 +268,8 @@ void rpk_srq_destroy(struct os_srq *srq);
 struct rpk_conn *rpk_conn_alloc(void);
 void rpk_conn_put(struct rpk_conn *conn);
 void rpk_conn_end(struct rpk_conn *conn, rp_status status);
+void rpk_conn_reject(struct rpk_conn *conn, const struct os_hello *hello);
+void rpk_conn_destroy_ids(struct rpk_conn *conn);
 bool rpk_is_orphan(struct rpk_cq *cq, const struct ib_qp *qp);
 void rpk_ep_close(struct os_ep *ep);
 
@@ -265,6 +299,9 @@ void rpk_group_leave(struct os_membership *membership);
 /* handshake.c */
 int rpk_move_qp(struct rpk_conn *conn, enum ib_qp_state state,
 		const struct rdma_conn_param *accept);
+int rpk_start_qp(struct rpk_conn *conn, const struct rdma_conn_param *accept);
+struct rdma_conn_param rpk_handshake_param(const struct rpk_conn *conn,
+					   const struct os_hello *hello);
 int rpk_confirm_reply(struct rpk_conn *conn);
 rp_status rpk_shake_hands(struct rpk_conn *conn, const struct os_hello *hello);
 
@@ -282,7 +319,16 @@ rp_status rpk_qp_create(struct os_ep *ep);
 void rpk_ep_stop(struct os_ep *ep);
 
 /* events.c */
+void rpk_add_path(struct os_paths *paths, struct sa_path_rec *record);
+bool rpk_offer_request(struct rpk_conn *listener, struct rpk_conn *conn, void **context);
+void rpk_report_event(struct rpk_conn *conn, const struct rpl_cm_event *event);
 int rpk_cm_event(struct rdma_cm_id *id, struct rdma_cm_event *native);
+
+/* service.c */
+extern struct ib_client rpk_service_client;
+rp_status rpk_service_listen(struct os_ep *ep);
+void rpk_service_unlisten(struct rpk_conn *listener);
+rp_status rpk_service_shake_hands(struct rpk_conn *conn, const struct os_hello *hello);
 
 /* cm.c */
 rp_status rpk_ep_bind(struct os_ep *ep);

@@ -14,9 +14,19 @@ int rpk_move_qp(struct rpk_conn *conn, enum ib_qp_state state, const struct rdma
 	struct ib_qp_attr attr = { .qp_state = state };
 	int mask, err;
 
-	err = rdma_init_qp_attr(conn->id, &attr, &mask);
+	if (conn->service.cm) {
+		err = ib_cm_init_qp_attr(conn->service.cm, &attr, &mask);
+		attr.rq_psn = conn->service.psn; /* which ib_cm learns only with our reply */
+	} else {
+		err = rdma_init_qp_attr(conn->id, &attr, &mask);
+	}
 	if (err)
 		return err;
+	attr.min_rnr_timer = conn->retry.rnr_pause;
+	if (conn->retry.attempts)
+		attr.retry_cnt = rpl_retry_count(&conn->retry);
+	if (conn->retry.ack_timeout)
+		attr.timeout = conn->retry.ack_timeout;
 	attr.rnr_retry = conn->rnr_retry ? RPL_RNR_RETRY_FOREVER : 0;
 	if (accept) {
 		attr.max_dest_rd_atomic = accept->responder_resources;
@@ -25,7 +35,7 @@ int rpk_move_qp(struct rpk_conn *conn, enum ib_qp_state state, const struct rdma
 	return ib_modify_qp(conn->qp, &attr, mask);
 }
 
-static int start_qp(struct rpk_conn *conn, const struct rdma_conn_param *accept)
+int rpk_start_qp(struct rpk_conn *conn, const struct rdma_conn_param *accept)
 {
 	/* INIT again, since the access flags follow from the handshake. */
 	int err = rpk_move_qp(conn, IB_QPS_INIT, accept) ?: rpk_move_qp(conn, IB_QPS_RTR, accept);
@@ -36,28 +46,32 @@ static int start_qp(struct rpk_conn *conn, const struct rdma_conn_param *accept)
 /* In the id's handler. Sends the handshake's last message. */
 int rpk_confirm_reply(struct rpk_conn *conn)
 {
-	return start_qp(conn, NULL) ?: rdma_accept(conn->id, NULL);
+	return rpk_start_qp(conn, NULL) ?: rdma_accept(conn->id, NULL);
 }
 
-rp_status rpk_shake_hands(struct rpk_conn *conn, const struct os_hello *hello)
+struct rdma_conn_param rpk_handshake_param(const struct rpk_conn *conn,
+					   const struct os_hello *hello)
 {
-	struct rdma_conn_param param = {
+	return (struct rdma_conn_param){
 		.private_data = hello->private_data,
 		.private_data_len = hello->private_data_bytes,
 		.responder_resources = hello->responder_resources,
 		.initiator_depth = hello->initiator_depth,
-		.retry_count = RPL_TRANSPORT_RETRIES,
+		.retry_count = rpl_retry_count(&conn->retry),
 		.rnr_retry_count = RPL_RNR_RETRY_FOREVER,
 		.srq = !!conn->qp->srq,
 		.qp_num = conn->qp->qp_num,
 	};
+}
+
+rp_status rpk_shake_hands(struct rpk_conn *conn, const struct os_hello *hello)
+{
+	struct rdma_conn_param param = rpk_handshake_param(conn, hello);
 	int err = 0;
 
-	if (rpk_moves_own_qp(conn))
-		rdma_set_min_rnr_timer(conn->id, RPL_RNR_PAUSE_640_US);
 	rdma_lock_handler(conn->id);
 	if (conn->passive && rpk_moves_own_qp(conn))
-		err = start_qp(conn, &param);
+		err = rpk_start_qp(conn, &param);
 	if (!err) {
 		WRITE_ONCE(conn->handshake, RPL_HANDSHAKE_PENDING);
 		if (conn->passive)

@@ -28,7 +28,7 @@ static int __init rpk_init(void)
 	err = rpk_env_init();
 	if (err)
 		goto exit_counters;
-	err = rpk_adapters_init();
+	err = rpk_provider_init();
 	if (err)
 		goto exit_env;
 	return 0;
@@ -42,7 +42,7 @@ exit_counters:
 
 static void __exit rpk_exit(void)
 {
-	rpk_adapters_exit();
+	rpk_provider_exit();
 	rpk_env_exit();
 	rpk_counters_exit();
 }

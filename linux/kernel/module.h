@@ -13,8 +13,8 @@ void rpk_env_exit(void);
 /* Any context. The network namespace of the loop's ids and sockets, which the loop holds. */
 struct net *rpk_loop_net(struct rp_loop *loop);
 
-int rpk_adapters_init(void);
-void rpk_adapters_exit(void);
+int rpk_provider_init(void);
+void rpk_provider_exit(void);
 extern const struct os_provider rpk_provider;
 
 /* One loop's counters in debugfs. Embedded in its environment. */

@@ -27,9 +27,34 @@ static void instance_close(struct os_instance *instance)
 	rpk_wait_for_orphans(instance->state);
 }
 
+static void ep_stop(struct os_ep *ep)
+{
+	if (ep->service_id && !ep->device && to_conn(ep))
+		rpk_service_unlisten(to_conn(ep));
+	rpk_ep_stop(ep);
+}
+
+int rpk_provider_init(void)
+{
+	int err = rpk_adapters_init();
+
+	if (err)
+		return err;
+	err = ib_register_client(&rpk_service_client);
+	if (err)
+		rpk_adapters_exit();
+	return err;
+}
+
+void rpk_provider_exit(void)
+{
+	ib_unregister_client(&rpk_service_client);
+	rpk_adapters_exit();
+}
+
 const struct os_provider rpk_provider = {
 	.name = "ib_core",
-	.flags = OS_PROVIDER_SIGNALS_SELECTIVELY,
+	.flags = OS_PROVIDER_SIGNALS_SELECTIVELY | OS_PROVIDER_SERVICE_IDS,
 	.instance_bytes = sizeof(atomic_t), /* its orphans */
 	.device_bytes = sizeof(struct rpk_device),
 	.cq_bytes = sizeof(struct rpk_cq *),
@@ -42,6 +67,8 @@ const struct os_provider rpk_provider = {
 
 	.close = instance_close,
 	.device_list = rpk_device_list,
+	.watch_start = rpk_watch_start,
+	.watch_stop = rpk_watch_stop,
 	.device_open = rpk_device_open,
 	.device_close = rpk_device_close,
 	.cq_create = rpk_cq_create,
@@ -63,7 +90,7 @@ const struct os_provider rpk_provider = {
 	.qp_create = rpk_qp_create,
 	.ep_connect = rpk_ep_connect,
 	.ep_accept = rpk_ep_accept,
-	.ep_stop = rpk_ep_stop,
+	.ep_stop = ep_stop,
 	.ep_close = rpk_ep_close,
 	.region_create = rpk_region_create,
 	.region_destroy = rpk_region_destroy,

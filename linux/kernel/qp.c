@@ -7,12 +7,20 @@
  * on rxe. The core polls the flushed requests between ep_stop and ep_close, because some drivers
  * read the QP when they poll its completions.
  */
-#include <rdma/ib_cm.h>
 #include <rdma/rdma_cm_ib.h>
 
 #include "glue.h"
 
 #define LAST_WQE_TIMEOUT HZ
+
+/* Data has overtaken the handshake's last message. */
+static void confirm_by_data(struct rpk_conn *conn)
+{
+	if (conn->service.cm)
+		ib_cm_notify(conn->service.cm, IB_EVENT_COMM_EST);
+	else
+		rdma_notify(conn->id, IB_EVENT_COMM_EST);
+}
 
 /* Any context. */
 static void qp_event(struct ib_event *event, void *context)
@@ -27,8 +35,7 @@ static void qp_event(struct ib_event *event, void *context)
 	else if (event->event == IB_EVENT_QP_LAST_WQE_REACHED)
 		complete(&conn->last_wqe);
 	else if (event->event == IB_EVENT_COMM_EST && conn->ep)
-		rdma_notify(conn->id,
-			    event->event); /* data overtook the handshake's last message */
+		confirm_by_data(conn);
 	spin_unlock_irqrestore(&conn->lock, flags);
 }
 
@@ -67,13 +74,14 @@ rp_status rpk_qp_create(struct os_ep *ep)
 		.cap.max_recv_sge = ep->srq ? 0 : info->max_segments,
 		.cap.max_inline_data = info->max_inline_bytes,
 		.sq_sig_type = IB_SIGNAL_REQ_WR,
-		.qp_type = conn->id->qp_type,
-		.port_num = conn->id->port_num,
+		.qp_type = ep->is_datagram ? IB_QPT_UD : IB_QPT_RC,
+		.port_num = conn->id ? conn->id->port_num : conn->service.port,
 	};
 	bool shares_pd = ep->srq && device->adapter->quirks.srq_needs_qp_pd;
 	int err;
 
 	conn->device = device;
+	conn->retry = ep->retry;
 	conn->rnr_retry = ep->flags & RP_CM_RNR_RETRY;
 	conn->pd = shares_pd ? device->pd : ib_alloc_pd(device->adapter->ib, 0);
 	if (IS_ERR(conn->pd))
@@ -100,8 +108,11 @@ rp_status rpk_qp_create(struct os_ep *ep)
 static void tell_peer(struct rpk_conn *conn)
 {
 	if (conn->passive && READ_ONCE(conn->handshake) == RPL_HANDSHAKE_NONE)
-		rdma_reject(conn->id, NULL, 0, IB_CM_REJ_CONSUMER_DEFINED);
-	else if (conn->qp && conn->id->qp_type == IB_QPT_RC && !rpk_is_stuck_in_handshake(conn))
+		rpk_conn_reject(conn, NULL);
+	else if (conn->service.cm && ib_send_cm_dreq(conn->service.cm, NULL, 0))
+		ib_send_cm_drep(conn->service.cm, NULL, 0); /* the peer has asked first */
+	else if (!conn->service.id && conn->qp && conn->qp->qp_type == IB_QPT_RC &&
+		 !rpk_is_stuck_in_handshake(conn))
 		rdma_disconnect(conn->id);
 }
 
@@ -120,9 +131,9 @@ void rpk_ep_stop(struct os_ep *ep)
 	}
 	/* iWARP's orderly close needs a working QP. InfiniBand's promises that it has stopped. */
 	if (rpk_moves_own_qp(conn)) {
-		rdma_lock_handler(conn->id);
+		rpk_lock_handler(conn);
 		err = ib_modify_qp(conn->qp, &attr, IB_QP_STATE);
-		rdma_unlock_handler(conn->id);
+		rpk_unlock_handler(conn);
 		tell_peer(conn);
 	} else {
 		tell_peer(conn);

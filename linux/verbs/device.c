@@ -56,6 +56,17 @@ static enum rp_transport transport_of(const struct ibv_device* device, const str
     return port->link_layer == IBV_LINK_LAYER_ETHERNET ? RP_TRANSPORT_ROCE : RP_TRANSPORT_INFINIBAND;
 }
 
+static void describe_ports(struct ibv_context* context, uint8_t count, struct rp_device_info* info)
+{
+    info->serial = (uint32_t)verbs_device_id(context->device);
+    info->ports = verbs_min(count, 32);
+    for (uint32_t index = 0; index < info->ports; ++index) {
+        struct ibv_port_attr port;
+        if (ibv_query_port(context, (uint8_t)(index + 1), &port) == 0 && port.state == IBV_PORT_ACTIVE)
+            info->active_ports |= 1U << index;
+    }
+}
+
 // Returns 0 or an errno.
 static int describe(struct ibv_pd* pd, struct ibv_device_attr* limits, struct rp_device_info* info)
 {
@@ -67,6 +78,7 @@ static int describe(struct ibv_pd* pd, struct ibv_device_attr* limits, struct rp
         return error;
 
     snprintf(info->name, sizeof info->name, "%s", ibv_get_device_name(pd->context->device));
+    describe_ports(pd->context, limits->phys_port_cnt, info);
     // Never RP_CAN_BE_INVALIDATED: a peer cannot invalidate a plain registration.
     info->capabilities = limits->max_srq > 0 ? RP_CAN_SHARE_RECEIVES : 0;
     if (limits->device_cap_flags & IBV_DEVICE_MEM_MGT_EXTENSIONS &&

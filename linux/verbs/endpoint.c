@@ -95,7 +95,7 @@ rp_status verbs_ep_listen(struct os_ep* ep, uint32_t backlog)
     // The core keeps to the backlog. The kernel's own must not bite first: it drops a request without a proper answer.
     (void)backlog;
     struct verbs_link* link = verbs_ep_of(ep)->link;
-    if (ep->local.family == RP_IPV6 && rpl_is_wildcard(&ep->local) && link->ipv4_twin == NULL &&
+    if (ep->local.family == RP_IPV6 && rpl_is_wildcard(&ep->local) && !ep->is_ipv6_only && link->ipv4_twin == NULL &&
         !bind_ipv4_twin(ep, link))
         return verbs_status(errno);
     for (; link != NULL; link = link->ipv4_twin) {
@@ -173,7 +173,7 @@ static rp_status shake_hands(struct os_ep* ep, const struct os_hello* hello, con
         .private_data_len = (uint8_t)hello->private_data_bytes,
         .responder_resources = (uint8_t)hello->responder_resources,
         .initiator_depth = (uint8_t)hello->initiator_depth,
-        .retry_count = RPL_TRANSPORT_RETRIES,
+        .retry_count = rpl_retry_count(&ep->retry),
         .rnr_retry_count = RPL_RNR_RETRY_FOREVER,
         .srq = ep->srq != NULL,
         .qp_num = ep->qp_number,

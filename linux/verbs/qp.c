@@ -28,12 +28,16 @@ int verbs_qp_start(struct verbs_link* link, uint32_t responder_resources, uint32
     if (error != 0 || (error = attributes_for(link, IBV_QPS_RTR, &attributes, &mask)) != 0)
         return error;
     attributes.max_dest_rd_atomic = (uint8_t)verbs_min(attributes.max_dest_rd_atomic, responder_resources);
-    attributes.min_rnr_timer = RPL_RNR_PAUSE_640_US;
+    attributes.min_rnr_timer = link->ep->retry.rnr_pause;
     error = ibv_modify_qp(link->qp, &attributes, mask);
     if (error != 0 || (error = attributes_for(link, IBV_QPS_RTS, &attributes, &mask)) != 0)
         return error;
     attributes.max_rd_atomic = (uint8_t)verbs_min(attributes.max_rd_atomic, initiator_depth);
     attributes.rnr_retry = link->ep->flags & RP_CM_RNR_RETRY ? RPL_RNR_RETRY_FOREVER : 0; // not the peer's count
+    if (link->ep->retry.attempts != 0)
+        attributes.retry_cnt = rpl_retry_count(&link->ep->retry);
+    if (link->ep->retry.ack_timeout != 0)
+        attributes.timeout = link->ep->retry.ack_timeout;
     return ibv_modify_qp(link->qp, &attributes, mask);
 }
 

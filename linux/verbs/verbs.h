@@ -195,6 +195,10 @@ void verbs_link_free(struct verbs_link* link);
 // Without the lock. Destroys the orphans that use this queue or, for null, every orphan and sentinel.
 void verbs_destroy_unowned(struct verbs_instance* instance, const void* queue);
 
+// watch.c
+void verbs_watch_start(struct os_device_watch* owner);
+void verbs_watch_stop(struct os_device_watch* owner);
+
 // removal.c
 void verbs_watch_hot_plug(struct verbs_instance* instance);
 // With the lock. `context` is librdmacm's, or null.

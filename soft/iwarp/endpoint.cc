@@ -47,7 +47,7 @@ rp_status ep_bind(os_ep* ep)
     Connection& connection = connection_of(ep);
     connection.ep = ep;
     RP_TRY(open_socket(connection, ep->local.family));
-    RP_TRY(os_socket_bind(connection.socket, &ep->local, false));
+    RP_TRY(os_socket_bind(connection.socket, &ep->local, ep->is_ipv6_only));
     os_socket_address(connection.socket, &ep->local);
     connection.keeps_port = true;
     return RP_OK;

@@ -2,6 +2,7 @@
 // Addresses, the handshake, and the ways in which an endpoint ends.
 // On InfiniBand and RoCE the manager's messages travel beside the data, and race it. On iWARP a close follows the data.
 #include "core/util/address.h"
+#include "core/util/sized.h"
 #include "soft/sim/host.h"
 
 namespace rp::sim {
@@ -47,15 +48,24 @@ void Endpoint::attach(os_ep& native)
 {
     ep = &native;
     is_datagram_ = native.is_datagram;
+    is_ipv6_only_ = native.is_ipv6_only;
+    service_id_ = native.service_id;
     state_of<Endpoint>(ep) = this;
 }
 
-bool Endpoint::is_taken(const rp_addr& addr) const
+bool Endpoint::is_taken() const
 {
     return std::any_of(host.endpoints.begin(), host.endpoints.end(), [&](const Endpoint& other) {
-        return other.holds_port && other.is_datagram_ == is_datagram_ && other.local_.port == addr.port &&
-               (is_wildcard(addr) || is_wildcard(other.local_) || compare_hosts(addr, other.local_) == 0);
+        return other.holds_port && other.is_datagram_ == is_datagram_ && other.local_.port == local_.port &&
+               (covers(other.local_) || other.covers(local_));
     });
+}
+
+bool Endpoint::covers(const rp_addr& addr) const
+{
+    if (!is_wildcard(local_))
+        return compare_hosts(local_, addr) == 0;
+    return local_.family == addr.family || (local_.family == RP_IPV6 && !is_ipv6_only_);
 }
 
 rp_status Endpoint::take_port()
@@ -64,7 +74,7 @@ rp_status Endpoint::take_port()
     for (uint32_t tries = is_ours_to_pick ? first_free_port : 1; tries != 0; --tries) {
         if (is_ours_to_pick)
             local_.port = first_free_port | host.last_port++;
-        if (!is_taken(local_)) {
+        if (!is_taken()) {
             holds_port = true;
             ep->local = local_;
             return RP_OK;
@@ -91,6 +101,13 @@ rp_status Endpoint::listen()
 {
     if (is_datagram_ && (host.profile.capabilities & RP_CAN_DATAGRAM) == 0)
         return RP_E_UNSUPPORTED;
+    if (service_id_ != 0 && is_iwarp())
+        return RP_E_UNSUPPORTED;
+    const auto has_service_id = [this](const Endpoint& other) {
+        return other.state_ == State::listening && other.service_id_ == service_id_;
+    };
+    if (service_id_ != 0 && std::ranges::any_of(host.endpoints, has_service_id))
+        return RP_E_ADDRESS_IN_USE;
     if (is_over())
         return end_status_;
     if (host.suffers(RP_SIM_FAIL_QUEUE))
@@ -183,6 +200,13 @@ rp_status Endpoint::create_queue_pair()
         return RP_E_NO_RESOURCES;
     has_queue_pair_ = true;
     retries_receiver_ = (ep->flags & RP_CM_RNR_RETRY) != 0 && (host.profile.capabilities & RP_CAN_RNR_RETRY) != 0;
+    retry_.rnr_pause = ep->retry.rnr_pause;
+    retry_.attempts = or_default(ep->retry.attempts, retry_.attempts);
+    retry_.ack_timeout = or_default(ep->retry.ack_timeout, retry_.ack_timeout);
+    if (!is_iwarp() && retry_.ack_timeout != 0)
+        retry_limit_ns_ = uint64_t{8} * 4096 << retry_.ack_timeout;
+    if (!is_iwarp() && retry_.attempts != 0)
+        retry_limit_ns_ = retry_limit_ns_ / 8 * retry_.attempts;
     ep->qp_number = number;
     ep->qkey = datagram_qkey;
     return RP_OK;
@@ -196,8 +220,8 @@ void Endpoint::connect(const os_hello& hello)
     state_ = State::connecting;
     max_reads_ = hello.responder_resources;
     host.count_message(*this, false);
-    carry([this, request = padded(hello, host.profile.describe().max_connect_data, 180)] { on_request(request); },
-          [this] { on_end(RP_E_TIMEOUT); });
+    const uint32_t room = host.profile.describe().max_connect_data + (service_id_ != 0 ? OS_IP_HEADER_BYTES : 0);
+    carry([this, request = padded(hello, room, 180)] { on_request(request); }, [this] { on_end(RP_E_TIMEOUT); });
 }
 
 // Our request has reached the other host.
@@ -205,10 +229,9 @@ void Endpoint::on_request(const os_hello& hello)
 {
     Host& other = remote->host;
     const auto serves = [&](const Endpoint& listener) {
-        const rp_addr& bound = listener.local_;
         return listener.state_ == State::listening && listener.is_datagram_ == is_datagram_ &&
-               bound.port == wanted_.port &&
-               (is_wildcard(bound) ? bound.family >= wanted_.family : compare_hosts(bound, wanted_) == 0);
+               listener.service_id_ == service_id_ &&
+               (service_id_ != 0 || (listener.local_.port == wanted_.port && listener.covers(wanted_)));
     };
     const auto listener = std::find_if(other.endpoints.begin(), other.endpoints.end(), serves);
     if (remote->device_id == 0)
@@ -224,6 +247,7 @@ void Endpoint::on_request(const os_hello& hello)
     peer->remote = nic;
     peer->peer = this;
     peer->type_of_service_ = type_of_service_;
+    peer->retry_ = retry_;
     SIM_TRACE(sim(), "%s is the request of %s", peer->describe().c_str(), describe().c_str());
     core_ep_request(listener->ep, new Request{{remote->device_id, wanted_, local_, hello, peer->paths()}, peer});
 }

@@ -79,7 +79,8 @@ private:
     bool is_connected() const { return state_ == State::accepted || state_ == State::up; }
     CompletionQueue& cq() const { return *state_of<CompletionQueue>(ep->cq); }
 
-    bool is_taken(const rp_addr& addr) const;
+    bool is_taken() const;
+    bool covers(const rp_addr& addr) const; // what it is bound to
     rp_status take_port();
     void on_resolved();
     os_paths paths() const;
@@ -128,6 +129,9 @@ private:
     rp_addr local_{};
     rp_addr wanted_{}; // the active side's peer
     uint8_t type_of_service_ = 0;
+    bool is_ipv6_only_ = false;
+    uint64_t service_id_ = 0;
+    os_retry retry_{};
     bool is_datagram_ = false;
     bool owes_rejection_ = false;
     bool has_queue_pair_ = false;

@@ -192,6 +192,7 @@ void Host::begin(rp_sim_fault fault, uint64_t duration_ns)
 {
     FaultState& state = fault_state(fault);
     state.is_on = true;
+    tell_watches();
     sim.after(duration_ns, [this, fault, current = ++state.number] {
         if (fault_state(fault).number == current)
             end(fault);
@@ -205,6 +206,7 @@ void Host::end(rp_sim_fault fault)
     if (fault == RP_SIM_RESTART && is_preempted)
         return begin(fault, RP_MICROSECOND);
     fault_state(fault).is_on = false;
+    tell_watches();
     SIM_TRACE(sim, "%s %s is over", name.c_str(), kind_of(fault).name);
     if (!is_under(RP_SIM_RESTART) && !is_under(RP_SIM_REMOVE_DEVICE))
         add_devices();
@@ -236,6 +238,13 @@ void Host::add_devices()
         if (nic.device_id == 0)
             nic.device_id = ++sim.last_number;
     }
+}
+
+// They look in a later turn, by when the fault has had its effect.
+void Host::tell_watches()
+{
+    for (os_device_watch* watch : watches)
+        core_devices_changed(watch);
 }
 
 void Host::resume_loops()

@@ -70,6 +70,7 @@ struct rp_sim_host : rp::Pinned {
     std::list<rp::sim::ReceiveQueue> shared_queues;
     std::list<std::shared_ptr<rp::sim::Mapping>> mappings;
     std::vector<os_device*> open_devices;
+    std::vector<os_device_watch*> watches;
     uint16_t last_port = 0;
     bool is_preempted = false; // in the middle of the library, so nothing else may enter it
 
@@ -90,6 +91,7 @@ private:
     void end(rp_sim_fault fault);
     void remove_devices(bool is_silent);
     void add_devices();
+    void tell_watches();
     void resume_loops();
 
     rp_sim_host_options options_;

@@ -6,7 +6,7 @@ namespace {
 
 constexpr uint32_t on_linux = RP_CAN_SEND_INVALIDATE | RP_CAN_BE_INVALIDATED | RP_CAN_ZERO_BASE |
                               RP_CAN_SHARE_RECEIVES | RP_CAN_PAGE_LISTS | RP_CAN_EXPOSE_WITH_SEND;
-constexpr uint32_t ib_transport = RP_CAN_IMMEDIATE | RP_CAN_RNR_RETRY | RP_CAN_PASSIVE_FIRST;
+constexpr uint32_t ib_transport = RP_CAN_IMMEDIATE | RP_CAN_RNR_RETRY | RP_CAN_PASSIVE_FIRST | RP_CAN_SERVICE_ID;
 constexpr uint32_t datagrams = RP_CAN_DATAGRAM | RP_CAN_MULTICAST;
 constexpr uint32_t on_illumos = ib_transport | datagrams | RP_CAN_ZERO_BASE | RP_CAN_SHARE_RECEIVES;
 

@@ -38,6 +38,9 @@ rp_device_info describe(const Nic& nic)
 {
     rp_device_info info = nic.host.profile.describe();
     std::snprintf(info.name, sizeof info.name, "%s%u", nic.host.profile.name, nic.number - 1);
+    info.ports = 1;
+    info.active_ports = nic.host.is_under(RP_SIM_PARTITION) ? 0 : 1;
+    info.serial = static_cast<uint32_t>(nic.device_id);
     return info;
 }
 
@@ -250,13 +253,15 @@ os_provider make_provider()
 {
     return {
         .name = "sim",
-        .flags = OS_PROVIDER_WATCHES_PEER,
+        .flags = OS_PROVIDER_WATCHES_PEER | OS_PROVIDER_SERVICE_IDS,
         .cq_bytes = sizeof(void*),
         .srq_bytes = sizeof(void*),
         .mem_bytes = sizeof(void*),
         .ep_bytes = sizeof(void*),
         .region_bytes = sizeof(void*),
         .device_list = device_list,
+        .watch_start = [](os_device_watch* watch) { env_of(*watch->instance).host.watches.push_back(watch); },
+        .watch_stop = [](os_device_watch* watch) { std::erase(env_of(*watch->instance).host.watches, watch); },
         .device_open = device_open,
         .device_close = device_close,
         .cq_create = cq_create,

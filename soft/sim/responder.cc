@@ -40,8 +40,10 @@ void Endpoint::retry_later(const Work& work, bool was_lost)
     }
     if (std::exchange(is_retrying_, true))
         return;
+    // A long wait for a receive takes longer steps than a device's, which would only cost events.
     const uint64_t pause_ns =
-        was_lost ? peer->retry_limit_ns_ / 8 : std::clamp<uint64_t>(waited_ns, 10'000, 500'000'000);
+        was_lost ? peer->retry_limit_ns_ / 8
+                 : std::max(os_rnr_pause_ns(retry_.rnr_pause), std::min<uint64_t>(waited_ns, 500'000'000));
     sim().after(pause_ns, [this] {
         is_retrying_ = false;
         take_in();

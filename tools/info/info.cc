@@ -43,6 +43,7 @@ constexpr std::pair<uint32_t, const char*> capabilities[] = {
     {RP_CAN_PASSIVE_FIRST, "passive_first"},
     {RP_CAN_DATAGRAM, "datagram"},
     {RP_CAN_MULTICAST, "multicast"},
+    {RP_CAN_SERVICE_ID, "service_id"},
     {RP_CAN_PAGE_LISTS, "page_lists"},
     {RP_CAN_GAPS, "gaps"},
     {RP_CAN_EXPOSE_WITH_SEND, "expose_with_send"},

@@ -46,6 +46,7 @@ struct bench_case {
 
 /* Each ends with an empty entry. */
 extern const struct bench_case memory_cases[], list_cases[], connection_cases[], context_cases[];
+extern const struct bench_case device_cases[];
 
 /* Sleeps. Returns what the case does; `found` may be NULL. */
 const char *bench_run(const struct bench_case *found, const struct rp_addr *local, u64 patience_ns);

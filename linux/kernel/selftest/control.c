@@ -91,7 +91,8 @@ static int run_contract(struct session *session, int argc, char **argv)
 static const struct bench_case *find_case(const char *name)
 {
 	static const struct bench_case *const tables[] = { memory_cases, list_cases,
-							   connection_cases, context_cases };
+							   connection_cases, context_cases,
+							   device_cases };
 	const struct bench_case *each;
 	int i;
 

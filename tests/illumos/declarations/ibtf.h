@@ -59,6 +59,7 @@ typedef struct {
     char* mi_clnt_name;
 } ibt_clnt_modinfo_t;
 typedef struct {
+    uint8_t hca_nports;
     uint_t hca_flags, hca_flags2, hca_max_chan_sz, hca_max_sgl, hca_max_cq_sz, hca_max_srqs_sz, hca_max_srq_sgl;
     uint_t hca_max_cq_handlers;
     uint64_t hca_max_memr_len;

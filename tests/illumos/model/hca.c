@@ -20,6 +20,7 @@ static ibt_hca_attr_t attributes(enum model_driver driver)
         .hca_flags = IBT_HCA_RNR_NAK | IBT_HCA_SRQ | IBT_HCA_UD_MULTICAST | IBT_HCA_AUTO_PATH_MIG,
         .hca_flags2 = tavor ? 0 : IBT_HCA2_MEM_MGT_EXT,
         .hca_max_chan_sz = tavor ? 65536 : 16352,
+        .hca_nports = 1,
         .hca_max_sgl = MAX_SEGMENTS,
         .hca_max_cq_sz = tavor ? 131071 : 262143,
         .hca_max_cq_handlers = tavor ? 0 : 4,
