@@ -258,7 +258,7 @@ rp_status rpk_service_listen(struct os_ep *ep)
 	return rpk_status(err);
 }
 
-static int device_add(struct ib_device *ib)
+static int on_device_added(struct ib_device *ib)
 {
 	struct binding *each;
 	int err;
@@ -275,7 +275,7 @@ static int device_add(struct ib_device *ib)
 	return err;
 }
 
-static void device_remove(struct ib_device *ib, void *data)
+static void on_device_removed(struct ib_device *ib, void *data)
 {
 	mutex_lock(&services_lock);
 	remove_from(&bindings, ib);
@@ -285,6 +285,6 @@ static void device_remove(struct ib_device *ib, void *data)
 
 struct ib_client rpk_service_client = {
 	.name = KBUILD_MODNAME "_services",
-	.add = device_add,
-	.remove = device_remove,
+	.add = on_device_added,
+	.remove = on_device_removed,
 };

@@ -11,6 +11,26 @@ namespace {
 constexpr uint16_t first_free_port = 32768;
 constexpr uint64_t max_delivery_ns = 5 * RP_SECOND;
 
+// A port is a service id too.
+uint64_t service_of(uint64_t service_id, uint16_t port)
+{
+    return service_id != 0 ? service_id : 0x01060000 + port;
+}
+
+// The IP header, here all zeros, is private data to an end that has a service id.
+os_hello as_received(os_hello hello, bool sender_has_id, bool receiver_has_id)
+{
+    uint8_t* const data = hello.private_data;
+    if (sender_has_id && !receiver_has_id) {
+        std::shift_left(data, data + hello.private_data_bytes, OS_IP_HEADER_BYTES);
+        hello.private_data_bytes -= OS_IP_HEADER_BYTES;
+    } else if (receiver_has_id && !sender_has_id) {
+        hello.private_data_bytes += OS_IP_HEADER_BYTES;
+        std::fill(data, std::shift_right(data, data + hello.private_data_bytes, OS_IP_HEADER_BYTES), 0);
+    }
+    return hello;
+}
+
 std::string print_address(const rp_addr& addr)
 {
     char text[RP_ADDR_TEXT_BYTES];
@@ -230,8 +250,8 @@ void Endpoint::on_request(const os_hello& hello)
     Host& other = remote->host;
     const auto serves = [&](const Endpoint& listener) {
         return listener.state_ == State::listening && listener.is_datagram_ == is_datagram_ &&
-               listener.service_id_ == service_id_ &&
-               (service_id_ != 0 || (listener.local_.port == wanted_.port && listener.covers(wanted_)));
+               service_of(listener.service_id_, listener.local_.port) == service_of(service_id_, wanted_.port) &&
+               (listener.service_id_ != 0 || listener.covers(wanted_));
     };
     const auto listener = std::find_if(other.endpoints.begin(), other.endpoints.end(), serves);
     if (remote->device_id == 0)
@@ -242,6 +262,7 @@ void Endpoint::on_request(const os_hello& hello)
     peer = &other.add_endpoint();
     peer->state_ = State::requested;
     peer->is_datagram_ = is_datagram_;
+    wanted_.port = listener->local_.port;
     peer->local_ = wanted_;
     peer->nic = remote;
     peer->remote = nic;
@@ -249,7 +270,8 @@ void Endpoint::on_request(const os_hello& hello)
     peer->type_of_service_ = type_of_service_;
     peer->retry_ = retry_;
     SIM_TRACE(sim(), "%s is the request of %s", peer->describe().c_str(), describe().c_str());
-    core_ep_request(listener->ep, new Request{{remote->device_id, wanted_, local_, hello, peer->paths()}, peer});
+    const os_hello received = as_received(hello, service_id_ != 0, listener->service_id_ != 0);
+    core_ep_request(listener->ep, new Request{{remote->device_id, wanted_, local_, received, peer->paths()}, peer});
 }
 
 rp_status Endpoint::adopt(os_ep& native)

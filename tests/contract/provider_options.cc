@@ -115,7 +115,6 @@ Script service_id_meets_an_ip_port(Rig& t)
     if (t.open())
         EXPECT_OK(listen_anywhere(*in.listener, t.config.local.family));
     co_await aim_at(t, *in.client, ports[0]);
-    SKIP_UNLESS(!same_text(in.client->device().provider, "sim"), "the simulator's ports have no service ids");
     uint8_t data[request_bytes - ip_header_bytes];
     fill(data, 4);
     in.connect.private_data = data;
@@ -135,7 +134,6 @@ Script service_id_meets_an_ip_port(Rig& t)
 
 Script ipv6_only_leaves_ipv4_alone(Rig& t)
 {
-    SKIP_UNLESS(t.config.local.family == RP_IPV4, "it needs an IPv4 address");
     End& six = t.create_end();
     Link link{.listener = &t.create_end(), .client = &t.create_end()};
     if (!t.open())
@@ -147,21 +145,26 @@ Script ipv6_only_leaves_ipv4_alone(Rig& t)
     const uint16_t port = query(t, six).local.port;
     SKIP_UNLESS(same_text(query(t, six).provider, query(t, listen(t, t.config.local)).provider),
                 "another provider serves the wildcard");
-    co_await expect_refusal(t, t.create_end(), port);
-    EXPECT_OK(listen_anywhere(*link.listener, RP_IPV4, port));
+    End& four = *link.listener;
+    if (t.config.local.family == RP_IPV4)
+        co_await expect_refusal(t, t.create_end(), port);
+    else
+        link.listener = &six;
+    EXPECT_OK(listen_anywhere(four, RP_IPV4, port));
     co_await aim_at(t, *link.client, port);
     co_await open(t, link);
-    EXPECT_EQUAL(0, six.requests);
+    EXPECT_EQUAL(1, six.requests + four.requests);
 }
 
 Script timers_are_checked_and_taken(Rig& t)
 {
     Link link;
     co_await route(t, link);
-    for (const rp_cm_params& bad : {rp_cm_params{.size = sizeof bad, .max_attempts = 9},
-                                    rp_cm_params{.size = sizeof bad, .ack_timeout_ns = 35 * RP_SECOND},
-                                    rp_cm_params{.size = sizeof bad, .rnr_pause_ns = 656 * RP_MILLISECOND}})
+    for (rp_cm_params bad : {rp_cm_params{.max_attempts = 9}, rp_cm_params{.ack_timeout_ns = 35 * RP_SECOND},
+                             rp_cm_params{.rnr_pause_ns = 656 * RP_MILLISECOND}}) {
+        bad.size = sizeof bad;
         EXPECT_STATUS(RP_E_INVALID, rp_cm_connect(link.client->id, &bad));
+    }
     link.connect.max_attempts = 3;
     link.connect.ack_timeout_ns = 34 * RP_SECOND;
     link.accept.rnr_pause_ns = 655 * RP_MILLISECOND;

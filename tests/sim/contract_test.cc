@@ -73,7 +73,7 @@ TEST(contract, QedrAsIwarp)
 {
     check_contract("qedr-iwarp", RP_IPV6,
                    "the device does not retry when the receiver is not ready; the device has no datagrams; "
-                   "the device has no immediate data");
+                   "the device has no immediate data; the device has no service ids");
 }
 
 TEST(contract, Hermon)
@@ -103,5 +103,5 @@ TEST(contract, Siw)
 {
     check_contract("siw", RP_IPV4,
                    "the device does not retry when the receiver is not ready; the device has no datagrams; "
-                   "the device has no immediate data");
+                   "the device has no immediate data; the device has no service ids");
 }

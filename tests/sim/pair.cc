@@ -48,16 +48,14 @@ void Pair::request(bool is_datagram)
     run_until([&] { return client.saw(RP_CM_ADDR_RESOLVED); });
     CHECK_OK(rp_cm_resolve_route(client.id, 0));
     run_until([&] { return client.saw(RP_CM_ROUTE_RESOLVED); });
-    const rp_cm_params params{.size = sizeof params, .responder_resources = 1, .initiator_depth = 1};
-    CHECK_OK(rp_cm_connect(client.id, &params));
+    CHECK_OK(rp_cm_connect(client.id, &client.params));
     run_until([&] { return server.id != nullptr; });
 }
 
 void Pair::connect(bool is_datagram)
 {
     request(is_datagram);
-    const rp_cm_params params{.size = sizeof params, .responder_resources = 1, .initiator_depth = 1};
-    CHECK_OK(rp_cm_accept(server.id, &params));
+    CHECK_OK(rp_cm_accept(server.id, &server.params));
     run_until([&] { return client.saw(RP_CM_ESTABLISHED) && server.saw(RP_CM_ESTABLISHED); });
 }
 

@@ -25,7 +25,7 @@ struct Side {
     rp_sim_host* host = nullptr;
     rp_loop* loop = nullptr;
     rp_cm_id* id = nullptr;
-    rp_cm_params params{.size = sizeof params};
+    rp_cm_params params{.size = sizeof params, .responder_resources = 1, .initiator_depth = 1};
     std::vector<uint32_t> events;
     std::vector<bool> power;
     rp_destination destination{};
