@@ -188,7 +188,7 @@ rp_status rpk_service_shake_hands(struct rpk_conn *conn, const struct os_hello *
 static struct binding *add_to(struct list_head *list, struct ib_device *ib,
 			      struct rpk_conn *listener)
 {
-	struct binding *binding = rpk_alloc(sizeof(*binding));
+	struct binding *binding = kzalloc(sizeof(*binding), GFP_KERNEL);
 
 	if (!binding)
 		return NULL;
@@ -209,7 +209,7 @@ static void remove_from(struct list_head *list, const void *ib_or_listener)
 		if (binding->cm)
 			ib_destroy_cm_id(binding->cm);
 		list_del(&binding->node);
-		rpk_free(binding);
+		kfree(binding);
 	}
 }
 

@@ -45,12 +45,13 @@ Script need_service_ids(Rig& t)
     t.skip("the device has no service ids");
 }
 
+// rdma_cm says `rejected` where the port has a listener, but for another address.
 Script expect_refusal(Rig& t, End& client, uint16_t port)
 {
     co_await aim_at(t, client, port);
     EXPECT_OK(rp_cm_connect(client.id, nullptr));
     AWAIT(client.over());
-    EXPECT_STATUS(RP_E_REFUSED, client.final_status);
+    EXPECT_EQUAL(RP_CM_REJECTED, client.final_type);
 }
 
 Script service_id_takes_the_place_of_a_port(Rig& t)
@@ -64,7 +65,9 @@ Script service_id_takes_the_place_of_a_port(Rig& t)
     EXPECT_STATUS(RP_E_ADDRESS_IN_USE, listen_anywhere(rival, t.config.local.family));
     EXPECT_OK(rp_cm_bind(narrow.id, &t.config.local));
     EXPECT_STATUS(RP_E_BAD_ADDRESS, rp_cm_listen(narrow.id, 0));
-    co_await expect_refusal(t, service_end(t, srp_like_service + 1), 1);
+    End& stray = service_end(t, srp_like_service + 1);
+    co_await expect_refusal(t, stray, 1);
+    EXPECT_STATUS(RP_E_REFUSED, stray.final_status);
 
     uint8_t login[request_bytes + 1];
     fill(login, 1);
