@@ -42,19 +42,8 @@ struct os_socket {
     int error;                // why TCP ended the connection, or 0
 };
 
-union rpi_name {
-    struct sockaddr any;
-    struct sockaddr_in v4;
-    struct sockaddr_in6 v6;
-};
-
-// address.c. A mapped IPv4 address comes back as a plain one.
-int rpi_domain_of(uint16_t family);
-socklen_t rpi_name_of(const struct rp_addr* addr, union rpi_name* name);
-void rpi_addr_of(const union rpi_name* name, struct rp_addr* addr);
+// ports.c. The first returns an errno, and the second comes before a close.
 int rpi_local_address(ksocket_t native, cred_t* cred, struct rp_addr* local);
-
-// ports.c. Before a socket is closed.
 void rpi_port_forget(const struct os_socket* socket);
 
 // watch.c. Starts and ends TCP's callbacks. Neither waits for a peer.

@@ -10,6 +10,14 @@
 static kmutex_t lock; // a zeroed mutex is a valid adaptive one
 static struct os_socket* bound_sockets;
 
+int rpi_local_address(ksocket_t native, cred_t* cred, struct rp_addr* local)
+{
+    struct sockaddr_in6 name;
+    socklen_t bytes = sizeof name;
+    const int error = ksocket_getsockname(native, (struct sockaddr*)&name, &bytes, cred);
+    return error != 0 ? error : rp_status_errno(rp_addr_from_sockaddr((struct sockaddr*)&name, bytes, local));
+}
+
 static void guard_port(const struct os_socket* socket, bool is_exclusive)
 {
     (void)rpi_socket_set(socket, SOL_SOCKET, SO_EXCLBIND, is_exclusive);
@@ -25,10 +33,11 @@ static void guard_other_version(uint16_t port, unsigned versions, bool is_exclus
 
 static int bind_exclusively(struct os_socket* socket, const struct rp_addr* local)
 {
-    union rpi_name name;
+    struct sockaddr_storage name;
+    const socklen_t bytes = (socklen_t)rp_addr_to_sockaddr(local, &name);
     struct rp_addr given = *local;
     guard_other_version(local->port, socket->versions, false);
-    const int error = ksocket_bind(socket->native, &name.any, rpi_name_of(local, &name), socket->cred);
+    const int error = ksocket_bind(socket->native, (struct sockaddr*)&name, bytes, socket->cred);
     guard_other_version(local->port, socket->versions, true);
     if (error != 0)
         return error;

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
 // os/socket.h on ksocket(9F), for the provider "iwarp". This file makes, connects and closes sockets; beside it are
-// their events (watch.c), data (transfer.c), ports (ports.c), settings (options.c) and addresses (address.c).
+// their events (watch.c), data (transfer.c), ports (ports.c) and settings (options.c).
 //
 // How it works. No socket blocks. TCP reports each change once, to a callback, whereas the seam's watch goes by a
 // socket's state. So a socket counts as ready from an event until a call on it says "not now". Data is always copied,
@@ -44,7 +44,14 @@ static int open_native(const struct os_sockets* sockets, uint16_t family, int ty
     if (zone_status_get(crgetzone(sockets->cred)) >= ZONE_IS_SHUTTING_DOWN)
         return ENETDOWN;
     // sockfs takes KSOCKET_NOSLEEP for a version of the socket interface, and sleeps all the same.
-    return ksocket_socket(native, rpi_domain_of(family), type, 0, KSOCKET_SLEEP, sockets->cred);
+    return ksocket_socket(native, family == RP_IPV4 ? AF_INET : AF_INET6, type, 0, KSOCKET_SLEEP, sockets->cred);
+}
+
+static int connect_native(ksocket_t native, cred_t* cred, const struct rp_addr* peer)
+{
+    struct sockaddr_storage name;
+    const socklen_t bytes = (socklen_t)rp_addr_to_sockaddr(peer, &name);
+    return ksocket_connect(native, (struct sockaddr*)&name, bytes, cred);
 }
 
 // Connecting a UDP socket picks the source, and sends nothing.
@@ -54,8 +61,7 @@ rp_status os_sockets_route(struct os_sockets* sockets, const struct rp_addr* pee
     int error = open_native(sockets, peer->family, SOCK_DGRAM, &native);
     if (error != 0)
         return rpi_socket_status(NULL, error);
-    union rpi_name name;
-    error = ksocket_connect(native, &name.any, rpi_name_of(peer, &name), sockets->cred);
+    error = connect_native(native, sockets->cred, peer);
     if (error == 0)
         error = rpi_local_address(native, sockets->cred, source);
     (void)ksocket_close(native, sockets->cred);
@@ -103,24 +109,23 @@ rp_status os_socket_listen(struct os_socket* socket, uint32_t backlog)
 
 rp_status os_socket_accept(struct os_socket* listener, struct os_socket** socket, struct rp_addr* peer)
 {
-    union rpi_name name;
+    struct sockaddr_in6 name;
     socklen_t bytes = sizeof name;
     ksocket_t native;
     rpi_watch_forget(listener, OS_SOCKET_READABLE);
-    const int error = ksocket_accept(listener->native, &name.any, &bytes, &native, listener->cred);
+    const int error = ksocket_accept(listener->native, (struct sockaddr*)&name, &bytes, &native, listener->cred);
     if (error != EAGAIN)
         rpi_watch_keep(listener, OS_SOCKET_READABLE);
     if (error != 0)
         return error == ECONNABORTED ? RP_E_AGAIN : rpi_socket_status(listener, error);
-    rpi_addr_of(&name, peer);
+    VERIFY3S(rp_addr_from_sockaddr((struct sockaddr*)&name, bytes, peer), ==, RP_OK);
     *socket = wrap(native, listener->loop, listener->cred, RPI_TCP_CONNECTED);
     return *socket != NULL ? RP_OK : RP_E_NO_MEMORY;
 }
 
 rp_status os_socket_connect(struct os_socket* socket, const struct rp_addr* peer)
 {
-    union rpi_name name;
-    const int error = ksocket_connect(socket->native, &name.any, rpi_name_of(peer, &name), socket->cred);
+    const int error = connect_native(socket->native, socket->cred, peer);
     return error == EINPROGRESS ? RP_OK : rpi_socket_status(socket, error);
 }
 
