@@ -99,6 +99,8 @@ illumos_module(rdmaport SOURCES ${glue} ${sockets} providers.c CXX rdmaport_shar
                NEEDS misc/ibtl misc/ibcm drv/ip misc/ksocket)
 file(GLOB rds CONFIGURE_DEPENDS rds/*.c)
 illumos_module(rdmaport_rds SOURCES ${rds} NEEDS misc/rdmaport fs/sockfs misc/ksocket)
+file(GLOB rpc CONFIGURE_DEPENDS rpc/*.c)
+illumos_module(rdmaport_rpc SOURCES ${rpc} NEEDS misc/rdmaport strmod/rpcmod)
 illumos_module(rdmaport_adder SOURCES modules/adder.c ${PROJECT_SOURCE_DIR}/examples/adder.c NEEDS misc/rdmaport)
 if(RDMAPORT_TESTS)
   illumos_module(rdmaport_selftest SOURCES modules/selftest.c CXX contract_suites NEEDS misc/rdmaport)

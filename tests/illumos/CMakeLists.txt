@@ -52,6 +52,8 @@ foreach(group Rules Module Suites Connections Keys Closing Datagrams HotPlug Fau
 endforeach()
 add_dependencies(threaded_tests illumos_test)
 
+rdmaport_test(illumos_rpc_header_test rpc_header_test.cc ${PROJECT_SOURCE_DIR}/illumos/rpc/header.c)
+
 if(RDMAPORT_KERNEL_SUBSET AND RDMAPORT_KERNEL_SUBSET_POSSIBLE)
   add_test(NAME illumos_small_copies COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/small-copies
                                              ${PROJECT_BINARY_DIR}/kernel-subset/rdmaport_shared.illumos.o)

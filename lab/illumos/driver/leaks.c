@@ -35,6 +35,7 @@ struct search {
     struct code module;
     struct code cm_message; // the CM keeps a connection's messages until its time-wait ends
     struct code cm_queue;   // and a record of each port that it has used, until the HCA detaches
+    struct code rpc_plugin; // kernel RPC keeps a plugin's entry for good
     unsigned found;
     struct leak shown[SHOWN];
 };
@@ -47,7 +48,8 @@ static boolean_t contains(struct code code, pc_t address)
 static void consider(struct search* search, const char* cache, size_t bytes, const pc_t* stack, unsigned depth)
 {
     for (unsigned frame = 0; frame < depth; ++frame) {
-        if (contains(search->cm_message, stack[frame]) || contains(search->cm_queue, stack[frame]))
+        if (contains(search->cm_message, stack[frame]) || contains(search->cm_queue, stack[frame]) ||
+            contains(search->rpc_plugin, stack[frame]))
             return;
         if (!contains(search->module, stack[frame]))
             continue;
@@ -136,9 +138,9 @@ static void* private_symbol(char* name)
 }
 
 // Empty if that module is not loaded.
-static struct code function_in(char* module, char* name)
+static struct code function_in(char* folder, char* module, char* name)
 {
-    const struct modctl* entry = mod_find_by_filename("misc", module);
+    const struct modctl* entry = mod_find_by_filename(folder, module);
     int bytes = 0;
     const uintptr_t start = entry != NULL && entry->mod_loaded ? kobj_getelfsym(name, entry->mod_mp, &bytes) : 0;
     return (struct code){start, bytes};
@@ -148,8 +150,9 @@ static unsigned find_leaks(struct code module, const struct symbols* symbols)
 {
     static struct search search; // too large for the stack, and steps run one at a time
     search = (struct search){.module = module,
-                             .cm_message = function_in("ibcm", "ibcm_alloc_out_msg"),
-                             .cm_queue = function_in("ibcm", "ibcm_find_qp")};
+                             .cm_message = function_in("misc", "ibcm", "ibcm_alloc_out_msg"),
+                             .cm_queue = function_in("misc", "ibcm", "ibcm_find_qp"),
+                             .rpc_plugin = function_in("strmod", "rpcmod", "rdma_register_mod")};
     kmutex_t* lock = private_symbol("kmem_cache_lock");
     list_t* caches = private_symbol("kmem_caches");
     mutex_enter(lock);

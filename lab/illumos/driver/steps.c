@@ -2,8 +2,10 @@
 // The steps that stand in for an installed system's commands. docs/using/lab.md describes each.
 #include "lab/illumos/driver/driver.h"
 
+#include <sys/dnlc.h>
 #include <sys/kstat.h>
 #include <sys/sunndi.h>
+#include <sys/vnode.h>
 
 // sys/fs/dv_node.h needs headers that only a built gate has.
 int devfs_clean(dev_info_t* parent, char* name, uint_t flags);
@@ -86,6 +88,20 @@ int lab_step_set_text(int argc, char** argv)
     if (variable == NULL)
         return ENOENT;
     *variable = ddi_strdup(argv[2], KM_SLEEP);
+    return 0;
+}
+
+// link_parents NAME...: makes ".." lead back up along that path from the root. In the boot archive it leads nowhere,
+// and the NFS server would climb from a share for ever.
+int lab_step_link_parents(int argc, char** argv)
+{
+    vnode_t* parent = rootdir;
+    for (int index = 1; index < argc; ++index) {
+        vnode_t* child; // stays held, and so in the name cache
+        LAB_TRY(VOP_LOOKUP(parent, argv[index], &child, NULL, 0, NULL, kcred, NULL, NULL, NULL));
+        dnlc_update(child, "..", parent);
+        parent = child;
+    }
     return 0;
 }
 

@@ -12,6 +12,8 @@
 // rpcib takes NFS's port to mean 20049.
 enum { NFS_PORT = 2049, POOL = 77, SERVER_THREADS = 2, REPLY_HEADER_BYTES = 512 };
 
+static rdma_xprt_group_t transports = {.rtg_poolid = POOL};
+
 struct echo {
     enum rpc_chunks chunks;
     char *argument, *result;
@@ -152,11 +154,19 @@ int peer_rpc_serve(const char* local)
 {
     static SVC_CALLOUT program = {ECHO_PROGRAM, ECHO_VERSION, ECHO_VERSION, dispatch};
     static SVC_CALLOUT_TABLE programs = {1, FALSE, &program};
-    static rdma_xprt_group_t transports = {.rtg_poolid = POOL};
-    struct svcpool_args pool = {.id = POOL, .maxthreads = SERVER_THREADS};
-    LAB_TRY(svc_pool_create(&pool));
-    LAB_TRY(svc_rdma_kcreate(NULL, &programs, POOL, &transports));
-    for (int thread = 0; thread < SERVER_THREADS; ++thread)
-        (void)thread_create(NULL, 0, serve, NULL, 0, &p0, TS_RUN, minclsyspri);
+    static boolean_t has_pool;
+    if (!has_pool) {
+        LAB_TRY(svc_pool_create(&(struct svcpool_args){.id = POOL, .maxthreads = SERVER_THREADS}));
+        for (int thread = 0; thread < SERVER_THREADS; ++thread)
+            (void)thread_create(NULL, 0, serve, NULL, 0, &p0, TS_RUN, minclsyspri);
+        has_pool = B_TRUE;
+    }
+    return svc_rdma_kcreate(NULL, &programs, POOL, &transports);
+}
+
+// The pool and its threads stay.
+int lab_step_rpc_unserve(int argc, char** argv)
+{
+    rdma_stop(&transports);
     return 0;
 }

@@ -10,34 +10,6 @@
 static char* server;
 module_param(server, charp, 0);
 
-static bool copy_file(struct nfs_client* copy)
-{
-    static const u32 sizes[] = {1, 1000, 4097, 70002, 1 << 20};
-    u32 offset = 0;
-    size_t turn;
-
-    for (turn = 0;; ++turn) {
-        bool at_end;
-        u32 bytes;
-
-        begin(copy, "source", OP_READ, offset);
-        put(copy, sizes[turn % ARRAY_SIZE(sizes)]);
-        if (!exchange(copy))
-            return false;
-        at_end = copy->reply[LAST_RESULT] != 0;
-        bytes = min_t(u32, be32_to_cpu(copy->reply[LAST_RESULT + 1]), 1 << 20);
-
-        begin(copy, "copy", OP_WRITE, offset);
-        put(copy, FILE_SYNC);
-        put_opaque(copy, &copy->reply[LAST_RESULT + 2], bytes);
-        if (!exchange(copy) || be32_to_cpu(copy->reply[LAST_RESULT]) != bytes)
-            return false;
-        if (at_end)
-            return true;
-        offset += bytes;
-    }
-}
-
 static int __init nfs_copy_init(void)
 {
     struct nfs_client copy = {.request = vzalloc(ROOM), .reply = vzalloc(ROOM), .xid = (u32)jiffies << 8};

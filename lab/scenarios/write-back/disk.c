@@ -2,6 +2,7 @@
 // A write-only block device, /dev/nfs_disk, that is the file "disk" on an NFS server. Its dirty pages can leave memory
 // only through rdmaport. It allocates nothing of its own once loaded. For Linux 6.1's block layer.
 #include <linux/blkdev.h>
+#include <linux/module.h>
 #include <linux/vmalloc.h>
 
 #include "lab/scenarios/nfs-parts/client.h"
@@ -48,7 +49,7 @@ static bool write_run(const struct bio_list* run)
         }
     }
     begin(&client, "disk", OP_WRITE, run->head->bi_iter.bi_sector << SECTOR_SHIFT);
-    put(&client, FILE_SYNC);
+    put_word(&client, FILE_SYNC);
     put_opaque(&client, gathered, bytes);
     return exchange(&client) && be32_to_cpu(client.reply[LAST_RESULT]) == bytes;
 }
