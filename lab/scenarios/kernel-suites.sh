@@ -1,24 +1,11 @@
 # SPDX-License-Identifier: MIT OR GPL-2.0-only
 # shellcheck shell=bash source-path=SCRIPTDIR
 # lab-about: rdmaport.ko behind bounce buffers: the suites, cards' habits, a process as peer, and device removal
-# lab-runs: 6.1/rxe+siw 6.1/siw+rxe 6.12/rxe+siw 6.12/siw+rxe
+# lab-runs: 6.1/rxe+siw 6.1/siw+rxe 6.12/rxe+siw 6.12/siw+rxe newest/rxe+siw newest/siw+rxe
 # lab-quick: 6.1/siw+rxe 6.12/rxe+siw
 source "$LAB_HERE/kernel.bash"
 
 prepare() { build_modules tests; }
-
-suite() {
-    local line status=0
-    selftest contract "$1/" "$LAB_ADDR" "$LAB_SECOND_ADDR" > "$1.out" || status=$?
-    while read -r line; do
-        echo "$line"
-        case $line in
-        "contract: SKIP "*) skip "${line#contract: SKIP }" "$LAB_DEVICE_NAME" ;;
-        "contract: "[0-9]*) note "$1: ${line#contract: }" ;;
-        esac
-    done < "$1.out"
-    return "$status"
-}
 
 example() {
     insmod "$KERNEL_BUILD/example/rdmaport_adder.ko" address="$LAB_ADDR"

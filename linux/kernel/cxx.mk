@@ -18,9 +18,10 @@ ccflags-y += -I$(RDMAPORT)/include -I$(RDMAPORT)
 # tables would point into discarded copies of inline functions, and debug information, which pahole cannot read.
 # Functions are not split into hot and cold parts, which objtool cannot pair up when their names are long.
 # KASAN checks all but globals, which would need constructors. Its red zones make frames larger.
+# On arm64, g++ would call libgcc for each atomic operation.
 rdmaport_cxx_flags = $(filter-out -std=% -W% -g% -fmacro-prefix-map=% -fms-extensions $(CC_FLAGS_FTRACE),$(KBUILD_CFLAGS)) \
   -std=c++20 -fno-exceptions -fno-rtti -fno-threadsafe-statics -fno-gnu-unique -fno-reorder-blocks-and-partition \
-  -DBOOST_DISABLE_ASSERTS -Wall -Wextra -Wno-missing-field-initializers -Wno-subobject-linkage \
+  $(if $(CONFIG_ARM64),-mno-outline-atomics) -DBOOST_DISABLE_ASSERTS -Wall -Wextra -Wno-missing-field-initializers -Wno-subobject-linkage \
   $(if $(CONFIG_KASAN),$(CFLAGS_KASAN) --param asan-globals=0,-Wframe-larger-than=1024) -include $(abspath $(objtree))/include/generated/autoconf.h -Iinclude -I. -iquote linux/kernel $(cxxflags-y)
 
 # The sources of one folder are one translation unit, since parsing the headers takes most of the time.
