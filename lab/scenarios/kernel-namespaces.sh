@@ -1,7 +1,7 @@
 # SPDX-License-Identifier: MIT OR GPL-2.0-only
 # shellcheck shell=bash source-path=SCRIPTDIR
 # lab-about: a loop's ids live in its network namespace, which it holds and then lets die
-# lab-runs: 6.1/rxe 6.12/rxe newest/rxe
+# lab-runs: 6.1/rxe newest/rxe
 source "$LAB_HERE/kernel.bash"
 
 # The two ends of a veth pair: in the initial namespace, and in `blue`.

@@ -1,7 +1,7 @@
 # SPDX-License-Identifier: MIT OR GPL-2.0-only
 # shellcheck shell=bash source-path=SCRIPTDIR
 # lab-about: the tracepoints of rdmaport.ko, read during traffic
-# lab-runs: 6.1/rxe 6.12/siw
+# lab-runs: 6.1/rxe 6.12/siw newest/rxe
 source "$LAB_HERE/kernel.bash"
 
 readonly TRACING=/sys/kernel/tracing ECHO_BYTES=20000
