@@ -25,7 +25,6 @@
 #include "alloc.h"
 #include "compat.h"
 #include "module.h"
-#include "rdmaport/linux.h"
 
 struct rpk_env {
 	struct os_env base;
@@ -230,7 +229,7 @@ static const struct os_env_ops env_ops = {
 	.stand_in = env_stand_in,
 };
 
-static rp_status env_create(struct net *net, struct os_env **base)
+rp_status rpk_env_create(struct net *net, struct os_env **base)
 {
 	struct rpk_env *env = rpk_alloc(sizeof(*env));
 
@@ -250,17 +249,7 @@ static rp_status env_create(struct net *net, struct os_env **base)
 rp_status os_env_create(struct os_env **base)
 {
 	/* A task that is exiting may have left its namespaces. */
-	return current->nsproxy ? env_create(current->nsproxy->net_ns, base) : RP_E_CONTEXT;
-}
-
-rp_status rp_loop_create_in_net(struct net *net, const struct rp_loop_options *options,
-				struct rp_loop **loop)
-{
-	struct os_env *env;
-
-	if (!net || !loop)
-		return RP_E_INVALID;
-	return env_create(net, &env) ?: core_loop_create(env, os_providers(), options, loop);
+	return current->nsproxy ? rpk_env_create(current->nsproxy->net_ns, base) : RP_E_CONTEXT;
 }
 
 struct net *rpk_loop_net(struct rp_loop *loop)

@@ -10,6 +10,7 @@
 
 /* The exports' checksums cover the kernel's types, so both builds must have seen the same ones. */
 #include "glue.h"
+#include "rdmaport/linux.h"
 
 const struct os_provider *const *os_providers(void)
 {
@@ -17,6 +18,17 @@ const struct os_provider *const *os_providers(void)
 
 	return providers;
 }
+
+rp_status rp_loop_create_in_net(struct net *net, const struct rp_loop_options *options,
+				struct rp_loop **loop)
+{
+	struct os_env *env;
+
+	if (!net || !loop)
+		return RP_E_INVALID;
+	return rpk_env_create(net, &env) ?: core_loop_create(env, os_providers(), options, loop);
+}
+EXPORT_SYMBOL_GPL(rp_loop_create_in_net);
 
 static int __init rpk_init(void)
 {

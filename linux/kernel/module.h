@@ -5,11 +5,14 @@
 
 #include "os/provider.h"
 
+struct net;
+
 /* Any context. For panic.cc. */
 void rpk_log_assertion(const char *what, const char *file, int line);
 
 int rpk_env_init(void);
 void rpk_env_exit(void);
+rp_status rpk_env_create(struct net *net, struct os_env **env);
 /* Any context. The network namespace of the loop's ids and sockets, which the loop holds. */
 struct net *rpk_loop_net(struct rp_loop *loop);
 
