@@ -24,7 +24,8 @@ struct os_sockets; // what the sockets of one loop have in common
 struct os_socket;
 
 // Both sleep, and run while the loop is not turning. RP_E_UNSUPPORTED if os_instance.capture is set and the system
-// cannot capture. Close comes after the loop's last os_socket_close, and waits for whatever that has put off.
+// cannot capture. Open may replace RP_CRC_AUTO in os_instance.crc with the administrator's choice. Close comes after
+// the loop's last os_socket_close, and waits for whatever that has put off.
 OS_API rp_status os_sockets_open(struct os_instance* instance, struct os_sockets** sockets);
 OS_API void os_sockets_close(struct os_sockets* sockets);
 // The address that a connection to `peer` would come from. Sends nothing. RP_E_UNREACHABLE without a route.
@@ -91,6 +92,7 @@ enum os_socket_fact {
     OS_SOCKET_SILENCE_NS,     // since the peer's TCP last sent anything
     OS_SOCKET_IS_OWED_ANSWER, // we have since sent it data or a probe
     OS_SOCKET_BACKLOG_IS_FULL,
+    OS_SOCKET_READ_COST_BYTES, // how many could be copied for the cost of a read, if that is no system call
 };
 
 // False if the system does not tell. The driver does without any of them.

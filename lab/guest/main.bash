@@ -52,7 +52,7 @@ set_up_network() {
         if [[ $LAB_SIDES == *host ]]; then mtu=1500; fi
         configure_link eth0 "$mtu" "$LAB_ADDR" "$LAB_ADDR6"
     fi
-    if [[ $LAB_DEVICE == none ]]; then return; fi
+    if [[ $LAB_DEVICE == none || $LAB_DEVICE == iwarp ]]; then return; fi
     modprobe rdma_ucm
     add_device "${LAB_DEVICE%+*}" "$LAB_NETDEV"
     if [[ $LAB_DEVICE == *+* ]]; then

@@ -9,7 +9,7 @@ from .cache import LabError
 from .kernels import KERNELS
 
 LAB = Path(__file__).resolve().parent.parent
-DEVICES = ("rxe", "siw", "rxe+siw", "siw+rxe", "none")
+DEVICES = ("rxe", "siw", "rxe+siw", "siw+rxe", "iwarp", "none")
 DEFAULTS = {"about": "", "runs": "", "quick": "", "packages": "", "cpus": "1", "memory": "1024", "append": "",
             "timeout": "600", "to-guest": "", "to-host": "", "allow": "", "modules": "", "peer-drivers": "",
             "peer": "", "programs": ""}

@@ -1,7 +1,7 @@
 # SPDX-License-Identifier: MIT OR GPL-2.0-only
 # shellcheck shell=bash source-path=SCRIPTDIR
 # lab-about: each protocol between rdmaport.ko in two guests, the normal build against the ledger's
-# lab-runs: 6.1/rxe 6.1/siw 6.12/rxe 6.12/siw
+# lab-runs: 6.1/rxe 6.1/siw 6.12/rxe 6.12/siw 6.1/iwarp 6.12/iwarp newest/iwarp
 source "$LAB_HERE/kernel.bash"
 
 prepare() { build_modules tests; }

@@ -37,41 +37,11 @@ two_devices() {
     exec {server}>&-
 }
 
-kernel_to_process() {
-    start server rdmaport serve "$1" "$LAB_ADDR:0" --provider verbs
-    await_output server "listening on ([^ ]*) via verbs"
-    local address=${BASH_REMATCH[1]}
-    open_session
-    kernel_pings "$1" "$address"
-    close_session
-    stop server
-}
-
-process_to_kernel() {
-    local bytes listening
-    open_session
-    listening=$(tell serve "$1" "$LAB_ADDR:0")
-    [[ $listening =~ on\ ([^ ]*) ]]
-    for bytes in $(sizes_for "$1"); do
-        within 60 rdmaport ping "$1" "${BASH_REMATCH[1]}" -c 3 -s "$bytes" --provider verbs --timeout 60
-    done
-}
-
 # rdma_cm itself would let any address through to a listener on 127.0.0.1.
 loopback_stays_private() {
     open_session
     tell serve cm 127.0.0.1:7002
     expect 1 "error (rejected|refused)" tell ping cm "$LAB_ADDR:7002" 40 1 1
-}
-
-# The IPv6 wildcard holds the port for IPv4 too.
-both_families() {
-    open_session
-    tell serve cm "[::]:7004"
-    tell ping cm "$1:7004" 40 1 1
-    tell ping cm "[$2]:7004" 40 1 1
-    expect 1 "error address_in_use" tell serve cm 0.0.0.0:7004
-    expect 1 "error address_in_use" tell serve cm "$1:7004"
 }
 
 address_of() { if [[ $LAB_DEVICE == "$1"+* ]]; then echo "$LAB_ADDR"; else echo "$LAB_SECOND_ADDR"; fi; }

@@ -5,6 +5,10 @@ KERNEL_BUILD=$LAB_WORK/kernel
 KERNEL_PARAMETERS=/sys/module/rdmaport/parameters
 # shellcheck disable=SC2034 # The scenarios use it.
 KERNEL_PROTOCOLS=(cm rpc rds)
+# What serves the run's device, in the kernel and in a process.
+KERNEL_PROVIDER=ib_core PROCESS_PROVIDER=verbs
+# shellcheck disable=SC2034
+if [[ ${LAB_DEVICE-} == iwarp ]]; then KERNEL_PROVIDER=iwarp PROCESS_PROVIDER=iwarp; fi
 
 # In prepare(). build_modules MAKE_ARGUMENTS...: a warning is a failure, and stays one.
 build_modules() {
@@ -18,10 +22,15 @@ build_modules() {
     fi
 }
 
-# load_modules [ledger [PARAMETER...]]
-load_modules() {
+# load_rdmaport [ledger [PARAMETER...]]: rdmaport.ko alone, on the run's device.
+load_rdmaport() {
     [[ -d /sys/module/rdma_cm ]] || modprobe rdma_cm
-    insmod "$KERNEL_BUILD/${1:-.}/rdmaport.ko" "${@:2}"
+    insmod "$KERNEL_BUILD/${1:-.}/rdmaport.ko" provider="$KERNEL_PROVIDER" "${@:2}"
+}
+
+# The same, and the self-test.
+load_modules() {
+    load_rdmaport "$@"
     insmod "$KERNEL_BUILD/selftest/rdmaport_selftest.ko" patience=$((60 * LAB_PATIENCE))
 }
 
@@ -81,6 +90,50 @@ sizes_for() { if [[ $1 == cm ]]; then echo 40 5001 65535; else echo 40 5001 1048
 kernel_pings() {
     local bytes
     for bytes in $(sizes_for "$1"); do
-        expect 0 "^3 echoes, $((3 * bytes)) bytes verified via ib_core" tell ping "$1" "$2" "$bytes" 3 2
+        expect 0 "^3 echoes, $((3 * bytes)) bytes verified via $KERNEL_PROVIDER" tell ping "$1" "$2" "$bytes" 3 2
     done
+}
+
+# suite NAME: one of the portable suites.
+suite() {
+    local line status=0
+    selftest contract "$1/" "$LAB_ADDR" "${LAB_SECOND_ADDR-}" > "$1.out" || status=$?
+    while read -r line; do
+        echo "$line"
+        case $line in
+        "contract: SKIP "*) skip "${line#contract: SKIP }" "$LAB_DEVICE_NAME" ;;
+        "contract: "[0-9]*) note "$1: ${line#contract: }" ;;
+        esac
+    done < "$1.out"
+    return "$status"
+}
+
+kernel_to_process() {
+    start server rdmaport serve "$1" "$LAB_ADDR:0" --provider "$PROCESS_PROVIDER"
+    await_output server "listening on ([^ ]*) via $PROCESS_PROVIDER"
+    local address=${BASH_REMATCH[1]}
+    open_session
+    kernel_pings "$1" "$address"
+    close_session
+    stop server
+}
+
+process_to_kernel() {
+    local bytes listening
+    open_session
+    listening=$(tell serve "$1" "$LAB_ADDR:0")
+    [[ $listening =~ on\ ([^ ]*) ]]
+    for bytes in $(sizes_for "$1"); do
+        within 60 rdmaport ping "$1" "${BASH_REMATCH[1]}" -c 3 -s "$bytes" --provider "$PROCESS_PROVIDER" --timeout 60
+    done
+}
+
+# The IPv6 wildcard holds the port for IPv4 too.
+both_families() {
+    open_session
+    tell serve cm "[::]:7004"
+    tell ping cm "$1:7004" 40 1 1
+    tell ping cm "[$2]:7004" 40 1 1
+    expect 1 "error address_in_use" tell serve cm 0.0.0.0:7004
+    expect 1 "error address_in_use" tell serve cm "$1:7004"
 }

@@ -23,7 +23,7 @@ MAKEOVERRIDES := $(filter-out O=%,$(MAKEOVERRIDES))
 unexport O
 
 core_folders := $(addprefix core/,util text services loop memory queues)
-shared_folders := $(core_folders) cma rpcib rdsv3 p9 library
+shared_folders := $(core_folders) cma rpcib rdsv3 p9 library soft/iwarp
 # Each adapter's folder in linux/, and the option without which a kernel has no use for it.
 adapter_needs := nfs:CONFIG_SUNRPC 9p:CONFIG_NET_9P rds:CONFIG_INET
 adapter_needs := $(foreach pair,$(adapter_needs),$(if $(wildcard $(root)/linux/$(firstword $(subst :, ,$(pair)))/Kbuild),$(pair)))
@@ -142,6 +142,6 @@ dkms_folders = include/rdmaport os linux/common $(shared_folders) \
 
 dkms-source:
 	mkdir -p $(dkms_tree)
-	@cd $(root) && cp --parents -t $(dkms_tree) cmake/prelink.lds linux/kernel/Makefile soft/iwarp/counters.h \
+	@cd $(root) && cp --parents -t $(dkms_tree) cmake/prelink.lds linux/kernel/Makefile \
 	  $(patsubst $(root)/%,%,$(call files,$(addprefix $(root)/,$(dkms_folders))))
 	sed 's/@VERSION@/$(version)/; s/@ADAPTERS@/$(strip $(adapter_needs))/' $(here)/dkms.conf.in > $(dkms_tree)/dkms.conf

@@ -238,6 +238,7 @@ rp_status rpk_env_create(struct net *net, struct os_env **base)
 	/* The caller's module depends on ours, but might be unloaded with the loop still there. */
 	__module_get(THIS_MODULE);
 	env->base.ops = &env_ops;
+	env->base.auto_provider = rpk_auto_provider();
 	env->net = get_net(net);
 	env->cpu = WORK_CPU_UNBOUND;
 	INIT_WORK(&env->turn, env_turn);

@@ -7,6 +7,7 @@ rdmaport-y := module.o counters.o probes.o sync.o system.o env.o pages.o shared.
 rdmaport-y += cm_event.o codes.o quirks.o # from linux/common
 rdmaport-y += address.o adapter.o queues.o conn.o memory.o post.o datagram.o handshake.o siw_connect.o siw_stream.o \
               qp.o events.o service.o cm.o provider.o
+rdmaport-y += parameters.o socket.o socket_loan.o
 ccflags-y += -I$(obj)
 
 public_headers := $(sort $(wildcard $(RDMAPORT)/include/rdmaport/*.h))

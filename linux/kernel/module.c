@@ -1,20 +1,22 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
 /*
- * rdmaport.ko: the shared code, bound to Linux's primitives and to ib_core.
+ * rdmaport.ko: the shared code, bound to Linux's primitives, to ib_core and to TCP.
  *
  * Context: the module has no activity of its own. Other modules create loops through the exported
  * API, and each loop pins the module until it is destroyed.
- * env.c and sync.c are the OS layer; provider.c explains the rest.
+ * env.c and sync.c are the OS layer; provider.c explains ib_core's side, and socket.c TCP's.
  */
 #include <linux/module.h>
 
 /* The exports' checksums cover the kernel's types, so both builds must have seen the same ones. */
 #include "glue.h"
+#include "os/socket.h"
 #include "rdmaport/linux.h"
 
 const struct os_provider *const *os_providers(void)
 {
-	static const struct os_provider *const providers[] = { &rpk_provider, NULL };
+	static const struct os_provider *const providers[] = { &rpk_provider, &core_iwarp_provider,
+							       NULL };
 
 	return providers;
 }

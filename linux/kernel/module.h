@@ -10,6 +10,10 @@ struct net;
 /* Any context. For panic.cc. */
 void rpk_log_assertion(const char *what, const char *file, int line);
 
+/* Any context. The module parameters `provider` and `crc`. */
+const char *rpk_auto_provider(void);
+enum rp_crc rpk_auto_crc(void);
+
 int rpk_env_init(void);
 void rpk_env_exit(void);
 rp_status rpk_env_create(struct net *net, struct os_env **env);

@@ -43,7 +43,7 @@ bool posix_tcp_ask(int fd, enum os_socket_fact fact, uint64_t* answer)
         return is_known;
     }
     struct tcp_info info;
-    if (!get_info(fd, &info))
+    if (fact == OS_SOCKET_READ_COST_BYTES || !get_info(fd, &info))
         return false;
     const uint32_t quiet_ms =
         info.tcpi_last_ack_recv < info.tcpi_last_data_recv ? info.tcpi_last_ack_recv : info.tcpi_last_data_recv;

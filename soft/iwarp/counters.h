@@ -8,6 +8,7 @@
     X(iwarp_socket_reads)                                                                                              \
     X(iwarp_socket_writes)                                                                                             \
     X(iwarp_bytes_placed_directly)                                                                                     \
+    X(iwarp_loans)                                                                                                     \
     X(iwarp_waits_for_receive)                                                                                         \
     X(iwarp_terminates_sent)                                                                                           \
     X(iwarp_terminates_received)                                                                                       \

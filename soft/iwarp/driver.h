@@ -32,6 +32,8 @@ void deallocate(rp_loop* loop, T*& object, size_t tail_bytes = 0)
     core_free(loop, std::exchange(object, nullptr), sizeof(T) + tail_bytes);
 }
 
+struct Loan;
+
 // os_instance.state.
 struct Driver {
     void count(iwarp_counter counter, uint64_t amount = 1) const { rp_counter_add(&counters[counter], amount); }
@@ -41,6 +43,7 @@ struct Driver {
     iwarp_io* io;
     uint64_t* counters;
     List<ListHook<>> closing; // of linger.cc; oldest first
+    Loan* next_loan;
     uint32_t last_qp_number;
 };
 
@@ -103,7 +106,7 @@ struct Connection {
     State state;
     bool keeps_port; // its owner bound it, so a second dial binds again
     iwarp_mpa request;
-    iwarp_receives receives;
+    iwarp_requests receives;
     Listener* listener;
     Dial* dial;
     // While established.
@@ -117,12 +120,22 @@ struct Connection {
     rp_timer first_fpdu;
     uint8_t first_fpdu_ticks;
     bool limits_hold; // the initiator has promised no first FPDU, and `first_fpdu` has yet to be started
+    // These may outlast the stream.
+    Loan* oldest_loan;
+    Loan* newest_loan;
+    bool owes_stop; // core_ep_stopped, once the last loan is back
 };
 
 inline Connection& connection_of(const os_ep* ep)
 {
     return *static_cast<Connection*>(ep->state);
 }
+
+// loans.cc
+// For the next write; null without memory. If the system takes it, record_loan comes before iwarp_stream_sent.
+os_loan* offer_loan(Driver& driver);
+[[gnu::noinline]] void record_loan(Connection& connection);
+void withdraw_offer(Driver& driver);
 
 // linger.cc
 // Takes over the socket of a stream that ended with `cause`, RP_OK for a disconnect. Sends its last bytes, closes it,

@@ -65,26 +65,30 @@ OS_API struct iwarp_mpa iwarp_mpa_answer(const struct iwarp_mpa* request, const 
 OS_API struct iwarp_terms iwarp_mpa_terms(const struct iwarp_mpa* request, const struct iwarp_mpa* reply,
                                           bool is_responder);
 
-// Posted receives, linked through os_wr.next. Streams may share one.
-struct iwarp_receives {
+// A queue, linked through os_wr.next.
+struct iwarp_requests {
     struct rp_wr* head;
     struct rp_wr* tail;
 };
 
-OS_API void iwarp_receives_add(struct iwarp_receives* receives, struct rp_wr* batch);
+OS_API void iwarp_requests_add(struct iwarp_requests* queue, struct rp_wr* batch);
 
 // What a stream needs of its surroundings. `complete` may not call back into the stream.
 struct iwarp_host {
     void (*complete)(struct rp_wr* wr, rp_status status, uint32_t qp_number);
-    uint64_t secret; // random: it decides the stream's keys
-    struct iwarp_receives* receives;
+    uint64_t secret;                 // random: it decides the stream's keys
+    struct iwarp_requests* receives; // streams may share them
     uint32_t qp_number;
     uint32_t receive_depth; // 0 if unknown
+    uint32_t direct_bytes;  // from this payload on, an FPDU is worth a read of its own; 0: the cost of a system call
 };
 
 // One system call's worth of input or output. It holds nothing between calls, so all streams of a loop share one.
 struct iwarp_io {
     uint32_t piece_count;
+    // Of output: there are pieces outside `staging`, and all belong to Sends and Writes. Exposed memory is never lent
+    // to TCP, since a revocation takes effect at once, and since it may change under its CRC.
+    bool may_lend;
     size_t bytes;
     struct os_piece pieces[IWARP_MAX_PIECES];
     uint8_t staging[IWARP_STAGING_BYTES];
@@ -130,8 +134,10 @@ OS_API void iwarp_stream_set_mss(struct iwarp_stream* stream, uint32_t mss);
 // Describes the next output in `io`; false if there is none. It changes nothing until iwarp_stream_sent, which must be
 // the next call on the stream if any bytes went out.
 OS_API bool iwarp_stream_gather(const struct iwarp_stream* stream, struct iwarp_io* io);
-// Returns whether that emptied the queue.
-OS_API bool iwarp_stream_sent(struct iwarp_stream* stream, size_t count);
+// Until it is called with null, Sends and Writes that TCP has taken join `waiting`, for the caller to complete.
+OS_API void iwarp_stream_defer(struct iwarp_stream* stream, struct iwarp_requests* waiting);
+// `count` bytes of `io` went out. Returns whether that emptied the queue.
+OS_API bool iwarp_stream_sent(struct iwarp_stream* stream, const struct iwarp_io* io, size_t count);
 
 // Describes in `io` where the next input belongs: payload in user memory, then the start of `io->staging`.
 // Returns true if it is capped at Sends for about half of the receive queue. The loop should then turn before the

@@ -36,6 +36,7 @@ struct Closing : ListHook<> {
     uint64_t due_ns;      // of the timer
     uint64_t age_ns;      // by then
     uint64_t spare_bytes; // the end of the output, which no completed request needs; the FIN counts as one
+    bool has_loans;       // perhaps still; the owner's requests then wait for TCP, so it may not go on for long
     bool is_half_closed;
     Input input;
     uint8_t input_tail[IWARP_MAX_TERMINATE_BYTES];
@@ -110,7 +111,9 @@ void release(Closing* closing)
     Driver& driver = *closing->driver;
     tell_owner(*closing, RP_E_UNDELIVERED);
     rp_timer_stop(driver.loop, &closing->timer);
-    os_socket_close(closing->socket, OS_SOCKET_FIN);
+    // The last byte may be the FIN.
+    const bool recalls_loans = closing->has_loans && delivery_of(closing->socket, 1) != Delivery::done;
+    os_socket_close(closing->socket, recalls_loans ? OS_SOCKET_RESET : OS_SOCKET_FIN);
     erase(driver.closing, *closing);
     deallocate(driver.loop, closing, closing->count);
 }
@@ -163,7 +166,8 @@ void on_closing_timer(void* context)
     if (age_ns < patience_ns)
         return start_timer(closing, closing.owner != nullptr ? RP_MILLISECOND + age_ns / 16 : patience_ns - age_ns);
     tell_owner(closing, RP_E_UNDELIVERED);
-    if (age_ns >= lifetime_ns || (closing.is_half_closed && delivery_of(closing.socket, 0) == Delivery::done))
+    if (age_ns >= lifetime_ns || closing.has_loans ||
+        (closing.is_half_closed && delivery_of(closing.socket, 0) == Delivery::done))
         release(&closing);
     else
         start_timer(closing, patience_ns);
@@ -184,8 +188,11 @@ void linger(Connection& connection, const iwarp_unsent& unsent, rp_status cause)
         return os_socket_close(connection.socket, OS_SOCKET_RESET);
     }
     os_socket_watch(connection.socket, 0, nullptr, nullptr);
-    *closing = {
-        .socket = connection.socket, .driver = &driver, .spare_bytes = unsent.spare_bytes, .count = unsent.count};
+    *closing = {.socket = connection.socket,
+                .driver = &driver,
+                .spare_bytes = unsent.spare_bytes,
+                .has_loans = connection.oldest_loan != nullptr,
+                .count = unsent.count};
     copy_bytes(tail_of(closing), driver.io->staging, unsent.count);
     if (driver.closing.size() >= max_closing)
         drop_closing(driver);

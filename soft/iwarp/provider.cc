@@ -7,17 +7,17 @@
 //
 // A connection. listener.cc accepts a socket and reads its MPA request, or handshake.cc dials and reads the reply.
 // Either way transfer.cc then opens a stream in the engine. To send, it has the engine list the next pieces of memory,
-// writes them, and says how much TCP took; a Send or Write completes at that moment. To receive, it asks where the next
-// bytes belong, reads them there, and has the rest parsed. However the connection ends, it does so in endpoint.cc,
-// which closes the stream and hands the socket to linger.cc. That sends the Terminate, and finds out whether the peer
-// got all that completed. State, in driver.h, has the steps.
+// writes them, and says how much TCP took; a Send or Write completes at that moment, unless TCP has borrowed its memory
+// (loans.cc). To receive, it asks where the next bytes belong, reads them there, and has the rest parsed. However the
+// connection ends, it does so in endpoint.cc, which closes the stream and hands the socket to linger.cc. That sends the
+// Terminate, and finds out whether the peer got all that completed. State, in driver.h, has the steps.
 //
 // Who runs it. The loop, but for open and close: in the core's calls, and in the handlers of sockets and timers.
 // Nothing blocks, and each handler does a bounded amount. Requests complete from there, so there is no completion
 // queue. Loops share no state, so there is no lock.
 //
 // Who owns what. The core owns each endpoint and its requests, and fails those that we have not completed. A connection
-// owns its socket, stream and timers, and holds none of them, nor any user memory, once it has ended. Two things can
+// owns its socket, stream and timers, and holds none of them, nor any user memory, once it has stopped. Two things can
 // outlive it: a connection request belongs to no loop until it is answered, and a closing socket belongs to the loop.
 // All streams of a loop share one staging area, which holds nothing between calls.
 //
@@ -45,6 +45,7 @@ void close_driver(os_instance* instance)
     while (drop_closing(driver))
         continue;
     os_sockets_close(driver.sockets);
+    withdraw_offer(driver);
     deallocate(driver.loop, driver.io);
 }
 
@@ -84,7 +85,7 @@ rp_status device_open(os_device* device)
 
 rp_status srq_post(os_srq* srq, rp_wr* batch)
 {
-    iwarp_receives_add(static_cast<iwarp_receives*>(srq->state), batch);
+    iwarp_requests_add(static_cast<iwarp_requests*>(srq->state), batch);
     return RP_OK;
 }
 
@@ -96,12 +97,16 @@ rp_status qp_create(os_ep* ep)
 
 void ep_stop(os_ep* ep)
 {
-    stop(connection_of(ep), RP_OK);
+    Connection& connection = connection_of(ep);
+    stop(connection, RP_OK);
+    connection.owes_stop = connection.oldest_loan != nullptr;
+    if (!connection.owes_stop)
+        core_ep_stopped(ep);
 }
 
 rp_status post_receive(os_ep* ep, rp_wr* batch)
 {
-    iwarp_receives_add(&connection_of(ep).receives, batch);
+    iwarp_requests_add(&connection_of(ep).receives, batch);
     return RP_OK;
 }
 
@@ -109,9 +114,10 @@ rp_status post_receive(os_ep* ep, rp_wr* batch)
 
 extern "C" constexpr os_provider core_iwarp_provider{
     .name = "iwarp",
-    .flags = OS_PROVIDER_NEVER_SLEEPS | OS_PROVIDER_HOLDS_PASSIVE | OS_PROVIDER_CAPTURES | OS_PROVIDER_WATCHES_PEER,
+    .flags = OS_PROVIDER_NEVER_SLEEPS | OS_PROVIDER_HOLDS_PASSIVE | OS_PROVIDER_CAPTURES | OS_PROVIDER_WATCHES_PEER |
+             OS_PROVIDER_STOPS_LATER,
     .instance_bytes = sizeof(Driver),
-    .srq_bytes = sizeof(iwarp_receives),
+    .srq_bytes = sizeof(iwarp_requests),
     .ep_bytes = sizeof(Connection),
     .region_bytes = IWARP_EXPOSURE_BYTES,
     .open = open_driver,

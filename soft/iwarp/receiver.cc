@@ -233,7 +233,7 @@ void Receiver::begin_frame(bool may_wait)
     sum_ = crc_ ? crc32c(0, header_, header_bytes()) : 0;
     remaining_ = payload_;
     phase_ = payload_ != 0 ? Phase::payload : Phase::trailer;
-    if (payload_ >= bulk_bytes)
+    if (payload_ >= (host_.direct_bytes != 0 ? host_.direct_bytes : bulk_bytes))
         lookahead_ = is_last() ? bulk_bytes : next_header_bytes;
     else
         lookahead_ = std::max(lookahead_, bulk_bytes);

@@ -34,11 +34,11 @@ struct iwarp_stream {
     Receiver receiver;
 };
 
-void iwarp_receives_add(iwarp_receives* receives, rp_wr* batch)
+void iwarp_requests_add(iwarp_requests* queue, rp_wr* batch)
 {
-    (receives->head != nullptr ? os_wr_of(receives->tail)->next : receives->head) = batch;
+    (queue->head != nullptr ? os_wr_of(queue->tail)->next : queue->head) = batch;
     for (rp_wr* wr = batch; wr != nullptr; wr = os_wr_of(wr)->next)
-        receives->tail = wr;
+        queue->tail = wr;
 }
 
 size_t iwarp_stream_bytes(const iwarp_terms* terms)
@@ -103,9 +103,14 @@ bool iwarp_stream_gather(const iwarp_stream* stream, iwarp_io* io)
     return stream->transmitter.gather(*io);
 }
 
-bool iwarp_stream_sent(iwarp_stream* stream, size_t count)
+void iwarp_stream_defer(iwarp_stream* stream, iwarp_requests* waiting)
 {
-    stream->transmitter.sent(count);
+    stream->transmitter.defer(waiting);
+}
+
+bool iwarp_stream_sent(iwarp_stream* stream, const iwarp_io* io, size_t count)
+{
+    stream->transmitter.sent(*io, count);
     return stream->transmitter.is_idle();
 }
 

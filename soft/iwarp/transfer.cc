@@ -27,13 +27,16 @@ void follow_mss(Connection& connection)
 // Returns whether output is left. A failed write does not end the connection, since input may still be waiting.
 bool write_output(Connection& connection)
 {
-    const Driver& driver = connection.driver();
+    Driver& driver = connection.driver();
     iwarp_io& io = *driver.io;
     size_t total = 0;
     while (connection.write_error == RP_OK && iwarp_stream_gather(connection.stream, &io)) {
         size_t count = 0;
-        const rp_status status = os_socket_write(connection.socket, io.pieces, io.piece_count, nullptr, &count);
+        os_loan* loan = io.may_lend ? offer_loan(driver) : nullptr;
+        const rp_status status = os_socket_write(connection.socket, io.pieces, io.piece_count, loan, &count);
         driver.count(COUNT_iwarp_socket_writes);
+        if (loan != nullptr && loan->is_taken)
+            record_loan(connection);
         if (status == RP_E_AGAIN)
             return true;
         if (status != RP_OK) {
@@ -42,7 +45,7 @@ bool write_output(Connection& connection)
                 os_socket_shutdown(connection.socket, true);
             return false;
         }
-        const bool is_last = iwarp_stream_sent(connection.stream, count);
+        const bool is_last = iwarp_stream_sent(connection.stream, &io, count);
         if (io.piece_count > 1)
             follow_mss(connection);
         total += count;
@@ -199,9 +202,11 @@ rp_status start_stream(Connection& connection, const iwarp_terms& terms)
         return RP_E_NO_MEMORY;
     iwarp_host host{.complete = core_complete,
                     .receives =
-                        ep->srq != nullptr ? static_cast<iwarp_receives*>(ep->srq->state) : &connection.receives,
+                        ep->srq != nullptr ? static_cast<iwarp_requests*>(ep->srq->state) : &connection.receives,
                     .qp_number = ep->qp_number,
                     .receive_depth = ep->recv_depth};
+    if (uint64_t bytes = 0; os_socket_ask(connection.socket, OS_SOCKET_READ_COST_BYTES, &bytes))
+        host.direct_bytes = static_cast<uint32_t>(bytes);
     rp_random(connection.loop(), &host.secret, sizeof host.secret);
     connection.stream = iwarp_stream_open(block, &terms, &host);
     connection.state = State::established;

@@ -113,9 +113,22 @@ class Frame {
 public:
     Frame(const Message& message, uint32_t offset, uint32_t payload, uint32_t first_marker = no_marker)
         : segments_{segments_of(message)}, offset_{offset}, payload_start_{header_bytes_of(message.opcode)},
-          payload_end_{payload_start_ + payload}, first_marker_{first_marker}
+          payload_end_{payload_start_ + payload}, first_marker_{first_marker}, is_response_{message.opcode ==
+                                                                                            Opcode::read_response}
     {
         encode_header(header_, message, offset, payload);
+    }
+
+    bool is_response() const { return is_response_; }
+
+    bool has_list() const
+    {
+        const uint32_t end = offset_ + payload_end_ - payload_start_;
+        for (uint32_t index = 0, start = 0; start < end; start += segments_[index++].bytes) {
+            if (is_list(segments_[index]))
+                return true;
+        }
+        return false;
     }
 
     uint32_t size() const { return unmarked_size() + marker_count() * marker_bytes; }
@@ -179,6 +192,7 @@ private:
     uint32_t payload_start_;
     uint32_t payload_end_;
     uint32_t first_marker_; // its distance from the start, which may be beyond the end
+    bool is_response_;
 };
 
 // Fills an iwarp_io, joining neighbours in the staging area into one piece.
@@ -188,18 +202,19 @@ public:
     Output(iwarp_io& io, size_t limit) : io_{io}, limit_{limit}
     {
         io.piece_count = 0;
+        io.may_lend = false;
         io.bytes = 0;
     }
 
     bool has_room() const
     {
         return io_.bytes < limit_ && io_.piece_count + RP_MAX_SEGMENTS + 2 <= IWARP_MAX_PIECES &&
-               space() <= last_space();
+               staged_ + max_fpdu_bytes <= sizeof io_.staging;
     }
 
     uint8_t* space() const { return io_.staging + staged_; }
 
-    // From here on, a copied FPDU might not fit.
+    // From here on, a small Send might not fit.
     const uint8_t* last_space() const
     {
         return std::end(io_.staging) - (max_header_bytes + max_copied_bytes + 2 * crc_bytes);
@@ -225,6 +240,7 @@ public:
         if (by_reference && limit_ != 0) {
             io_.pieces[io_.piece_count++] = {const_cast<uint8_t*>(bytes), count};
             io_.bytes += count;
+            io_.may_lend = !has_exposed_memory_;
             ends_in_staging_ = false;
         } else {
             copy_bytes(space(), bytes, count);
@@ -235,10 +251,16 @@ public:
     // The frame from byte `from` on. `sum` is the CRC of what came before.
     void add(const Frame& frame, uint32_t from, bool crc, uint32_t sum)
     {
+        has_exposed_memory_ |= frame.is_response();
+        // A list's pages may be a page cache's, which change at any time. Only a copy is sure to match its CRC.
+        const bool sums_copy = crc && frame.has_list();
+        const uint8_t* copy = space();
         frame.walk(from, frame.size(), [&](const uint8_t* bytes, uint32_t count, bool is_payload) {
-            sum = crc ? crc32c(sum, bytes, count) : 0;
-            add(bytes, count, is_payload);
+            sum = crc && !sums_copy ? crc32c(sum, bytes, count) : sum;
+            add(bytes, count, is_payload && !sums_copy);
         });
+        if (sums_copy)
+            sum = crc32c(sum, copy, space() - copy);
         uint8_t trailer[crc_bytes];
         store_little_u32(trailer, sum);
         const uint32_t gone = std::max(from, frame.size()) - frame.size();
@@ -250,6 +272,7 @@ private:
     size_t limit_;
     size_t staged_ = 0;
     bool ends_in_staging_ = false;
+    bool has_exposed_memory_ = false;
 };
 
 Transmitter::Transmitter(const iwarp_host& host, const iwarp_terms& terms, KeyTable& keys,
@@ -433,8 +456,9 @@ RP_HOT_PATH bool Transmitter::gather(iwarp_io& io) const
     }
 }
 
-RP_HOT_PATH void Transmitter::sent(size_t count)
+RP_HOT_PATH void Transmitter::sent(const iwarp_io& io, size_t count)
 {
+    const size_t total = count;
     spare_bytes_ += count;
     while (count != 0) {
         const Message& message = *queue_.front();
@@ -450,7 +474,7 @@ RP_HOT_PATH void Transmitter::sent(size_t count)
             (is_marked ? front_frame(payload).size() + crc_bytes : frame_bytes(message.opcode, payload)) -
             partial_sent_;
         if (count < rest)
-            return stop_within_frame(payload, partial_sent_ + static_cast<uint32_t>(count));
+            return stop_within_frame(payload, io, total - count, static_cast<uint32_t>(count));
         count -= rest;
         if (is_marked)
             next_marker_ = front_frame(payload).next_marker();
@@ -461,15 +485,18 @@ RP_HOT_PATH void Transmitter::sent(size_t count)
     }
 }
 
-// The CRC is taken now, since exposed memory may change before the rest goes out.
-void Transmitter::stop_within_frame(uint32_t payload, uint32_t position)
+// The CRC is taken now, and of what went out, since the memory may change before the rest does.
+void Transmitter::stop_within_frame(uint32_t payload, const iwarp_io& io, size_t start, uint32_t count)
 {
-    if (crc_) {
-        front_frame(payload).walk(partial_sent_, position, [&](const uint8_t* bytes, uint32_t count, bool) {
-            partial_crc_ = crc32c(partial_crc_, bytes, count);
-        });
+    const uint32_t covered = crc_ ? front_frame(payload).size() : 0;
+    size_t left = std::min(count, covered - std::min(covered, partial_sent_));
+    for (const os_piece* piece = io.pieces; left != 0; ++piece) {
+        const size_t skipped = std::min(start, piece->bytes), bytes = std::min(left, piece->bytes - skipped);
+        partial_crc_ = crc32c(partial_crc_, static_cast<const uint8_t*>(piece->addr) + skipped, bytes);
+        start -= skipped;
+        left -= bytes;
     }
-    partial_sent_ = position;
+    partial_sent_ += count;
     partial_payload_ = payload;
 }
 
@@ -487,7 +514,11 @@ void Transmitter::finish_front(size_t later_bytes)
             has_sent_ = true;
             spare_bytes_ = later_bytes;
         }
-        host_.complete(&request_of(message), RP_OK, host_.qp_number);
+        rp_wr& wr = request_of(message);
+        if (deferred_ == nullptr)
+            return host_.complete(&wr, RP_OK, host_.qp_number);
+        os_wr_of(&wr)->next = nullptr;
+        iwarp_requests_add(deferred_, &wr);
     }
 }
 

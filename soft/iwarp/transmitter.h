@@ -75,7 +75,8 @@ public:
     void fail_read(uint32_t msn, rp_status status);
 
     bool gather(iwarp_io& io) const;
-    void sent(size_t count);
+    void defer(iwarp_requests* waiting) { deferred_ = waiting; }
+    void sent(const iwarp_io& io, size_t count);
     bool is_idle() const { return queue_.front() == nullptr; }
     // Into `io.staging`: the rest of a partly sent FPDU, then a Terminate with this body unless it is empty.
     iwarp_unsent finish(iwarp_io& io, ConstBytes terminate) const;
@@ -88,7 +89,8 @@ private:
     const Message& emit_sends(Output& output, const Message& first) const;
     void emit(Output& output, const Message& message, uint32_t offset, uint32_t payload) const;
     void emit_rest(Output& output) const;
-    void stop_within_frame(uint32_t payload, uint32_t position);
+    // `count` more bytes of it went out, from `start` in `io`.
+    void stop_within_frame(uint32_t payload, const iwarp_io& io, size_t start, uint32_t count);
     // `later_bytes` went out behind the message, in the same write.
     void finish_front(size_t later_bytes);
 
@@ -97,6 +99,7 @@ private:
     MessageQueue queue_;
     MessageQueue reads_; // sent, and awaiting their responses
     Message rtr_{};
+    iwarp_requests* deferred_ = nullptr;
 
     std::span<Response> responses_; // a ring, whose size is a power of two
     uint32_t responses_begun_ = 0;

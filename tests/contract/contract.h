@@ -49,4 +49,17 @@ RP_LINKAGE bool contract_run_all(const char* prefix, const struct contract_confi
                                  void (*report)(void* context, const char* line), void* context,
                                  struct contract_totals* totals);
 
+// A server for a scripted peer to misbehave at (tests/iwarp/offender.cc). It accepts with Read depths of 2, and posts
+// one receive. It exposes one range for Writes and one for Reads, and sends the key and address of each, big-endian.
+// A Send that fills the receive is echoed.
+struct contract_target;
+struct rp_loop;
+
+enum { CONTRACT_TARGET_BYTES = 100 }; // of the receive, and of each range
+
+// Both sleep. Start fills in the port. Stop takes null.
+RP_LINKAGE rp_status contract_target_start(struct rp_loop* loop, struct rp_addr* local,
+                                           struct contract_target** target);
+RP_LINKAGE void contract_target_stop(struct contract_target* target);
+
 #endif

@@ -148,7 +148,7 @@ private:
             append(log_, ends_in_terminate(bytes));
             feed(bytes);
         } else if (step == post_receive) {
-            iwarp_receives_add(&receives_, make(RP_OP_RECEIVE, arguments, how % (RP_MAX_SEGMENTS + 1)));
+            iwarp_requests_add(&receives_, make(RP_OP_RECEIVE, arguments, how % (RP_MAX_SEGMENTS + 1)));
         } else if (step == post_request) {
             const auto op = static_cast<rp_op>(RP_OP_SEND + how % 3);
             Work* work = make(op, arguments, how / 4 % (op == RP_OP_SEND ? RP_MAX_SEGMENTS + 1 : 2));
@@ -215,7 +215,7 @@ private:
             const size_t count = std::min(limit, io().bytes);
             output_.resize(before + count);
             limit -= count;
-            iwarp_stream_sent(stream_, count);
+            iwarp_stream_sent(stream_, &io(), count);
         }
     }
 
@@ -236,7 +236,7 @@ private:
     const bool cuts_input_;
     uint8_t piece_bytes_;
     iwarp_terms terms_;
-    iwarp_receives receives_{};
+    iwarp_requests receives_{};
     Data block_;
     iwarp_stream* stream_;
     iwarp_flow flow_ = IWARP_FLOWING;

@@ -50,7 +50,7 @@ public:
     Request& receive(const std::vector<Data>& parts)
     {
         Request& request = make(RP_OP_RECEIVE, parts);
-        iwarp_receives_add(&receives_, &request.wr);
+        iwarp_requests_add(&receives_, &request.wr);
         return request;
     }
 
@@ -101,15 +101,17 @@ public:
         return all_staged;
     }
 
-    // One write, of which TCP takes at most `chunk` bytes.
-    Data write(size_t chunk = SIZE_MAX)
+    // One write, of which TCP takes at most `chunk` bytes. `meanwhile` runs just before it does.
+    Data write(
+        size_t chunk = SIZE_MAX, const std::function<void()>& meanwhile = [] {})
     {
         Data output;
         if (!iwarp_stream_gather(stream, &io))
             return output;
+        meanwhile();
         each_piece(std::min(chunk, io.bytes),
                    [&](uint8_t* addr, size_t bytes) { output.insert(output.end(), addr, addr + bytes); });
-        iwarp_stream_sent(stream, output.size());
+        iwarp_stream_sent(stream, &io, output.size());
         return output;
     }
 
@@ -164,7 +166,7 @@ private:
     }
 
     std::vector<uint64_t> block_;
-    iwarp_receives receives_{};
+    iwarp_requests receives_{};
     std::deque<Request> requests_;
     std::deque<Region> regions_;
 };

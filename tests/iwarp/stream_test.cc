@@ -352,6 +352,43 @@ TEST(Output, CrcHoldsWhenExposedMemoryChangesInMidFrame)
     CHECK(payload_of(parse(head + rig.drain())) == Data(40, 1) + Data(60, 2));
 }
 
+TEST(Output, CrcHoldsWhenAListChangesUnderTheWrite)
+{
+    for (const size_t chunk : {size_t{997}, size_t{65530}, SIZE_MAX}) {
+        Rig rig;
+        iwarp_stream_set_mss(rig.stream, 65535);
+        Region& region = rig.expose(Data(400000), both_ways);
+        const os_fragment page{.addr = region.memory.data(), .bytes = 400000};
+        os_mem list{.addr = page.addr, .fragments = const_cast<os_fragment*>(&page), .fragment_count = 1};
+        region.region.segment.mem = reinterpret_cast<rp_mem*>(&list);
+        rig.feed(read_of(1, region.region.key, region.region.addr, 400000).fpdu());
+        const auto change = [&] { std::fill(region.memory.begin(), region.memory.end(), region.memory[0] + 1); };
+        Data output;
+        for (Data part; !(part = rig.write(chunk, change)).empty();)
+            output.insert(output.end(), part.begin(), part.end());
+        CHECK_EQUAL(400000, payload_of(parse(output)).size());
+    }
+}
+
+TEST(Output, OnlyRequestsMayBeLentAndThenWait)
+{
+    Rig rig;
+    Region& region = rig.expose(Data(20000), both_ways);
+    iwarp_requests waiting{};
+    iwarp_stream_defer(rig.stream, &waiting);
+    Request& write = rig.post(RP_OP_WRITE, {Data(20000)}, {5, 6});
+    Request& send = rig.post(RP_OP_SEND, {Data(1)});
+    rig.write();
+    CHECK(Rig::io.may_lend && write.completions == 0 && send.completions == 0);
+    CHECK(waiting.head == &write.wr && os_wr_of(&write.wr)->next == &send.wr && os_wr_of(&send.wr)->next == nullptr);
+
+    iwarp_stream_defer(rig.stream, nullptr);
+    rig.feed(read_of(1, region.region.key, region.region.addr, 20000).fpdu());
+    Request& behind = rig.post(RP_OP_WRITE, {Data(20000)}, {5, 6});
+    rig.write();
+    CHECK(!Rig::io.may_lend && behind.succeeded());
+}
+
 TEST_GROUP(Keys){};
 
 // Random keys would repeat some ten times among these.

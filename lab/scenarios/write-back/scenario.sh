@@ -1,6 +1,6 @@
 # SPDX-License-Identifier: MIT OR GPL-2.0-only
 # lab-about: write-back through rdmaport.ko in a guest that is out of memory, across two reconnects
-# lab-runs: 6.1/rxe
+# lab-runs: 6.1/rxe 6.1/iwarp
 # lab-packages: nfs-kernel-server
 # lab-memory: 384
 # lab-timeout: 900
@@ -22,8 +22,7 @@ reclaimed_pages() { echo $(($(vm_event pgsteal_kswapd) + $(vm_event pgsteal_dire
 data() { head -c ${WRITTEN_MIB}M < <(yes "$(seq -s ' ' 20001)."); }
 
 load_disk() {
-    modprobe rdma_cm
-    insmod "$KERNEL_BUILD/rdmaport.ko"
+    load_rdmaport
     insmod "$KERNEL_BUILD/write-back/nfs_disk.ko" server="$LAB_PEER_ADDR"
 }
 

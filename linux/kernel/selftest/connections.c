@@ -124,7 +124,7 @@ static unsigned int drop_for_rig(void *context, struct sk_buff *skb,
 	return NF_STOLEN;
 }
 
-/* Runs `steps` while the rig's TCP packets vanish. For siw over IPv4. */
+/* Runs `steps` while the rig's TCP packets vanish. For iWARP over IPv4. */
 static const char *while_cut(struct bench *bench, const char *(*steps)(struct bench *bench))
 {
 	const struct nf_hook_ops hook = {
@@ -175,6 +175,54 @@ static const char *dead_host(struct bench *bench)
 	return greet(bench, bench->pair) ?: while_cut(bench, stay_idle);
 }
 
+static const char *write_into_silence(struct bench *bench)
+{
+	struct rig_op *op = make_op(bench, 1, RP_OP_WRITE, NEAR, 0, SZ_64K);
+
+	EXPECT(!rig_post(&bench->pair->active, op));
+	/* Long enough for TCP to retransmit. */
+	msleep(500);
+	EXPECT(!READ_ONCE(op->done));
+	return NULL;
+}
+
+static const char *write_and_close(struct bench *bench)
+{
+	struct rig_end *end = &bench->pair->active;
+
+	EXPECT(!write_into_silence(bench) && !rp_loop_call(bench->rig.loop, disconnect, end));
+	EXPECT(ends_in_error(end) && end->status == RP_E_UNDELIVERED && bench->rig.ops[1].done);
+	return NULL;
+}
+
+/* To port 7174 of the host whose address follows ours. while_cut() then cuts that connection. */
+static const char *dial_neighbour(struct bench *bench)
+{
+	struct rig *rig = &bench->rig;
+	struct rp_addr neighbour = rig->addr;
+
+	neighbour.ip[3]++;
+	neighbour.port = rig->addr.port = 7174;
+	bench->pair = rig_dial(rig, &neighbour, true);
+	EXPECT(bench->pair && rig_await(rig, smp_load_acquire(&bench->pair->active.established)));
+	return NULL;
+}
+
+/*
+ * For software iWARP, with jumbo frames to a server. A Write that TCP has borrowed completes once
+ * the peer has acknowledged it, or once a disconnect has given up on that.
+ */
+static const char *loan(struct bench *bench)
+{
+	const char *failure = dial_neighbour(bench) ?: while_cut(bench, write_into_silence);
+
+	if (failure)
+		return failure;
+	EXPECT(rig_await(&bench->rig, smp_load_acquire(&bench->rig.ops[1].done)));
+	EXPECT(bench->rig.ops[1].status == RP_OK);
+	return dial_neighbour(bench) ?: while_cut(bench, write_and_close);
+}
+
 /* Reads and Writes that repeat, and receives that wait, in every slot but the exposure's. */
 static const char *start_load(struct bench *bench)
 {
@@ -194,6 +242,19 @@ static const char *start_load(struct bench *bench)
 		EXPECT(!rig_post(is_receive ? &bench->pair->passive : &bench->pair->active, op));
 	}
 	return NULL;
+}
+
+/* Leaves the loop to be destroyed with connections that are busy, unanswered and still dialing. */
+static const char *every_state(struct bench *bench)
+{
+	struct rp_addr nobody = bench->rig.addr;
+	struct rig_pair *stuck;
+
+	EXPECT(!greet(bench, bench->pair) && rig_connect(&bench->rig, false));
+	nobody.ip[3]++;
+	stuck = rig_dial(&bench->rig, &nobody, true);
+	EXPECT(stuck && rig_await(&bench->rig, READ_ONCE(stuck->active.connecting)));
+	return start_load(bench);
 }
 
 /* Closes nothing until the deletion has returned, which must not need our help. */
@@ -223,8 +284,14 @@ static const char *removal(struct bench *bench)
 }
 
 const struct bench_case connection_cases[] = {
-	{ "deepest", deepest },		{ "read_depths", read_depths },
-	{ "silent_host", silent_host }, { "abandoned", abandoned },
-	{ "undelivered", undelivered }, { "dead_host", dead_host },
-	{ "removal", removal },		{},
+	{ "deepest", deepest },
+	{ "read_depths", read_depths },
+	{ "silent_host", silent_host },
+	{ "abandoned", abandoned },
+	{ "undelivered", undelivered },
+	{ "dead_host", dead_host },
+	{ "loan", loan },
+	{ "every_state", every_state },
+	{ "removal", removal },
+	{},
 };

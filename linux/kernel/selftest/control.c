@@ -7,6 +7,7 @@
  *   contract PREFIX|all ADDR [SECOND_ADDR]       the portable suites
  *   linux CASE ADDR                              a case that concerns Linux alone
  *   serve SERVICE ADDR[:PORT]                    an echo server, until the file is closed
+ *   target ADDR:PORT                             a server for the scripted peer, likewise
  *   ping SERVICE ADDR[:PORT] BYTES COUNT DEPTH   verified echoes
  *   namespace FD                                 a new loop, in that network namespace
  *
@@ -35,6 +36,7 @@ struct session {
 	struct rp_loop *loop;
 	struct echo_server *servers[16];
 	unsigned int server_count;
+	struct contract_target *target;
 	loff_t read_at;
 	size_t output_bytes;
 	char output[SZ_32K];
@@ -142,6 +144,17 @@ static int run_serve(struct session *session, int argc, char **argv)
 	return 0;
 }
 
+static int run_target(struct session *session, int argc, char **argv)
+{
+	struct rp_addr local;
+	rp_status status;
+
+	if (session->target || rp_addr_parse(argv[1], 0, &local))
+		return -EINVAL;
+	status = contract_target_start(session->loop, &local, &session->target);
+	return status ? say_failure(session, status) : 0;
+}
+
 static int run_ping(struct session *session, int argc, char **argv)
 {
 	struct echo_job job = { .timeout_ns = patience * RP_SECOND };
@@ -187,7 +200,7 @@ static const struct command {
 } commands[] = {
 	{ "contract", 3, 4, run_contract },   { "linux", 3, 3, run_linux },
 	{ "serve", 3, 3, run_serve },	      { "ping", 6, 6, run_ping },
-	{ "namespace", 2, 2, run_namespace },
+	{ "namespace", 2, 2, run_namespace }, { "target", 2, 2, run_target },
 };
 
 static int run_command(struct session *session, int argc, char **argv)
@@ -259,6 +272,7 @@ static int control_release(struct inode *inode, struct file *file)
 
 	while (session->server_count)
 		echo_server_stop(session->servers[--session->server_count]);
+	contract_target_stop(session->target);
 	status = rp_loop_destroy(session->loop);
 	/* The loop lives on, and may still call into this module. */
 	if (WARN(status && status != RP_E_UNDELIVERED, "cannot destroy a loop: %s\n",
