@@ -202,10 +202,11 @@ static rp_status deliver_reply(struct rpr_connection* connection, void* message,
     struct call* call = find_call(connection, CALL_SENT, &xid);
     if (call == NULL)
         return RP_OK; // it was interrupted
-    bcopy(message, call->reply.addr, bytes);
-    call->reply.len = bytes;
-    const bool is_sound = rpr_admit_reply((uint8_t*)call->reply.addr, bytes, &call->offer, RPR_CLIENT_CREDITS);
-    end_call(call, is_sound ? RDMA_SUCCESS : RDMA_PROTFAILED);
+    uint8_t* reply = (uint8_t*)call->reply.addr;
+    bcopy(message, reply, bytes);
+    const bool is_sound = rpr_admit_reply(reply, bytes, &call->offer, RPR_CLIENT_CREDITS);
+    call->reply.len = is_sound ? bytes : rpr_empty_reply(reply);
+    end_call(call, RDMA_SUCCESS);
     return RP_OK;
 }
 

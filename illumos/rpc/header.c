@@ -159,3 +159,11 @@ bool rpr_admit_reply(uint8_t* message, size_t bytes, const struct rpr_offer* off
     set_word(message + CREDITS_AT, credits == 0 ? 1 : credits < max_credits ? credits : max_credits);
     return true;
 }
+
+uint32_t rpr_empty_reply(uint8_t* message)
+{
+    static const uint32_t after_xid[] = {VERSION, 1, RDMA_MSG, 0, 0, 0};
+    for (size_t index = 0; index < sizeof after_xid / sizeof *after_xid; ++index)
+        set_word(message + 4 * (index + 1), after_xid[index]);
+    return 4 + sizeof after_xid;
+}

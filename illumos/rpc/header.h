@@ -41,5 +41,8 @@ RP_LINKAGE bool rpr_admit_call(uint8_t* message, size_t bytes);
 // It also keeps the credits between 1 and `max_credits`, and counts the Write chunk's XDR padding, as the kernel's NFS
 // expects and RFC 8166 forbids.
 RP_LINKAGE bool rpr_admit_reply(uint8_t* message, size_t bytes, const struct rpr_offer* offer, uint32_t max_credits);
+// Makes a reply that was not admitted, such as an RDMA_ERROR, into a header with nothing behind it, and returns its
+// length. The kernel then gives up on the call, whereas it would repeat one that failed in transport for ever.
+RP_LINKAGE uint32_t rpr_empty_reply(uint8_t* message);
 
 #endif

@@ -9,6 +9,10 @@
 // A client can ask a server for any size. This is the kernel's largest transfer, with room for the call around it.
 enum { MAX_LONG_BUFFER_BYTES = MAX_SVC_XFER_SIZE + LONG_REPLY_LEN };
 
+// A client makes a Reply chunk as long as its buffer, and asks for just the size of NFS's result. This is for the rest
+// of the reply, without which Linux's server refuses to list a folder.
+enum { REPLY_HEADER_BYTES = 1024 };
+
 // The stand-in keys of registrations. Any but this one names a pin.
 enum { KERNEL_MEMORY = 1 };
 
@@ -73,8 +77,11 @@ rdma_stat rpr_buffer_alloc(CONN* base, rdma_buf_t* buffer)
 {
     if (buffer->type != RDMA_LONG_BUFFER)
         buffer->len = buffer->type == SEND_BUFFER ? RPC_MSG_SZ : RPC_BUF_SIZE;
-    const bool fits = buffer->len != 0 && buffer->len <= MAX_LONG_BUFFER_BYTES;
-    return fits && rpr_lend(rpr_connection_of(base), buffer, KM_SLEEP) ? RDMA_SUCCESS : RDMA_NORESOURCE;
+    if (buffer->len == 0 || buffer->len > MAX_LONG_BUFFER_BYTES)
+        return RDMA_NORESOURCE;
+    if (buffer->type == RDMA_LONG_BUFFER && base->c_cc_type == RDMA_CC_CLNT)
+        buffer->len += REPLY_HEADER_BYTES;
+    return rpr_lend(rpr_connection_of(base), buffer, KM_SLEEP) ? RDMA_SUCCESS : RDMA_NORESOURCE;
 }
 
 // The kernel frees a call twice if it cannot decode it, and the serial tells that from the address's next loan. For a

@@ -85,3 +85,10 @@ TEST(RpcHeader, AReplyGetsItsPaddingAndBoundedCredits)
           header(rdma_msg, none, xdr(chunk_of(100), none), none, max_credits));
     CHECK(admitted_reply(header(rdma_msg, none, none, none, 0), {}) == header(rdma_msg, none, none, none, 1));
 }
+
+TEST(RpcHeader, AnErrorBecomesAReplyWithNothingInIt)
+{
+    Data message = xdr(7, 1, 64, rdma_error, 2, zeros(100));
+    message.resize(rpr_empty_reply(message.data()));
+    CHECK(message == header(rdma_msg, none, none, none, 1));
+}
