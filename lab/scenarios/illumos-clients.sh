@@ -114,14 +114,17 @@ use_mount() {
     check "v$1: the plugin stays while it has a mount" expect $EBUSY "" unload rdmaport_rpc
 }
 
-# The file's attributes are fresh, so opening it needs no server.
+# A step brings what has been logged since the last.
+reader_has_ended() { ask say; grep "reader has ended with" "$LAB_OUT/guest.dmesg"; }
+
 signal_ends_a_read() {
-    local interrupts
-    nfs verify direct-read3-4098 4098 4098 direct
+    nfs keep_reading written3-4098
     on_peer set_loss change 100
-    interrupts=$(rdma_stat client interrupts)
-    expect 0 "ended with $SIGINT_STATUS" nfs interrupt direct-read3-4098
-    (($(rdma_stat client interrupts) > interrupts))
+    nap 2
+    equal 0 "$(rdma_stat client interrupts)"
+    nfs interrupt
+    expect 0 "with $SIGINT_STATUS" eventually reader_has_ended
+    equal 1 "$(rdma_stat client interrupts)"
     nfs umount force
     on_peer set_loss change 0
 }
@@ -207,12 +210,12 @@ guest() {
     require "the plugin stays until the service stops, and leaves no buffer" stops_serving ask rpc_unserve
     require "the plugin loads again" load rdmaport_rpc
     check "Linux mounts illumos's NFS server, and writes and reads files" serves_linux
-    require "the plugin stays until nfsd stops, and leaves no buffer" stops_serving nfs unserve
+    require "the plugin stays until nfsd stops, and leaves no buffer" stops_serving nfs interrupt
 
     require "the plugin loads on IBTF" move_to_ibtf
     check "kernel RPC echoes with each kind of chunk, and shows no kernel address" echoes_over_ibtf
     check "illumos mounts its own server, and reads and writes files" nfs_over_ibtf
-    check "the plugin unloads" stops_serving nfs unserve
+    check "the plugin unloads" stops_serving nfs interrupt
 }
 
 peer() {

@@ -5,8 +5,9 @@
 //   umount [force]
 //   write | verify FILE BYTES FIRST [direct]        FILE holds the start of `seq -f %031.0f FIRST inf`
 //   list FOLDER
-//   interrupt FILE                                  a direct read, which gets SIGINT after a while
-//   serve | unserve                                 NFS 3 and 4.0, which gives everybody EXPORT
+//   keep_reading FILE                               directly, in the background
+//   serve                                           NFS 3 and 4.0, which gives everybody EXPORT
+//   interrupt                                       SIGINT, for the later of those two
 #include "lab/illumos/programs/program.h"
 
 #include <sys/dirent.h>
@@ -30,9 +31,9 @@
 
 #define MOUNT SCRATCH "/mnt"
 #define EXPORT SCRATCH "/export"
-#define SERVER_GROUP SCRATCH "/nfsd"
+#define PID_FILE SCRATCH "/pid"
 
-enum { LINE = 32, PIECE_BYTES = 1 << 20, SERVER_THREADS = 3, SIGNAL_AFTER_MS = 3000 };
+enum { LINE = 32, PIECE_BYTES = 1 << 20, SERVER_THREADS = 3, READ_PAUSE_MS = 200 };
 
 static char expected[PIECE_BYTES], found[PIECE_BYTES + 1];
 
@@ -132,16 +133,34 @@ static int list(const char* name)
     return 0;
 }
 
-// The file is opened at once, but read only after a while, in which the scenario can silence the server.
-static int interrupt(const char* name)
+static void remember(long pid)
+{
+    TRY(write, TRY(open, (long)PID_FILE, O_WRONLY | O_CREAT, 0644), (long)&pid, sizeof pid);
+}
+
+static int interrupt(void)
+{
+    long pid = 0;
+    TRY(read, TRY(open, (long)PID_FILE, O_RDONLY), (long)&pid, sizeof pid);
+    TRY(kill, pid, SIGINT);
+    return 0;
+}
+
+// The reader stays behind, with a parent who says how it has ended.
+static int keep_reading(const char* name)
 {
     const long file = open_file(name, O_RDONLY, B_TRUE);
+    if (succeeded(fork_process(), "fork") != 0)
+        return 0;
     const long reader = succeeded(fork_process(), "fork");
-    if (reader == 0)
-        return (int)TRY(read, file, (long)found, PIECE_BYTES);
-    sleep_ms(SIGNAL_AFTER_MS);
-    TRY(kill, reader, SIGINT);
-    say("the reader ended with %", await_process(reader));
+    while (reader == 0) {
+        TRY(pread, file, (long)found, PIECE_BYTES, 0);
+        sleep_ms(READ_PAUSE_MS);
+    }
+    remember(reader);
+    const long status = await_process(reader);
+    TRY(close, file);
+    say("the reader has ended with %", status);
     return 0;
 }
 
@@ -159,7 +178,7 @@ static void share(void)
     TRY(nfssys, EXPORTFS, (long)&arguments);
 }
 
-// Each of nfsd's threads is a process here. They stay behind, in a group of their own.
+// Each of nfsd's threads is a process here. They stay behind.
 static int serve(void)
 {
     static const int pool_id = NFS_SVCPOOL_ID;
@@ -171,7 +190,7 @@ static int serve(void)
     const long listener = succeeded(fork_process(), "fork");
     if (listener == 0)
         return (int)TRY(nfssys, RDMA_SVC_INIT, (long)&service);
-    TRY(write, TRY(open, (long)SERVER_GROUP, O_WRONLY | O_CREAT, 0644), (long)&listener, sizeof listener);
+    remember(listener);
     for (int thread = 0; thread < SERVER_THREADS; ++thread) {
         if (succeeded(fork_process(), "fork") == 0) {
             while (CALL(nfssys, SVCPOOL_RUN, (long)&pool_id) == 0)
@@ -179,14 +198,6 @@ static int serve(void)
             break;
         }
     }
-    return 0;
-}
-
-static int unserve(void)
-{
-    long listener = 0;
-    TRY(read, TRY(open, (long)SERVER_GROUP, O_RDONLY), (long)&listener, sizeof listener);
-    TRY(kill, listener, SIGTERM);
     return 0;
 }
 
@@ -201,9 +212,9 @@ int main(int argc, char** argv)
         return move_file(same(command, "write"), argv[2], number(argv[3]), number(argv[4]), argc > 5);
     if (same(command, "list") && argc == 3)
         return list(argv[2]);
-    if (same(command, "interrupt") && argc == 3)
-        return interrupt(argv[2]);
+    if (same(command, "keep_reading") && argc == 3)
+        return keep_reading(argv[2]);
     if (same(command, "serve"))
         return serve();
-    return same(command, "unserve") ? unserve() : EINVAL;
+    return same(command, "interrupt") ? interrupt() : EINVAL;
 }
