@@ -257,7 +257,7 @@ rp_status rp_cm_id::handshake(Input input, const rp_cm_params* given)
     rp_cm_params params;
     if (const rp_status status = load_sized(given, params); status != RP_OK)
         return fail(loop_, status, "the parameters' `size` is not set, or they use a later release's field");
-    if ((params.flags & ~uint32_t{RP_CM_RNR_RETRY | RP_CM_PASSIVE_FIRST}) != 0 || params.reserved != 0)
+    if ((params.flags & ~uint32_t{RP_CM_RNR_RETRY | RP_CM_PASSIVE_FIRST | RP_CM_ATOMICS}) != 0 || params.reserved != 0)
         return fail(loop_, RP_E_INVALID, "the parameters have an unknown flag, or `reserved` is not zero");
     RP_TRY(check_private_data(input, params.private_data, params.private_data_bytes));
     RP_TRY(encode_retry(loop_, params, endpoint_->retry));

@@ -160,9 +160,9 @@ struct os_request {
 struct os_region {
     struct os_ep* ep;
     struct rp_segment segment;
-    uint32_t flags; // RP_WR_REMOTE_READ, RP_WR_REMOTE_WRITE, RP_WR_ZERO_BASED; none: for local use only
+    uint32_t flags; // RP_WR_REMOTE_*, RP_WR_ZERO_BASED; none: for local use only
     uint32_t key;   // out of post_send. Never 0, and not the key of this slot's last use
-    uint64_t addr;  // out of post_send: the peer's address for the first byte
+    uint64_t addr;  // out of post_send: the peer's address for the first byte, aligned as that byte is
     void* state;
 };
 
@@ -205,6 +205,17 @@ struct os_wr {
 static inline struct os_wr* os_wr_of(struct rp_wr* wr)
 {
     return (struct os_wr*)wr->opaque;
+}
+
+static inline bool os_is_atomic(uint16_t op)
+{
+    return op == RP_OP_FETCH_ADD || op == RP_OP_COMPARE_SWAP;
+}
+
+// The device gets only the first 8 bytes of an atomic's segment, which is rp_wr.bytes, and writes them in host order.
+static inline struct rp_operands* os_operands_of(const struct rp_wr* atomic)
+{
+    return (struct rp_operands*)atomic->segments[0].addr;
 }
 
 // An rp_mem starts with its os_mem.

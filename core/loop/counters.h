@@ -12,6 +12,7 @@
     X(wr_receives)                                                                                                     \
     X(wr_writes)                                                                                                       \
     X(wr_reads)                                                                                                        \
+    X(wr_atomics)                                                                                                      \
     X(wr_exposures)                                                                                                    \
     X(wr_unsignalled)                                                                                                  \
     X(wr_batches)                                                                                                      \

@@ -87,7 +87,13 @@ rp_status Bounces::divert(rp_wr& wr, bool is_datagram)
         if (list == nullptr)
             continue;
         const bool copies = needs_copy(wr, index, is_datagram, spare_entries);
-        if (copies || (wr.op == RP_OP_EXPOSE && list->may_bounce_exposures))
+        // A word in a copy would not be the one that other connections update.
+        if (wr.op == RP_OP_EXPOSE && (wr.flags & RP_WR_REMOTE_ATOMIC) != 0 &&
+            (copies || !list->has_whole_words(wr.segments[index].addr, wr.segments[index].bytes)))
+            status = fail(device_.loop, RP_E_UNSUPPORTED,
+                          "atomics need a list that the device takes without a copy, and whose pieces start and meet "
+                          "at multiples of 8");
+        else if (copies || (wr.op == RP_OP_EXPOSE && list->may_bounce_exposures))
             status = start(wr, wr.segments[index], copies);
     }
     for (uint32_t index = 0; index < wr.segment_count && status != RP_OK; ++index) {
@@ -104,7 +110,7 @@ rp_status Bounces::start(const rp_wr& wr, rp_segment& segment, bool copies)
 {
     ListMem& list = *ListMem::of(segment.mem);
     const bool is_exposure = wr.op == RP_OP_EXPOSE;
-    const bool is_writable = is_exposure && (wr.flags & RP_WR_REMOTE_WRITE) != 0;
+    const bool is_writable = is_exposure && (wr.flags & (RP_WR_REMOTE_WRITE | RP_WR_REMOTE_ATOMIC)) != 0;
     if (is_exposure && conflicts(list, segment, copies, is_writable))
         return fail(device_.loop, RP_E_BUSY,
                     "these bytes of the list are exposed already, and the device needs a copy of them for a key");

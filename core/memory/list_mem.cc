@@ -28,6 +28,17 @@ void copy_parts(const os_mem& mem, const void* first, size_t count, Copy copy)
 
 } // namespace
 
+bool ListMem::has_whole_words(const void* first, size_t count) const
+{
+    const std::span range = fragments_of(first, count);
+    return std::all_of(range.begin(), range.end(), [&](const os_fragment& fragment) {
+        const uintptr_t place =
+            fragment.addr != nullptr ? reinterpret_cast<uintptr_t>(fragment.addr) : fragment.page_offset;
+        const uintptr_t position = reinterpret_cast<uintptr_t>(addr) + fragment.start;
+        return place % 8 == position % 8 && (&fragment == range.data() || place % 8 == 0);
+    });
+}
+
 void* only_range_of(const rp_pages& pages)
 {
     ListCursor cursor = ListCursor::of(pages);

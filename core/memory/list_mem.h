@@ -21,6 +21,8 @@ struct ListMem : rp_mem {
     std::span<const os_fragment> fragments_of(const void* first, size_t count) const;
     // Whether fragments meet anywhere but at the edges of their pages, which no fast registration can describe.
     bool has_gap(const void* first, size_t count) const;
+    // Whether 8 bytes at an aligned position always lie in one fragment, and are aligned there.
+    bool has_whole_words(const void* first, size_t count) const;
 
     const os_list_kind* kind;
     Array<os_fragment> table;

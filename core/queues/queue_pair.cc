@@ -190,16 +190,26 @@ rp_status QueuePair::post_rdma(rp_wr& wr)
 {
     if (state_ == State::finished)
         return RP_E_CLOSED;
-    if (wr.op < RP_OP_WRITE || wr.op > RP_OP_REVOKE)
+    if (wr.op < RP_OP_WRITE || wr.op > RP_OP_COMPARE_SWAP)
         return refuse(device(), RP_E_INVALID, "`op` is not one of enum rp_op");
-    if (wr.op == RP_OP_READ && state_ == State::up && read_depth_ == 0)
-        return refuse_read();
+    RP_TRY(check_agreement(wr));
     return wr.op == RP_OP_REVOKE ? post_revoke(wr) : post_send(wr, static_cast<rp_op>(wr.op));
 }
 
-rp_status QueuePair::refuse_read() const
+// Whether the connection can carry the request. What is not settled yet is checked again when the request's turn comes.
+rp_status QueuePair::check_agreement(const rp_wr& wr) const
 {
-    return refuse(device(), RP_E_UNSUPPORTED, "the peer said in its handshake that it serves no Reads");
+    if (is_read_or_atomic(wr.op) && state_ == State::up && read_depth_ == 0)
+        return refuse(device(), RP_E_UNSUPPORTED, "the peer said in its handshake that it serves no Reads or atomics");
+    if (!os_is_atomic(wr.op) && (wr.op != RP_OP_EXPOSE || (wr.flags & RP_WR_REMOTE_ATOMIC) == 0))
+        return RP_OK;
+    const rp_device_info& info = device().info;
+    if ((info.capabilities & RP_CAN_ATOMIC) == 0)
+        return refuse(device(), RP_E_UNSUPPORTED, "atomics need RP_CAN_ATOMIC");
+    const bool is_configured = cq_entries_ != 0;
+    if (info.transport == RP_TRANSPORT_IWARP && is_configured && (ep_.flags & RP_CM_ATOMICS) == 0)
+        return refuse(device(), RP_E_UNSUPPORTED, "on iWARP, atomics need RP_CM_ATOMICS at connect or accept");
+    return RP_OK;
 }
 
 // The core's own requests have no callback, and go ahead of the caller's.
@@ -306,14 +316,18 @@ QueuePair::Readiness QueuePair::prepare_rdma(Request& request)
     const uint16_t op = request.wr().op;
     if (op == RP_OP_REVOKE)
         return prepare_revoke(request);
+    if (op == RP_OP_WRITE)
+        return prepare_transfer(request);
+    if (const rp_status status = check_agreement(request.wr()); status != RP_OK) {
+        fail(status, false);
+        return Readiness::wait;
+    }
     if (op == RP_OP_EXPOSE)
         return prepare_exposure(request);
-    if (op == RP_OP_READ && read_depth_ == 0)
-        fail(refuse_read(), false);
-    if (op == RP_OP_READ && reads_ == read_depth_)
+    if (reads_ == read_depth_)
         return Readiness::wait;
     const Readiness readiness = prepare_transfer(request);
-    reads_ += op == RP_OP_READ && readiness == Readiness::go ? 1 : 0;
+    reads_ += readiness == Readiness::go ? 1 : 0;
     return readiness;
 }
 
@@ -322,7 +336,8 @@ QueuePair::Readiness QueuePair::prepare_transfer(Request& request)
     const rp_wr& wr = request.wr();
     if (holds_transfers_)
         return Readiness::wait;
-    if (provider_.wants_region != nullptr && wr.segment_count != 0 && request.region == nullptr) {
+    if (provider_.wants_region != nullptr && wr.segment_count != 0 && request.region == nullptr &&
+        !os_is_atomic(wr.op)) {
         if (const Readiness readiness = prepare_own_region(request); readiness != Readiness::go)
             return readiness;
     }

@@ -88,7 +88,7 @@ private:
     rp_status post_receive(rp_wr& wr);
     rp_status post_send(rp_wr& wr, rp_op op);
     RP_SIDE_PATH rp_status post_rdma(rp_wr& wr);
-    rp_status refuse_read() const;
+    rp_status check_agreement(const rp_wr& wr) const;
 
     void flush();
     void flush_receives();
@@ -145,7 +145,7 @@ private:
     bool has_sent_ = false;
     uint64_t arrivals_ = 0;
     uint32_t read_depth_ = 0;
-    uint32_t reads_ = 0;        // at the device
+    uint32_t reads_ = 0;        // and atomics, at the device
     uint32_t awaited_keys_ = 0; // exposures at the device, whose keys the next Send may carry
     uint32_t send_room_ = 0;
     uint32_t receive_count_ = 0;

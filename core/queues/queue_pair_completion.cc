@@ -152,8 +152,8 @@ void QueuePair::on_rdma_done(Request& request)
         loop_->count(Counter::bytes_written, wr.bytes);
         break;
     default:
-        loop_->count(Counter::wr_reads);
-        loop_->count(Counter::bytes_read, wr.bytes);
+        loop_->count(wr.op == RP_OP_READ ? Counter::wr_reads : Counter::wr_atomics);
+        loop_->count(Counter::bytes_read, wr.op == RP_OP_READ ? wr.bytes : 0);
         --reads_;
         on_arrival();
     }

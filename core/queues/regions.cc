@@ -62,7 +62,7 @@ rp_status Regions::take(const rp_segment& segment, uint32_t flags, Region*& take
     Region& region = free_.front();
     free_.pop_front();
     region.segment = segment;
-    region.flags = flags & (RP_WR_REMOTE_READ | RP_WR_REMOTE_WRITE | RP_WR_ZERO_BASED);
+    region.flags = flags & (remote_rights | RP_WR_ZERO_BASED);
     region.is_invalidated = false;
     region.served = nullptr;
     ++segment.mem->references;
@@ -143,7 +143,7 @@ void Regions::end_exposure(Region& region)
     if (region.open_key != 0)
         probe::revoke(traced_id_, region.open_key, segment.bytes, region.is_invalidated);
     // A request that the region served syncs for itself.
-    if ((region.flags & RP_WR_REMOTE_WRITE) != 0 && region.served == nullptr)
+    if ((region.flags & (RP_WR_REMOTE_WRITE | RP_WR_REMOTE_ATOMIC)) != 0 && region.served == nullptr)
         segment.mem->sync(segment.addr, segment.bytes, RP_SYNC_FOR_CPU);
     release(segment.mem);
 }

@@ -20,7 +20,7 @@ rp_status refuse_segment_count(const rp_wr& wr, const rp_device& device)
 {
     const Rules& rules = rules_by_op[wr.op - RP_OP_RECEIVE];
     if (wr.segment_count < rules.min_segments)
-        return refuse(device, RP_E_INVALID, "an exposure needs a segment");
+        return refuse(device, RP_E_INVALID, "this kind of request needs a segment");
     return fail(device.loop, RP_E_INVALID, "too many segments: this kind of request takes ", rules.max_segments,
                 " at most, not ", wr.segment_count);
 }
@@ -91,6 +91,19 @@ rp_status check_key_places(const rp_wr& exposure, const rp_device& device)
     return RP_OK;
 }
 
+rp_status check_atomic(const rp_wr& wr, const rp_device& device)
+{
+    constexpr uint32_t word_bytes = sizeof(uint64_t);
+    const rp_segment& segment = wr.segments[0];
+    if (segment.mem->fragments != nullptr)
+        return refuse(device, RP_E_INVALID, "an atomic's operands cannot be in a page list");
+    if (segment.bytes != sizeof(rp_operands) || reinterpret_cast<uintptr_t>(segment.addr) % word_bytes != 0)
+        return refuse(device, RP_E_INVALID, "an atomic's segment must be one struct rp_operands, aligned to 8");
+    if (wr.remote_addr % word_bytes != 0)
+        return refuse(device, RP_E_INVALID, "an atomic's `remote_addr` must be a multiple of 8");
+    return RP_OK;
+}
+
 template <class Number>
 static void write_number(const rp_segment& place, Number number, bool is_big_endian)
 {
@@ -124,7 +137,7 @@ void sync_for_device(Request& request)
 void sync_for_cpu(Request& request)
 {
     const rp_wr& wr = request.wr();
-    uint32_t written = wr.op == RP_OP_RECEIVE || wr.op == RP_OP_READ ? wr.bytes : 0;
+    uint32_t written = wr.op == RP_OP_RECEIVE || is_read_or_atomic(wr.op) ? wr.bytes : 0;
     for (const rp_segment& segment : request.segments()) {
         const uint32_t part = std::min(written, segment.bytes);
         segment.mem->sync(segment.addr, part, RP_SYNC_FOR_CPU);

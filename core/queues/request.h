@@ -46,12 +46,19 @@ struct Request : os_wr, LightHook {
 
 using Requests = LightList<Request>;
 
+constexpr uint32_t remote_rights = RP_WR_REMOTE_READ | RP_WR_REMOTE_WRITE | RP_WR_REMOTE_ATOMIC;
 constexpr uint32_t key_byte_orders = RP_WR_KEY_BIG_ENDIAN | RP_WR_KEY_LITTLE_ENDIAN;
 
 // Of an exposure: its further segments are the places in a message for its key and its address.
 inline bool has_key_places(const rp_wr& exposure)
 {
     return (exposure.flags & key_byte_orders) != 0;
+}
+
+// The peer answers these, and serves only so many at once.
+inline bool is_read_or_atomic(uint16_t op)
+{
+    return op == RP_OP_READ || os_is_atomic(op);
 }
 
 // What one kind of request may carry.
@@ -69,8 +76,10 @@ constexpr Rules rules_by_op[] = {
     {RP_WR_FENCE | RP_WR_SOLICITED | RP_WR_IMMEDIATE | RP_WR_INVALIDATE, 0, RP_MAX_SEGMENTS, RP_MEM_SOURCE},
     /* write   */ {RP_WR_FENCE | RP_WR_SOLICITED | RP_WR_IMMEDIATE, 0, 1, RP_MEM_SOURCE},
     /* read    */ {RP_WR_FENCE, 0, 1, RP_MEM_SINK},
-    /* expose  */ {RP_WR_FENCE | RP_WR_REMOTE_READ | RP_WR_REMOTE_WRITE | RP_WR_ZERO_BASED | key_byte_orders, 1, 1, 0},
+    /* expose  */ {RP_WR_FENCE | remote_rights | RP_WR_ZERO_BASED | key_byte_orders, 1, 1, 0},
     /* revoke  */ {~0U, 0, 0, 0},
+    /* add     */ {RP_WR_FENCE, 1, 1, RP_MEM_SINK},
+    /* swap    */ {RP_WR_FENCE, 1, 1, RP_MEM_SINK},
 };
 
 // Each keeps the cause for rp_loop_explain, and returns the status.
@@ -81,6 +90,8 @@ constexpr Rules rules_by_op[] = {
 
 RP_SIDE_PATH rp_status check_optional_flags(uint32_t flags, const rp_device& device);
 RP_SIDE_PATH rp_status check_key_places(const rp_wr& exposure, const rp_device& device);
+// For one whose segment is sound.
+RP_SIDE_PATH rp_status check_atomic(const rp_wr& wr, const rp_device& device);
 
 inline rp_status check_flags(uint32_t flags, const Rules& rules, const rp_device& device)
 {
@@ -114,8 +125,8 @@ inline bool may_use(const rp_segment& segment, const rp_device& device, rp_op op
 
     uint32_t access = rules.access;
     if (op == RP_OP_EXPOSE)
-        access = ((wr.flags & RP_WR_REMOTE_READ) != 0 ? RP_MEM_SOURCE : 0) |
-                 ((wr.flags & RP_WR_REMOTE_WRITE) != 0 ? RP_MEM_SINK : 0);
+        access = ((wr.flags & (RP_WR_REMOTE_READ | RP_WR_REMOTE_ATOMIC)) != 0 ? RP_MEM_SOURCE : 0) |
+                 ((wr.flags & (RP_WR_REMOTE_WRITE | RP_WR_REMOTE_ATOMIC)) != 0 ? RP_MEM_SINK : 0);
     const uint16_t held = op == RP_OP_REVOKE ? 0 : wr.segment_count;
     uint16_t count = held; // of those that the device gets
     if (op == RP_OP_EXPOSE && has_key_places(wr)) {
@@ -123,7 +134,8 @@ inline bool may_use(const rp_segment& segment, const rp_device& device, rp_op op
         count = 1;
     }
     if (op == RP_OP_EXPOSE && access == 0)
-        return refuse(device, RP_E_INVALID, "an exposure needs RP_WR_REMOTE_READ, RP_WR_REMOTE_WRITE or both");
+        return refuse(device, RP_E_INVALID,
+                      "an exposure needs RP_WR_REMOTE_READ, RP_WR_REMOTE_WRITE or RP_WR_REMOTE_ATOMIC");
     if (count < rules.min_segments || count > rules.max_segments)
         return refuse_segment_count(wr, device);
     uint64_t bytes = 0;
@@ -139,6 +151,8 @@ inline bool may_use(const rp_segment& segment, const rp_device& device, rp_op op
     }
     if (count > device.info.max_segments || bytes > (op == RP_OP_RECEIVE ? UINT32_MAX : device.info.max_rdma_bytes))
         return refuse_size(wr, bytes, device);
+    if (os_is_atomic(op))
+        RP_TRY(check_atomic(wr, device));
     if (has_lists)
         RP_TRY(device.bounces.divert(wr, is_datagram));
 
@@ -147,7 +161,7 @@ inline bool may_use(const rp_segment& segment, const rp_device& device, rp_op op
     if (op == RP_OP_RECEIVE)
         wr.flags = 0;
     wr.status = RP_E_FLUSHED;
-    wr.bytes = static_cast<uint32_t>(bytes);
+    wr.bytes = os_is_atomic(op) ? sizeof(rp_operands::fetched) : static_cast<uint32_t>(bytes);
     request.region = nullptr;
     request.header = nullptr;
     request.is_unsignalled = false;

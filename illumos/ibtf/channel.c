@@ -51,7 +51,8 @@ static rp_status allocate(struct os_ep* ep)
     const uint32_t segments = ep->device->info.max_segments;
     ibt_rc_chan_alloc_args_t args = {
         .rc_flags = IBT_WR_SIGNALED,
-        .rc_control = IBT_CEP_RDMA_RD | IBT_CEP_RDMA_WR,
+        .rc_control =
+            IBT_CEP_RDMA_RD | IBT_CEP_RDMA_WR | ((ep->device->info.capabilities & RP_CAN_ATOMIC) ? IBT_CEP_ATOMIC : 0),
         .rc_hca_port_num = state->port,
         .rc_sizes = {.cs_sq = ep->send_depth, .cs_rq = ep->recv_depth, .cs_sq_sgl = segments, .cs_rq_sgl = segments},
         .rc_scq = cq->handle,

@@ -19,6 +19,8 @@ static uint32_t capabilities(const ibt_hca_attr_t* attr)
         result |= RP_CAN_RNR_RETRY;
     if ((attr->hca_flags & IBT_HCA_SRQ) && attr->hca_max_srq_sgl >= least(attr->hca_max_sgl, RP_MAX_SEGMENTS))
         result |= RP_CAN_SHARE_RECEIVES;
+    if (attr->hca_flags & (IBT_HCA_ATOMICS_HCA | IBT_HCA_ATOMICS_GLOBAL))
+        result |= RP_CAN_ATOMIC;
     if (attr->hca_flags2 & IBT_HCA2_MEM_MGT_EXT)
         result |= RP_CAN_SEND_INVALIDATE;
     return result;

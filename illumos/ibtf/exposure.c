@@ -55,6 +55,8 @@ static rp_status register_afresh(struct ibtf_domain* domain, const struct os_reg
         attr.mr_flags |= IBT_MR_ENABLE_REMOTE_READ;
     if (region->flags & RP_WR_REMOTE_WRITE)
         attr.mr_flags |= IBT_MR_ENABLE_REMOTE_WRITE | IBT_MR_ENABLE_LOCAL_WRITE;
+    if (region->flags & RP_WR_REMOTE_ATOMIC)
+        attr.mr_flags |= IBT_MR_ENABLE_REMOTE_ATOMIC | IBT_MR_ENABLE_LOCAL_WRITE;
 
     struct spare* spares = NULL;
     rp_status status;

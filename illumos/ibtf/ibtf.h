@@ -74,6 +74,7 @@ struct ibtf_device {
     list_t unsynced_regions; // under memory_lock: exposures for which the driver wants ibt_sync_mr
     // The loop's scratch space, too large for a kernel stack.
     ibt_send_wr_t sends[IBTF_BATCH];
+    ibt_wr_atomic_t atomics[IBTF_BATCH];
     ibt_recv_wr_t receives[IBTF_BATCH];
     ibt_wr_ds_t segments[IBTF_BATCH][RP_MAX_SEGMENTS];
     ibt_wc_t completions[IBTF_BATCH];

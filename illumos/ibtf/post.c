@@ -98,6 +98,20 @@ static rp_status stage_send(const struct ibtf_ep* ep, struct rp_wr* wr, ibt_send
     return gather(ep->domain, wr, segments, &native->wr_nds);
 }
 
+// Makes an atomic of what stage_send took for a Read.
+static void stage_atomic(const struct rp_wr* wr, ibt_send_wr_t* native, ibt_wr_atomic_t* atomic)
+{
+    const struct rp_operands* operands = os_operands_of(wr);
+    const bool adds = wr->op == RP_OP_FETCH_ADD;
+    *atomic = (ibt_wr_atomic_t){.atom_raddr = wr->remote_addr,
+                                .atom_arg1 = adds ? operands->value : operands->compare,
+                                .atom_arg2 = operands->value,
+                                .atom_rkey = wr->remote_key};
+    native->wr_opcode = adds ? IBT_WRC_FADD : IBT_WRC_CSWAP;
+    native->wr.rc.rcwr.atomic = atomic;
+    native->wr_sgl[0].ds_len = wr->bytes;
+}
+
 static rp_status flush_sends(struct os_ep* ep, uint_t* count)
 {
     const struct ibtf_ep* state = ep->state;
@@ -142,6 +156,8 @@ rp_status ibtf_post_send(struct os_ep* ep, struct rp_wr* batch)
             ibtf_key_thread_submit(ep, wr);
         } else {
             status = stage_send(ep->state, wr, &device->sends[count], device->segments[count]);
+            if (os_is_atomic(wr->op))
+                stage_atomic(wr, &device->sends[count], &device->atomics[count]);
             if (status == RP_OK && ++count == IBTF_BATCH)
                 status = flush_sends(ep, &count);
         }

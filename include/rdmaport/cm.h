@@ -53,6 +53,10 @@ enum rp_cm_flag {
     // Where the device can, our Send that finds no receive is retried without end. Otherwise it may end the connection.
     RP_CM_RNR_RETRY = 1 << 0,
     RP_CM_PASSIVE_FIRST = 1 << 1, // has no effect: the accepting side may always send first
+    // Turns on iWARP's atomics (RFC 7306), both ways. Nothing negotiates them, so set it only if your protocol knows
+    // that
+    // the peer has them: one that does not ends the connection at the first. Other transports need no flag.
+    RP_CM_ATOMICS = 1 << 4,
 };
 
 struct rp_cm_params {

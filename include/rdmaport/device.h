@@ -28,6 +28,7 @@ enum rp_capability {
     RP_CAN_GAPS = 1 << 10,      // all
     // An exposure and the Send that carries its key reach the device together. Otherwise the Send waits in the library.
     RP_CAN_EXPOSE_WITH_SEND = 1 << 12,
+    RP_CAN_ATOMIC = 1 << 13,     // RP_OP_FETCH_ADD, RP_OP_COMPARE_SWAP and RP_WR_REMOTE_ATOMIC
     RP_CAN_SERVICE_ID = 1 << 16, // rp_cm_set_service_id
 };
 

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
-// Work requests: Send, receive, Read, Write, and exposing memory to the peer.
+// Work requests: Send, receive, Read, Write, atomics, and exposing memory to the peer.
 //
 // A request that rp_post accepted completes exactly once. Until then it and its memory belong to the library.
 // Requests start in posting order. Receives complete in order, and so do Sends; the other kinds may overtake.
@@ -31,6 +31,10 @@ enum rp_op {
     RP_OP_READ,   // one segment (or none) from remote_addr under remote_key; beyond the agreed depth, Reads wait
     RP_OP_EXPOSE, // opens one segment to this connection's peer; completes with remote_addr and remote_key set
     RP_OP_REVOKE, // ends the exposure under remote_key, even one that the peer invalidated; always succeeds
+    // On the 64-bit word at remote_addr, a multiple of 8, under remote_key. The one segment is a struct rp_operands.
+    // They need RP_CAN_ATOMIC, and on iWARP RP_CM_ATOMICS. They count as Reads for the agreed depth and for fences.
+    RP_OP_FETCH_ADD,
+    RP_OP_COMPARE_SWAP,
 };
 
 enum rp_wr_flag {
@@ -43,12 +47,20 @@ enum rp_wr_flag {
     RP_WR_ZERO_BASED = 1 << 6,        // expose: remote_addr will be below the page size, as RDS cookies need
     RP_WR_KEY_BIG_ENDIAN = 1 << 7,    // expose: writes the key and the address into a message, see above
     RP_WR_KEY_LITTLE_ENDIAN = 1 << 8, // the same, in NVMe's byte order
+    RP_WR_REMOTE_ATOMIC = 1 << 9,     // expose: memory that is mapped as source and sink
 };
 
 struct rp_segment {
     struct rp_mem* mem;
     void* addr; // within `mem`
     uint32_t bytes;
+};
+
+// In memory that is mapped as a sink, aligned to 8, and no page list. All in host order, as the peer's word is in its.
+struct rp_operands {
+    uint64_t fetched; // result: what the word held before
+    uint64_t value;   // to add, or to swap in
+    uint64_t compare; // the swap happens only if the word holds this
 };
 
 enum { RP_MAX_SEGMENTS = 4 };

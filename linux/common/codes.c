@@ -72,7 +72,7 @@ rp_status rpl_qp_fault(uint32_t code)
     return code == QP_ACCESS_ERR ? RP_E_BAD_KEY : RP_OK;
 }
 
-void rpl_describe_transport(enum rp_transport transport, struct rp_device_info* info)
+void rpl_describe_transport(enum rp_transport transport, bool has_atomics, struct rp_device_info* info)
 {
     info->transport = transport;
     if (transport == RP_TRANSPORT_IWARP) {
@@ -81,6 +81,9 @@ void rpl_describe_transport(enum rp_transport transport, struct rp_device_info* 
         return;
     }
     info->capabilities |= RP_CAN_IMMEDIATE | RP_CAN_RNR_RETRY | RP_CAN_ZERO_BASE | RP_CAN_PASSIVE_FIRST;
+    // Never on iWARP: qedr reports them in that mode too, from its PCI bridge alone, and nothing says that they are RFC
+    // 7306's.
+    info->capabilities |= has_atomics ? RP_CAN_ATOMIC : 0;
     // What InfiniBand's REQ, REP and REJ hold, less rdma_cm's own header in the first.
     info->max_connect_data = 92 - 36;
     info->max_accept_data = 196;

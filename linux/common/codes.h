@@ -22,14 +22,25 @@ rp_status rpl_status(int error);
 rp_status rpl_completion_failure(uint32_t code);
 // From enum ib_event_type. RP_OK unless it is a fault of a queue pair.
 rp_status rpl_qp_fault(uint32_t code);
-// Sets the transport and what follows from it.
-void rpl_describe_transport(enum rp_transport transport, struct rp_device_info* info);
+// Sets the transport and what follows from it. `has_atomics` is the device's own word.
+void rpl_describe_transport(enum rp_transport transport, bool has_atomics, struct rp_device_info* info);
 
-// enum ib_wr_opcode, of a Send, Write or Read.
+// enum ib_wr_opcode, of a Send, Write, Read or atomic.
 static inline uint32_t rpl_opcode(const struct rp_wr* wr)
 {
-    enum { WRITE_PLAIN, WRITE_WITH_IMM, SEND_PLAIN, SEND_WITH_IMM, READ_PLAIN, SEND_WITH_INV = 9 };
+    enum {
+        WRITE_PLAIN,
+        WRITE_WITH_IMM,
+        SEND_PLAIN,
+        SEND_WITH_IMM,
+        READ_PLAIN,
+        COMPARE_SWAP,
+        FETCH_ADD,
+        SEND_WITH_INV = 9
+    };
 
+    if (os_is_atomic(wr->op))
+        return wr->op == RP_OP_FETCH_ADD ? FETCH_ADD : COMPARE_SWAP;
     if (wr->op == RP_OP_READ)
         return READ_PLAIN;
     if (wr->op == RP_OP_WRITE)
@@ -37,6 +48,12 @@ static inline uint32_t rpl_opcode(const struct rp_wr* wr)
     if (wr->flags & RP_WR_INVALIDATE)
         return SEND_WITH_INV;
     return wr->flags & RP_WR_IMMEDIATE ? SEND_WITH_IMM : SEND_PLAIN;
+}
+
+// Verbs keep the addend where they keep the value to compare with.
+static inline uint64_t rpl_compare_add(const struct rp_wr* atomic)
+{
+    return atomic->op == RP_OP_FETCH_ADD ? os_operands_of(atomic)->value : os_operands_of(atomic)->compare;
 }
 
 // siw refuses an inline Send that invalidates.

@@ -80,7 +80,8 @@ static void describe(struct rpk_adapter *adapter)
 	info->max_rdma_bytes = (adapter->region_pages - 1) * PAGE_SIZE;
 	info->max_responder_resources = min_t(u32, attrs->max_qp_rd_atom, U8_MAX);
 	info->max_initiator_depth = min_t(u32, attrs->max_qp_init_rd_atom, U8_MAX);
-	rpl_describe_transport(transport_of(adapter->ib), info);
+	rpl_describe_transport(transport_of(adapter->ib), attrs->atomic_cap != IB_ATOMIC_NONE,
+			       info);
 	describe_datagrams(adapter, info);
 	if (info->transport != RP_TRANSPORT_IWARP)
 		info->capabilities |= RP_CAN_SERVICE_ID;

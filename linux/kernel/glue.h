@@ -34,6 +34,7 @@ struct rpk_adapter {
 union rpk_wr {
 	struct ib_send_wr send;
 	struct ib_rdma_wr rdma;
+	struct ib_atomic_wr atomic;
 	struct ib_ud_wr ud;
 	struct ib_reg_wr reg;
 	struct ib_recv_wr recv;

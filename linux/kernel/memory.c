@@ -280,6 +280,8 @@ static int region_access(const struct os_region *region)
 		access |= IB_ACCESS_REMOTE_READ;
 	if (region->flags & RP_WR_REMOTE_WRITE)
 		access |= IB_ACCESS_REMOTE_WRITE;
+	if (region->flags & RP_WR_REMOTE_ATOMIC)
+		access |= IB_ACCESS_REMOTE_ATOMIC;
 	return access;
 }
 

@@ -121,6 +121,25 @@ static int build_transfer(const struct os_ep *ep, struct rp_wr *wr, union rpk_wr
 	return min(send->num_sge, 0);
 }
 
+/* The result is aligned, so it lies in one piece. */
+static void build_atomic(const struct os_ep *ep, struct rp_wr *wr, struct ib_atomic_wr *atomic)
+{
+	struct ib_sge *sge = atomic->wr.sg_list;
+
+	sge->lkey = to_conn(ep)->pd->local_dma_lkey;
+	sge->length =
+		rpk_mem_piece(os_mem_of(wr->segments), wr->segments[0].addr, wr->bytes, &sge->addr);
+	atomic->wr.opcode = rpl_opcode(wr);
+	atomic->wr.num_sge = 1;
+	*atomic = (struct ib_atomic_wr){
+		.wr = atomic->wr,
+		.remote_addr = wr->remote_addr,
+		.compare_add = rpl_compare_add(wr),
+		.swap = os_operands_of(wr)->value,
+		.rkey = wr->remote_key,
+	};
+}
+
 static int build_send(const struct os_ep *ep, struct rp_wr *wr, union rpk_wr *native,
 		      struct ib_sge *sges)
 {
@@ -135,6 +154,10 @@ static int build_send(const struct os_ep *ep, struct rp_wr *wr, union rpk_wr *na
 	case RP_OP_REVOKE:
 		native->send.opcode = IB_WR_LOCAL_INV;
 		native->send.ex.invalidate_rkey = os_wr_of(wr)->region->key;
+		return 0;
+	case RP_OP_FETCH_ADD:
+	case RP_OP_COMPARE_SWAP:
+		build_atomic(ep, wr, &native->atomic);
 		return 0;
 	default:
 		return build_transfer(ep, wr, native);

@@ -85,7 +85,7 @@ static int describe(struct ibv_pd* pd, struct ibv_device_attr* limits, struct rp
         !rpl_quirks_of(0, limits->vendor_id).library_no_send_invalidate)
         info->capabilities |= RP_CAN_SEND_INVALIDATE;
     // No zero base on iWARP: siw ignores the address that a process asks for, and says nothing.
-    rpl_describe_transport(transport_of(pd->context->device, &port), info);
+    rpl_describe_transport(transport_of(pd->context->device, &port), limits->atomic_cap != IBV_ATOMIC_NONE, info);
     info->max_queue_depth = verbs_min(limits->max_qp_wr, MAX_QUEUE_DEPTH);
     info->max_segments = verbs_min(limits->max_sge, RP_MAX_SEGMENTS);
     probe_queue_pairs(pd, info);

@@ -40,8 +40,10 @@ static struct ibv_mr* register_range(struct os_device* device, struct ibv_pd* pd
 
 static struct ibv_mr* register_segment(const struct os_region* region)
 {
-    const unsigned access = (region->flags & RP_WR_REMOTE_READ ? IBV_ACCESS_REMOTE_READ : 0) |
-                            (region->flags & RP_WR_REMOTE_WRITE ? IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_LOCAL_WRITE : 0);
+    const unsigned access =
+        (region->flags & RP_WR_REMOTE_READ ? IBV_ACCESS_REMOTE_READ : 0) |
+        (region->flags & RP_WR_REMOTE_WRITE ? IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_LOCAL_WRITE : 0) |
+        (region->flags & RP_WR_REMOTE_ATOMIC ? IBV_ACCESS_REMOTE_ATOMIC | IBV_ACCESS_LOCAL_WRITE : 0);
     return register_range(region->ep->device, verbs_ep_of(region->ep)->domain.pd, region->segment.addr,
                           region->segment.bytes, region->addr, access);
 }

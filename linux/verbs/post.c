@@ -100,6 +100,14 @@ rp_status verbs_post_receive(struct os_ep* ep, struct rp_wr* batch)
 static void set_operation(const struct rp_wr* wr, struct ibv_send_wr* request)
 {
     request->opcode = rpl_opcode(wr);
+    if (os_is_atomic(wr->op)) {
+        request->sg_list[0].length = wr->bytes;
+        request->wr.atomic.remote_addr = wr->remote_addr;
+        request->wr.atomic.compare_add = rpl_compare_add(wr);
+        request->wr.atomic.swap = os_operands_of(wr)->value;
+        request->wr.atomic.rkey = wr->remote_key;
+        return;
+    }
     if (request->opcode == IBV_WR_SEND_WITH_INV)
         request->invalidate_rkey = wr->remote_key;
     else if (wr->flags & RP_WR_IMMEDIATE)

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
-// The iWARP engine as its driver sees it: MPA (RFC 5044, 6581), DDP (RFC 5041) and RDMAP (RFC 5040) over bytes.
+// The iWARP engine as its driver sees it: MPA (RFC 5044, 6581), DDP (RFC 5041) and RDMAP (RFC 5040, 7306) over bytes.
 // Valid C and C++. The engine does no I/O, keeps no time and allocates nothing, so a test can stand in for TCP.
 #ifndef RDMAPORT_IWARP_ENGINE_H
 #define RDMAPORT_IWARP_ENGINE_H
@@ -81,6 +81,7 @@ struct iwarp_host {
     uint32_t qp_number;
     uint32_t receive_depth; // 0 if unknown
     uint32_t direct_bytes;  // from this payload on, an FPDU is worth a read of its own; 0: the cost of a system call
+    bool has_atomics;       // otherwise their opcodes are unknown
 };
 
 // One system call's worth of input or output. It holds nothing between calls, so all streams of a loop share one.

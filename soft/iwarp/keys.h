@@ -13,7 +13,7 @@ namespace rp::iwarp {
 // Lives in os_region.state.
 struct Exposure : TreeHook<> {
     uint32_t key;
-    uint32_t access;           // RP_WR_REMOTE_READ, RP_WR_REMOTE_WRITE
+    uint32_t access;           // RP_WR_REMOTE_*
     bool valid;                // until the peer invalidates it. It keeps its key until revoked
     uint64_t base;             // the peer's address for the first byte
     const rp_segment* segment; // its region's

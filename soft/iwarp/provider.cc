@@ -57,7 +57,8 @@ void describe_device(rp_device_info& info)
     info = {.transport = RP_TRANSPORT_IWARP,
             .name = "tcp",
             .capabilities = RP_CAN_SEND_INVALIDATE | RP_CAN_BE_INVALIDATED | RP_CAN_SHARE_RECEIVES | RP_CAN_ZERO_BASE |
-                            RP_CAN_PASSIVE_FIRST | RP_CAN_PAGE_LISTS | RP_CAN_GAPS | RP_CAN_EXPOSE_WITH_SEND,
+                            RP_CAN_PASSIVE_FIRST | RP_CAN_PAGE_LISTS | RP_CAN_GAPS | RP_CAN_EXPOSE_WITH_SEND |
+                            RP_CAN_ATOMIC,
             .max_queue_depth = 1 << 16,
             .max_segments = RP_MAX_SEGMENTS,
             .max_rdma_bytes = 1 << 30,

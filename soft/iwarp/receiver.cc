@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
 #include "soft/iwarp/receiver.h"
 
+#include "soft/iwarp/atomics.h"
 #include "soft/iwarp/crc32c.h"
 
 namespace rp::iwarp {
@@ -246,7 +247,8 @@ Fault Receiver::check_header()
         return tagged ? Fault::tagged_version : Fault::untagged_version;
     if ((control() & control_rdmap_mask) != control_rdmap_v1)
         return Fault::rdmap_version;
-    if (opcode() > Opcode::terminate || tagged != is_tagged(opcode()))
+    const bool is_known = opcode() <= Opcode::terminate || (is_atomic(opcode()) && host_.has_atomics);
+    if (!is_known || tagged != is_tagged(opcode()))
         return Fault::opcode;
     switch (opcode()) {
     case Opcode::write:
@@ -254,7 +256,11 @@ Fault Receiver::check_header()
     case Opcode::read_response:
         return begin_response();
     case Opcode::read_request:
-        return begin_read_request();
+        return begin_control(read_queue, next_read_msn_, read_body_bytes);
+    case Opcode::atomic_request:
+        return begin_control(read_queue, next_read_msn_, atomic_request_bytes);
+    case Opcode::atomic_response:
+        return begin_atomic_response();
     case Opcode::terminate:
         return begin_terminate();
     default:
@@ -276,7 +282,7 @@ Fault Receiver::begin_write()
 Fault Receiver::begin_response()
 {
     const Message* read = transmitter_.oldest_read();
-    if (read == nullptr)
+    if (read == nullptr || read->opcode != Opcode::read_request)
         return Fault::opcode;
     const uint32_t missing = read->bytes - response_offset_;
     if (payload_ != 0) {
@@ -316,16 +322,26 @@ Fault Receiver::begin_send()
     return Fault::none;
 }
 
-Fault Receiver::begin_read_request()
+// A message of RDMAP's own, with a body of a fixed size in one FPDU.
+Fault Receiver::begin_control(uint32_t queue, uint32_t msn, uint32_t bytes)
 {
-    if (field(at_queue) != read_queue)
+    if (field(at_queue) != queue)
         return Fault::queue;
-    if (field(at_msn) != next_read_msn_)
+    if (field(at_msn) != msn)
         return Fault::msn;
     if (field(at_offset) != 0)
         return Fault::offset;
     aim({.addr = control_, .bytes = payload_});
-    return payload_ == read_body_bytes && is_last() ? Fault::none : Fault::malformed;
+    return payload_ == bytes && is_last() ? Fault::none : Fault::malformed;
+}
+
+// Reads and atomics are answered in the one order in which they were asked.
+Fault Receiver::begin_atomic_response()
+{
+    const Message* request = transmitter_.oldest_read();
+    if (request == nullptr || request->opcode != Opcode::atomic_request)
+        return Fault::opcode;
+    return begin_control(atomic_response_queue, next_atomic_response_msn_, atomic_response_bytes);
 }
 
 Fault Receiver::begin_terminate()
@@ -346,6 +362,10 @@ Fault Receiver::finish_frame()
         return finish_response();
     case Opcode::read_request:
         return finish_read_request();
+    case Opcode::atomic_request:
+        return finish_atomic_request();
+    case Opcode::atomic_response:
+        return finish_atomic_response();
     case Opcode::terminate:
         finish_terminate();
         return Fault::none;
@@ -397,9 +417,43 @@ Fault Receiver::finish_read_request()
     }
     if (source.denial != Denial::none)
         return fault_of(source.denial, Fault::read_key, Fault::read_wrap, Fault::read_bounds);
-    const bool queued = transmitter_.queue_response(load_big_u32(control_ + at_sink_key),
-                                                    load_big_u64(control_ + at_sink_addr), bytes, source);
-    return queued ? Fault::none : Fault::too_many_reads;
+    if (!transmitter_.can_respond())
+        return Fault::too_many_reads;
+    transmitter_.queue_response(load_big_u32(control_ + at_sink_key), load_big_u64(control_ + at_sink_addr), bytes,
+                                source);
+    return Fault::none;
+}
+
+// The word changes now, so the response needs nothing of the exposure.
+Fault Receiver::finish_atomic_request()
+{
+    ++next_read_msn_;
+    const AtomicRequest request = AtomicRequest::decode(control_);
+    if (!request.is_known())
+        return Fault::opcode;
+    const Grant target = keys_.check(request.key, request.addr, sizeof(uint64_t), RP_WR_REMOTE_ATOMIC);
+    if (target.denial != Denial::none)
+        return fault_of(target.denial, Fault::read_key, Fault::read_wrap, Fault::read_bounds);
+    if (request.addr % sizeof(uint64_t) != 0)
+        return Fault::misaligned;
+    if (!transmitter_.can_respond())
+        return Fault::too_many_reads;
+    // One piece: the core gives this right to no list that would split a word.
+    each_piece(&target.memory, 0, sizeof(uint64_t), [&](uint8_t* word, uint32_t) {
+        transmitter_.queue_atomic_response(request.id, request.execute(*reinterpret_cast<uint64_t*>(word)));
+    });
+    return Fault::none;
+}
+
+Fault Receiver::finish_atomic_response()
+{
+    ++next_atomic_response_msn_;
+    const Message& request = *transmitter_.oldest_read();
+    if (load_big_u32(control_ + at_original_id) != request.msn)
+        return Fault::msn;
+    os_operands_of(&request_of(request))->fetched = load_big_u64(control_ + at_original_value);
+    transmitter_.finish_oldest_read();
+    return Fault::none;
 }
 
 void Receiver::finish_terminate()
@@ -408,7 +462,9 @@ void Receiver::finish_terminate()
     outcome_ = explain_reported(load_big_u16(control_));
     outcome_.by_peer = true;
     const uint8_t* quoted = control_ + error_word_bytes;
-    if (payload_ == error_word_bytes + untagged_header_bytes + read_body_bytes)
+    const bool blames_atomic = payload_ >= error_word_bytes + untagged_header_bytes &&
+                               load_big_u16(quoted + at_control) == final_control(Opcode::atomic_request);
+    if (blames_atomic || payload_ == error_word_bytes + untagged_header_bytes + read_body_bytes)
         transmitter_.fail_read(load_big_u32(quoted + at_msn), outcome_.status);
 }
 

@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
 // The receiving half of a stream: parses FPDUs at any TCP alignment, and places their payload.
 //
-// Payload is placed once its header has passed every check. Nothing completes, and no Read Request, invalidation or
-// Terminate is acted on, before the FPDU's CRC has passed too. After the first fault no input is taken.
+// Payload is placed once its header has passed every check. Nothing completes, and no Read Request, atomic,
+// invalidation or Terminate is acted on, before the FPDU's CRC has passed too. After the first fault no input is taken.
 #pragma once
 
 #include "soft/iwarp/transmitter.h"
@@ -51,13 +51,16 @@ private:
     Fault begin_write();
     Fault begin_response();
     Fault begin_send();
-    Fault begin_read_request();
+    Fault begin_control(uint32_t queue, uint32_t msn, uint32_t bytes);
+    Fault begin_atomic_response();
     Fault begin_terminate();
 
     Fault finish_frame();
     Fault finish_response();
     Fault finish_send();
     Fault finish_read_request();
+    Fault finish_atomic_request();
+    Fault finish_atomic_response();
     void finish_terminate();
     void reject_frame(Fault fault, bool with_read_request);
 
@@ -77,7 +80,7 @@ private:
     const rp_segment* sink_ = nullptr;
     rp_segment single_sink_{};
     const Exposure* exposure_ = nullptr; // that a Write is filling
-    // The body of a Read Request or Terminate; after a fault, that of our own Terminate.
+    // The body of a Read Request, atomic or Terminate; after a fault, that of our own Terminate.
     uint8_t control_[64]{};
 
     // The messages in hand. Tagged FPDUs may come between those of a Send.
@@ -86,6 +89,7 @@ private:
     uint32_t response_offset_ = 0;
     uint32_t next_send_msn_ = 1;
     uint32_t next_read_msn_ = 1;
+    uint32_t next_atomic_response_msn_ = 1;
 
     uint32_t lookahead_;
     uint32_t send_frame_bytes_ = 0; // of the latest FPDU, if that was a whole Send

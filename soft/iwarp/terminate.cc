@@ -14,14 +14,15 @@ struct Meaning {
 };
 
 constexpr Meaning meanings[] = {
-    {Fault::read_key, RP_E_BAD_KEY, RP_E_REMOTE_ACCESS, "a Read under an unknown or revoked key"},
-    {Fault::read_bounds, RP_E_REMOTE_ACCESS, RP_E_REMOTE_ACCESS, "a Read outside the exposed memory"},
-    {Fault::access, RP_E_REMOTE_ACCESS, RP_E_REMOTE_ACCESS, "a Read or Write that its key does not permit"},
-    {Fault::read_wrap, RP_E_REMOTE_ACCESS, RP_E_REMOTE_ACCESS, "a Read whose address wraps around"},
+    {Fault::read_key, RP_E_BAD_KEY, RP_E_REMOTE_ACCESS, "a Read or atomic under an unknown or revoked key"},
+    {Fault::read_bounds, RP_E_REMOTE_ACCESS, RP_E_REMOTE_ACCESS, "a Read or atomic outside the exposed memory"},
+    {Fault::access, RP_E_REMOTE_ACCESS, RP_E_REMOTE_ACCESS, "a Read, Write or atomic that its key does not permit"},
+    {Fault::read_wrap, RP_E_REMOTE_ACCESS, RP_E_REMOTE_ACCESS, "a Read or atomic whose address wraps around"},
     {Fault::cannot_invalidate, RP_E_BAD_KEY, RP_E_REMOTE_ACCESS, "a Send that invalidates an unknown or revoked key"},
     {Fault::rdmap_version, RP_E_VERSION, RP_E_REMOTE_FAULT, "an RDMAP version other than 1"},
     {Fault::opcode, RP_E_PROTOCOL, RP_E_REMOTE_FAULT, "an unknown or unexpected RDMAP opcode"},
-    {Fault::too_many_reads, RP_E_PROTOCOL, RP_E_REMOTE_FAULT, "more Reads at once than were agreed"},
+    {Fault::too_many_reads, RP_E_PROTOCOL, RP_E_REMOTE_FAULT,
+     "more Reads at once than were agreed, or a misaligned atomic"},
     {Fault::malformed, RP_E_PROTOCOL, RP_E_REMOTE_FAULT, "an RDMAP message of the wrong size"},
     {Fault::tagged_key, RP_E_BAD_KEY, RP_E_REMOTE_ACCESS, "a Write or Read Response under an unknown or revoked key"},
     {Fault::tagged_bounds, RP_E_REMOTE_ACCESS, RP_E_REMOTE_ACCESS,

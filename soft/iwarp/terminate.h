@@ -17,6 +17,7 @@ enum class Fault : uint16_t {
     rdmap_version = 0x0205,
     opcode = 0x0206,
     too_many_reads = 0x0207,
+    misaligned = too_many_reads, // both are "catastrophic error, localized to the stream"
     malformed = 0x02ff,
     tagged_key = 0x1100,
     tagged_bounds = 0x1101,

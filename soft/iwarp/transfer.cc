@@ -207,6 +207,7 @@ rp_status start_stream(Connection& connection, const iwarp_terms& terms)
                     .receive_depth = ep->recv_depth};
     if (uint64_t bytes = 0; os_socket_ask(connection.socket, OS_SOCKET_READ_COST_BYTES, &bytes))
         host.direct_bytes = static_cast<uint32_t>(bytes);
+    host.has_atomics = (ep->flags & RP_CM_ATOMICS) != 0;
     rp_random(connection.loop(), &host.secret, sizeof host.secret);
     connection.stream = iwarp_stream_open(block, &terms, &host);
     connection.state = State::established;

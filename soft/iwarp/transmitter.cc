@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
 #include "soft/iwarp/transmitter.h"
 
+#include "soft/iwarp/atomics.h"
 #include "soft/iwarp/crc32c.h"
 
 namespace rp::iwarp {
@@ -13,7 +14,7 @@ constexpr uint32_t max_copied_bytes = 8192;
 // A batch holds a Write of 1 MiB and the Send behind it. With CRC it is read twice, so it should stay in the cache;
 // and a short write wastes the CRCs beyond it.
 constexpr size_t batch_bytes_plain = 1100 << 10, batch_bytes_crc = 512 << 10;
-constexpr uint32_t max_header_bytes = untagged_header_bytes + read_body_bytes;
+constexpr uint32_t max_header_bytes = untagged_header_bytes + atomic_request_bytes;
 constexpr uint32_t default_mss = 536, min_fpdu_bytes = 64;
 // Some peers refuse key 0 even where it is not used.
 constexpr uint32_t rtr_key = 1;
@@ -22,7 +23,10 @@ constexpr uint32_t no_marker = UINT32_MAX;
 constexpr uint32_t header_bytes_of(Opcode opcode)
 {
     if (opcode == Opcode::read_request)
-        return max_header_bytes;
+        return untagged_header_bytes + read_body_bytes;
+    if (is_atomic(opcode))
+        return untagged_header_bytes +
+               (opcode == Opcode::atomic_request ? atomic_request_bytes : atomic_response_bytes);
     return is_tagged(opcode) ? tagged_header_bytes : untagged_header_bytes;
 }
 
@@ -40,11 +44,13 @@ const rp_segment* segments_of(const Message& message)
 {
     if (message.opcode == Opcode::read_response || message.opcode == Opcode::terminate)
         return &static_cast<const Response&>(message).source;
-    return message.is_rtr ? nullptr : request_of(message).segments;
+    return message.is_rtr || is_atomic(message.opcode) ? nullptr : request_of(message).segments;
 }
 
 Opcode opcode_of(const rp_wr& wr)
 {
+    if (os_is_atomic(wr.op))
+        return Opcode::atomic_request;
     if (wr.op != RP_OP_SEND)
         return wr.op == RP_OP_WRITE ? Opcode::write : Opcode::read_request;
     if ((wr.flags & RP_WR_INVALIDATE) != 0)
@@ -67,9 +73,24 @@ void encode_untagged(uint8_t* header, uint32_t key, uint32_t queue, uint32_t msn
     store_big_u32(header + at_offset, offset);
 }
 
+// A request's identifier is its MSN.
+void encode_atomic(uint8_t* header, const Message& message)
+{
+    uint8_t* body = header + untagged_header_bytes;
+    if (message.opcode == Opcode::atomic_request) {
+        encode_untagged(header, 0, read_queue, message.msn, 0);
+        return AtomicRequest::of(request_of(message), message.msn).encode(body);
+    }
+    encode_untagged(header, 0, atomic_response_queue, message.msn, 0);
+    store_big_u32(body + at_original_id, message.sink_key);
+    store_big_u64(body + at_original_value, static_cast<const Response&>(message).sink_addr);
+}
+
 void encode_header(uint8_t* header, const Message& message, uint32_t offset, uint32_t payload)
 {
     encode_control(header, message.opcode, payload, offset + payload == payload_of(message));
+    if (is_atomic(message.opcode))
+        return encode_atomic(header, message);
     uint32_t key = rtr_key;
     uint64_t addr = 0;
     if (message.opcode == Opcode::read_response) {
@@ -312,21 +333,32 @@ void Transmitter::queue(rp_wr& wr)
     } else if (wr.op == RP_OP_READ) {
         message.msn = next_read_msn_++;
         message.sink_key = keys_.fresh_key(); // never in the table, so no Write can use it
+    } else if (os_is_atomic(wr.op)) {
+        message.msn = next_read_msn_++;
+        message.bytes = 0;
     }
     queue_.push(message);
 }
 
-bool Transmitter::queue_response(uint32_t sink_key, uint64_t sink_addr, uint32_t bytes, const Grant& source)
+void Transmitter::push_response(const Response& response)
 {
-    if (responses_begun_ - responses_done_ == responses_.size())
-        return false;
-    Response& response = responses_[responses_begun_++ & (responses_.size() - 1)];
-    response = {{.bytes = bytes, .sink_key = sink_key, .opcode = Opcode::read_response},
-                source.memory,
-                sink_addr,
-                source.exposure};
-    queue_.push(response);
-    return true;
+    Response& slot = responses_[responses_begun_++ & (responses_.size() - 1)];
+    slot = response;
+    queue_.push(slot);
+}
+
+void Transmitter::queue_response(uint32_t sink_key, uint64_t sink_addr, uint32_t bytes, const Grant& source)
+{
+    push_response({{.bytes = bytes, .sink_key = sink_key, .opcode = Opcode::read_response},
+                   source.memory,
+                   sink_addr,
+                   source.exposure});
+}
+
+void Transmitter::queue_atomic_response(uint32_t id, uint64_t original)
+{
+    push_response(
+        {{.msn = next_atomic_response_msn_++, .sink_key = id, .opcode = Opcode::atomic_response}, {}, original});
 }
 
 bool Transmitter::is_reading(const Exposure& exposure) const
@@ -505,9 +537,9 @@ void Transmitter::finish_front(size_t later_bytes)
     Message& message = *queue_.front();
     queue_.pop();
     offset_ = 0;
-    if (message.opcode == Opcode::read_request) {
+    if (message.opcode == Opcode::read_request || message.opcode == Opcode::atomic_request) {
         reads_.push(message);
-    } else if (message.opcode == Opcode::read_response) {
+    } else if (message.opcode == Opcode::read_response || message.opcode == Opcode::atomic_response) {
         ++responses_done_;
     } else if (!message.is_rtr) {
         if (message.bytes != 0 || message.opcode != Opcode::write) { // an empty Write delivers nothing

@@ -17,15 +17,15 @@ struct Message {
     Message* next;
     uint32_t bytes;    // of payload; for a Read, how many it asks for
     uint32_t msn;      // untagged messages only
-    uint32_t sink_key; // Reads and Read Responses only
+    uint32_t sink_key; // of a Read or its response. In an Atomic Response, the request's identifier
     Opcode opcode;
     bool is_rtr; // ours, so no request stands behind it
 };
 
-// A Read Response, or the Terminate.
+// A Read Response, an Atomic Response or the Terminate.
 struct Response : Message {
     rp_segment source;
-    uint64_t sink_addr;
+    uint64_t sink_addr;       // in an Atomic Response, what the word held
     const Exposure* exposure; // null if empty
 };
 
@@ -65,11 +65,13 @@ public:
     bool is_held() const { return awaits_peer_ && !is_idle(); }
 
     void queue(rp_wr& wr);
-    // False if the peer has too many Reads in flight.
-    [[nodiscard]] bool queue_response(uint32_t sink_key, uint64_t sink_addr, uint32_t bytes, const Grant& source);
+    // False if the peer has as many Reads and atomics in flight as it may. Each of the next two needs it.
+    bool can_respond() const { return responses_begun_ - responses_done_ != responses_.size(); }
+    void queue_response(uint32_t sink_key, uint64_t sink_addr, uint32_t bytes, const Grant& source);
+    void queue_atomic_response(uint32_t id, uint64_t original);
     bool is_reading(const Exposure& exposure) const;
 
-    // The Read whose response comes next, or null.
+    // The Read or atomic whose response comes next, or null.
     const Message* oldest_read() const { return reads_.front(); }
     void finish_oldest_read();
     void fail_read(uint32_t msn, rp_status status);
@@ -82,6 +84,7 @@ public:
     iwarp_unsent finish(iwarp_io& io, ConstBytes terminate) const;
 
 private:
+    void push_response(const Response& response);
     uint32_t payload_at(const Message& message, uint32_t offset) const;
     uint32_t next_payload() const;
     Frame front_frame(uint32_t payload) const;
@@ -106,7 +109,8 @@ private:
     uint32_t responses_done_ = 0;
 
     uint32_t next_send_msn_ = 1;
-    uint32_t next_read_msn_ = 1;
+    uint32_t next_read_msn_ = 1; // atomics share the Reads' queue
+    uint32_t next_atomic_response_msn_ = 1;
     uint32_t fpdu_bytes_ = 0;
     uint32_t small_send_limit_ = 0; // below this, a Send is copied, and is one FPDU
     uint32_t offset_ = 0;           // in the front message, of the next FPDU's payload

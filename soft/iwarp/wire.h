@@ -28,11 +28,18 @@ enum class Opcode : uint8_t {
     send_solicited,
     send_solicited_invalidate,
     terminate,
+    atomic_request = 10, // RFC 7306, whose immediate data we do not have
+    atomic_response,
 };
 
 constexpr bool is_tagged(Opcode opcode)
 {
     return opcode == Opcode::write || opcode == Opcode::read_response;
+}
+
+constexpr bool is_atomic(Opcode opcode)
+{
+    return opcode == Opcode::atomic_request || opcode == Opcode::atomic_response;
 }
 
 constexpr bool invalidates(Opcode opcode)
@@ -49,7 +56,7 @@ constexpr uint16_t control_tagged = 0x8000, control_last = 0x4000, control_opcod
 constexpr uint16_t control_ddp_mask = 0x0300, control_ddp_v1 = 0x0100;
 constexpr uint16_t control_rdmap_mask = 0x00c0, control_rdmap_v1 = 0x0040;
 
-constexpr uint32_t send_queue = 0, read_queue = 1, terminate_queue = 2;
+constexpr uint32_t send_queue = 0, read_queue = 1, terminate_queue = 2, atomic_response_queue = 3;
 
 // Offsets in a header, counted from the length field.
 constexpr uint32_t at_control = 2, at_key = 4, at_tagged_addr = 8, at_queue = 8, at_msn = 12, at_offset = 16;

@@ -102,9 +102,11 @@ Endpoint& Host::add_endpoint()
 }
 
 // No address is used twice, none is a process's, and a mapping may start anywhere in a page.
-uint64_t Host::take_bus_addresses(size_t bytes)
+// Of `addr` they keep only the alignment that atomics need.
+uint64_t Host::take_bus_addresses(const void* addr, size_t bytes)
 {
-    const uint64_t first = next_bus_addr_ + sim.random.below(page_bytes);
+    const uint64_t first =
+        next_bus_addr_ + sim.random.below(page_bytes) / 8 * 8 + reinterpret_cast<uintptr_t>(addr) % 8;
     next_bus_addr_ = round_up<uint64_t>(first + bytes + page_bytes, page_bytes);
     return first;
 }

@@ -44,7 +44,7 @@ struct rp_sim_host : rp::Pinned {
 
     rp::sim::Nic* nic_with(uint64_t device_id);
     rp::sim::Endpoint& add_endpoint();
-    uint64_t take_bus_addresses(size_t bytes);
+    uint64_t take_bus_addresses(const void* addr, size_t bytes);
     void orphan_mappings(const rp::sim::Block& block);
     rp::sim::Culprit find_user(const rp::sim::Mapping& mapping) const;
     void report_leak(const rp::sim::Env& env);

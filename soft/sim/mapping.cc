@@ -24,8 +24,8 @@ void Mapping::each_cpu_range(size_t offset, size_t bytes, Visit visit) const
 }
 
 Mapping::Mapping(Host& owner, const os_mem& mem)
-    : host{owner}, bus_addr{owner.take_bus_addresses(mem.bytes)}, mem_{mem}, is_sink_{(mem.access & RP_MEM_SINK) != 0},
-      device_{new uint8_t[mem.bytes]}
+    : host{owner}, bus_addr{owner.take_bus_addresses(mem.addr, mem.bytes)}, mem_{mem},
+      is_sink_{(mem.access & RP_MEM_SINK) != 0}, device_{new uint8_t[mem.bytes]}
 {
     each_cpu_range(0, mem.bytes, [&](const uint8_t* cpu, size_t offset, size_t bytes) {
         std::memcpy(&device_[offset], cpu, bytes);

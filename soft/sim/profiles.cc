@@ -6,9 +6,11 @@ namespace {
 
 constexpr uint32_t on_linux = RP_CAN_SEND_INVALIDATE | RP_CAN_BE_INVALIDATED | RP_CAN_ZERO_BASE |
                               RP_CAN_SHARE_RECEIVES | RP_CAN_PAGE_LISTS | RP_CAN_EXPOSE_WITH_SEND;
-constexpr uint32_t ib_transport = RP_CAN_IMMEDIATE | RP_CAN_RNR_RETRY | RP_CAN_PASSIVE_FIRST | RP_CAN_SERVICE_ID;
+constexpr uint32_t ib_transport =
+    RP_CAN_IMMEDIATE | RP_CAN_RNR_RETRY | RP_CAN_PASSIVE_FIRST | RP_CAN_SERVICE_ID | RP_CAN_ATOMIC;
 constexpr uint32_t datagrams = RP_CAN_DATAGRAM | RP_CAN_MULTICAST;
 constexpr uint32_t on_illumos = ib_transport | datagrams | RP_CAN_ZERO_BASE | RP_CAN_SHARE_RECEIVES;
+constexpr uint32_t as_software = on_linux | RP_CAN_GAPS | RP_CAN_ATOMIC;
 
 // clang-format off
 constexpr Profile profile_table[] = {
@@ -19,7 +21,7 @@ constexpr Profile profile_table[] = {
     {"tavor",      RP_TRANSPORT_INFINIBAND, on_illumos,                          65536,   131071,  0,  1 << 30,          4,   2048},
     {"rxe",        RP_TRANSPORT_ROCE,       on_linux | ib_transport | datagrams, 1 << 20, 32767,   64, 511 * page_bytes, 128, 1024},
     {"siw",        RP_TRANSPORT_IWARP,      on_linux,                            32768,   3276800, 64, 255 * page_bytes, 128, 0,    true,  true},
-    {"soft",       RP_TRANSPORT_IWARP,      on_linux | RP_CAN_GAPS,              65536,   1 << 30, 0,  1 << 30,          128, 0},
+    {"soft",       RP_TRANSPORT_IWARP,      as_software,                         65536,   1 << 30, 0,  1 << 30,          128, 0},
 };
 // clang-format on
 

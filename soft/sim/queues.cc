@@ -26,9 +26,12 @@ Work::Work(Host& poster, Endpoint* on, rp_wr* request)
         const rp_segment& segment = wr->segments[index];
         Mapping* mapping = mapping_of(*os_mem_of(&segment));
         RP_ASSERT(mapping != nullptr);
-        bytes += segment.bytes;
-        pieces[index] = {mapping->shared_from_this(), mapping->offset_of(segment.addr), segment.bytes};
+        const uint32_t part = os_is_atomic(op) ? wr->bytes : segment.bytes;
+        bytes += part;
+        pieces[index] = {mapping->shared_from_this(), mapping->offset_of(segment.addr), part};
     }
+    if (os_is_atomic(op))
+        operands = *os_operands_of(wr);
 }
 
 // A device may fetch the bytes at any time until the completion. We take them now, and release sees that they stayed.
@@ -76,11 +79,12 @@ void Work::report_change()
 
 std::string Work::describe() const
 {
-    constexpr const char* names[] = {"close", "receive", "Send", "Write", "Read", "exposure", "revocation"};
+    constexpr const char* names[] = {"close",    "receive",    "Send",          "Write",           "Read",
+                                     "exposure", "revocation", "fetch-and-add", "compare-and-swap"};
     std::string text = print("%s %u", names[op], number);
     if (op != RP_OP_REVOKE)
         text += print(" of %u bytes", bytes);
-    if (op == RP_OP_WRITE || op == RP_OP_READ || op == RP_OP_EXPOSE)
+    if (op == RP_OP_WRITE || is_answered() || op == RP_OP_EXPOSE)
         text += print(" at %#" PRIx64, remote_addr);
     if (op >= RP_OP_WRITE || (op == RP_OP_SEND && (flags & RP_WR_INVALIDATE) != 0))
         text += print(op == RP_OP_SEND ? " that invalidates key %#x" : " under key %#x", remote_key);

@@ -18,6 +18,8 @@ struct Work {
     void release();
     // iWARP's close travels in line with the data.
     bool is_close() const { return op == 0; }
+    // The peer's device answers it, and serves only so many at once.
+    bool is_answered() const { return op == RP_OP_READ || os_is_atomic(op); }
     bool is_silent() const { return is_unsignalled && status == RP_OK; }
     std::string describe() const;
 
@@ -27,6 +29,7 @@ struct Work {
     uint64_t posted_ns;
     uint64_t arrival_ns = 0;
     uint64_t remote_addr = 0;
+    rp_operands operands{};
     uint32_t number = 0; // in its queue, from 1
     uint32_t flags = 0;
     uint32_t remote_key = 0;

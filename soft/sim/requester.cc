@@ -50,7 +50,7 @@ void Endpoint::start(const WorkPtr& work)
         return;
     if (is_local)
         return finish_later(work);
-    if (work->op != RP_OP_READ)
+    if (!work->is_answered())
         work->gather();
     // TCP would fetch these bytes after their owner has had them back.
     if (work->is_unsignalled && host.profile.keeps_unsignalled_memory && work->bytes >= page_bytes)
@@ -60,7 +60,7 @@ void Endpoint::start(const WorkPtr& work)
         send_datagram(work);
     else
         transmit(work);
-    if (is_datagram_ || (is_iwarp() && work->op != RP_OP_READ))
+    if (is_datagram_ || (is_iwarp() && !work->is_answered()))
         finish_later(work);
 }
 
@@ -119,7 +119,7 @@ void Endpoint::finish(Work& work)
         sends_.pop_front();
         if (first->op == RP_OP_SEND || (first->op == RP_OP_WRITE && first->bytes != 0))
             last_completed_ = first->number;
-        if (first->op == RP_OP_READ)
+        if (first->is_answered())
             first->scatter(first->payload);
         if (first->op == RP_OP_REVOKE)
             end_exposure(*state_of<Key>(os_wr_of(first->wr)->region), "was revoked");

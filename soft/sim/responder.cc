@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
 // What a device does with its peer's packets: in order, without its host's help, and with every check of a real one.
-// A Read is the exception to the order: its bytes are fetched later, when packets behind it may have been delivered.
+// Reads and atomics are the exception to the order: they are served when packets behind them may have been delivered.
 #include "core/util/assert.h"
 #include "soft/sim/host.h"
 
@@ -69,7 +69,7 @@ bool Endpoint::deliver(const WorkPtr& work)
 {
     if (work->is_close()) {
         on_end(RP_E_PEER_CLOSED);
-    } else if (work->op == RP_OP_READ) {
+    } else if (work->is_answered()) {
         RP_ASSERT(reads_ < max_reads_);
         ++reads_;
         last_read_ns_ = std::max(last_read_ns_, sim().now_ns() + host.draw_delay(Stage::device));
@@ -125,6 +125,18 @@ bool Endpoint::deliver_message(const WorkPtr& work)
     return true;
 }
 
+// The payload is what the word holds.
+static void update_word(const Work& atomic, const Piece& piece)
+{
+    uint64_t word = 0;
+    copy_bytes(&word, atomic.payload.data(), sizeof word);
+    if (atomic.op == RP_OP_FETCH_ADD)
+        word += atomic.operands.value;
+    else if (word == atomic.operands.compare)
+        word = atomic.operands.value;
+    piece.mapping->write(piece.offset, {reinterpret_cast<const uint8_t*>(&word), sizeof word});
+}
+
 void Endpoint::serve_read(const WorkPtr& work)
 {
     --reads_;
@@ -136,6 +148,8 @@ void Endpoint::serve_read(const WorkPtr& work)
             return;
         const Piece piece = reach(*work, *key);
         work->payload.assign(piece.mapping->read(piece.offset), piece.mapping->read(piece.offset) + piece.bytes);
+        if (os_is_atomic(work->op))
+            update_word(*work, piece);
     }
     acknowledge(work);
 }
@@ -188,7 +202,10 @@ std::string Endpoint::check_key(const Work& work, const Key* key) const
     if (work.op == RP_OP_SEND)
         return host.profile.registers_plainly() ? "cannot be invalidated on this device" : "";
     const Work& exposure = *key->exposure;
-    if ((exposure.flags & (work.op == RP_OP_READ ? RP_WR_REMOTE_READ : RP_WR_REMOTE_WRITE)) == 0)
+    const uint32_t right = os_is_atomic(work.op)   ? RP_WR_REMOTE_ATOMIC
+                           : work.op == RP_OP_READ ? RP_WR_REMOTE_READ
+                                                   : RP_WR_REMOTE_WRITE;
+    if ((exposure.flags & right) == 0)
         return "does not give that access";
     const uint64_t offset = work.remote_addr - exposure.remote_addr;
     if (offset > exposure.bytes || work.bytes > exposure.bytes - offset)
@@ -216,7 +233,7 @@ void Endpoint::refuse(const WorkPtr& work, rp_status ours, rp_status theirs)
 
 void Endpoint::acknowledge(const WorkPtr& work)
 {
-    if (is_iwarp() && work->op != RP_OP_READ)
+    if (is_iwarp() && !work->is_answered())
         return work->endpoint->on_arrived(*work);
     const auto on_arrival = [work] {
         Endpoint& requester = *work->endpoint;

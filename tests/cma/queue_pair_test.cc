@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
 #include "tests/cma/stage.h"
 
+#include <algorithm>
+
 using namespace rp::test;
 
 TEST_GROUP_BASE(QueuePair, Stage){};
@@ -30,6 +32,41 @@ TEST(QueuePair, ReadsKeepToTheAgreedDepthAndAFenceWaitsForThem)
     expect_sends(3);
     script.complete(reads[2]);
     expect_sends(4);
+}
+
+TEST(QueuePair, AtomicsCountAsReads)
+{
+    script.info.capabilities |= RP_CAN_ATOMIC;
+    rp_cm_id* id = connected(); // the peer serves two
+    post(id, RP_OP_READ);
+    rp_wr* atomics[] = {request(id, RP_OP_FETCH_ADD), request(id, RP_OP_COMPARE_SWAP)};
+    for (rp_wr* atomic : atomics) {
+        atomic->segments[0].bytes = sizeof(rp_operands);
+        CHECK_OK(rp_post(id, atomic));
+    }
+    post(id, RP_OP_SEND, RP_WR_FENCE);
+    expect_sends(2);
+    script.complete(script.sends[0]);
+    script.complete(atomics[0]);
+    expect_sends(3);
+    script.complete(atomics[1]);
+    expect_sends(4);
+    expect("read add swap");
+}
+
+TEST(QueuePair, AnEarlyAtomicNeverReachesAnIwarpConnectionThatLeavesThemOff)
+{
+    script.info.transport = RP_TRANSPORT_IWARP;
+    script.info.capabilities |= RP_CAN_ATOMIC;
+    rp_cm_id* id = routed();
+    rp_wr* add = request(id, RP_OP_FETCH_ADD);
+    add->segments[0].bytes = sizeof(rp_operands);
+    CHECK_OK(rp_post(id, add));
+    CHECK_OK(rp_cm_connect(id, nullptr));
+    const os_hello reply{.responder_resources = 2};
+    core_ep_established(handshake(), &reply);
+    expect("established add:flushed disconnected:unsupported");
+    CHECK(std::ranges::find(script.sends, add) == script.sends.end());
 }
 
 TEST(QueuePair, ThePassiveSideWaitsToBeSpokenToWhereItMust)

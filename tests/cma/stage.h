@@ -108,7 +108,7 @@ struct Stage : Utest {
     rp_wr* request(rp_cm_id* id, rp_op op, uint32_t flags = 0)
     {
         const auto done = [](rp_wr* wr) {
-            static const char* const names[] = {"receive", "send", "write", "read", "expose", "revoke"};
+            static const char* const names[] = {"receive", "send", "write", "read", "expose", "revoke", "add", "swap"};
             static_cast<Stage*>(wr->context)->note(names[wr->op - RP_OP_RECEIVE], wr->status);
         };
         const rp_buffer*& buffer = buffers.emplace_back();

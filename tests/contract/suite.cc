@@ -9,10 +9,10 @@
 namespace rp::contract {
 namespace {
 
-constexpr const Table* tables[] = {&lock_cases,       &service_cases,  &loop_cases,     &work_cases,
-                                   &connection_cases, &teardown_cases, &message_cases,  &memory_cases,
-                                   &key_cases,        &fault_cases,    &datagram_cases, &traffic_cases,
-                                   &entry_cases,      &thread_cases,   &list_cases,     &option_cases};
+constexpr const Table* tables[] = {&lock_cases,     &service_cases, &loop_cases,   &work_cases,   &connection_cases,
+                                   &teardown_cases, &message_cases, &memory_cases, &key_cases,    &fault_cases,
+                                   &datagram_cases, &traffic_cases, &entry_cases,  &thread_cases, &list_cases,
+                                   &option_cases,   &atomic_cases};
 
 const Case* find_case(uint32_t index)
 {

@@ -17,7 +17,7 @@ using Table = std::span<const Case>;
 
 extern const Table lock_cases, service_cases, loop_cases, work_cases, entry_cases, thread_cases;
 extern const Table connection_cases, teardown_cases, message_cases, memory_cases, fault_cases, datagram_cases;
-extern const Table key_cases, list_cases, option_cases, traffic_cases;
+extern const Table key_cases, atomic_cases, list_cases, option_cases, traffic_cases;
 
 struct Place {
     const char* file = __builtin_FILE();

@@ -21,6 +21,7 @@ enum StreamStep : uint8_t {
     revoke,
     drain,
     set_mss,
+    post_atomic,
     stream_steps
 };
 
@@ -51,7 +52,8 @@ public:
                   .is_responder = (traits & 2) != 0,
                   .crc = (traits & 1) != 0};
         piece_bytes_ = stage.u8();
-        const iwarp_host host{.complete = on_complete, .secret = secret, .receives = &receives_};
+        const iwarp_host host{
+            .complete = on_complete, .secret = secret, .receives = &receives_, .has_atomics = (traits & 16) != 0};
         block_.resize(iwarp_stream_bytes(&terms_));
         stream_ = iwarp_stream_open(block_.data(), &terms_, &host);
     }
@@ -93,7 +95,7 @@ private:
         Work* work =
             works_.emplace_back(new Work{{.op = static_cast<uint16_t>(op), .segment_count = segment_count}, this});
         for (rp_segment& segment : std::span{work->segments, segment_count}) {
-            segment.bytes = arguments.u16() + 1U;
+            segment.bytes = os_is_atomic(op) ? sizeof(rp_operands) : arguments.u16() + 1U;
             REQUIRE(posix_memalign(&segment.addr, op == RP_OP_EXPOSE ? 4096 : 16, segment.bytes) == 0);
             memset(segment.addr, untouched, segment.bytes);
         }
@@ -103,8 +105,8 @@ private:
     void finish(Work* work)
     {
         REQUIRE(std::erase(works_, work) == 1);
-        const bool is_sink =
-            work->op == RP_OP_RECEIVE || work->op == RP_OP_READ || (work->flags & RP_WR_REMOTE_WRITE) != 0;
+        const bool is_sink = work->op == RP_OP_RECEIVE || work->op == RP_OP_READ || os_is_atomic(work->op) ||
+                             (work->flags & (RP_WR_REMOTE_WRITE | RP_WR_REMOTE_ATOMIC)) != 0;
         for (const rp_segment& segment : std::span{work->segments, work->segment_count}) {
             const auto* bytes = static_cast<const uint8_t*>(segment.addr);
             if (is_sink)
@@ -154,9 +156,11 @@ private:
             Work* work = make(op, arguments, how / 4 % (op == RP_OP_SEND ? RP_MAX_SEGMENTS + 1 : 2));
             work->flags = op == RP_OP_SEND ? how / 64 : 0;
             flow_ = iwarp_stream_post(stream_, work);
+        } else if (step == post_atomic) {
+            flow_ = iwarp_stream_post(stream_, make(how % 2 != 0 ? RP_OP_FETCH_ADD : RP_OP_COMPARE_SWAP, arguments, 1));
         } else if (step == expose) {
             Work* work = make(RP_OP_EXPOSE, arguments, 1);
-            work->flags = (how % 8) * RP_WR_REMOTE_READ;
+            work->flags = (how % 8) * RP_WR_REMOTE_READ | ((how & 8) != 0 ? RP_WR_REMOTE_ATOMIC : 0);
             work->region = {.segment = work->segments[0], .flags = work->flags, .state = work->region_state};
             os_wr_of(work)->region = &work->region;
             flow_ = iwarp_stream_post(stream_, work);
@@ -302,6 +306,20 @@ std::vector<Data> iwarp_seeds()
                 frame(last, 1, xdr(0, 1, 1, 0, 0x51, 0, 0, 4, first, 0, 12)),
                 frame(last, 3, xdr(0, 0, 1, 0, 7)),
                 {drain}}),
+        // Atomics both ways, on the last word of an exposure and around a Read.
+        script({{19, 3, 6},
+                {expose, 13, 0, 15},
+                frame(last, 10, xdr(0, 1, 1, 0, 0, 5, first, 0, 8, 1, 2, 0, 0x80, zeros(16))),
+                frame(last, 10, xdr(0, 1, 2, 0, 2, 6, first, 0, 8, 3, 4, 0, 0xFF, zeros(16))),
+                {post_atomic, 1},
+                {post_request, 2},
+                {post_atomic, 0},
+                {post_atomic, 0},
+                {drain},
+                frame(last, 11, xdr(0, 3, 1, 0, 1, 7, 8)),
+                frame(tagged, 2, xdr(0, 0, 0)),
+                frame(last, 11, xdr(0, 3, 2, 0, 3, 7, 8)),
+                frame(last, 7, xdr(0, 2, 1, 0, 0x0207C000, 0x0046414A, 0, 1, 4, 0))}),
         script({{2}, frame(last, 3, xdr(0, 0, 1, 0), 9), {bytes_arrive, 0, 0, 1, 2}}),
     };
 }

@@ -40,10 +40,12 @@ struct Region {
 
 class Rig {
 public:
-    explicit Rig(const iwarp_terms& terms = {.inbound_reads = 2, .crc = true}, uint64_t secret = 1)
+    explicit Rig(const iwarp_terms& terms = {.inbound_reads = 2, .crc = true}, uint64_t secret = 1,
+                 bool has_atomics = false)
         : block_(iwarp_stream_bytes(&terms) / 8 + 1)
     {
-        const iwarp_host host{.complete = complete, .secret = secret, .receives = &receives_};
+        const iwarp_host host{
+            .complete = complete, .secret = secret, .receives = &receives_, .has_atomics = has_atomics};
         stream = iwarp_stream_open(block_.data(), &terms, &host);
     }
 

@@ -72,8 +72,8 @@ TEST(contract, QedrAsRoce)
 TEST(contract, QedrAsIwarp)
 {
     check_contract("qedr-iwarp", RP_IPV6,
-                   "the device does not retry when the receiver is not ready; the device has no datagrams; "
-                   "the device has no immediate data; the device has no service ids");
+                   "the device does not retry when the receiver is not ready; the device has no atomics; "
+                   "the device has no datagrams; the device has no immediate data; the device has no service ids");
 }
 
 TEST(contract, Hermon)
@@ -102,6 +102,6 @@ TEST(contract, Soft)
 TEST(contract, Siw)
 {
     check_contract("siw", RP_IPV4,
-                   "the device does not retry when the receiver is not ready; the device has no datagrams; "
-                   "the device has no immediate data; the device has no service ids");
+                   "the device does not retry when the receiver is not ready; the device has no atomics; "
+                   "the device has no datagrams; the device has no immediate data; the device has no service ids");
 }

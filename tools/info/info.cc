@@ -47,6 +47,7 @@ constexpr std::pair<uint32_t, const char*> capabilities[] = {
     {RP_CAN_PAGE_LISTS, "page_lists"},
     {RP_CAN_GAPS, "gaps"},
     {RP_CAN_EXPOSE_WITH_SEND, "expose_with_send"},
+    {RP_CAN_ATOMIC, "atomic"},
 };
 
 const char* transport_name(uint32_t transport)

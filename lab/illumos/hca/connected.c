@@ -4,7 +4,7 @@
 // order.
 #include "lab/illumos/hca/hca.h"
 
-enum { WINDOW = 64, WINDOW_BYTES = 2 << 20, PSN_MASK = 0xffffff };
+enum { WINDOW_BYTES = 2 << 20, PSN_MASK = 0xffffff };
 // The other guest may be kept off the host's CPUs for a long time.
 #define CABLE_TIMEOUT_NS SEC2NSEC(2)
 
@@ -62,18 +62,33 @@ static void restart_timer(ibc_qp_hdl_t qp)
         gethrtime() + (is_in_this_guest(path->cep_adds_vect.av_dlid) ? timeout : MAX(timeout, CABLE_TIMEOUT_NS));
 }
 
+static enum packet_kind kind_of(const ibt_send_wr_t* wr)
+{
+    if (wr->wr_opcode == IBT_WRC_FADD || wr->wr_opcode == IBT_WRC_CSWAP)
+        return wr->wr_opcode == IBT_WRC_FADD ? FETCH_ADD : COMPARE_SWAP;
+    return wr->wr_opcode == IBT_WRC_SEND ? SEND : wr->wr_opcode == IBT_WRC_RDMAW ? WRITE : READ;
+}
+
 static ibt_wc_status_t transmit(ibc_qp_hdl_t qp, const struct request* request)
 {
     const ibt_send_wr_t* wr = &request->wr;
-    const enum packet_kind kind = wr->wr_opcode == IBT_WRC_SEND ? SEND : wr->wr_opcode == IBT_WRC_RDMAW ? WRITE : READ;
-    if (kind == READ && attr_of(qp)->rc_rdma_ra_out == 0)
+    const enum packet_kind kind = kind_of(wr);
+    if (fetches(kind) && attr_of(qp)->rc_rdma_ra_out == 0)
         return IBT_WC_LOCAL_QP_OP_ERR;
+    if (is_atomic(kind) && memory_total(wr) != sizeof(uint64_t))
+        return IBT_WC_LOCAL_LEN_ERR;
     struct packet* packet = fabric_packet_for(qp, request, kind);
     if (packet == NULL)
         return IBT_WC_LOCAL_PROTECT_ERR;
     const ibt_wr_rdma_t* rdma = &wr->wr.rc.rcwr.rdma;
     if (kind == SEND) {
         packet->immediate = wr->wr.rc.rcwr.send_immed;
+    } else if (is_atomic(kind)) {
+        packet->key = request->atomic.atom_rkey;
+        packet->address = request->atomic.atom_raddr;
+        packet->operands[0] = request->atomic.atom_arg1;
+        packet->operands[1] = request->atomic.atom_arg2;
+        packet->read_bytes = sizeof(uint64_t);
     } else {
         packet->immediate = rdma->rdma_immed;
         packet->key = rdma->rdma_rkey;
@@ -159,6 +174,29 @@ static ibt_wc_status_t refuse(ibc_qp_hdl_t qp, ibt_wc_status_t status)
     return status;
 }
 
+static uint64_t* fetched_by(ibc_qp_hdl_t qp, const struct packet* atomic)
+{
+    return &qp->fetched[atomic->psn % ARRAY_SIZE(qp->fetched)];
+}
+
+static ibt_wc_status_t execute_atomic(ibc_qp_hdl_t qp, const struct packet* packet)
+{
+    uint64_t word;
+    if (!(qp->info.qp_flags & IBT_CEP_ATOMIC) || attr_of(qp)->rc_rdma_ra_in == 0 || packet->address % sizeof word != 0)
+        return refuse(qp, IBT_WC_REMOTE_INVALID_REQ_ERR);
+    const ibt_wr_ds_t range = {.ds_va = packet->address, .ds_key = packet->key, .ds_len = sizeof word};
+    ibc_pd_hdl_t pd = qp->made.qp_pd_hdl;
+    if (!memory_copy(pd, &range, 1, IBT_MR_ENABLE_REMOTE_ATOMIC, (uint8_t*)&word, sizeof word))
+        return refuse(qp, IBT_WC_REMOTE_ACCESS_ERR);
+    *fetched_by(qp, packet) = word;
+    if (packet->kind == FETCH_ADD)
+        word += packet->operands[0];
+    else if (word == packet->operands[0])
+        word = packet->operands[1];
+    (void)memory_copy(pd, &range, 1, IBT_MR_ENABLE_LOCAL_WRITE, (uint8_t*)&word, sizeof word);
+    return IBT_WC_SUCCESS;
+}
+
 // Gives the status for the requester. No key here can be invalidated.
 static ibt_wc_status_t execute(ibc_qp_hdl_t qp, struct packet* packet, struct packet* answer)
 {
@@ -170,6 +208,8 @@ static ibt_wc_status_t execute(ibc_qp_hdl_t qp, struct packet* packet, struct pa
             return IBT_WC_REMOTE_INVALID_REQ_ERR;
         return status == IBT_WC_SUCCESS ? status : IBT_WC_REMOTE_OP_ERR;
     }
+    if (is_atomic(packet->kind))
+        return execute_atomic(qp, packet);
     const bool is_read = packet->kind == READ;
     if (!(qp->info.qp_flags & (is_read ? IBT_CEP_RDMA_RD : IBT_CEP_RDMA_WR)) ||
         (is_read && attr_of(qp)->rc_rdma_ra_in == 0))
@@ -193,7 +233,7 @@ static void take_request(ibc_qp_hdl_t qp, struct packet* packet)
         qp_raise(qp, IBT_EVENT_COM_EST_QP);
     qp->has_heard = true;
 
-    struct packet* answer = fabric_packet(ACK, packet->kind == READ ? packet->read_bytes : 0);
+    struct packet* answer = fabric_packet(ACK, fetches(packet->kind) ? packet->read_bytes : 0);
     if (age == 0 && (packet->kind == SEND || (packet->flags & HAS_IMMEDIATE)) && is_idle(qp->receives)) {
         answer->kind = RNR_NAK;
         answer->syndrome = attr->rc_min_rnr_nak;
@@ -202,6 +242,8 @@ static void take_request(ibc_qp_hdl_t qp, struct packet* packet)
         answer->kind = answer->syndrome == IBT_WC_SUCCESS ? ACK : NAK;
         attr->rc_rq_psn = (attr->rc_rq_psn + (age == 0)) & PSN_MASK;
     }
+    if (is_atomic(packet->kind))
+        bcopy(fetched_by(qp, packet), answer->payload, answer->bytes);
     send_to_peer(qp, answer, packet->psn);
 }
 

@@ -99,7 +99,7 @@ static ibt_hca_attr_t attributes(dev_info_t* device, unsigned node)
 {
     return (ibt_hca_attr_t){
         .hca_flags = IBT_HCA_UD_MULTICAST | IBT_HCA_PORT_UP | IBT_HCA_RNR_NAK | IBT_HCA_CURRENT_QP_STATE | IBT_HCA_SRQ |
-                     IBT_HCA_SI_GUID | IBT_HCA_AUTO_PATH_MIG | IBT_HCA_FMR,
+                     IBT_HCA_SI_GUID | IBT_HCA_AUTO_PATH_MIG | IBT_HCA_FMR | IBT_HCA_ATOMICS_HCA,
         .hca_flags2 = IBT_HCA2_RES_LKEY | IBT_HCA2_MEM_MGT_EXT,
         .hca_reserved_lkey = RESERVED_LKEY,
         .hca_max_chans = MAX_QPS,

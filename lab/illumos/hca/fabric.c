@@ -36,14 +36,14 @@ static void discard(struct packet* packet)
 struct packet* fabric_packet_for(ibc_qp_hdl_t qp, const struct request* request, enum packet_kind kind)
 {
     const ibt_send_wr_t* wr = &request->wr;
-    struct packet* packet = fabric_packet(kind, kind == READ ? 0 : memory_total(wr));
+    struct packet* packet = fabric_packet(kind, fetches(kind) ? 0 : memory_total(wr));
     if (!memory_copy(qp->made.qp_pd_hdl, wr->wr_sgl, wr->wr_nds, 0, packet->payload, packet->bytes)) {
         discard(packet);
         return NULL;
     }
     packet->from_lid = qp_lid(qp);
     packet->from_qpn = qp->number;
-    packet->flags = ((wr->wr_flags & IBT_WR_SEND_IMMED) && kind != READ ? HAS_IMMEDIATE : 0) |
+    packet->flags = ((wr->wr_flags & IBT_WR_SEND_IMMED) && !fetches(kind) ? HAS_IMMEDIATE : 0) |
                     ((wr->wr_flags & IBT_WR_SEND_SOLICIT) ? IS_SOLICITED : 0) |
                     ((wr->wr_flags & IBT_WR_SEND_REMOTE_INVAL) ? INVALIDATES : 0);
     return packet;

@@ -8,7 +8,7 @@
 //
 // It is as unkind as the drivers are, or worse. Queues have exactly the size asked for, and a slot is free only once
 // its completion has been polled. A failed completion has only its id and status. Keys come round as on hermon.
-// Freeing a queue pair discards its completions. It has no SQD state, atomics, memory windows or user memory regions.
+// Freeing a queue pair discards its completions. It has no SQD state, memory windows or user memory regions.
 //
 // One lock, hca_lock, guards everything. The verbs (verb_*) take it; all else here needs it, unless it says otherwise.
 #ifndef RDMAPORT_LAB_ILLUMOS_HCA_HCA_H
@@ -31,6 +31,7 @@ enum {
     MAX_DEPTH = 16384,
     MAX_CQ_ENTRIES = 1 << 17,
     MAX_READS = 16,
+    WINDOW = 64, // messages that await their answers
     MAX_QPS = 4096,
     MAX_REGIONS = 65536,
     MTU_BYTES = 2048,
@@ -75,6 +76,7 @@ struct ibc_ah_s {
 struct request {
     ibt_send_wr_t wr; // of a receive, only the id and the segments
     ibt_wr_ds_t segments[MAX_SEGMENTS];
+    ibt_wr_atomic_t atomic;
     ibt_adds_vect_t route; // these three are a datagram's
     ib_qpn_t qpn;
     ib_qkey_t qkey;
@@ -120,10 +122,22 @@ struct ibc_qp_s {
     hrtime_t resume_at, timeout_at;
     unsigned retries, rnr_retries;
     bool has_heard;
+    uint64_t fetched[2 * WINDOW]; // by sequence number: the answers to atomics, which must not run twice
 };
 
-enum packet_kind { DATAGRAM, SEND, WRITE, READ, ACK, RNR_NAK, NAK };
+enum packet_kind { DATAGRAM, SEND, WRITE, READ, FETCH_ADD, COMPARE_SWAP, ACK, RNR_NAK, NAK };
 enum packet_flag { HAS_IMMEDIATE = 1, IS_SOLICITED = 2, INVALIDATES = 4, HAS_GRH = 8, HAS_MIGRATED = 16 };
+
+static inline bool is_atomic(enum packet_kind kind)
+{
+    return kind == FETCH_ADD || kind == COMPARE_SWAP;
+}
+
+// Its answer brings the bytes.
+static inline bool fetches(enum packet_kind kind)
+{
+    return kind == READ || is_atomic(kind);
+}
 
 struct packet {
     list_node_t link; // means nothing on the cable
@@ -134,6 +148,7 @@ struct packet {
     uint32_t psn;
     uint32_t key; // R_Key or Q_Key
     uint64_t address;
+    uint64_t operands[2];
     uint32_t read_bytes;
     uint32_t immediate;
     uint32_t syndrome; // of a NAK, the requester's completion status; of an RNR NAK, the timer's code

@@ -7,7 +7,7 @@
 #include <vm/hat.h>
 #include <vm/page.h>
 
-#define REMOTE (IBT_MR_ENABLE_REMOTE_READ | IBT_MR_ENABLE_REMOTE_WRITE)
+#define REMOTE (IBT_MR_ENABLE_REMOTE_READ | IBT_MR_ENABLE_REMOTE_WRITE | IBT_MR_ENABLE_REMOTE_ATOMIC)
 #define WRITES (IBT_MR_ENABLE_LOCAL_WRITE | IBT_MR_ENABLE_REMOTE_WRITE)
 
 enum { FIRST_INDEX = (RESERVED_LKEY >> 8) + 1 };
@@ -96,7 +96,8 @@ static ibt_status_t check_region(const struct ibc_mr_s* wanted)
         return IBT_MR_LEN_INVALID;
     if (wanted->start % ptob(1) != wanted->area->offset)
         return IBT_MR_VA_INVALID;
-    return (wanted->access & WRITES) == IBT_MR_ENABLE_REMOTE_WRITE ? IBT_MR_ACCESS_REQ_INVALID : IBT_SUCCESS;
+    const bool peer_writes = wanted->access & (IBT_MR_ENABLE_REMOTE_WRITE | IBT_MR_ENABLE_REMOTE_ATOMIC);
+    return peer_writes && !(wanted->access & IBT_MR_ENABLE_LOCAL_WRITE) ? IBT_MR_ACCESS_REQ_INVALID : IBT_SUCCESS;
 }
 
 // Takes over a hold on the area.

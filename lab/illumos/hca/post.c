@@ -2,6 +2,11 @@
 // Posting, which copies a request into its queue.
 #include "lab/illumos/hca/hca.h"
 
+static bool is_atomic_request(const ibt_send_wr_t* wr)
+{
+    return wr->wr_opcode == IBT_WRC_FADD || wr->wr_opcode == IBT_WRC_CSWAP;
+}
+
 static ibt_status_t enqueue(struct work_queue* queue, const ibt_send_wr_t* wr)
 {
     if (queue->posted - queue->polled == queue->depth)
@@ -13,6 +18,8 @@ static ibt_status_t enqueue(struct work_queue* queue, const ibt_send_wr_t* wr)
     request->wr.wr_sgl = request->segments;
     for (uint32_t index = 0; index < wr->wr_nds; ++index)
         request->segments[index] = wr->wr_sgl[index];
+    if (is_atomic_request(wr))
+        request->atomic = *wr->wr.rc.rcwr.atomic;
     if (wr->wr_trans == IBT_UD_SRV) {
         const ibt_ud_dest_t* destination = wr->wr.ud.udwr_dest;
         request->route = destination->ud_ah->route;
@@ -24,7 +31,7 @@ static ibt_status_t enqueue(struct work_queue* queue, const ibt_send_wr_t* wr)
 
 static ibt_status_t enqueue_send(ibc_qp_hdl_t qp, const ibt_send_wr_t* wr)
 {
-    const bool is_rdma = wr->wr_opcode == IBT_WRC_RDMAR || wr->wr_opcode == IBT_WRC_RDMAW;
+    const bool is_rdma = wr->wr_opcode == IBT_WRC_RDMAR || wr->wr_opcode == IBT_WRC_RDMAW || is_atomic_request(wr);
     if (qp->info.qp_state < IBT_STATE_RTS)
         return IBT_QP_STATE_INVALID;
     if (wr->wr_trans != qp->info.qp_trans)

@@ -280,6 +280,7 @@ static ibt_status_t modify_connected(ibc_qp_hdl_t qp, uint_t flags, const ibt_qp
         return IBT_INVALID_PARAM;
     set_access(qp, flags & IBT_CEP_SET_RDMA_R, IBT_CEP_RDMA_RD, info->qp_flags);
     set_access(qp, flags & IBT_CEP_SET_RDMA_W, IBT_CEP_RDMA_WR, info->qp_flags);
+    set_access(qp, flags & IBT_CEP_SET_ATOMIC, IBT_CEP_ATOMIC, info->qp_flags);
     if (flags & IBT_CEP_SET_PORT)
         ours->rc_path.cep_hca_port_num = wanted->rc_path.cep_hca_port_num;
     if (flags & IBT_CEP_SET_INIT_RTR) {

@@ -47,6 +47,7 @@ typedef enum {
 } ibt_async_code_t;
 enum { IBTI_V_CURR = 1, IBT_GENERIC_MISC, IBT_PORT_DOWN, IBT_PORT_ACTIVE };
 enum { IBT_HCA_RNR_NAK = 1, IBT_HCA_SRQ = 2, IBT_HCA_UD_MULTICAST = 4, IBT_HCA_AUTO_PATH_MIG = 8 };
+enum { IBT_HCA_ATOMICS_HCA = 1 << 8, IBT_HCA_ATOMICS_GLOBAL = 1 << 9 };
 enum { IBT_HCA2_MEM_MGT_EXT = 1 };
 enum { IB_MTU_1K = 3, IB_MTU_2K };
 
@@ -83,7 +84,7 @@ ibt_status_t ibt_index2pkey_byguid(ib_guid_t, uint8_t, uint16_t, uint16_t*);
 typedef enum { IBT_PD_NO_FLAGS } ibt_pd_flags_t;
 enum {
     IBT_MR_NOSLEEP = 1, IBT_MR_ENABLE_LOCAL_WRITE = 2, IBT_MR_ENABLE_REMOTE_READ = 4, IBT_MR_ENABLE_REMOTE_WRITE = 8,
-    IBT_MR_PHYS_IOVA = 16,
+    IBT_MR_PHYS_IOVA = 16, IBT_MR_ENABLE_REMOTE_ATOMIC = 1 << 8,
 };
 enum { IBT_SYNC_READ = 1, IBT_SYNC_WRITE };
 
@@ -128,7 +129,7 @@ void* ibt_get_cq_private(ibt_cq_hdl_t);
 // Channels and shared receive queues.
 typedef enum { IBT_ACHAN_NO_FLAGS, IBT_ACHAN_USES_SRQ } ibt_chan_alloc_flags_t;
 typedef enum { IBT_SRQ_NO_FLAGS } ibt_srq_flags_t;
-enum { IBT_WR_SIGNALED = 1, IBT_CEP_RDMA_RD = 1, IBT_CEP_RDMA_WR = 2 };
+enum { IBT_WR_SIGNALED = 1, IBT_CEP_RDMA_RD = 1, IBT_CEP_RDMA_WR = 2, IBT_CEP_ATOMIC = 4 };
 
 typedef struct { uint_t cs_sq, cs_rq, cs_sq_sgl, cs_rq_sgl; } ibt_chan_sizes_t;
 typedef struct { uint_t srq_wr_sz, srq_sgl_sz; } ibt_srq_sizes_t;
@@ -153,6 +154,7 @@ void* ibt_get_srq_private(ibt_srq_hdl_t);
 
 // Work requests.
 enum { IBT_RC_SRV, IBT_UD_SRV, IBT_WRC_SEND, IBT_WRC_RDMAR, IBT_WRC_RDMAW, IBT_WRC_RECV, IBT_WRC_RECV_RDMAWI };
+enum { IBT_WRC_CSWAP = IBT_WRC_RECV_RDMAWI + 1, IBT_WRC_FADD };
 enum {
     IBT_WR_SEND_SIGNAL = 1, IBT_WR_SEND_SOLICIT = 2, IBT_WR_SEND_FENCE = 4, IBT_WR_SEND_IMMED = 8,
     IBT_WR_SEND_REMOTE_INVAL = 16,
@@ -161,10 +163,11 @@ enum {
 typedef struct { uint64_t ds_va; uint32_t ds_key, ds_len; } ibt_wr_ds_t;
 typedef struct { uint64_t wr_id; uint32_t wr_nds; ibt_wr_ds_t* wr_sgl; } ibt_recv_wr_t;
 typedef struct { uint64_t rdma_raddr; uint32_t rdma_rkey, rdma_immed; } ibt_wr_rdma_t;
+typedef struct { uint64_t atom_raddr, atom_arg1, atom_arg2; uint32_t atom_rkey; } ibt_wr_atomic_t;
 typedef struct {
     uint64_t wr_id; uint8_t wr_flags, wr_trans, wr_opcode; uint32_t wr_nds; ibt_wr_ds_t* wr_sgl;
     union {
-        struct { union { uint32_t send_immed, send_inval; ibt_wr_rdma_t rdma; } rcwr; } rc;
+        struct { union { uint32_t send_immed, send_inval; ibt_wr_rdma_t rdma; ibt_wr_atomic_t* atomic; } rcwr; } rc;
         struct { uint32_t udwr_immed; ibt_ud_dest_hdl_t udwr_dest; } ud;
     } wr;
 } ibt_send_wr_t;

@@ -63,6 +63,7 @@ struct request {
     struct target route; // of a datagram
     ibt_send_wr_t wr;    // of a receive, only the id and the count
     ibt_wr_ds_t segments[MAX_SEGMENTS];
+    ibt_wr_atomic_t atomic;
 };
 
 // A slot is free again only when its completion has been polled or, if it was unsignalled, a later one's.

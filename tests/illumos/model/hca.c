@@ -17,7 +17,7 @@ static ibt_hca_attr_t attributes(enum model_driver driver)
 {
     const bool tavor = driver == MODEL_TAVOR;
     return (ibt_hca_attr_t){
-        .hca_flags = IBT_HCA_RNR_NAK | IBT_HCA_SRQ | IBT_HCA_UD_MULTICAST | IBT_HCA_AUTO_PATH_MIG,
+        .hca_flags = IBT_HCA_RNR_NAK | IBT_HCA_SRQ | IBT_HCA_UD_MULTICAST | IBT_HCA_AUTO_PATH_MIG | IBT_HCA_ATOMICS_HCA,
         .hca_flags2 = tavor ? 0 : IBT_HCA2_MEM_MGT_EXT,
         .hca_max_chan_sz = tavor ? 65536 : 16352,
         .hca_nports = 1,

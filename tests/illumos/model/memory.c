@@ -5,7 +5,7 @@
 // brings back the bytes that the device has written since.
 #include "tests/illumos/model/fabric.h"
 
-#define REMOTE (IBT_MR_ENABLE_REMOTE_READ | IBT_MR_ENABLE_REMOTE_WRITE)
+#define REMOTE (IBT_MR_ENABLE_REMOTE_READ | IBT_MR_ENABLE_REMOTE_WRITE | IBT_MR_ENABLE_REMOTE_ATOMIC)
 #define WRITES (IBT_MR_ENABLE_LOCAL_WRITE | IBT_MR_ENABLE_REMOTE_WRITE)
 
 // What shared regions have in common.
@@ -46,7 +46,8 @@ static ibt_status_t add_region(ibt_hca_hdl_t hca, struct ibc_mr_s wanted, void* 
 {
     if (wanted.bytes == 0 || wanted.pd->hca != hca)
         return refuse(RULE_bad_argument, "an empty region, or another HCA's domain", IBT_MR_LEN_INVALID);
-    if ((wanted.access & WRITES) == IBT_MR_ENABLE_REMOTE_WRITE)
+    if ((wanted.access & (IBT_MR_ENABLE_REMOTE_WRITE | IBT_MR_ENABLE_REMOTE_ATOMIC)) &&
+        !(wanted.access & IBT_MR_ENABLE_LOCAL_WRITE))
         return refuse(RULE_bad_argument, "remote write access without local", IBT_MR_ACCESS_REQ_INVALID);
     if ((wanted.start - (uintptr_t)memory) % ptob(1) != 0)
         return refuse(RULE_bad_argument, "an address with another offset in its page", IBT_MR_VA_INVALID);

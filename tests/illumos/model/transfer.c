@@ -7,6 +7,11 @@
 // Not a completion status: the send stays at the head of its queue.
 enum { STALLED = 0xff };
 
+static bool is_atomic(const ibt_send_wr_t* wr)
+{
+    return wr->wr_opcode == IBT_WRC_FADD || wr->wr_opcode == IBT_WRC_CSWAP;
+}
+
 static ibt_status_t enqueue(struct work_queue* queue, const ibt_send_wr_t* wr)
 {
     if (queue->used >= queue->depth)
@@ -16,6 +21,10 @@ static ibt_status_t enqueue(struct work_queue* queue, const ibt_send_wr_t* wr)
     struct request* request = host_alloc(sizeof *request);
     request->wr = *wr;
     request->wr.wr_sgl = request->segments;
+    if (is_atomic(wr)) {
+        request->atomic = *wr->wr.rc.rcwr.atomic;
+        request->wr.wr.rc.rcwr.atomic = &request->atomic;
+    }
     if (wr->wr_trans == IBT_UD_SRV)
         request->route = datagram_route(wr->wr.ud.udwr_dest);
     if (wr->wr_nds != 0)
@@ -171,6 +180,26 @@ static ibt_wc_status_t transfer(ibt_channel_hdl_t channel, const ibt_send_wr_t* 
     return needs_receive ? receive(peer, wr, buffer, bytes) : IBT_WC_SUCCESS;
 }
 
+static ibt_wc_status_t update_word(ibt_channel_hdl_t channel, const ibt_send_wr_t* wr)
+{
+    ibt_channel_hdl_t peer = channel->peer;
+    const ibt_wr_atomic_t* atomic = wr->wr.rc.rcwr.atomic;
+    uint64_t fetched;
+    const ibt_wr_ds_t range = {.ds_va = atomic->atom_raddr, .ds_key = atomic->atom_rkey, .ds_len = sizeof fetched};
+    if (channel->reads_out == 0 || wr->wr_nds != 1 || total_bytes(wr) != sizeof fetched)
+        return IBT_WC_LOCAL_CHAN_OP_ERR;
+    if (!(peer->remote_access & IBT_CEP_ATOMIC) || range.ds_va % sizeof fetched != 0)
+        return fail_responder(peer, IBT_ERROR_INVALID_REQUEST_CHAN, IBT_WC_REMOTE_INVALID_REQ_ERR);
+    if (!region_copy(peer->pd, &range, IBT_MR_ENABLE_REMOTE_ATOMIC, (uint8_t*)&fetched))
+        return fail_responder(peer, IBT_ERROR_ACCESS_VIOLATION_CHAN, IBT_WC_REMOTE_ACCESS_ERR);
+    uint64_t word = wr->wr_opcode == IBT_WRC_FADD  ? fetched + atomic->atom_arg1
+                    : fetched == atomic->atom_arg1 ? atomic->atom_arg2
+                                                   : fetched;
+    (void)region_copy(peer->pd, &range, IBT_MR_ENABLE_LOCAL_WRITE, (uint8_t*)&word);
+    const bool is_stored = copy_local(channel->pd, wr, IBT_MR_ENABLE_LOCAL_WRITE, (uint8_t*)&fetched, sizeof fetched);
+    return is_stored ? IBT_WC_SUCCESS : IBT_WC_LOCAL_PROTECT_ERR;
+}
+
 static ibt_wc_status_t retry(ibt_channel_hdl_t channel)
 {
     const uint64_t now_ns = host_now_ns();
@@ -188,6 +217,8 @@ static ibt_wc_status_t execute(ibt_channel_hdl_t channel, const ibt_send_wr_t* w
 {
     if (channel->peer == NULL || channel->peer->state == BROKEN)
         return retry(channel);
+    if (is_atomic(wr))
+        return update_word(channel, wr);
     const bool needs_receive = wr->wr_opcode == IBT_WRC_SEND || (wr->wr_flags & IBT_WR_SEND_IMMED);
     if (needs_receive && list_is_empty(&receives_of(channel->peer)->requests)) {
         ++fabric.wire.rnr_naks;
