@@ -96,7 +96,7 @@ TEST(contract, Soft)
 {
     check_contract("soft", RP_IPV4,
                    "the device does not retry when the receiver is not ready; the device has no datagrams; "
-                   "the device has no immediate data");
+                   "the device has no immediate data; the device has no service ids");
 }
 
 TEST(contract, Siw)
