@@ -51,7 +51,7 @@ static bool spans_hold(const u8 *block, const struct span *spans, const u8 *expe
 	int i;
 
 	for (i = 0; i < SPANS; expected += spans[i++].bytes)
-		if (memcmp(block + spans[i].offset, expected, spans[i].bytes))
+		if (memcmp(block + spans[i].offset, expected, spans[i].bytes) != 0)
 			return false;
 	return true;
 }
