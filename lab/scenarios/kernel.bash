@@ -57,20 +57,6 @@ selftest() (
     tell "$@"
 )
 
-# suite NAME: one of the contract suites, in a guest with two devices.
-suite() {
-    local line status=0
-    selftest contract "$1/" "$LAB_ADDR" "$LAB_SECOND_ADDR" > "$1.out" || status=$?
-    while read -r line; do
-        echo "$line"
-        case $line in
-        "contract: SKIP "*) skip "${line#contract: SKIP }" "$LAB_DEVICE_NAME" ;;
-        "contract: "[0-9]*) note "$1: ${line#contract: }" ;;
-        esac
-    done < "$1.out"
-    return "$status"
-}
-
 value_in() {
     local name value
     while read -r name value; do
