@@ -4,6 +4,7 @@ file(GLOB driver CONFIGURE_DEPENDS driver/*.c)
 illumos_module(lab LAB SOURCES ${driver} NEEDS misc/dls drv/ip)
 illumos_module(lab_basics LAB SOURCES basics.c lists.c NEEDS misc/rdmaport drv/lab)
 illumos_module(lab_example LAB SOURCES example.c NEEDS misc/rdmaport drv/lab)
+illumos_module(lab_block LAB SOURCES block.c NEEDS misc/rdmaport misc/rdmaport_block drv/lab)
 
 file(GLOB hca CONFIGURE_DEPENDS hca/*.c)
 illumos_module(softhca LAB SOURCES ${hca} CONF hca/softhca.conf NEEDS misc/ibtl drv/lab)

@@ -2,15 +2,15 @@
 # shellcheck shell=bash
 # lab-about: every suite on illumos's ibtl, ibcm and IPoIB, over a software HCA whose packets, ports and cards fail
 # lab-runs: illumos illumos/1cpu
-# lab-modules: rdmaport rdmaport_adder softhca lab_ibtf
+# lab-modules: rdmaport rdmaport_adder rdmaport_block softhca lab_ibtf lab_block
 # lab-append: rdmaport_adder:rdmaport_adder_address="192.0.2.1"
 # lab-timeout: 1200
-# lab-allow: rdmaport: HCA [0-9a-f]+ has failed|9p: a closed connection.s last messages may not have arrived|before its peer had taken every reply
+# lab-allow: rdmaport: HCA [0-9a-f]+ has failed|9p: a closed connection.s last messages may not have arrived|before its peer had taken every reply|block: no connection
 
 readonly PROTOCOLS=(cm rpc rds 9p) FIRST=192.0.2.1 SECOND=192.0.2.2 FIRST6=2001:db8::1 SECOND6=2001:db8::2
 # Seconds for an echo: enough on a slow machine, and few where the scenario waits for one to fail.
 readonly PATIENT=120 HASTY=10
-readonly EIO=5
+readonly EIO=5 EILSEQ=88
 
 # bring_up HCA
 bring_up() {
@@ -79,6 +79,29 @@ rds_rdma() {
 kernel_addresses_are_hidden() {
     (($(value_of softhca_rdma_requests) > 0))
     equal 0 "$(value_of softhca_kernel_addresses)"
+}
+
+block_on_bufs() {
+    load lab_block
+    ask block_serve ibtf $SECOND 2
+    ask block_attach ibtf $SECOND
+    ask block_write 1
+    ask block_verify 1
+    expect $EILSEQ "at block" ask block_verify 2
+}
+
+# The writes are posted to a connection whose peer is out of reach, and that then ends.
+block_reconnects() {
+    set_ports 1 down
+    ask block_write 500000 later
+    take_down 1
+    bring_up 1
+    ask block_await
+    ask block_verify 500000
+    ask block_detach
+    ask block_unserve
+    unload lab_block
+    unload rdmaport_block
 }
 
 lose_some_cm_packets() {
@@ -227,6 +250,8 @@ guest() {
     done
     require "RDS reads and writes a region of up to 1 MiB, between the HCAs" rds_rdma $FIRST $SECOND
     require "the same over IPv6" rds_rdma $SECOND6 $FIRST6
+    require "the block example writes and reads buf_t's" block_on_bufs
+    require "it loses no write when the target's HCA is replaced, and leaves no buffer" block_reconnects
     check "no Read or Write has named a kernel address" kernel_addresses_are_hidden
 
     require "a tenth of the CM's packets are lost" lose_some_cm_packets
