@@ -124,11 +124,11 @@ static int build_transfer(const struct os_ep *ep, struct rp_wr *wr, union rpk_wr
 /* The result is aligned, so it lies in one piece. */
 static void build_atomic(const struct os_ep *ep, struct rp_wr *wr, struct ib_atomic_wr *atomic)
 {
+	struct rpk_walk walk = { os_mem_of(wr->segments), wr->segments[0].addr, wr->bytes };
 	struct ib_sge *sge = atomic->wr.sg_list;
 
 	sge->lkey = to_conn(ep)->pd->local_dma_lkey;
-	sge->length =
-		rpk_mem_piece(os_mem_of(wr->segments), wr->segments[0].addr, wr->bytes, &sge->addr);
+	sge->length = rpk_next_piece(&walk, &sge->addr);
 	atomic->wr.opcode = rpl_opcode(wr);
 	atomic->wr.num_sge = 1;
 	*atomic = (struct ib_atomic_wr){
