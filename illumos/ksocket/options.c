@@ -9,6 +9,8 @@
 
 // TCP does not grow a socket's buffers, and its default of 48 KiB for sending holds a fast link back.
 enum { BUFFER_BYTES = 512 << 10 };
+// A read is only a function call, so all but small payloads are worth one that puts them in place.
+enum { READ_COST_BYTES = 1024 };
 enum { LONGEST_PROBE_INTERVAL_MS = 60000, LONGEST_PATIENCE_MS = INT32_MAX / 2 };
 
 int rpi_socket_set(const struct os_socket* socket, int level, int name, int value)
@@ -60,6 +62,10 @@ rp_status os_socket_tune(struct os_socket* socket, bool is_loopback, uint64_t de
 // Asking can wait for memory, so the first answer is kept. If the path's MSS shrinks, FPDUs merely span segments.
 bool os_socket_ask(struct os_socket* socket, enum os_socket_fact fact, uint64_t* answer)
 {
+    if (fact == OS_SOCKET_READ_COST_BYTES) {
+        *answer = READ_COST_BYTES;
+        return true;
+    }
     if (fact != OS_SOCKET_MSS)
         return false;
     int bytes = sizeof socket->mss;

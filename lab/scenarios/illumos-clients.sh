@@ -26,7 +26,7 @@ lines() { head -c "$1" < <(seq -f %031.0f "$2" $(($2 + $1 / 32))); }
 rdma_stat() { ask kstat unix 0 "rpc_rdma_$1" | sed -n "s/^$2 = //p"; }
 
 linux_serves() {
-    start_knfsd
+    start_knfsd --no-udp
     echo 'rdma 20049' > /proc/fs/nfsd/portlist
     cp -r "$LAB_OUT/samples" "$LAB_TMP"
     mkdir "$EXPORT/names"
