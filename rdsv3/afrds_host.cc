@@ -121,19 +121,18 @@ rp_addr Host::node_at(const rp_addr& addr) const
 rp_status Host::node_for(const rp_addr& local, Node*& node)
 {
     Site& site = sites_[is_listed(local) ? 1 : 0];
-    const auto first = [&](auto is_wanted) { return std::find_if(site.nodes, std::end(site.nodes), is_wanted); };
-    Node** place =
-        first([&](Node* each) { return each != nullptr && compare_hosts(each->options().local, local) == 0; });
-    if (place != std::end(site.nodes)) {
+    Node** const begin = site.nodes + (is_loopback(local) ? max_nodes : 0);
+    Node** const end = begin + max_nodes;
+    Node** place = std::find_if(
+        begin, end, [&](Node* each) { return each != nullptr && compare_hosts(each->options().local, local) == 0; });
+    if (place != end) {
         node = *place;
         return RP_OK;
     }
-    place = first([](Node* each) { return each == nullptr; });
-    if (place == std::end(site.nodes))
-        place = first([](Node* each) { return each->sockets().empty() && !each->listens(); });
-    if (place == std::end(site.nodes))
-        place = first([](Node* each) { return each->sockets().empty(); });
-    if (place == std::end(site.nodes)) {
+    place = std::find(begin, end, nullptr);
+    if (place == end)
+        place = std::find_if(begin, end, [](Node* each) { return each->sockets().empty(); });
+    if (place == end) {
         report_limit(site.loop, "rds: a bind is refused, as sockets are bound to 128 other addresses", local);
         return RP_E_NO_RESOURCES;
     }

@@ -58,7 +58,7 @@ private:
     // A loop, and what only it touches.
     struct Site {
         rp_loop* loop = nullptr;
-        Node* nodes[max_nodes]{};
+        Node* nodes[2 * max_nodes]{}; // the second half is for loopback, whose many addresses any user can bind
     };
 
     bool is_listed(const rp_addr& local) const;

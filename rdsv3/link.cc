@@ -121,7 +121,7 @@ rp_status Link::proceed()
     HandshakeBuffer buffer;
     const ConstBytes data = encode_handshake(ours, peer_->local(), peer_->remote(), buffer);
     const rp_cm_params params{.size = sizeof params,
-                              .flags = RP_CM_RNR_RETRY,
+                              .flags = RP_CM_RNR_RETRY | RP_CM_ATOMICS, // on iWARP, every peer is ours
                               .private_data = data.data(),
                               .private_data_bytes = static_cast<uint32_t>(data.size()),
                               .send_depth = static_cast<uint32_t>(sends_.size()),

@@ -36,6 +36,23 @@ rp_status load_rdma_options(rp_loop* loop, const Options* given, Options& option
     return RP_OK;
 }
 
+// 0 unless a transfer's flags name one operation.
+uint16_t op_for(uint32_t flags)
+{
+    switch (flags & ~uint32_t{RP_RDS_FENCE | RP_RDS_SILENT}) {
+    case RP_RDS_READ:
+        return RP_OP_READ;
+    case RP_RDS_WRITE:
+        return RP_OP_WRITE;
+    case RP_RDS_FETCH_ADD:
+        return RP_OP_FETCH_ADD;
+    case RP_RDS_COMPARE_SWAP:
+        return RP_OP_COMPARE_SWAP;
+    default:
+        return 0;
+    }
+}
+
 rp_status map_whole(Link& link, const rp_pages& pages, uint32_t access, rp_segment& segment)
 {
     rp_mem* mem = nullptr;
@@ -51,12 +68,15 @@ rp_status Transfer::make(Node& owner, const rp_rds_transfer* given, bool may_be_
     rp_rds_transfer options;
     rp_pages pages;
     RP_TRY(load_rdma_options(owner.loop(), given, options, pages));
-    const uint32_t direction = options.flags & ~uint32_t{RP_RDS_FENCE | RP_RDS_SILENT};
-    if (direction == RP_RDS_FETCH_ADD || direction == RP_RDS_COMPARE_SWAP)
-        return RP_E_UNSUPPORTED;
-    if (direction != RP_RDS_READ && direction != RP_RDS_WRITE)
+    const uint16_t op = op_for(options.flags);
+    if (op == 0)
+        return fail(
+            owner.loop(), RP_E_INVALID,
+            "a transfer takes RP_RDS_READ or RP_RDS_WRITE, or one atomic, and perhaps RP_RDS_FENCE and RP_RDS_SILENT");
+    if ((op == RP_OP_FETCH_ADD || op == RP_OP_COMPARE_SWAP) &&
+        (pages.bytes != sizeof(uint64_t) || (offset_of(options.cookie) + options.offset) % sizeof(uint64_t) != 0))
         return fail(owner.loop(), RP_E_INVALID,
-                    "a transfer takes RP_RDS_READ or RP_RDS_WRITE, and perhaps RP_RDS_FENCE");
+                    "an atomic takes 8 bytes, and a word of the peer's that is aligned to 8");
     if ((options.flags & RP_RDS_SILENT) != 0 && !may_be_silent)
         return fail(owner.loop(), RP_E_INVALID, "the datagram of a silent transfer must be empty, and offer nothing");
     if (key_of(options.cookie) == 0)
@@ -69,11 +89,11 @@ Transfer::Transfer(Node& owner, const rp_rds_transfer& options, const rp_pages& 
     : Notifier{.done = options.done, .context = options.context}, node_{owner}, pages_{pages},
       wr_{.done = wr_method<&Transfer::on_done>,
           .context = this,
-          .op = static_cast<uint16_t>((options.flags & RP_RDS_WRITE) != 0 ? RP_OP_WRITE : RP_OP_READ),
+          .op = op_for(options.flags),
           .segment_count = 1,
           .remote_addr = offset_of(options.cookie) + options.offset,
           .remote_key = key_of(options.cookie)},
-      flags_{options.flags}
+      operands_{.value = options.operand, .compare = options.compare}, flags_{options.flags}
 {
     dispose = [](Notifier& notifier) {
         auto& transfer = static_cast<Transfer&>(notifier);
@@ -83,10 +103,19 @@ Transfer::Transfer(Node& owner, const rp_rds_transfer& options, const rp_pages& 
 
 rp_status Transfer::start(Link& link)
 {
-    RP_TRY(map_whole(link, pages_, wr_.op == RP_OP_WRITE ? RP_MEM_SOURCE : RP_MEM_SINK, wr_.segments[0]));
+    const uint32_t access = wr_.op == RP_OP_WRITE ? RP_MEM_SOURCE : RP_MEM_SINK;
+    RP_TRY(is_atomic() ? place_operands(link) : map_whole(link, pages_, access, wr_.segments[0]));
     const rp_status posted = rp_post(link.id(), &wr_);
     state_ = posted == RP_OK ? State::posted : State::unposted;
     return posted != RP_E_CLOSED ? posted : RP_E_CONNECTION_LOST;
+}
+
+rp_status Transfer::place_operands(Link& link)
+{
+    RP_TRY(rp_buffer_get(rp_cm_device(link.id()), sizeof operands_, &buffer_));
+    copy_bytes(buffer_->addr, &operands_, sizeof operands_);
+    wr_.segments[0] = {buffer_->mem, buffer_->addr, sizeof operands_};
+    return RP_OK;
 }
 
 void Transfer::settle(rp_status outcome)
@@ -111,7 +140,9 @@ void Transfer::finish()
         status = RP_E_REMOTE_ACCESS;
     else if ((status == RP_E_REMOTE_ACCESS && !may_be_refused) || (status == RP_OK && wr_.status != RP_OK))
         status = RP_E_CONNECTION_LOST;
-    rp_mem_unmap(wr_.segments[0].mem);
+    if (is_atomic() && status == RP_OK)
+        status = rp_pages_write(&pages_, 0, &static_cast<rp_operands*>(buffer_->addr)->fetched, sizeof(uint64_t));
+    is_atomic() ? rp_buffer_put(buffer_) : rp_mem_unmap(wr_.segments[0].mem);
     node_.notify(*this);
 }
 
@@ -120,10 +151,10 @@ rp_status Region::make(Socket& socket, const rp_rds_region_options* given, rp_rd
     rp_rds_region_options options;
     rp_pages pages;
     RP_TRY(load_rdma_options(socket.loop(), given, options, pages));
-    const uint32_t access = options.flags & ~uint32_t{RP_RDS_USE_ONCE};
-    if (access == 0 || (access & ~uint32_t{RP_RDS_READ | RP_RDS_WRITE | RP_RDS_ATOMIC}) != 0)
+    const uint32_t access = options.flags & ~uint32_t{RP_RDS_ATOMIC | RP_RDS_USE_ONCE};
+    if (access == 0 || (access & ~uint32_t{RP_RDS_READ | RP_RDS_WRITE}) != 0)
         return fail(socket.loop(), RP_E_INVALID,
-                    "a region takes RP_RDS_READ, RP_RDS_WRITE or both, and perhaps RP_RDS_USE_ONCE");
+                    "a region takes RP_RDS_READ, RP_RDS_WRITE or both, and perhaps RP_RDS_ATOMIC and RP_RDS_USE_ONCE");
     region = socket.node().pool().make<Region>(0, socket, options, pages);
     return region != nullptr ? RP_OK : RP_E_NO_MEMORY;
 }
@@ -179,17 +210,24 @@ rp_status Region::expose(Link& link)
 {
     const bool is_readable = (flags_ & RP_RDS_READ) != 0;
     const bool is_writable = (flags_ & RP_RDS_WRITE) != 0;
-    const uint32_t access =
-        flag_if(is_readable, RP_MEM_SOURCE) | flag_if(is_writable, RP_MEM_SINK) | RP_MEM_EXPOSE_ONLY;
+    const bool is_atomic = (flags_ & RP_RDS_ATOMIC) != 0;
+    const uint32_t access = flag_if(is_readable || is_atomic, RP_MEM_SOURCE) |
+                            flag_if(is_writable || is_atomic, RP_MEM_SINK) | RP_MEM_EXPOSE_ONLY;
     RP_TRY(map_whole(link, pages_, access, memory_));
     wr_ = {.done = wr_method<&Region::on_exposed>,
            .context = this,
            .op = RP_OP_EXPOSE,
            .segment_count = 1,
-           .flags =
-               RP_WR_ZERO_BASED | flag_if(is_readable, RP_WR_REMOTE_READ) | flag_if(is_writable, RP_WR_REMOTE_WRITE),
+           .flags = RP_WR_ZERO_BASED | flag_if(is_readable, RP_WR_REMOTE_READ) |
+                    flag_if(is_writable, RP_WR_REMOTE_WRITE) | flag_if(is_atomic, RP_WR_REMOTE_ATOMIC),
            .segments = {memory_}};
-    RP_TRY(rp_post(link.id(), &wr_));
+    rp_status posted = rp_post(link.id(), &wr_);
+    // The device has no atomics, or none on this list. The region still serves Reads and Writes.
+    if (posted == RP_E_UNSUPPORTED && is_atomic) {
+        wr_.flags &= ~uint32_t{RP_WR_REMOTE_ATOMIC};
+        posted = rp_post(link.id(), &wr_);
+    }
+    RP_TRY(posted);
     state_ = State::exposing;
     link_ = &link;
     link.regions().insert(*this);
@@ -214,7 +252,7 @@ void Region::on_exposed(rp_wr& wr)
 
 void Region::on_used()
 {
-    if ((flags_ & RP_RDS_WRITE) != 0)
+    if ((flags_ & (RP_RDS_WRITE | RP_RDS_ATOMIC)) != 0)
         rp_mem_sync(memory_.mem, memory_.addr, memory_.bytes, RP_SYNC_FOR_CPU);
     if ((flags_ & RP_RDS_USE_ONCE) != 0)
         release(RP_OK);

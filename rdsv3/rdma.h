@@ -48,12 +48,15 @@ private:
     enum class State : uint8_t { unposted, posted, completed, settled };
 
     bool is_atomic() const { return (flags_ & (RP_RDS_FETCH_ADD | RP_RDS_COMPARE_SWAP)) != 0; }
+    rp_status place_operands(Link& link);
     void on_done(rp_wr& wr);
     void finish();
 
     Node& node_;
     rp_pages pages_;
     rp_wr wr_;
+    rp_operands operands_;
+    const rp_buffer* buffer_ = nullptr; // where the device has those
     uint32_t flags_;
     State state_ = State::unposted;
 };

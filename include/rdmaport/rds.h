@@ -154,7 +154,7 @@ enum rp_rds_rdma_flag {
     RP_RDS_USE_ONCE = 1 << 3, // region: released when the datagram after the peer's transfer arrives
     // Transfer: the datagram is not delivered, and is no use of the region. It must be empty, and offer nothing.
     RP_RDS_SILENT = 1 << 4,
-    RP_RDS_ATOMIC = 1 << 5, // region: the peer may use the next two on it, where the device has atomics
+    RP_RDS_ATOMIC = 1 << 5, // region, with RP_RDS_READ or RP_RDS_WRITE: also the next two, if the device can
     // Transfer: works on the 8 aligned bytes at `offset`, and puts what they held in its own 8. Neither counts as the
     // one use of a region.
     RP_RDS_FETCH_ADD = 1 << 6,

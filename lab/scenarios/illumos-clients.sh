@@ -4,9 +4,9 @@
 # lab-runs: illumos illumos/1cpu
 # lab-peer: 6.12/siw
 # lab-packages: nfs-kernel-server
-# lab-modules: rdmaport rdmaport_rpc softhca lab_native
-# lab-programs: nfs_calls
-# lab-append: rdmaport:rdmaport_provider="iwarp"
+# lab-modules: rdmaport rdmaport_rpc rdmaport_rds softhca lab_native
+# lab-programs: nfs_calls rds_calls
+# lab-append: rdmaport:rdmaport_provider="iwarp" rdmaport_rds:rdmaport_rds_iwarp_addresses="10.0.0.1"
 # lab-timeout: 1200
 # lab-allow: last messages may not have arrived
 
@@ -14,6 +14,12 @@
 source "$LAB_HERE/storage.bash"
 source "$LAB_HERE/echo.bash"
 source "$LAB_HERE/nfs.bash"
+source "$LAB_HERE/afrds.bash"
+
+prepare() {
+    build_modules ledger rds
+    build_rds_calls
+}
 
 readonly EBUSY=16 EINVAL=22 EILSEQ=88 SIGINT_STATUS=130 IPOIB_ADDR=192.0.2.1 NAMES=600 CUT_BYTES=3000000
 # Inline, either side of the kernel's threshold for chunks, with each length of XDR padding, and in many calls.
@@ -211,6 +217,8 @@ guest() {
     require "the plugin loads again" load rdmaport_rpc
     check "Linux mounts illumos's NFS server, and writes and reads files" serves_linux
     require "the plugin stays until nfsd stops, and leaves no buffer" stops_serving nfs interrupt
+
+    afrds_checks
 
     require "the plugin loads on IBTF" move_to_ibtf
     check "kernel RPC echoes with each kind of chunk, and shows no kernel address" echoes_over_ibtf

@@ -313,6 +313,20 @@ TEST(AfRds, LoopbackNeedsNoDeviceAndAnotherUnlistedAddressIsRefused)
     CHECK_STATUS(RP_E_BUSY, rp_afrds_host_destroy(hosts[0]));
 }
 
+TEST(AfRds, AddressesAreLimitedButAnUnusedOneGivesWay)
+{
+    for (int last = 1; last <= 128; ++last)
+        open(0, ("127.0.1." + std::to_string(last)).c_str());
+    Descriptor& latest = descriptors.back();
+    const rp_addr further = address("127.0.2.1");
+    const Descriptor& waiting = open(0);
+    CHECK_STATUS(RP_E_NO_RESOURCES, rp_afrds_bind(waiting.handle, &further));
+    const rp_addr not_loopback = address("192.0.2.1");
+    CHECK_STATUS(RP_E_ADDRESS_NOT_LOCAL, rp_afrds_bind(waiting.handle, &not_loopback));
+    latest.close();
+    CHECK_OK(rp_afrds_bind(waiting.handle, &further));
+}
+
 TEST(AfRds, ListOfAddressesIsChecked)
 {
     for (const char* bad : {"x", "127.0.0.1,,::1", "0.0.0.0", "127.0.0.1:7"}) {
@@ -394,6 +408,42 @@ TEST(AfRds, SilentReadIsNoUseAndAFreedRegionRefuses)
     CHECK_OK(right->set(RDS_RECVERR, 1));
     CHECK_OK(right->send_with(left->name, RDS_CMSG_RDMA_ARGS, transfer_of(cookie, parts, 0)));
     expect_notice(*right, 42, RDS_RDMA_REMOTE_ERROR);
+}
+
+TEST(AfRds, AtomicsReturnTheOldWordAndAreNoUseOfTheRegion)
+{
+    const auto word = [&] {
+        uint64_t value = 0;
+        std::memcpy(&value, &memory[16], sizeof value);
+        return value;
+    };
+    const uint64_t first = word();
+    uint64_t handle = 0;
+    uint64_t before = 0;
+    rds_atomic_args args{.cookie = offer(RDS_RDMA_USE_ONCE, handle),
+                         .local_addr = address_of(&before),
+                         .remote_addr = 16,
+                         .fadd = {5},
+                         .flags = RDS_RDMA_NOTIFY_ME,
+                         .user_token = 7};
+    const auto apply = [&](int type) {
+        CHECK_OK(right->send_with(left->name, type, args));
+        expect_notice(*right, 7, RDS_RDMA_SUCCESS);
+        left->receive();
+    };
+    apply(RDS_CMSG_ATOMIC_FADD);
+    CHECK(before == first && word() == first + 5);
+    args.m_cswp = {first, 99, UINT64_MAX, UINT64_MAX};
+    apply(RDS_CMSG_ATOMIC_CSWP);
+    CHECK(before == first + 5 && word() == first + 5);
+    args.m_cswp.compare = first + 5;
+    apply(RDS_CMSG_MASKED_ATOMIC_CSWP);
+    CHECK(before == first + 5 && word() == 99);
+
+    args.m_cswp.swap_mask = 0xff;
+    CHECK_STATUS(RP_E_UNSUPPORTED, right->send_with(left->name, RDS_CMSG_MASKED_ATOMIC_CSWP, args));
+    args.remote_addr = 17;
+    CHECK_STATUS(RP_E_INVALID, right->send_with(left->name, RDS_CMSG_ATOMIC_CSWP, args));
 }
 
 TEST(AfRds, LostCookieIsReportedAndItsRegionCanBeOfferedAgain)

@@ -117,6 +117,13 @@ TEST(Rdma, ReadOnlyRegionRefusesAWrite)
     expect(released, RP_E_CONNECTION_LOST);
 }
 
+TEST(Rdma, AtomicNeedsItsOwnRight)
+{
+    const uint64_t cookie = cookie_for(RP_RDS_READ | RP_RDS_WRITE);
+    local.resize(sizeof(uint64_t));
+    expect_refusal(RP_RDS_COMPARE_SWAP | RP_RDS_FENCE, cookie, 8 - (cookie >> 32) % 8);
+}
+
 TEST(Rdma, ReadPastTheEndIsRefused)
 {
     expect_refusal(RP_RDS_READ | RP_RDS_FENCE, cookie_for(RP_RDS_READ), 50001);

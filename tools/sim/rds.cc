@@ -133,7 +133,8 @@ private:
     const bool uses_rdma_ = trial.one_in(2);
     const bool is_cramped_ = trial.one_in(2);
     const bool gives_up_ = trial.one_in(8);
-    bool has_disturbed_ = gives_up_;
+    const bool uses_atomics_ = uses_rdma_ && trial.one_in(4); // a region that cannot have them costs the connection
+    bool has_disturbed_ = gives_up_ || uses_atomics_;
     std::vector<rp_rds_node*> nodes_;
     std::vector<Socket> sockets_;
     std::vector<Datagram> datagrams_; // by tag, which is also their first word
@@ -362,8 +363,9 @@ bool RdsWorkload::offer_region(Socket& socket, uint32_t to)
     if (loan == nullptr)
         return false;
     const rp_rds_region_options options{.size = sizeof options,
-                                        .flags =
-                                            uint32_t{RP_RDS_USE_ONCE} | (loan->is_sink ? RP_RDS_WRITE : RP_RDS_READ),
+                                        .flags = uint32_t{RP_RDS_USE_ONCE} |
+                                                 (loan->is_sink ? RP_RDS_WRITE : RP_RDS_READ) |
+                                                 (uses_atomics_ ? RP_RDS_ATOMIC : 0),
                                         .addr = loan->addr(),
                                         .bytes = loan->addr() != nullptr ? loan->bytes : 0,
                                         .done = method<&Loan::on_done>,
@@ -397,11 +399,16 @@ bool RdsWorkload::use_offer(Socket& socket)
 {
     const Offer offer = socket.offers.back();
     const Datagram terms = datagrams_[offer.tag];
-    Loan* loan = lend({*this, socket.machine, offer.tag, terms.rdma_bytes, !terms.offers_sink, false});
+    // Adding nothing reads the first word.
+    const bool is_atomic = uses_atomics_ && !terms.offers_sink && terms.rdma_bytes >= sizeof(uint64_t) &&
+                           (offer.cookie >> 32) % sizeof(uint64_t) == 0 && trial.one_in(2);
+    const uint32_t bytes = is_atomic ? sizeof(uint64_t) : terms.rdma_bytes;
+    const uint32_t fetch = is_atomic ? RP_RDS_FETCH_ADD : RP_RDS_READ;
+    Loan* loan = lend({*this, socket.machine, offer.tag, bytes, !terms.offers_sink, false});
     if (loan == nullptr)
         return false;
     const rp_rds_transfer transfer{.size = sizeof transfer,
-                                   .flags = terms.offers_sink ? uint32_t{RP_RDS_WRITE} : RP_RDS_READ | RP_RDS_FENCE,
+                                   .flags = terms.offers_sink ? uint32_t{RP_RDS_WRITE} : fetch | RP_RDS_FENCE,
                                    .cookie = offer.cookie,
                                    .addr = loan->addr(),
                                    .bytes = loan->addr() != nullptr ? loan->bytes : 0,
@@ -412,7 +419,8 @@ bool RdsWorkload::use_offer(Socket& socket)
         take_back(*loan);
         return false;
     }
-    socket.offers.pop_back();
+    if (!is_atomic) // the region has yet to be used
+        socket.offers.pop_back();
     return true;
 }
 
