@@ -85,6 +85,9 @@ rp_status check_message(rp_loop* loop, const rp_rpc_paged_message& message, Dire
     const uint64_t bytes = uint64_t{message.head_bytes} + message.pages.bytes + message.tail_bytes;
     if (message.pages.bytes > RP_RPC_MAX_MESSAGE_BYTES || bytes > RP_RPC_MAX_MESSAGE_BYTES)
         return fail(loop, RP_E_TOO_BIG, "an RPC message is over RP_RPC_MAX_MESSAGE_BYTES");
+    if (rp_pages whole; rp_pages_slice(&message.pages, 0, message.pages.bytes, &whole) != RP_OK)
+        return fail(loop, RP_E_INVALID,
+                    "no rp_pages_from call made the message's `pages`, or their `bytes` were raised");
     if (message.item_count > RP_RPC_MAX_ITEMS)
         return fail(loop, RP_E_INVALID, "item_count goes up to RP_RPC_MAX_ITEMS");
     uint64_t end = min_rpc_bytes;

@@ -169,7 +169,8 @@ rp_status rp_mem_map_pages(rp_device* device, const rp_pages* pages, uint32_t ac
         return RP_E_INVALID;
     RP_TRY(check_context(device->loop));
     if (pages->bytes == 0 || ListCursor::of(*pages).kind == nullptr)
-        return fail(device->loop, RP_E_INVALID, "the list to map is empty, or no rp_pages_from call made it");
+        return fail(device->loop, RP_E_INVALID,
+                    "the list to map is empty, no rp_pages_from call made it, or its `bytes` were raised");
     RP_TRY(check_access(device->loop, access));
     if ((access & RP_MEM_SINK) != 0 && ListCursor::of(*pages).is_read_only())
         return fail(device->loop, RP_E_PERMISSION, "the list was pinned without RP_MEM_SINK");

@@ -97,7 +97,7 @@ using namespace rp;
 rp_pages core_pages_at(const os_list_kind* kind, const void* first, size_t offset, size_t bytes)
 {
     rp_pages pages{.bytes = bytes};
-    opaque_of<ListCursor>(&pages) = {kind, first, offset};
+    opaque_of<ListCursor>(&pages) = {kind, first, offset, bytes};
     return pages;
 }
 
@@ -142,7 +142,7 @@ rp_status rp_pages_slice(const rp_pages* pages, size_t offset, size_t bytes, rp_
         return RP_E_INVALID;
     ListCursor cursor = ListCursor::of(*pages);
     if (bytes != 0) {
-        if (cursor.kind == nullptr) // no constructor made it
+        if (cursor.kind == nullptr)
             return RP_E_INVALID;
         cursor.offset += offset;
         cursor.settle();

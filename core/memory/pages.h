@@ -9,7 +9,12 @@ namespace rp {
 
 // A place in a native list. That of its first byte is the library's side of an rp_pages.
 struct ListCursor {
-    static ListCursor of(const rp_pages& pages) { return opaque_of<const ListCursor>(&pages); }
+    // Has no `kind` unless a constructor made the list, and its `bytes` have not been raised since.
+    static ListCursor of(const rp_pages& pages)
+    {
+        const auto& first = opaque_of<const ListCursor>(&pages);
+        return pages.bytes <= first.list_bytes ? first : ListCursor{};
+    }
 
     bool is_read_only() const { return kind != nullptr && kind->read_page != nullptr && kind->write_page == nullptr; }
     // The next fragment, of 1 to `limit` bytes. The list has that many left.
@@ -20,6 +25,7 @@ struct ListCursor {
     const os_list_kind* kind;
     const void* entry;
     size_t offset; // may lie beyond the entry, since nothing is read until it is needed
+    size_t list_bytes;
 };
 
 // Copy `bytes` at `offset` in a fragment that `kind` has located.

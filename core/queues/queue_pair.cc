@@ -239,12 +239,18 @@ RP_HOT_PATH void QueuePair::flush()
     loop_->is_entered() ? loop_->defer(deliver_) : deliver();
 }
 
+// A device also refuses a post because its queue pair has broken, and then the cause has yet to come.
+static bool is_symptom(rp_status refusal)
+{
+    return refusal != RP_E_NO_RESOURCES && refusal != RP_E_NO_MEMORY;
+}
+
 void QueuePair::flush_receives()
 {
     if (state_ == State::idle || is_halted() || fresh_receives_.empty())
         return;
     if (const rp_status status = provider_.post_receive(&ep_, fresh_receives_.take()); status != RP_OK)
-        fail(status, true);
+        fail(status, is_symptom(status));
 }
 
 // Posts one batch. True if another may follow at once.
@@ -274,7 +280,7 @@ bool QueuePair::flush_sends()
     const rp_status status = provider_.post_send(&ep_, first);
     posting_ = false;
     if (status != RP_OK)
-        fail(status, true);
+        fail(status, is_symptom(status));
     return readiness == Readiness::go_alone;
 }
 

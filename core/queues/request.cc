@@ -88,6 +88,10 @@ rp_status check_key_places(const rp_wr& exposure, const rp_device& device)
         if (segments[index].mem->fragments != nullptr)
             return refuse(device, RP_E_INVALID, "the places for a key and its address cannot be in a page list");
     }
+    const auto *key = static_cast<const uint8_t*>(segments[key_place].addr),
+               *addr = static_cast<const uint8_t*>(segments[addr_place].addr);
+    if (key < addr + segments[addr_place].bytes && addr < key + segments[key_place].bytes)
+        return refuse(device, RP_E_INVALID, "the places for a key and its address overlap");
     return RP_OK;
 }
 

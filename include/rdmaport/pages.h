@@ -9,7 +9,7 @@
 // A small value that allocates nothing and may be copied. Zeroed, it is empty. It belongs to no device and no loop, so
 // it can be mapped again after a reconnect. It refers to the caller's own list, which must not change while it is used.
 struct rp_pages {
-    size_t bytes;
+    size_t bytes; // may be lowered; a list whose length was raised is refused
     uint64_t opaque[4];
 };
 

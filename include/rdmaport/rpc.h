@@ -70,6 +70,7 @@ struct rp_rpc_item {
 
 // A message as kernels keep one: `head`, a page list and `tail`, which are cut anywhere and hold every byte, pads too.
 // `head` holds at least the XID and the direction. An item is placed with no copy if it lies within `pages`.
+// It is sent as it is, even if it does not end on a word.
 struct rp_rpc_paged_message {
     uint32_t size;
     uint32_t item_count; // a call places only its first; a reply pairs them with the Write chunks

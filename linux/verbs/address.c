@@ -31,7 +31,7 @@ static bool has_device(struct verbs_instance* instance, struct rp_addr local)
         return false;
     struct sockaddr_storage native;
     local.port = 0;
-    posix_to_sockaddr(&local, &native);
+    rp_addr_to_sockaddr(&local, &native);
     const bool found = rdma_bind_addr(probe, (struct sockaddr*)&native) == 0 && probe->verbs != NULL;
     if (found) {
         pthread_mutex_lock(&instance->lock);
@@ -64,7 +64,7 @@ static struct rp_addr source_for(const struct rp_addr* peer)
 {
     struct rp_addr source = {0};
     struct sockaddr_storage native;
-    socklen_t length = posix_to_sockaddr(peer, &native);
+    socklen_t length = rp_addr_to_sockaddr(peer, &native);
     const int probe = socket(native.ss_family, SOCK_DGRAM | SOCK_CLOEXEC, 0);
     if (probe < 0)
         return source;

@@ -86,7 +86,7 @@ void verbs_address_handle_destroy(struct os_address_handle* handle)
 static struct sockaddr* group_address(const struct os_membership* membership, struct sockaddr_storage* native)
 {
     *native = (struct sockaddr_storage){0};
-    posix_to_sockaddr(&membership->group, native);
+    rp_addr_to_sockaddr(&membership->group, native);
     return (struct sockaddr*)native;
 }
 

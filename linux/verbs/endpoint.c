@@ -55,7 +55,7 @@ static bool bind_id(struct rdma_cm_id* id, const struct rp_addr* local)
 {
     int one_family_only = 1;
     struct sockaddr_storage native;
-    posix_to_sockaddr(local, &native);
+    rp_addr_to_sockaddr(local, &native);
     return rdma_set_option(id, RDMA_OPTION_ID, RDMA_OPTION_ID_AFONLY, &one_family_only, sizeof one_family_only) == 0 &&
            rdma_bind_addr(id, (struct sockaddr*)&native) == 0;
 }
@@ -112,7 +112,7 @@ rp_status verbs_ep_resolve_addr(struct os_ep* ep, uint64_t timeout_ns)
     if (id == NULL)
         return status;
     struct sockaddr_storage native;
-    posix_to_sockaddr(&ep->peer, &native);
+    rp_addr_to_sockaddr(&ep->peer, &native);
     return rdma_resolve_addr(id, NULL, (struct sockaddr*)&native, milliseconds(timeout_ns)) == 0 ? RP_OK
                                                                                                  : verbs_status(errno);
 }

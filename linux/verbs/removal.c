@@ -30,7 +30,7 @@ void verbs_watch_removal(struct verbs_instance* instance, struct rdma_cm_id* see
     struct sockaddr_storage native;
     posix_from_sockaddr(rdma_get_local_addr(seen), &local);
     local.port = 0;
-    posix_to_sockaddr(&local, &native);
+    rp_addr_to_sockaddr(&local, &native);
 
     // On failure the next connection tries again.
     link = verbs_link_create(instance, NULL);

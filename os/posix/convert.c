@@ -9,11 +9,6 @@
 
 #include "os/convert.h"
 
-unsigned posix_to_sockaddr(const struct rp_addr* addr, struct sockaddr_storage* native)
-{
-    return (unsigned)rp_addr_to_sockaddr(addr, native);
-}
-
 void posix_from_sockaddr(const struct sockaddr* native, struct rp_addr* addr)
 {
     const rp_status status = rp_addr_from_sockaddr(native, sizeof(struct sockaddr_storage), addr);

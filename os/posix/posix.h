@@ -21,12 +21,7 @@ struct posix_watch {
 // and it may be freed, even in a callback. End it before closing the descriptor.
 OS_API rp_status posix_watch_set(struct rp_loop* loop, struct posix_watch* watch, unsigned interest);
 
-struct sockaddr;
-struct sockaddr_storage;
-
-// Any context. Returns the length of the result.
-OS_API unsigned posix_to_sockaddr(const struct rp_addr* addr, struct sockaddr_storage* native);
-// Any context. An IPv4-mapped address becomes IPv4; an unknown family becomes family 0.
+// Any context. rp_addr_from_sockaddr, of an address that the system made. An unknown family becomes family 0.
 OS_API void posix_from_sockaddr(const struct sockaddr* native, struct rp_addr* addr);
 OS_API rp_status posix_status(int error);
 

@@ -58,7 +58,7 @@ void os_sockets_close(struct os_sockets* sockets)
 static rp_status connect_to(int fd, const struct rp_addr* peer)
 {
     struct sockaddr_storage native;
-    const socklen_t length = posix_to_sockaddr(peer, &native);
+    const socklen_t length = rp_addr_to_sockaddr(peer, &native);
     if (connect(fd, (struct sockaddr*)&native, length) == 0 || errno == EINPROGRESS || errno == EINTR)
         return RP_OK;
     return posix_status(errno);
@@ -125,7 +125,7 @@ rp_status os_socket_bind(struct os_socket* socket, const struct rp_addr* local, 
 {
     const int fd = socket->watch.fd;
     struct sockaddr_storage native;
-    const socklen_t length = posix_to_sockaddr(local, &native);
+    const socklen_t length = rp_addr_to_sockaddr(local, &native);
     if (!posix_set_option(fd, SOL_SOCKET, SO_REUSEADDR, 1) ||
         (socket->is_ipv6 && !posix_set_option(fd, IPPROTO_IPV6, IPV6_V6ONLY, is_ipv6_only)) ||
         bind(fd, (struct sockaddr*)&native, length) != 0)

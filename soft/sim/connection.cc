@@ -121,8 +121,6 @@ rp_status Endpoint::listen()
 {
     if (is_datagram_ && (host.profile.capabilities & RP_CAN_DATAGRAM) == 0)
         return RP_E_UNSUPPORTED;
-    if (service_id_ != 0 && is_iwarp())
-        return RP_E_UNSUPPORTED;
     const auto has_service_id = [this](const Endpoint& other) {
         return other.state_ == State::listening && other.service_id_ == service_id_;
     };

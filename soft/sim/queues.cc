@@ -163,8 +163,10 @@ void CompletionQueue::destroy()
 
 rp_status ReceiveQueue::post(Host& host, Endpoint* endpoint, rp_wr* batch, uint32_t depth)
 {
-    if (host.suffers(RP_SIM_FAIL_QUEUE))
+    if (host.suffers(RP_SIM_FAIL_QUEUE)) {
+        has_refused = true;
         return RP_E_NO_RESOURCES;
+    }
     for (rp_wr* wr = batch; wr != nullptr; wr = os_wr_of(wr)->next) {
         RP_ASSERT(posted.size() < depth);
         const auto work = std::make_shared<Work>(host, endpoint, wr);

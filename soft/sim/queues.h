@@ -76,6 +76,7 @@ struct ReceiveQueue {
 
     Works posted;
     uint32_t total = 0;
+    bool has_refused = false; // so a missing receive is not the application's doing
 };
 
 // The state of a provider's object is a pointer to ours.

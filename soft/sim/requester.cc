@@ -21,12 +21,12 @@ rp_status Endpoint::post_send(rp_wr* batch)
         RP_ASSERT(sends_.size() < ep->send_depth);
         const auto work = std::make_shared<Work>(host, this, wr);
         work->number = ++sends_posted_;
-        if (wr->op != RP_OP_EXPOSE || !host.suffers(RP_SIM_FAIL_REGISTRATION))
-            start(work);
-        else if (wr->segment_count == 1 || host.profile.registers_plainly())
+        // Fast registration takes nothing but its region, and by now the Send behind it could not be held back.
+        const bool may_fail = wr->op == RP_OP_EXPOSE && (wr->segment_count == 1 || host.profile.registers_plainly());
+        if (may_fail && host.suffers(RP_SIM_FAIL_REGISTRATION))
             core_complete(wr, RP_E_NO_RESOURCES, number);
         else
-            return RP_E_NO_RESOURCES; // the Send that carries its key may be in this batch
+            start(work);
     }
     return RP_OK;
 }

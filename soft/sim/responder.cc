@@ -88,7 +88,9 @@ bool Endpoint::deliver_message(const WorkPtr& work)
     if (posted.empty()) {
         if (peer->retries_receiver_)
             return false;
-        sim().report(RP_SIM_NO_RECEIVE, host, work->wr, describe() + " has no receive posted for " + work->describe());
+        if (!receive_queue().has_refused)
+            sim().report(RP_SIM_NO_RECEIVE, host, work->wr,
+                         describe() + " has no receive posted for " + work->describe());
         refuse(work, RP_E_NO_RECEIVE, RP_E_NO_RECEIVE);
         return true;
     }

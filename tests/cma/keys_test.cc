@@ -124,5 +124,6 @@ TEST(Keys, MalformedPlacesAndTooManyRegionsAreRefused)
     refuses("takes 1 at most, not 3", [](rp_wr& wr) { wr.flags = RP_WR_REMOTE_READ; });
     refuses("three segments", [](rp_wr& wr) { wr.segment_count = 2; });
     refuses("three segments", [](rp_wr& wr) { std::swap(wr.segments[1], wr.segments[2]); });
+    refuses("overlap", [](rp_wr& wr) { wr.segments[1].addr = static_cast<char*>(wr.segments[2].addr) + 4; });
     refuses("segment 2 lies outside", [](rp_wr& wr) { wr.segments[2].addr = &wr; });
 }

@@ -80,6 +80,10 @@ TEST(Pages, MalformedListIsRefused)
     CHECK_EQUAL(RP_E_INVALID, rp_pages_from_extents(&pages, with_null, 2));
     const rp_extent half{reinterpret_cast<void*>(1), SIZE_MAX / 2 + 1}, too_long[] = {half, half};
     CHECK_EQUAL(RP_E_INVALID, rp_pages_from_extents(&pages, too_long, 2));
+    const rp_extent one{memory, 1};
+    CHECK_OK(rp_pages_from_extents(&pages, &one, 1));
+    pages.bytes = 2;
+    CHECK_EQUAL(RP_E_INVALID, rp_pages_read(&pages, 1, memory, 1));
     pages = {.bytes = 1};
     CHECK_EQUAL(RP_E_INVALID, rp_pages_read(&pages, 0, memory, 1));
 }

@@ -40,7 +40,7 @@ Socket Socket::connect(TestLoop& loop, const rp_addr& peer, int buffer_bytes)
     if (buffer_bytes != 0)
         CHECK(setsockopt(made.fd_, SOL_SOCKET, SO_RCVBUF, &buffer_bytes, sizeof buffer_bytes) == 0);
     sockaddr_storage native;
-    const socklen_t length = posix_to_sockaddr(&peer, &native);
+    const socklen_t length = rp_addr_to_sockaddr(&peer, &native);
     CHECK(::connect(made.fd_, reinterpret_cast<sockaddr*>(&native), length) == 0);
     return made;
 }
@@ -50,7 +50,7 @@ Socket Socket::bind(TestLoop& loop, const char* local)
     const rp_addr addr = rp::test::address(local);
     Socket made{loop, new_socket(addr)};
     sockaddr_storage native;
-    const socklen_t length = posix_to_sockaddr(&addr, &native);
+    const socklen_t length = rp_addr_to_sockaddr(&addr, &native);
     CHECK(::bind(made.fd_, reinterpret_cast<sockaddr*>(&native), length) == 0);
     return made;
 }

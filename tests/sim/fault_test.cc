@@ -148,6 +148,33 @@ TEST(fault, FullQueueEndsTheConnection)
     CHECK_STATUS(RP_E_NO_RESOURCES, client.final_status);
 }
 
+TEST(fault, RefusedReceiveEndsTheConnectionAtOnce)
+{
+    CHECK_OK(rp_sim_inject(pair.server.host, RP_SIM_FAIL_QUEUE, 1, 0));
+    pair.post(pair.server, RP_OP_RECEIVE, 10);
+    pair.run_for(900 * RP_MILLISECOND);
+    CHECK(pair.server.is_over);
+    CHECK_STATUS(RP_E_NO_RESOURCES, pair.server.final_status);
+}
+
+TEST(fault, FailedRegistrationCancelsTheSendWithItsKeyAndNoMore)
+{
+    const rp_segment window = pair.buffer(client, 100), message = pair.buffer(client, 12);
+    pair.post(pair.server, RP_OP_RECEIVE, 12);
+    for (const uint64_t nth : {1, 2}) { // making the region; using it cannot fail
+        Posted& exposure = pair.prepare(RP_OP_EXPOSE, window, RP_WR_REMOTE_READ | RP_WR_KEY_BIG_ENDIAN);
+        exposure.segments[1] = {message.mem, message.addr, 4};
+        exposure.segments[2] = {message.mem, static_cast<char*>(message.addr) + 4, 8};
+        exposure.segment_count = 3;
+        CHECK_OK(rp_sim_inject(client.host, RP_SIM_FAIL_REGISTRATION, nth, 0));
+        pair.post(client, exposure);
+        const Posted& sent = pair.post(client, pair.prepare(RP_OP_SEND, message));
+        pair.run_until([&] { return sent.is_done; });
+        CHECK_STATUS(nth == 1 ? RP_E_CANCELED : RP_OK, sent.status);
+        CHECK_FALSE(client.is_over);
+    }
+}
+
 TEST(fault, DelayHoldsUpAMessage)
 {
     const uint64_t start_ns = rp_now_ns(client.loop);
