@@ -23,8 +23,10 @@ Server::~Server()
 rp_status Server::listen(const rp_addr& local)
 {
     // A resend must reach the loop whose cache has its first copy.
+    const uint32_t by_host = reply_cache_.is_enabled() ? uint32_t{RP_DIAL_BY_HOST} : 0;
+    const uint32_t ipv6_only = (settings_.flags & RP_RPC_IPV6_ONLY) != 0 ? uint32_t{RP_DIAL_IPV6_ONLY} : 0;
     const rp_dial_options options{.size = sizeof options,
-                                  .flags = reply_cache_.is_enabled() ? uint32_t{RP_DIAL_BY_HOST} : 0,
+                                  .flags = by_host | ipv6_only,
                                   .handler = method<&Server::on_event>,
                                   .context = this,
                                   .name = "rpc",

@@ -11,8 +11,8 @@ namespace rp::rpc {
 
 rp_status Settings::load(rp_loop* loop, const rp_rpc_options* given, Role for_role)
 {
-    constexpr uint32_t known_flags =
-        RP_RPC_RECONNECT | RP_RPC_KEEP_DIALING | RP_RPC_NO_REMOTE_INVALIDATION | RP_RPC_REPEAT_XIDS | RP_RPC_IN_ORDER;
+    constexpr uint32_t known_flags = RP_RPC_RECONNECT | RP_RPC_KEEP_DIALING | RP_RPC_NO_REMOTE_INVALIDATION |
+                                     RP_RPC_REPEAT_XIDS | RP_RPC_IN_ORDER | RP_RPC_IPV6_ONLY;
 
     if (const rp_status status = load_sized<rp_rpc_options>(given, *this); status != RP_OK)
         return fail(loop, status, "rp_rpc_options.size must be that of the struct, whose unknown fields must be zero");

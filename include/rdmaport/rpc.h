@@ -130,6 +130,7 @@ enum rp_rpc_flag {
     // Calls leave, reach on_request and are done in order, as over TCP. Otherwise one without chunks may overtake.
     // Only calls that wait for max_buffered_bytes are still overtaken.
     RP_RPC_IN_ORDER = 1 << 4,
+    RP_RPC_IPV6_ONLY = 1 << 5, // server: the IPv6 wildcard leaves IPv4 to another listener
 };
 
 struct rp_rpc_options {

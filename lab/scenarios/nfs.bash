@@ -29,12 +29,12 @@ end_grace() {
     [[ $(< /proc/fs/nfsd/v4_end_grace) == Y ]]
 }
 
-# mount_rdma VERSION ADDR PORT. Version 3's MOUNT protocol stays on TCP, and goes straight to the server.
+# mount_rdma VERSION ADDR PORT. Version 3's MOUNT protocol stays on TCP, and goes straight to the server: MOUNT_HOST.
 mount_rdma() {
     local path=/ options=vers=$1,proto=rdma,port=$3,lookupcache=positive
     if [[ $1 == 3 ]]; then
         path=$EXPORT
-        options+=,nolock,mountproto=tcp,mounthost=127.0.0.1
+        options+=,nolock,mountproto=tcp,mounthost=${MOUNT_HOST:-127.0.0.1}
     fi
     within 60 mount.nfs "$2:$path" $MOUNT -o "$options"
     grep -E " $MOUNT .*vers=$1,.*proto=rdma" /proc/mounts
@@ -60,6 +60,27 @@ copies_a_tree() {
     equal "$expected" "$(checksums_of "$EXPORT/$1/tree")"
     forget_cached_data
     equal "$expected" "$(checksums_of "$MOUNT/$1/tree")"
+}
+
+vm_event() { awk -v name="$1" '$1 == name { print $2 }' /proc/vmstat; }
+reclaimed_pages() { echo $(($(vm_event pgsteal_kswapd) + $(vm_event pgsteal_direct))); }
+
+# periodic_data MIB. Its period is odd, so no two pages are alike.
+periodic_data() { head -c "$1"M < <(yes "$(seq -s ' ' 20001)."); }
+
+# use_up_memory SPARE_MIB
+# Without swap, nothing can evict a tmpfs. Dirty pages may then take half of what is left. If they took nearly all,
+# the writer's own page faults would bring out the OOM killer whenever the server is away, as with any stalled disk.
+use_up_memory() {
+    local available_kib
+    mkdir hog
+    mount -t tmpfs -o size=100% hog hog
+    forget_cached_data
+    available_kib=$(awk '/^MemAvailable:/ { print $2 }' /proc/meminfo)
+    fallocate -l $((available_kib - $1 * 1024))K hog/all
+    echo 50 > /proc/sys/vm/dirty_ratio
+    echo 30 > /proc/sys/vm/dirty_background_ratio
+    grep -E '^Mem(Free|Available):' /proc/meminfo
 }
 
 # sweeps KIND FOLDER

@@ -15,29 +15,11 @@ WRITTEN_MIB=48
 
 prepare() { build_modules external EXT="$LAB_HERE"; }
 
-vm_event() { value_in /proc/vmstat "$1"; }
-reclaimed_pages() { echo $(($(vm_event pgsteal_kswapd) + $(vm_event pgsteal_direct))); }
-
-# Its period is odd, so no two pages are alike.
-data() { head -c ${WRITTEN_MIB}M < <(yes "$(seq -s ' ' 20001)."); }
+data() { periodic_data $WRITTEN_MIB; }
 
 load_disk() {
     load_rdmaport
     insmod "$KERNEL_BUILD/write-back/nfs_disk.ko" server="$LAB_PEER_ADDR"
-}
-
-# Without swap, nothing can evict a tmpfs. Dirty pages may then take half of what is left. If they took nearly all,
-# the writer's own page faults would bring out the OOM killer whenever the server is away, as with any stalled disk.
-use_up_memory() {
-    local available_kib
-    mkdir hog
-    mount -t tmpfs -o size=100% hog hog
-    forget_cached_data
-    available_kib=$(awk '/^MemAvailable:/ { print $2 }' /proc/meminfo)
-    fallocate -l $((available_kib - SPARE_MIB * 1024))K hog/all
-    echo 50 > /proc/sys/vm/dirty_ratio
-    echo 30 > /proc/sys/vm/dirty_background_ratio
-    grep -E '^Mem(Free|Available):' /proc/meminfo
 }
 
 write_everything() {
@@ -55,7 +37,7 @@ guest() {
     local before
     require "the server is up" await listening
     require "the disk appears" load_disk
-    require "only $SPARE_MIB MiB are left" use_up_memory
+    require "only $SPARE_MIB MiB are left" use_up_memory $SPARE_MIB
     before=$(reclaimed_pages)
     check "$WRITTEN_MIB MiB are written back" write_everything
     check "that took reclaim, and killed no process" memory_was_short "$before"
