@@ -7,14 +7,6 @@ source "$LAB_HERE/kernel.bash"
 # set_loss add|change PERCENT. Add it before any traffic: rds.bash says why.
 set_loss() { tc qdisc "$1" dev "$LAB_NETDEV" root netem limit 100000 loss "$2%"; }
 
-# The ledger's rdmaport.ko, whose unloading fails unless its books balance.
-load_core() {
-    local options=()
-    if [[ $LAB_DEVICE == iwarp ]]; then options=(provider=iwarp); fi
-    modprobe rdma_cm
-    insmod "$KERNEL_BUILD/ledger/rdmaport.ko" "${options[@]}"
-}
-
 # verified_io FIO_OPTION...: writes at random, reads it all back, and fails on any error or wrong byte.
 verified_io() {
     within 300 fio --name=job --rw=randwrite --verify=crc32c --verify_fatal=1 --verify_state_save=0 --thread \
