@@ -200,13 +200,9 @@ guest() {
     require "a restart of the server fails the mount, and loses no acknowledged write" restart_loses_no_acknowledged_write
     check "a mount uses its maker's network namespace" namespace_is_respected
     if [[ $LAB_DEVICE == iwarp ]]; then check "and works in one that has a route" mounts_from_a_namespace; fi
-    if [[ $LAB_DEVICE == rxe ]]; then
-        skip "a dead server fails what waits for it" "rxe takes a retry count of 7 to mean for ever"
-    else
-        echo 4 > /sys/module/rdmaport_9p/parameters/dead_peer_s
-        require "a dead server fails what waits for it" ends_the_mount cut_link_for_good
-        echo 60 > /sys/module/rdmaport_9p/parameters/dead_peer_s
-    fi
+    echo 4 > /sys/module/rdmaport_9p/parameters/dead_peer_s
+    require "a dead server fails what waits for it" ends_the_mount cut_link_for_good
+    echo 60 > /sys/module/rdmaport_9p/parameters/dead_peer_s
     if [[ $LAB_DEVICE != iwarp ]]; then require "so does a removed device" ends_the_mount remove_device; fi
     check "the modules unload, and the ledger balances" rmmod rdmaport_9p rdmaport
 }

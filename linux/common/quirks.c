@@ -29,8 +29,9 @@ static const struct {
     {"rxe",
      14,
      0xffffff,
-     {.no_last_wqe_event = true, // it never raises one, so a close must not wait for it
-      .srq_needs_qp_pd = true,   // it checks a shared receive's key in the domain of the queue pair
+     {.no_last_wqe_event = true,       // it never raises one, so a close must not wait for it
+      .srq_needs_qp_pd = true,         // it checks a shared receive's key in the domain of the queue pair
+      .seven_retries_never_end = true, // as only RNR retries should, so a dead peer would go unnoticed
       .kernel_inline_bytes = 128}},
     {"siw",
      18,
@@ -52,4 +53,19 @@ struct rpl_quirks rpl_quirks_of(uint32_t driver_id, uint32_t vendor_id)
             return drivers[index].quirks;
     }
     return (struct rpl_quirks){0};
+}
+
+void rpl_set_retries(const struct rpl_quirks* quirks, const struct os_retry* chosen, uint8_t* retry_count,
+                     uint8_t* ack_timeout)
+{
+    enum { ONE_SECOND = 18 }; // the peer's device is software, which a busy host can hold up
+
+    if (chosen->attempts != 0)
+        *retry_count = chosen->attempts - 1;
+    if (quirks->seven_retries_never_end && *retry_count == 7)
+        *retry_count = 6;
+    if (chosen->ack_timeout != 0)
+        *ack_timeout = chosen->ack_timeout;
+    else if (quirks->seven_retries_never_end && *ack_timeout < ONE_SECOND)
+        *ack_timeout = ONE_SECOND;
 }

@@ -17,6 +17,7 @@ struct rpl_quirks {
     bool connect_blocks; // siw_connect.c, in each provider
     bool uses_host_tcp;  // siw_stream.h
     bool no_last_wqe_event, srq_needs_qp_pd;
+    bool seven_retries_never_end;
     bool overlooks_first_message, keeps_unsignalled_memory; // as in os_device
     // For the kernel alone. A process has the driver's library instead, which it can probe.
     uint32_t kernel_inline_bytes, kernel_max_queue_depth;
@@ -26,5 +27,9 @@ struct rpl_quirks {
 
 // The kernel knows a device's enum rdma_driver_id, and a process only its vendor. The other is 0.
 struct rpl_quirks rpl_quirks_of(uint32_t driver_id, uint32_t vendor_id);
+
+// Sets what the application chose in a queue pair's attributes, which come with the handshake's values.
+void rpl_set_retries(const struct rpl_quirks* quirks, const struct os_retry* chosen, uint8_t* retry_count,
+                     uint8_t* ack_timeout);
 
 #endif

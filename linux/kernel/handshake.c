@@ -23,10 +23,8 @@ int rpk_move_qp(struct rpk_conn *conn, enum ib_qp_state state, const struct rdma
 	if (err)
 		return err;
 	attr.min_rnr_timer = conn->retry.rnr_pause;
-	if (conn->retry.attempts)
-		attr.retry_cnt = rpl_retry_count(&conn->retry);
-	if (conn->retry.ack_timeout)
-		attr.timeout = conn->retry.ack_timeout;
+	rpl_set_retries(&conn->device->adapter->quirks, &conn->retry, &attr.retry_cnt,
+			&attr.timeout);
 	attr.rnr_retry = conn->rnr_retry ? RPL_RNR_RETRY_FOREVER : 0;
 	if (accept) {
 		attr.max_dest_rd_atomic = accept->responder_resources;

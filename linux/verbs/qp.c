@@ -34,10 +34,8 @@ int verbs_qp_start(struct verbs_link* link, uint32_t responder_resources, uint32
         return error;
     attributes.max_rd_atomic = (uint8_t)verbs_min(attributes.max_rd_atomic, initiator_depth);
     attributes.rnr_retry = link->ep->flags & RP_CM_RNR_RETRY ? RPL_RNR_RETRY_FOREVER : 0; // not the peer's count
-    if (link->ep->retry.attempts != 0)
-        attributes.retry_cnt = rpl_retry_count(&link->ep->retry);
-    if (link->ep->retry.ack_timeout != 0)
-        attributes.timeout = link->ep->retry.ack_timeout;
+    rpl_set_retries(&verbs_device_of(link->ep->device)->quirks, &link->ep->retry, &attributes.retry_cnt,
+                    &attributes.timeout);
     return ibv_modify_qp(link->qp, &attributes, mask);
 }
 

@@ -52,6 +52,9 @@ static const char *timers(struct bench *bench)
 	struct ib_qp_attr attr;
 	struct rig_pair *pair;
 
+	/* rxe would go on for ever with 7. */
+	EXPECT(query_qp(&bench->pair->active, &attr) && attr.retry_cnt == 6 && attr.timeout >= 18);
+	EXPECT(query_qp(&bench->pair->passive, &attr) && attr.retry_cnt == 6);
 	rig->connect.max_attempts = 3;
 	rig->connect.ack_timeout_ns = RP_SECOND;
 	rig->accept.ack_timeout_ns = 2 * RP_SECOND;
