@@ -136,12 +136,12 @@ def fill_debug(kernel: Kernel) -> None:
         if lost := set(debug_options()) - set((tree / ".config").read_text().splitlines()):
             raise LabError(f"{DEBUG_SOURCE} does not take {', '.join(sorted(lost))}")
         make = ("make", JOBS, f"KERNELRELEASE={kernel.release}")
-        output(*make, "vmlinux", "modules", cwd=tree)
+        output(*make, "bzImage", "modules", cwd=tree)
         output(*make, "modules_install", f"INSTALL_MOD_PATH={kernel.root}", cwd=tree)
         output(*make, "run-command", f"KBUILD_RUN_COMMAND=scripts/package/install-extmod-build {kernel.headers}",
                cwd=tree)
         kernel.image.parent.mkdir()
-        shutil.copy(tree / "vmlinux", kernel.image)
+        shutil.copy(tree / "arch/x86/boot/bzImage", kernel.image)
 
 
 def debug_options() -> list[str]:

@@ -78,8 +78,9 @@ def uncompressed_image(kernel: Kernel) -> Path:
         tool = "xz" if payload.startswith(b"\xfd7zXZ") else "zstd"
         (folder / "vmlinux").write_bytes(cache.output(tool, "-dc", stdin=payload))
 
+    # arm64's is not compressed. With KASAN, the direct entry point touches shadow memory before there is any.
     if kernel.is_instrumented or kernel.architecture != "amd64":
-        return kernel.image  # it is not compressed
+        return kernel.image
     return cache.entry(f"vmlinux-{kernel.release}", fill) / "vmlinux"
 
 
@@ -111,6 +112,8 @@ def share(tag: str, path: Path, writable: bool = False) -> list[str]:
 
 def qemu_command(scenario: Scenario, kernel: Kernel, side: str, out: Path, network: str | None) -> list[str]:
     arguments = f"console={CONSOLES[kernel.architecture]} {KERNEL_ARGUMENTS} LAB_SIDE={side} {scenario.append}"
+    if kernel.is_instrumented:
+        arguments += " acpi=noirq"  # under KASAN, ACPI's interpreter times out on the table of PCI's interrupts
     command = [*EMULATORS[kernel.architecture], "-accel", "tcg",
                "-m", str(scenario.memory_mb), "-smp", str(scenario.cpus), "-nodefaults", "-display", "none",
                "-no-reboot", "-serial", "stdio", "-kernel", str(uncompressed_image(kernel)),
