@@ -80,6 +80,20 @@ static rp_status register_afresh(struct ibtf_domain* domain, const struct os_reg
     return status;
 }
 
+// A registration that needs syncs may be a copy, and two copies of a word would each count on their own.
+static bool splits_a_word(struct ibtf_device* device, const struct ibtf_region* state)
+{
+    const char *first = state->buf.b_un.b_addr, *limit = first + state->buf.b_bcount;
+    list_t* regions = &device->unsynced_regions;
+    mutex_enter(&device->memory_lock);
+    struct ibtf_region* other = list_head(regions);
+    while (other != NULL && !(other->is_atomic && other->buf.b_un.b_addr < limit &&
+                              first < other->buf.b_un.b_addr + other->buf.b_bcount))
+        other = list_next(regions, other);
+    mutex_exit(&device->memory_lock);
+    return other != NULL;
+}
+
 rp_status ibtf_expose(struct os_region* region)
 {
     struct ibtf_ep* ep = region->ep->state;
@@ -88,7 +102,12 @@ rp_status ibtf_expose(struct os_region* region)
     bioinit(&state->buf);
     state->buf.b_un.b_addr = region->segment.addr;
     state->buf.b_bcount = region->segment.bytes;
-    const rp_status status = register_afresh(ep->domain, region);
+    state->is_atomic = (region->flags & RP_WR_REMOTE_ATOMIC) != 0;
+    const rp_status status =
+        state->is_atomic && splits_a_word(device, state)
+            ? rp_loop_note(device->owner->instance->loop, RP_E_NO_RESOURCES,
+                           "this HCA's memory is not coherent, so a word takes atomics under only one key at a time")
+            : register_afresh(ep->domain, region);
     if (status != RP_OK) {
         biofini(&state->buf);
         return status;

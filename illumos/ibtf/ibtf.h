@@ -128,6 +128,7 @@ struct ibtf_region {
     list_node_t unsynced_link;
     struct ibtf_mr mr;
     struct buf buf; // the exposed bytes
+    bool is_atomic;
 };
 
 // The endpoints that are bound to one port number, or the one that listens on a service id. Under the service lock.

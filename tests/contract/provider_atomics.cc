@@ -87,6 +87,7 @@ Script atomics_share_the_read_depth(Rig& t)
     for (uint32_t side = 0; side < 2; ++side)
         exposures[side] = &expose(t, *links[side].server, block, RP_WR_REMOTE_ATOMIC | RP_WR_REMOTE_READ);
     AWAIT(t.outstanding() == 0);
+    SKIP_UNLESS(exposures[1]->status != RP_E_NO_RESOURCES, "the device cannot share a word between two keys");
 
     Request* adds[2 * each];
     for (uint32_t index = 0; index < 2 * each; ++index) {

@@ -146,8 +146,6 @@ Script ipv6_only_leaves_ipv4_alone(Rig& t)
     SKIP_UNLESS(listening != RP_E_BAD_ADDRESS && listening != RP_E_NO_DEVICE, "the provider has no IPv6 here");
     EXPECT_OK(listening);
     const uint16_t port = query(t, six).local.port;
-    SKIP_UNLESS(same_text(query(t, six).provider, query(t, listen(t, t.config.local)).provider),
-                "another provider serves the wildcard");
     End& four = *link.listener;
     if (t.config.local.family == RP_IPV4)
         co_await expect_refusal(t, t.create_end(), port);

@@ -26,6 +26,7 @@ static void run_selftest(model_driver driver)
     for (const char* line : {"PASS os/", "PASS provider/", "PASS threads/", "PASS traffic/cm", "PASS traffic/rpc",
                              "PASS traffic/rds", " 0 failed"})
         CHECK_TEXT(log_has(line), line);
+    CHECK_EQUAL(driver == MODEL_NONCOHERENT, log_has("cannot share a word"));
     CHECK_EQUAL(driver == MODEL_NONCOHERENT, model_calls(CALL_ibt_sync_mr) != 0);
     shut_down();
 }

@@ -199,7 +199,7 @@ class Command(unittest.TestCase):
                                "info --provider v": "verbs", "demo loop": "loopback.c", "serve rpc r": "",
                                "bridge nfs --to r": "rdma://",
                                "ping --pcap loop": "loopback.c", "ping --crc = of": "off", "pong ": "",
-                               "sim --workload r": "rpc rds", "sim --profile s": "siw"}.items():
+                               "sim --workload r": "rpc rds", "sim --profile s": "siw soft"}.items():
             self.assertEqual(self.complete(line), set(expected.split()), line)
 
 
