@@ -34,7 +34,8 @@ rp_addr address_of_gid(const uint8_t (&gid)[16])
 {
     constexpr uint8_t mapped[12] = {0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0xff, 0xff};
     const size_t skipped = std::equal(mapped, mapped + sizeof mapped, gid) ? sizeof mapped : 0;
-    rp_addr addr{.family = skipped != 0 ? RP_IPV4 : RP_IPV6};
+    rp_addr addr{};
+    addr.family = skipped != 0 ? RP_IPV4 : RP_IPV6;
     copy_bytes(addr.ip, gid + skipped, sizeof gid - skipped);
     return addr;
 }

@@ -128,7 +128,7 @@ bool Request::map_items(const Message& message, const Items& placed)
         if (each.bytes != 0 && (pages = message.pages_with(each)) == nullptr)
             return false;
     }
-    return released != nullptr && pages_.map(link_.device(), *pages, RP_MEM_SOURCE) == RP_OK;
+    return pages != nullptr && released != nullptr && pages_.map(link_.device(), *pages, RP_MEM_SOURCE) == RP_OK;
 }
 
 // Items are sent from their page list, or a lone one from the buffer of ours that it lies in. Otherwise all are first

@@ -3,6 +3,10 @@
 #include "core/loop/loop.h"
 
 struct rp_thread {
+    rp_thread(rp_loop* its_loop, rp_callback* body, void* its_context) : loop{its_loop}, run{body}, context{its_context}
+    {
+    }
+
     static void start(void* context)
     {
         auto& self = *static_cast<rp_thread*>(context);

@@ -213,7 +213,7 @@ rp_status ibtf_listen(struct os_ep* ep, uint32_t backlog)
 {
     struct ibtf_ep* state = ep->state;
     const rp_status joined = state->service != NULL ? RP_OK : join_service(ep);
-    if (joined != RP_OK)
+    if (state->service == NULL)
         return joined;
     ibt_status_t status = IBT_SUCCESS;
     mutex_enter(&service_lock);

@@ -107,7 +107,7 @@ static void start_buf(int direction, uint64_t first_line, uint64_t offset, size_
     bp->b_flags = B_BUSY | direction;
     bp->b_un.b_addr = kmem_zalloc(bytes, KM_SLEEP);
     bp->b_bcount = bytes;
-    bp->b_lblkno = offset >> DEV_BSHIFT;
+    bp->b_lblkno = (longlong_t)(offset >> DEV_BSHIFT);
     bp->b_private = (void*)first_line;
     if (direction == B_WRITE)
         fill_or_compare(bp);

@@ -42,6 +42,8 @@ private:
 } // namespace rp::contract
 
 struct contract_target {
+    contract_target(rp_loop* its_loop, const rp_addr& address) : loop{its_loop}, local{address} {}
+
     rp_status listen();
     void on_event(const rp_cm_event* event);
     void stop(rp_waiter* waiter);

@@ -153,7 +153,7 @@ static int keep_reading(const char* name)
     if (succeeded(fork_process(), "fork") != 0)
         return 0;
     const long reader = succeeded(fork_process(), "fork");
-    while (reader == 0) {
+    while (reader == 0) { // NOLINT(bugprone-infinite-loop): until a signal or an error ends the child
         TRY(pread, file, (long)found, PIECE_BYTES, 0);
         sleep_ms(READ_PAUSE_MS);
     }
