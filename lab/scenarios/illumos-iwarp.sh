@@ -101,6 +101,7 @@ with_rping() {
 }
 
 linux_serves_nfs() {
+    close_session # or its daemons would keep it open; an order runs in a subshell
     start_knfsd --no-udp
     echo 'rdma 20049' > /proc/fs/nfsd/portlist
     head -c 3000001 /dev/urandom > "$EXPORT/source"

@@ -58,7 +58,7 @@ endef
 .PHONY: modules core $(adapters) ledger tests external probes dkms-source FORCE
 modules: core
 core: $(out)/.built
-probes: $(call answers,$(here) $(adapter_folders))
+probes: $(call answers,$(here) $(adapter_folders) $(realpath $(EXT)))
 ledger: $(out)/ledger/.built
 tests: ledger $(addprefix $(out)/,selftest/.built example/.built)
 

@@ -75,7 +75,7 @@ rp_status rpk_qp_create(struct os_ep *ep)
 		.cap.max_inline_data = info->max_inline_bytes,
 		.sq_sig_type = IB_SIGNAL_REQ_WR,
 		.qp_type = ep->is_datagram ? IB_QPT_UD : IB_QPT_RC,
-		.port_num = conn->id ? conn->id->port_num : conn->service.port,
+		.port_num = conn->service.port ?: conn->id->port_num,
 	};
 	bool shares_pd = ep->srq && device->adapter->quirks.srq_needs_qp_pd;
 	int err;

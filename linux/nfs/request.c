@@ -91,7 +91,7 @@ bool rpn_request_place(void *conn, struct rp_rpc_request *rpc, struct rp_pages *
 		if (!held->array[held->count])
 			break;
 	}
-	if (held->count < count ||
+	if (!held->array || held->count < count ||
 	    rp_pages_from_page_array(pages, held->array, 0, rpc->item.bytes)) {
 		put_pages(held);
 		return false;
