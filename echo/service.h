@@ -105,7 +105,7 @@ private:
     RP_SIDE_PATH rp_status compare(const rp::echo::Echo& echo, rp::ConstBytes returned);
 
     rp::echo::Order order_;
-    rp::Timer deadline_;
+    rp::PeerTimeout deadline_;
     rp::Task close_;
     rp::Task forget_time_;
     rp::Array<uint8_t> expected_;

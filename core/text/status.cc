@@ -28,7 +28,7 @@ Words words_for(rp_status status)
     case RP_E_TIMEOUT:           return {"timeout", "timed out waiting for an answer"};
     case RP_E_CANCELED:          return {"canceled", "canceled"};
     case RP_E_BAD_ADDRESS:       return {"bad_address", "not a usable IPv4 or IPv6 address"};
-    case RP_E_NO_ZONE:           return {"no_zone", "a link-local address needs a zone, as in [fe80::1%eth0]"};
+    case RP_E_NO_ZONE:           return {"no_zone", "a link-local address needs a zone, as in [fe80::1%2]; the command also takes [fe80::1%eth0]"};
     case RP_E_ADDRESS_IN_USE:    return {"address_in_use", "address already in use"};
     case RP_E_ADDRESS_NOT_LOCAL: return {"address_not_local", "not an address of this host"};
     case RP_E_NO_PROVIDER:       return {"no_provider", "no such provider in this build"};

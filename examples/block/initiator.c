@@ -8,6 +8,7 @@
 // has completed and every key is dead, so on_down can simply put the commands back. The dial does the rest.
 #include "wire.h"
 
+#include <rdmaport/os.h>
 #include <rdmaport/protocol.h>
 
 #define DEFAULT_PATIENCE_NS (600 * RP_SECOND)
@@ -287,6 +288,8 @@ static rp_status on_up(struct block_initiator* initiator, const struct wire_welc
     } else if (GET(welcome->serial) != initiator->serial || GET(welcome->disk_bytes) != initiator->disk_bytes) {
         rp_loop_report(initiator->loop, "block: the target has come back with another disk, which is refused", NULL);
         return RP_E_STATE;
+    } else {
+        rp_log(RP_LOG_INFO, "block: connected again");
     }
     for (uint32_t tag = BLOCK_DEPTH; tag-- != 0;)
         free_slot(&initiator->slots[tag]);
@@ -351,7 +354,7 @@ static rp_status on_event(void* context, const struct rp_dial_event* event)
         on_down(initiator, event->status);
         if (initiator->is_closing || initiator->on_ready != NULL)
             destroy(initiator, event->status);
-        else
+        else if (event->status != RP_E_STATE) // on_up has said why
             rp_loop_report(initiator->loop, "block: no connection to the target; dialing again",
                            rp_status_message(event->status));
     }

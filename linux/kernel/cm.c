@@ -48,6 +48,15 @@ static int bind_id(struct rdma_cm_id *id, const struct rp_addr *local)
 	return err;
 }
 
+#define ADVICE "an ordinary network card serves once rdmaport.ko is loaded with provider=iwarp"
+
+static bool has_no_device(struct os_ep *ep)
+{
+	struct rp_device_info info;
+
+	return rpk_device_list(ep->instance, 0, &info) == RP_E_NO_DEVICE;
+}
+
 rp_status rpk_ep_bind(struct os_ep *ep)
 {
 	struct rdma_cm_id *id;
@@ -64,6 +73,8 @@ rp_status rpk_ep_bind(struct os_ep *ep)
 		err = bind_id(id, &ep->local);
 	if (!err)
 		ep->local.port = rpk_addr_of(id, &id->route.addr.src_addr).port;
+	if (err == -ENODEV)
+		return rp_loop_note(ep->instance->loop, RP_E_NO_DEVICE, ADVICE);
 	return rpk_status(err);
 }
 
@@ -89,6 +100,9 @@ rp_status rpk_ep_listen(struct os_ep *ep, uint32_t backlog)
 
 	if (status)
 		return status;
+	if (has_no_device(ep))
+		rp_loop_report(ep->instance->loop, "listening, but there is no RDMA device yet",
+			       ADVICE);
 	if (ep->service_id)
 		return rpk_service_listen(ep);
 	backlog = min_t(u32, backlog, INT_MAX);
@@ -113,6 +127,8 @@ rp_status rpk_ep_resolve_addr(struct os_ep *ep, uint64_t timeout_ns)
 	struct sockaddr_storage peer;
 	int err = ensure_id(ep);
 
+	if (has_no_device(ep)) /* for the failure that will follow */
+		rp_loop_note(ep->instance->loop, RP_E_NO_DEVICE, ADVICE);
 	if (!err)
 		err = rdma_resolve_addr(to_conn(ep)->id, NULL, rpk_sockaddr(&ep->peer, &peer),
 					to_ms(timeout_ns));

@@ -2,6 +2,7 @@
 /* The administrator's choices, for loops that leave them open. A loop reads them when it is made.
  */
 #include <linux/moduleparam.h>
+#include <linux/printk.h>
 #include <linux/string.h>
 #include <linux/sysfs.h>
 
@@ -36,8 +37,11 @@ static int set_choice(const char *name, const struct kernel_param *param)
 	struct choice *choice = param->arg;
 	int index = sysfs_match_string(choice->names, name);
 
-	if (index < 0)
+	if (index < 0) {
+		pr_err(KBUILD_MODNAME ": %s is one of: %s %s %s\n", param->name, choice->names[0],
+		       choice->names[1], choice->names[2] ?: "");
 		return index;
+	}
 	WRITE_ONCE(choice->index, index);
 	return 0;
 }

@@ -83,6 +83,10 @@ static int __init rpb_init(void)
 		pr_err("give serve=ADDRESS, attach=ADDRESS or both\n");
 		return -EINVAL;
 	}
+	if (!mib || dead_peer_s < 2 || !patience_s) {
+		pr_err("mib and patience_s must be at least 1, and dead_peer_s at least 2\n");
+		return -EINVAL;
+	}
 	err = -rp_status_errno(rp_loop_create(NULL, &loop));
 	if (!err && serve)
 		err = explain(serve, start_target());
