@@ -80,7 +80,7 @@ struct rp_cm_params {
     // These three are for InfiniBand and RoCE. Each time is rounded up to one that the device has. An accepting end
     // that leaves the first two at 0, or is on illumos, takes what the request says.
     uint32_t max_attempts;   // at sending one packet, before the connection ends; 1 to 8 (8)
-    uint64_t ack_timeout_ns; // before a packet is sent again (the path's own); up to 34 s
+    uint64_t ack_timeout_ns; // before a packet is sent again (the path's own); up to 8.5 s
     uint64_t rnr_pause_ns;   // that the peer makes when its Send finds no receive (640 us); up to 655 ms
 };
 

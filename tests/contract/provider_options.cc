@@ -161,13 +161,13 @@ Script timers_are_checked_and_taken(Rig& t)
 {
     Link link;
     co_await route(t, link);
-    for (rp_cm_params bad : {rp_cm_params{.max_attempts = 9}, rp_cm_params{.ack_timeout_ns = 35 * RP_SECOND},
+    for (rp_cm_params bad : {rp_cm_params{.max_attempts = 9}, rp_cm_params{.ack_timeout_ns = 9 * RP_SECOND},
                              rp_cm_params{.rnr_pause_ns = 656 * RP_MILLISECOND}}) {
         bad.size = sizeof bad;
         EXPECT_STATUS(RP_E_INVALID, rp_cm_connect(link.client->id, &bad));
     }
     link.connect.max_attempts = 3;
-    link.connect.ack_timeout_ns = 34 * RP_SECOND;
+    link.connect.ack_timeout_ns = 8500 * RP_MILLISECOND;
     link.accept.rnr_pause_ns = 655 * RP_MILLISECOND;
     co_await open(t, link);
 }

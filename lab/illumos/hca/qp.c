@@ -322,7 +322,8 @@ static ibt_status_t advance(ibc_qp_hdl_t qp, ibt_cep_state_t to, uint_t flags, c
 {
     const ibt_cep_state_t from = qp->info.qp_state;
     if (from == IBT_STATE_RESET && to == IBT_STATE_INIT)
-        flags |= IBT_CEP_SET_PORT | IBT_CEP_SET_PKEY_IX | IBT_CEP_SET_QKEY | IBT_CEP_SET_RDMA_R | IBT_CEP_SET_RDMA_W;
+        flags |= IBT_CEP_SET_PORT | IBT_CEP_SET_PKEY_IX | IBT_CEP_SET_QKEY | IBT_CEP_SET_RDMA_R | IBT_CEP_SET_RDMA_W |
+                 IBT_CEP_SET_ATOMIC;
     else if (from == IBT_STATE_INIT && to == IBT_STATE_RTR)
         flags |= IBT_CEP_SET_INIT_RTR;
     else if (from == IBT_STATE_RTR && to == IBT_STATE_RTS)
