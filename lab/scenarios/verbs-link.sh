@@ -20,7 +20,8 @@ guest() {
 
 endless_ping_fails() {
     await doomed
-    expect 1 "closed|lost|rejected" within 120 rdmaport ping cm "$LAB_PEER_ADDR" -c 100000000 --timeout 100
+    # A killed process may lose its memory before its queue pair, which its peer hears of as a fault.
+    expect 1 "closed|lost|rejected|reported a fault" within 120 rdmaport ping cm "$LAB_PEER_ADDR" -c 100000000 --timeout 100
 }
 
 peer() {
