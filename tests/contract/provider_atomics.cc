@@ -16,7 +16,7 @@ Script open_with_atomics(Rig& t, Link& link)
 
 uint64_t& word_at(rp_segment block, uint32_t offset)
 {
-    return *static_cast<uint64_t*>(part(block, offset, sizeof(uint64_t)).addr);
+    return static_cast<uint64_t*>(block.addr)[offset / sizeof(uint64_t)];
 }
 
 Request& atomic(Rig& t, rp_op op, rp_segment room, const Request& exposure, uint32_t offset, const rp_operands& given)
