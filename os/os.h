@@ -95,6 +95,9 @@ struct os_env_ops {
     void (*stand_in)(struct os_env* env, rp_callback* run, void* context);
     // Optional; any thread. Sets whether another may cancel this thread, and returns what was set before.
     bool (*set_cancelable)(bool is_cancelable);
+    // Optional, with `wait`; it lets the loop spin. Runs the I/O handlers without sleeping, and says whether the system
+    // reported anything. With `polls_queues` the loop has cheaper things to watch, so most calls should do nothing.
+    bool (*look)(struct os_env* env, uint64_t now_ns, bool polls_queues);
 };
 
 // Sleeps.
@@ -112,6 +115,8 @@ OS_API uint64_t core_loop_turn(struct rp_loop* loop);
 // Lock sleeps until a caller that has entered the loop has left.
 OS_API void core_loop_lock(struct rp_loop* loop);
 OS_API void core_loop_unlock(struct rp_loop* loop);
+// Between two such turns, where the environment has `look`. Spins, or sleeps in `wait`, until the deadline at most.
+OS_API void core_loop_wait(struct rp_loop* loop, uint64_t deadline_ns);
 // Sleeps. rp_loop_create on a given environment and providers. Owns `env` from here on, on failure too.
 OS_API RP_CHECKED rp_status core_loop_create(struct os_env* env, const struct os_provider* const* providers,
                                              const struct rp_loop_options* options, struct rp_loop** loop);

@@ -8,6 +8,8 @@
 #define CORE_COUNTERS(X)                                                                                               \
     X(loop_turns)                                                                                                      \
     X(loop_entries)                                                                                                    \
+    X(loop_spins)                                                                                                      \
+    X(loop_spins_in_vain)                                                                                              \
     X(wr_sends)                                                                                                        \
     X(wr_receives)                                                                                                     \
     X(wr_writes)                                                                                                       \

@@ -107,11 +107,13 @@ bool rp_loop::stop(TimerState& timer)
     return true;
 }
 
-void rp_loop::run_timers()
+void rp_loop::run_timers(uint64_t now_ns)
 {
     if (timers_.empty())
         return;
-    if (const uint64_t now_ns = env->ops->now_ns(env); timers_.begin()->deadline_ns <= now_ns)
+    if (now_ns == 0)
+        now_ns = env->ops->now_ns(env);
+    if (timers_.begin()->deadline_ns <= now_ns)
         fire_timers(now_ns);
 }
 
@@ -149,7 +151,7 @@ void rp_loop::serve_destroyer()
         rp_waiter_finish(std::exchange(destroyer, nullptr), blocks.load() == 0 ? RP_OK : RP_E_BUSY);
 }
 
-void rp_loop::turn()
+void rp_loop::turn(uint64_t now_ns)
 {
     awake_.store(true, std::memory_order_relaxed);
     count(Counter::loop_turns);
@@ -160,7 +162,7 @@ void rp_loop::turn()
         run_steps(steps_);
         // After the completions, so that a reply that has arrived beats its own deadline.
         if (round == 0)
-            run_timers();
+            run_timers(now_ns);
         run_steps(flushes_);
     } while (has_work() && ++round < max_rounds);
     if (destroyer != nullptr)
@@ -178,15 +180,14 @@ rp_status rp_loop::run(uint64_t timeout_ns, bool claims)
     if (thread.load(std::memory_order_relaxed) != self || (claims && !is_claimed.load(std::memory_order_relaxed)))
         move_here(claims);
     const bool has_descriptor = std::exchange(sleeps_on_descriptor_, false);
-    is_spinning_ = timeout_ns == 0 && !has_descriptor;
 
     uint64_t until_ns = 0;
     if (timeout_ns == RP_FOREVER)
         until_ns = next_due();
     else if (timeout_ns != 0)
         until_ns = std::min(next_due(), deadline_after(rp_now_ns(this), timeout_ns));
-    env->ops->wait(env, until_ns);
-    turn();
+    polls_queues_ ? wait(until_ns) : env->ops->wait(env, until_ns);
+    turn(polls_queues_ ? looked_ns_ : 0);
 
     if (has_descriptor || sleeps_on_descriptor_)
         descriptor();
@@ -196,6 +197,8 @@ rp_status rp_loop::run(uint64_t timeout_ns, bool claims)
 
 int rp_loop::descriptor()
 {
+    if (std::exchange(polls_queues_, false))
+        arm_queues();
     sleeps_on_descriptor_ = true;
     return env->ops->descriptor(env, next_due());
 }

@@ -5,6 +5,8 @@
 // such as delivering completions; due timers; and then the steps called flushes, which hand the turn's requests to the
 // devices in batches. It goes round again while that made more work, within a budget.
 //
+// Between turns a loop in a process polls, spins or sleeps (waiting.cc).
+//
 // Who runs it. One thread at a time, the one named in `turning_thread_`:
 //
 //   the application's   in rp_loop_run. It stays on the loop between turns (context.cc).
@@ -26,6 +28,7 @@
 
 #include "core/loop/counters.h"
 #include "core/loop/slow_calls.h"
+#include "core/loop/spin_policy.h"
 #include "core/util/assert.h"
 #include "core/util/callbacks.h"
 #include "core/util/containers.h"
@@ -74,6 +77,11 @@ struct ReportSlot {
 
 struct DeviceLink : ListHook<DeviceLink> {};
 
+// Of a completion queue that the loop polls, in place of arming it.
+struct PolledLink : AutoHook<PolledLink> {
+    uint64_t yielded_ns = 0; // when it last had a completion
+};
+
 } // namespace rp
 
 struct rp_loop : rp::Pinned {
@@ -105,10 +113,13 @@ struct rp_loop : rp::Pinned {
     rp_status run(uint64_t timeout_ns, bool claims);
     int descriptor();
 
+    // See waiting.cc.
+    bool polls_queues() const { return polls_queues_; }
+    void start_polling(rp::PolledLink& queue);
+    void wait(uint64_t until_ns);
+
     rp_status check_process() const { return env->is_inherited ? RP_E_FORKED : RP_OK; }
     bool is_background() const { return (options.flags & RP_LOOP_BACKGROUND) != 0; }
-    // In a turn: the application polls, so another turn will follow without a wake.
-    bool is_spinning() const { return is_spinning_; }
     bool is_turning_here() const { return turning_thread_.load() == os_thread_id(); }
     // See context.cc.
     bool is_on_thread() const { return thread.load(std::memory_order_relaxed) == os_thread_id(); }
@@ -164,9 +175,9 @@ private:
     void collect_inbox();
     RP_SIDE_PATH void run_tasks();
     void run_steps(rp::Steps& queue);
-    void run_timers();
+    void run_timers(uint64_t now_ns);
     RP_SIDE_PATH void fire_timers(uint64_t now_ns);
-    void turn();
+    void turn(uint64_t now_ns = 0); // 0: it reads the clock if it must
     bool has_tasks() const { return tasks_.size() != 0 || inbox_.load() != nullptr; }
     bool has_work() const;
     uint64_t next_due() const;
@@ -174,6 +185,12 @@ private:
     bool try_lock();
     bool run_entered(rp_callback* work, void* context);
     uint64_t next_turn();
+    // Both say whether they found anything.
+    bool poll_queues();
+    bool look();
+    RP_SIDE_PATH void arm_queues();
+    void spin(uint64_t until_ns);
+    RP_SIDE_PATH void sleep(uint64_t until_ns);
 
     std::atomic<rp::TaskState*> inbox_{nullptr}; // newest first
     std::atomic<bool> awake_{false};             // a turn is running or on its way, so a post need not wake
@@ -182,12 +199,15 @@ private:
     uint64_t alarm_ns_ = RP_FOREVER;     // the system has been told to turn a background loop by then
     bool is_entered_ = false;
     bool sleeps_on_descriptor_ = false;
-    bool is_spinning_ = false;
+    bool polls_queues_ = env->ops->look != nullptr;
     uint32_t pass_ = 0; // over a queue of steps
     rp::List<rp::TaskState> tasks_;
     rp::Tree<rp::TimerState, &rp::TimerState::deadline_ns> timers_;
     rp::Steps steps_;
     rp::Steps flushes_;
+    rp::LightList<rp::PolledLink, rp::AutoHook<rp::PolledLink>> polled_;
+    uint64_t looked_ns_ = 0; // the clock, as `wait` last read it
+    rp::SpinPolicy spin_policy_;
 };
 
 namespace rp {

@@ -85,7 +85,8 @@ void dismantle(rp_loop* loop)
 rp_status load_options(const rp_loop_options* given, const os_env& env, rp_loop_options& options)
 {
     RP_TRY(load_sized(given, options));
-    if ((options.flags & ~uint32_t{RP_LOOP_BACKGROUND}) != 0 || options.crc > RP_CRC_OFF || options.reserved != 0)
+    if ((options.flags & ~uint32_t{RP_LOOP_BACKGROUND | RP_LOOP_NEVER_SPIN}) != 0 || options.crc > RP_CRC_OFF ||
+        options.reserved != 0)
         return RP_E_INVALID;
     if (env.ops->wait == nullptr)
         options.flags |= RP_LOOP_BACKGROUND;

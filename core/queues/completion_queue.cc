@@ -12,8 +12,6 @@ namespace {
 
 constexpr uint32_t usual_entries = 4096;
 constexpr uint32_t poll_budget = 256;
-// Enough for a round trip. Queues that stay idle for longer cost a spinning loop nothing.
-constexpr uint32_t max_empty_polls = 16384;
 
 } // namespace
 
@@ -31,8 +29,8 @@ void CompletionQueue::create_native()
 void CompletionQueue::on_created()
 {
     failed_ = created_ != RP_OK;
-    pollable_ = !failed_ && is_linked();
-    poll(); // arms it
+    pollable_ = !failed_ && ListHook<>::is_linked();
+    poll();
 }
 
 void CompletionQueue::destroy_native()
@@ -57,18 +55,24 @@ void CompletionQueue::poll()
 {
     if (!pollable_)
         return;
-    if (poll_batch() != 0) {
-        polls_left_ = max_empty_polls;
-    } else if (polls_left_ != 0 && device_.loop->is_spinning()) {
-        --polls_left_;
+    if (device_.loop->polls_queues()) {
+        device_.loop->start_polling(*this);
+        poll_batch();
+    } else if (poll_batch() != 0) {
+        poll_.post();
     } else {
-        device_.provider.cq_arm(this);
-        device_.loop->count(Counter::cq_arms);
-        // Not every device reports a completion that slipped in before it was armed, so look again.
-        if (poll_batch() == 0)
-            return;
+        arm();
     }
-    poll_.post();
+}
+
+void CompletionQueue::arm()
+{
+    PolledLink::unlink();
+    device_.provider.cq_arm(this);
+    device_.loop->count(Counter::cq_arms);
+    // Not every device reports a completion that slipped in before it was armed, so look again.
+    if (poll_batch() != 0)
+        poll_.post();
 }
 
 void CompletionQueue::drain()
@@ -124,6 +128,7 @@ void CompletionQueues::destroy(CompletionQueue& queue)
 {
     erase(queues_, queue);
     queue.pollable_ = false;
+    queue.PolledLink::unlink();
     device_.submit(queue.destroy_, method<&CompletionQueue::destroy_native>, method<&CompletionQueue::on_destroyed>,
                    &queue);
 }

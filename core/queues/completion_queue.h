@@ -3,12 +3,12 @@
 // A connection reserves an entry for every request that it can have outstanding, so no queue ever overflows.
 #pragma once
 
-#include "core/loop/slow_calls.h"
+#include "core/loop/loop.h"
 #include "core/util/callbacks.h"
 
 namespace rp {
 
-class CompletionQueue : public os_cq, public ListHook<>, Pinned {
+class CompletionQueue : public os_cq, public ListHook<>, public PolledLink, Pinned {
 public:
     CompletionQueue(rp_device& owner, uint32_t size, const os_srq* srq);
 
@@ -17,6 +17,9 @@ public:
     void notify() { poll_.post(); }
     // Polls until empty. It ends, since no callback runs meanwhile to post more.
     void drain();
+    uint32_t poll_batch();
+    // Also ends the loop's polling of it.
+    RP_SIDE_PATH void arm();
 
 private:
     friend class CompletionQueues;
@@ -25,14 +28,12 @@ private:
     void on_created();
     void destroy_native();
     void on_destroyed();
-    uint32_t poll_batch();
     void poll();
 
     rp_device& device_;
     const os_srq* srq_; // its whole depth is set aside, once for all its connections
     uint32_t room_;
     uint32_t users_ = 0;
-    uint32_t polls_left_ = 0; // that may find nothing before a spinning loop arms it
     rp_status created_ = RP_OK;
     bool pollable_ = false;
     bool failed_ = false;

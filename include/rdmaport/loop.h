@@ -16,6 +16,8 @@ enum rp_loop_flag {
     // Kernels imply it. Without it the application calls rp_loop_run, and the thread that last did so, or asked for
     // the descriptor, is the loop's for as long as it lives. While there is no such thread, any one may use the loop.
     RP_LOOP_BACKGROUND = 1 << 0,
+    // In a process a loop spins for up to 200 us before it sleeps, while that pays. With this it sleeps at once.
+    RP_LOOP_NEVER_SPIN = 1 << 1,
 };
 
 // MPA's checksum in software iWARP. Either end can demand it. Automatic means: unless the peer is on loopback.

@@ -35,6 +35,7 @@ struct posix_env {
     uint8_t random_stock[RANDOM_STOCK_BYTES];
     size_t random_left;
 
+    bool is_background;
     bool has_thread;
     pthread_t thread;
     atomic_bool stopping;
@@ -187,7 +188,15 @@ static void env_wait(struct os_env* base, uint64_t deadline_ns)
     struct posix_env* env = posix_of(base);
     if (deadline_ns != 0)
         set_alarm(env, deadline_ns);
-    posix_poller_run(&env->poller, deadline_ns != 0);
+    if (deadline_ns != 0 && env->is_background)
+        posix_poller_sleep(&env->poller, env->loop);
+    else
+        posix_poller_run(&env->poller, deadline_ns != 0);
+}
+
+static bool env_look(struct os_env* base, uint64_t now_ns, bool polls_queues)
+{
+    return posix_poller_look(&posix_of(base)->poller, now_ns, polls_queues);
 }
 
 static int env_descriptor(struct os_env* base, uint64_t deadline_ns)
@@ -209,15 +218,8 @@ static void* drive(void* self)
 {
     struct posix_env* env = self;
     core_loop_lock(env->loop);
-    while (!atomic_load(&env->stopping)) {
-        const uint64_t deadline_ns = core_loop_turn(env->loop);
-        if (deadline_ns == 0) {
-            posix_poller_run(&env->poller, false);
-        } else {
-            set_alarm(env, deadline_ns);
-            posix_poller_sleep(&env->poller, env->loop);
-        }
-    }
+    while (!atomic_load(&env->stopping))
+        core_loop_wait(env->loop, core_loop_turn(env->loop));
     core_loop_unlock(env->loop);
     return NULL;
 }
@@ -243,6 +245,7 @@ static rp_status env_start(struct os_env* base, struct rp_loop* loop, bool backg
 {
     struct posix_env* env = posix_of(base);
     set_loop(env, loop);
+    env->is_background = background;
     if (!background)
         return RP_OK;
     env->has_thread = posix_thread_start(&env->thread, drive, env) == 0;
@@ -283,6 +286,7 @@ static const struct os_env_ops env_ops = {
     .claimed = env_claimed,
     .stand_in = env_stand_in,
     .set_cancelable = posix_set_cancelable,
+    .look = env_look,
 };
 
 rp_status os_env_create(struct os_env** created)

@@ -3,7 +3,7 @@
 
 #include <errno.h>
 
-enum { STREAK_TO_POLL_DIRECTLY = 32, LOOK_EVERY_NS = 20000, RETRY_MS = 1 };
+enum { STREAK_TO_POLL_DIRECTLY = 32, MAX_ASK_INTERVAL_NS = 50000, RETRY_MS = 1 };
 
 static int control(const struct posix_poller* poller, int change, struct posix_watch* watch, unsigned interest)
 {
@@ -84,23 +84,32 @@ static void dispatch(struct posix_poller* poller, int event_count)
     poller->event_count = 0;
 }
 
-static bool is_time_to_look(struct posix_poller* poller)
+static void poll_directly(struct posix_poller* poller)
 {
-    const uint64_t now_ns = rp_clock_ns();
-    if (now_ns < poller->next_look_ns)
-        return false;
-    poller->next_look_ns = now_ns + LOOK_EVERY_NS;
-    return true;
+    if (poller->direct != NULL)
+        poller->direct->ready(poller->direct, POSIX_READABLE);
 }
 
 void posix_poller_run(struct posix_poller* poller, bool may_sleep)
 {
-    if (may_sleep)
-        dispatch(poller, ask_set(poller, return_to_set(poller) ? -1 : RETRY_MS));
-    else if (poller->direct == NULL || is_time_to_look(poller))
-        dispatch(poller, ask_set(poller, 0));
-    if (poller->direct != NULL)
-        poller->direct->ready(poller->direct, POSIX_READABLE);
+    const int timeout_ms = !may_sleep ? 0 : return_to_set(poller) ? -1 : RETRY_MS;
+    dispatch(poller, ask_set(poller, timeout_ms));
+    poll_directly(poller);
+}
+
+bool posix_poller_look(struct posix_poller* poller, uint64_t now_ns, bool polls_queues)
+{
+    int event_count = 0;
+    if (now_ns >= poller->next_ask_ns || (!polls_queues && poller->direct == NULL)) {
+        event_count = ask_set(poller, 0);
+        if (event_count > 0)
+            poller->last_event_ns = now_ns;
+        const uint64_t interval_ns = (now_ns - poller->last_event_ns) / 8;
+        poller->next_ask_ns = now_ns + (interval_ns < MAX_ASK_INTERVAL_NS ? interval_ns : MAX_ASK_INTERVAL_NS);
+        dispatch(poller, event_count);
+    }
+    poll_directly(poller);
+    return event_count > 0;
 }
 
 void posix_poller_sleep(struct posix_poller* poller, struct rp_loop* loop)

@@ -288,7 +288,7 @@ TEST(QueuePair, PoolBuffersFitTightlyAndAreReused)
     CHECK_STATUS(RP_E_TOO_BIG, rp_buffer_get(device, RP_MAX_BUFFER_BYTES + 1, &buffer));
 }
 
-TEST(QueuePair, ASpinningLoopArmsItsQueueOnlyToSleepOrWhenIdle)
+TEST(QueuePair, APollingLoopArmsItsQueueOnlyToSleepOrWhenIdle)
 {
     rp_cm_id* id = connected();
     const auto carry_one = [&] {
@@ -298,16 +298,17 @@ TEST(QueuePair, ASpinningLoopArmsItsQueueOnlyToSleepOrWhenIdle)
         settle();
         CHECK_EQUAL("send", std::exchange(log, {}));
     };
+    const auto idle_periods = [began_ns = rp_clock_ns()] { return (rp_clock_ns() - began_ns) / (10 * RP_MILLISECOND); };
+    carry_one();
     const uint64_t arms = loop.counter("cq_arms");
     for (int left = 100; left != 0; --left)
         carry_one();
-    CHECK_EQUAL(arms, loop.counter("cq_arms"));
-    rp_loop_run(loop, RP_FOREVER);
+    CHECK(loop.counter("cq_arms") - arms <= idle_periods());
+    rp_loop_run(loop, RP_MILLISECOND);
     CHECK(script.armed != nullptr);
 
     carry_one();
-    CHECK(script.armed == nullptr);
-    for (int left = 10'000; left != 0 && script.armed == nullptr; --left)
+    for (const uint64_t until_ns = rp_clock_ns() + 5 * RP_SECOND; script.armed == nullptr && rp_clock_ns() < until_ns;)
         rp_loop_run(loop, 0);
     CHECK(script.armed != nullptr);
     carry_one();
