@@ -2,33 +2,25 @@
 // The client of rping's protocol. It moves in steps: each posts some requests, and the next runs when all of them have
 // completed. A receive goes with each Send, so no answer can find the queue empty. Memory is exposed for one echo.
 #include "core/util/assert.h"
+#include "echo/dial_client.h"
 #include "echo/rping.h"
-#include "echo/service.h"
 
 namespace rp::echo {
 namespace {
 
-class CmClient : public echo_client {
+class CmClient : public DialClient<CmClient> {
 public:
-    explicit CmClient(const Order& order) : echo_client{order, on_derived<echo_client, &CmClient::close>} {}
+    using DialClient::DialClient;
 
     ~CmClient()
     {
         rp_buffer_put(source_.buffer);
         rp_buffer_put(sink_.buffer);
-        rp_dial_close(dial_);
-    }
-
-    rp_status open()
-    {
-        const rp_dial_options options{.size = sizeof options,
-                                      .handler = method<&CmClient::on_event>,
-                                      .context = this,
-                                      .timeout_ns = job().timeout_ns};
-        return rp_dial_connect(loop(), &job().peer, &options, &dial_);
     }
 
 private:
+    friend DialClient;
+
     using Step = void (CmClient::*)();
 
     struct Region {
@@ -36,25 +28,7 @@ private:
         rp_wr wr{};
     };
 
-    // It goes when the job is over and the connection is down, whichever is later.
-    enum class State : uint8_t { open, closing, down };
-
-    rp_status on_event(const rp_dial_event* event)
-    {
-        rp_cm_info info{.size = sizeof info};
-        if (rp_dial_query(dial_, &info) == RP_OK)
-            name_provider(info.provider);
-        id_ = event->id;
-        if (event->type == RP_DIAL_READY && !ended())
-            return rp_dial_proceed(dial_, &rping_params);
-        if (event->type == RP_DIAL_UP && !ended())
-            return begin();
-        if (event->type == RP_DIAL_DOWN && std::exchange(state_, State::down) == State::closing)
-            retire(this);
-        else if (event->type == RP_DIAL_DOWN)
-            end(event->status != RP_OK ? event->status : RP_E_CLOSED);
-        return RP_OK;
-    }
+    rp_status proceed() { return rp_dial_proceed(dial_, &rping_params); }
 
     rp_status begin()
     {
@@ -152,30 +126,12 @@ private:
             (this->*next_)();
     }
 
-    // When the connection is on its way out, RP_DIAL_DOWN knows the cause better.
-    void check(rp_status status)
-    {
-        if (status != RP_OK && status != RP_E_CLOSED && status != RP_E_FLUSHED)
-            end(status);
-    }
-
-    void close()
-    {
-        if (std::exchange(state_, State::closing) == State::down)
-            retire(this);
-        else
-            rp_dial_disconnect(dial_, RP_OK);
-    }
-
-    rp_dial* dial_ = nullptr;
-    rp_cm_id* id_ = nullptr;
     Mailbox mailbox_{wr_method<&CmClient::on_done>, this};
     Region source_;
     Region sink_;
     Echo echo_{};
     Step next_ = nullptr;
     uint32_t pending_ = 0;
-    State state_ = State::open;
 };
 
 } // namespace

@@ -224,12 +224,7 @@ public:
                                       .name = "serve cm",
                                       .max_connections = max_clients,
                                       .silent_ns = 1};
-        RP_TRY(rp_listen(loop, &local, &options, &sessions_.listener));
-        rp_listener_info bound{.size = sizeof bound};
-        RP_TRY(rp_listener_query(sessions_.listener, &bound));
-        info.local = bound.local;
-        copy_provider(info.provider, bound.provider);
-        return RP_OK;
+        return listen_for_echoes(loop, local, options, sessions_.listener, info);
     }
 
     rp_status join(const CmServer& first)

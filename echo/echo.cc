@@ -18,6 +18,7 @@ constexpr echo_service services[] = {
     {"rds", RP_RDS_CM_PORT, true, serve_rds, nullptr, connect_rds},
     {"9p", RP_P9_PORT, false, serve_p9, join_p9, connect_p9},
 };
+constexpr echo_service plain_sends = {"send", ECHO_SEND_PORT, true, serve_send, join_send, connect_send};
 
 bool is_valid(const echo_job& job)
 {
@@ -73,6 +74,17 @@ void copy_provider(char (&to)[ECHO_PROVIDER_BYTES], const char* name)
         to[at] = name[at];
 }
 
+rp_status listen_for_echoes(rp_loop* loop, const rp_addr& local, const rp_dial_options& options, rp_listener*& listener,
+                            echo_server_info& info)
+{
+    RP_TRY(rp_listen(loop, &local, &options, &listener));
+    rp_listener_info bound{.size = sizeof bound};
+    RP_TRY(rp_listener_query(listener, &bound));
+    info.local = bound.local;
+    copy_provider(info.provider, bound.provider);
+    return RP_OK;
+}
+
 } // namespace rp::echo
 
 using namespace rp::echo;
@@ -88,7 +100,7 @@ const echo_service* echo_service_find(const char* name)
         if (rp::same_text(service.name, name))
             return &service;
     }
-    return nullptr;
+    return rp::same_text(plain_sends.name, name) ? &plain_sends : nullptr;
 }
 
 const char* echo_service_name(const echo_service* service)

@@ -14,12 +14,13 @@
 #include "rdmaport/loop.h"
 
 enum { ECHO_MAX_BYTES = 1 << 20, ECHO_MAX_DEPTH = 16, ECHO_PROVIDER_BYTES = 16, ECHO_RPING_PORT = 7174 };
-enum { ECHO_MAX_TIMED_DEPTH = 4096 };
+enum { ECHO_MAX_TIMED_DEPTH = 4096, ECHO_SEND_PORT = 7175, ECHO_SEND_SERVER_BYTES = 256 << 20 };
 
 // One protocol's pair of server and client.
 struct echo_service;
 
-// Any context. Services are numbered from 0 ("cm", "rpc", ...); null past the last, or for an unknown name.
+// Any context. The protocols' services are numbered from 0 ("cm", "rpc", ...); null past the last, or for an unknown
+// name. "send" has no number, since it is no protocol and takes only timed jobs.
 RP_LINKAGE const struct echo_service* echo_service_at(uint32_t index);
 RP_LINKAGE const struct echo_service* echo_service_find(const char* name);
 RP_LINKAGE const char* echo_service_name(const struct echo_service* service);
@@ -63,8 +64,8 @@ struct echo_job {
     echo_reader* read;   // if set, the job is this whole stream and `count` is ignored
     void* read_context;
     // If set, the job runs until this stops it, and spends its time on the transport: payloads are windows into one
-    // text, and once `depth` echoes have been compared whole, only their first and last 8 bytes are. For rpc and rds,
-    // with a depth up to ECHO_MAX_TIMED_DEPTH.
+    // text, and once `depth` echoes have been compared whole, only their first and last 8 bytes are. For send, rpc and
+    // rds, with a depth up to ECHO_MAX_TIMED_DEPTH.
     echo_timer* timer;
     void* timer_context;
 };

@@ -6,6 +6,7 @@
 #include "core/util/callbacks.h"
 #include "core/util/report.h"
 #include "echo/echo.h"
+#include "rdmaport/dial.h"
 
 // The base of each protocol's server.
 struct echo_server : rp::Pinned {
@@ -40,6 +41,9 @@ struct Echo {
 
 // Takes null.
 void copy_provider(char (&to)[ECHO_PROVIDER_BYTES], const char* name);
+// rp_listen, which also fills in `info`.
+rp_status listen_for_echoes(rp_loop* loop, const rp_addr& local, const rp_dial_options& options, rp_listener*& listener,
+                            echo_server_info& info);
 
 } // namespace rp::echo
 
@@ -81,6 +85,8 @@ protected:
     [[nodiscard]] bool connected(uint32_t max_bytes);
     bool wants_more() const { return !ended_ && !exhausted_ && in_flight_ < job().depth; }
     uint32_t payload_room() const { return job().timer == nullptr ? job().bytes : 0; }
+    // Where a timed job's payloads lie, once it is connected.
+    rp::Bytes text() const { return {text_.data(), text_.size()}; }
     // Sets `echo.payload`, which may lie in the payload_room() bytes at `payload`. False if no echo is due.
     [[nodiscard]] bool load(rp::echo::Echo& echo, void* payload);
     // Fills memory that awaits an echo, so that what an earlier one left there cannot pass for it.
@@ -164,6 +170,9 @@ rp_status join_rpc(rp_loop* loop, const echo_server& first, echo_server** server
 rp_status connect_rpc(const Order& order, echo_client** client);
 rp_status serve_rds(rp_loop* loop, const rp_addr& local, echo_server** server, echo_server_info& info);
 rp_status connect_rds(const Order& order, echo_client** client);
+rp_status serve_send(rp_loop* loop, const rp_addr& local, echo_server** server, echo_server_info& info);
+rp_status join_send(rp_loop* loop, const echo_server& first, echo_server** server);
+rp_status connect_send(const Order& order, echo_client** client);
 rp_status serve_p9(rp_loop* loop, const rp_addr& local, echo_server** server, echo_server_info& info);
 rp_status join_p9(rp_loop* loop, const echo_server& first, echo_server** server);
 rp_status connect_p9(const Order& order, echo_client** client);

@@ -15,7 +15,6 @@
 namespace rp::cli {
 namespace {
 
-constexpr uint64_t max_bytes_in_flight = 1 << 30;
 constexpr uint64_t max_warm_up_ns = 100 * RP_MILLISECOND;
 
 // The measurement starts and ends with an echo's return, so it holds at least one however slow they are.
@@ -80,10 +79,11 @@ void pin_to(unsigned cpu)
 echo_job chosen_job(const Arguments& arguments)
 {
     const std::string protocol = lower_case(arguments.words[0]);
-    if (protocol != "rpc" && protocol != "rds")
+    if (protocol != "send" && protocol != "rpc" && protocol != "rds")
         throw usage_error("unknown protocol '" + arguments.words[0] + "': rdmaport bench " + bench_command.synopsis);
     const uint64_t bytes = parse_size("--size", arguments.value("size", "64"), ECHO_MAX_BYTES);
     const uint64_t depth = parse_count("--depth", arguments.value("depth", "1"));
+    const uint64_t max_bytes_in_flight = protocol == "send" ? ECHO_SEND_SERVER_BYTES / 2 : 1 << 30;
     const uint64_t max_depth = std::min<uint64_t>(ECHO_MAX_TIMED_DEPTH, max_bytes_in_flight / std::max(bytes, 1UL));
     if (depth > max_depth)
         throw usage_error(format("--depth takes at most %ju for echoes of %s, not '%ju'", uintmax_t{max_depth},
@@ -92,6 +92,11 @@ echo_job chosen_job(const Arguments& arguments)
             .bytes = static_cast<uint32_t>(bytes),
             .depth = static_cast<uint32_t>(depth),
             .timeout_ns = 10 * RP_SECOND};
+}
+
+const char* way_of_waiting(const Arguments& arguments)
+{
+    return arguments.has("poll") ? "polling" : arguments.has("sleep") ? "sleeping" : "spinning while it pays";
 }
 
 void report_bench(const Arguments& arguments, const Loop& loop, const echo_job& job, const char* provider,
@@ -108,7 +113,7 @@ void report_bench(const Arguments& arguments, const Loop& loop, const echo_job& 
            format("%s %s via %s: echoes of %s, %u in flight, %s\n%.0f a second, %.1f MB/s in both directions together\n"
                   "round trip: mean %s, p50 %s, p99 %s",
                   echo_service_name(job.service), peer.c_str(), provider, format_size(job.bytes).c_str(), job.depth,
-                  arguments.has("poll") ? "polling" : "sleeping", ops_per_s, mb_per_s,
+                  way_of_waiting(arguments), ops_per_s, mb_per_s,
                   format_time(static_cast<uint64_t>(trips.mean())).c_str(), format_time(p50_ns).c_str(),
                   format_time(p99_ns).c_str()),
            {{"protocol", echo_service_name(job.service)},
@@ -129,6 +134,8 @@ void report_bench(const Arguments& arguments, const Loop& loop, const echo_job& 
 
 void bench(const Arguments& arguments)
 {
+    if (arguments.has("poll") && arguments.has("sleep"))
+        throw usage_error("--poll never sleeps and --sleep never spins: give one of them, or neither");
     echo_job job = chosen_job(arguments);
     Stopwatch stopwatch{parse_seconds("--seconds", arguments.value("seconds", "3"))};
     job.timer = Stopwatch::on_echo;
@@ -164,7 +171,8 @@ constexpr Option bench_options[] = {
     {"size,s", "SIZE", "bytes in each echo, up to 1MiB (64)"},
     {"depth", "N", "echoes in flight, up to 4096 (1)"},
     {"seconds", "N", "how long to measure (3)"},
-    {"poll", nullptr, "spin instead of sleeping; each end then needs a CPU to itself"},
+    {"poll", nullptr, "never sleep; each end then needs a CPU to itself"},
+    {"sleep", nullptr, "never spin before sleeping"},
     {"cpus", "A,B", "pin the client to CPU A, and its own server to CPU B"},
 };
 
@@ -172,7 +180,7 @@ constexpr Option bench_options[] = {
 
 const Command bench_command{
     "bench",
-    "rpc|rds [HOST[:PORT]]",
+    "send|rpc|rds [HOST[:PORT]]",
     "Measure echoes a second and their round trips; without HOST, against a server process of its own",
     1,
     2,

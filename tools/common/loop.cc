@@ -105,6 +105,8 @@ Loop::Loop(const Arguments& arguments, TurnedBy turned_by)
                             .crc = chosen_crc(arguments),
                             .trace = arguments.has("verbose") ? trace : nullptr,
                             .trace_context = const_cast<char*>(is_main_ ? "" : "server: ")};
+    if (arguments.has("sleep"))
+        options.flags |= RP_LOOP_NEVER_SPIN;
     if (arguments.has("pcap")) {
         if (provider == "verbs")
             throw usage_error("--pcap cannot see the verbs provider's traffic, which bypasses the process: use "

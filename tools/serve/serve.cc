@@ -48,7 +48,7 @@ constexpr Option serve_options[] = {threads_option};
 } // namespace
 
 const Command serve_command{"serve",
-                            "cm|rpc|rds|9p [ADDR[:PORT]]",
+                            "cm|send|rpc|rds|9p [ADDR[:PORT]]",
                             "Run an echo service until SIGINT or SIGTERM; port 0 picks one",
                             1,
                             2,
