@@ -1,14 +1,12 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
 // examples/block with all its commands in flight, each on 16 pages that are scattered or contiguous.
 // The target's store does nothing, so that no copy there hides what the list costs.
+#include "bench/loop.h"
 #include "bench/rig.h"
 #include "examples/block/block.h"
 
-#include <err.h>
-#include <signal.h>
 #include <stdio.h>
 #include <string.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
 enum { PAGES = 16, PAGE_BYTES = 4096, COMMAND_BYTES = PAGES * PAGE_BYTES };
@@ -18,22 +16,8 @@ static _Alignas(PAGE_BYTES) uint8_t memory[BLOCK_DEPTH * PAGES][PAGE_BYTES];
 static struct rp_extent extents[BLOCK_DEPTH][PAGES];
 static struct block_command commands[BLOCK_DEPTH];
 
-static struct rp_loop* loop;
 static struct block_initiator* initiator;
 static long completed;
-
-static void check(rp_status status, const char* doing)
-{
-    char text[RP_EXPLANATION_BYTES];
-    if (status != RP_OK)
-        errx(1, "%s: %s", doing, loop != NULL ? rp_loop_explain(loop, status, text) : rp_status_message(status));
-}
-
-static void create_loop(void)
-{
-    const struct rp_loop_options options = {.size = sizeof options, .provider = "iwarp", .crc = RP_CRC_OFF};
-    check(rp_loop_create(&options, &loop), "create a loop");
-}
 
 static void store_nothing(struct block_store* store, struct block_io* io)
 {
@@ -46,7 +30,7 @@ static void serve(int pipe)
     struct block_store store = {.bytes = COMMAND_BYTES, .start = store_nothing};
     struct rp_addr local = {.family = RP_IPV4, .ip = {127, 0, 0, 1}};
     struct block_target* target = NULL;
-    create_loop();
+    create_loop("iwarp");
     check(block_target_open(loop, &local, &store, &target), "listen");
     rig_check(write(pipe, &local, sizeof local) > 0, "tell the client");
     for (;;)
@@ -78,18 +62,11 @@ static void await_one(void* context)
     --completed;
 }
 
-static bool is_first_of(const char* word, const char* first, const char* second)
-{
-    if (strcmp(word, first) != 0 && strcmp(word, second) != 0)
-        errx(2, "'%s' is neither %s nor %s", word, first, second);
-    return strcmp(word, first) == 0;
-}
-
 int main(int argc, char** argv)
 {
     const struct rig rig = rig_parse(argc, argv, 2, "read|write scattered|contiguous");
-    const enum block_op op = is_first_of(rig.arguments[0], "read", "write") ? BLOCK_READ : BLOCK_WRITE;
-    const bool is_scattered = is_first_of(rig.arguments[1], "scattered", "contiguous");
+    const enum block_op op = rig_is_first(rig.arguments[0], "read", "write") ? BLOCK_READ : BLOCK_WRITE;
+    const bool is_scattered = rig_is_first(rig.arguments[1], "scattered", "contiguous");
     int ends[2];
     rig_check(pipe(ends) == 0, "pipe");
     const pid_t server = rig_fork(&rig);
@@ -99,14 +76,13 @@ int main(int argc, char** argv)
 
     struct block_initiator_options options = {.name = 1};
     rig_check(read(ends[0], &options.target, sizeof options.target) > 0, "hear from the server");
-    create_loop();
+    create_loop("iwarp");
     check(block_attach(loop, &options, &initiator), "attach");
     memset(memory, 1, sizeof memory); // or every page would be the one page of zeros
     for (size_t index = 0; index < BLOCK_DEPTH; ++index)
         start(index, op, is_scattered);
     const double rate = rig_rate(&rig, await_one, NULL);
     printf("{\"ops_per_s\": %.1f, \"mb_per_s\": %.1f}\n", rate, rate * COMMAND_BYTES / 1e6);
-    kill(server, SIGKILL);
-    waitpid(server, NULL, 0);
+    rig_end_server(server);
     return 0;
 }

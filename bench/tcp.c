@@ -48,19 +48,12 @@ static void round_trip(void* end)
     get(end);
 }
 
-static bool is_first(const char* word, const char* first, const char* second)
-{
-    if (strcmp(word, first) != 0 && strcmp(word, second) != 0)
-        errx(2, "'%s' is neither %s nor %s", word, first, second);
-    return strcmp(word, first) == 0;
-}
-
 int main(int argc, char** argv)
 {
     const struct rig rig = rig_parse(argc, argv, 4, "pingpong|stream SIZE poll|sleep CONGESTION_CONTROL|default");
-    const bool is_pingpong = is_first(rig.arguments[0], "pingpong", "stream");
+    const bool is_pingpong = rig_is_first(rig.arguments[0], "pingpong", "stream");
     struct end end = {.bytes = (size_t)rig_number(rig.arguments[1]),
-                      .flags = is_first(rig.arguments[2], "poll", "sleep") ? MSG_DONTWAIT : 0};
+                      .flags = rig_is_first(rig.arguments[2], "poll", "sleep") ? MSG_DONTWAIT : 0};
     const char* control = rig.arguments[3];
 
     struct sockaddr_in address;

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
-// NULL calls through libtirpc over TCP, one at a time, with no rpcbind.
+// NULL calls through libtirpc over TCP, one at a time, with no rpcbind. With a rate of 0 they are back to back.
 #include "bench/rig.h"
 
 #include <err.h>
@@ -29,10 +29,12 @@ static void call(void* context)
 
 int main(int argc, char** argv)
 {
-    const struct rig rig = rig_parse(argc, argv, 0, "");
+    const struct rig rig = rig_parse(argc, argv, 1, "CALLS_A_SECOND");
+    const long rate = rig_number(rig.arguments[0]);
     struct sockaddr_in address;
     const int listener = rig_listen(&address);
-    if (rig_fork(&rig) == 0) {
+    const pid_t server = rig_fork(&rig);
+    if (server == 0) {
         SVCXPRT* transport = svc_vc_create(listener, 0, 0);
         if (transport != NULL && svc_reg(transport, PROGRAM, VERSION, answer, NULL))
             svc_run();
@@ -42,6 +44,9 @@ int main(int argc, char** argv)
     CLIENT* client = clnttcp_create(&address, PROGRAM, VERSION, &fd, 0, 0);
     if (client == NULL)
         errx(1, "%s", clnt_spcreateerror("connect"));
-    printf("{\"mean_us\": %f}\n", 1e6 / rig_rate(&rig, call, client));
+    if (rate != 0)
+        printf("{\"cpu_us\": %f}\n", rig_paced_cpu_us(&rig, server, rate, call, client));
+    else
+        printf("{\"mean_us\": %f}\n", 1e6 / rig_rate(&rig, call, client));
     return 0;
 }

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: MIT OR GPL-2.0-only
-"""Runs rdmaport beside raw TCP, libtirpc, libfabric and UCX on loopback.
+"""Runs rdmaport beside raw TCP, libtirpc, libfabric and UCX on loopback, and beside UCX in shared memory.
 
 docs/developing/performance.md has the method.
 """
@@ -13,7 +13,8 @@ from pathlib import Path
 
 from . import growth, instructions, report
 from .contenders import BenchError, Setup
-from .rows import NAMES, Row, Rows
+from .model import Row
+from .rows import GROUPS, NAMES, Rows
 
 ROOT = Path(__file__).resolve().parents[2]
 # These have no peer, and make tables of their own.
@@ -23,15 +24,22 @@ CHOICES = (*NAMES, *STUDIES)
 
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="./run bench", description=__doc__)
-    parser.add_argument("rows", nargs="*", type=str.lower, metavar="ROW", help=f"{', '.join(CHOICES)} (all)")
-    parser.add_argument("--rounds", type=int, default=13, help="times that each program runs (13)")
-    parser.add_argument("--seconds", type=float, default=0.3, help="length of each run (0.3)")
+    parser.add_argument("rows", nargs="*", type=str.lower, metavar="ROW",
+                        help=f"{', '.join(CHOICES)}; or {' or '.join(GROUPS)} for all of a provider's (all)")
+    parser.add_argument("--quick", action="store_true", help="3 rounds of 0.1 s, for a first look")
+    parser.add_argument("--rounds", type=int, help="times that each program runs (13)")
+    parser.add_argument("--seconds", type=float, help="length of each run (0.3)")
     parser.add_argument("--cpus", metavar="A,B", help="the client's and the server's CPU (the first and the last)")
     parser.add_argument("--ucx", type=Path, action="append", default=[], metavar="PREFIX",
                         help="a further UCX to compare with, which has PREFIX/bin/ucx_perftest")
     parser.add_argument("--chart", type=Path, metavar="FILE", help="where the SVG goes (bench/chart.svg in the build)")
     parser.add_argument("--build", type=Path, default=ROOT / "build", metavar="FOLDER", help="(build)")
-    arguments = parser.parse_args()
+    arguments = parser.parse_intermixed_args()
+    if arguments.rounds is None:
+        arguments.rounds = 3 if arguments.quick else 13
+    if arguments.seconds is None:
+        arguments.seconds = 0.1 if arguments.quick else 0.3
+    arguments.rows = list(dict.fromkeys(name for word in arguments.rows for name in GROUPS.get(word, [word])))
 
     for name in set(arguments.rows) - set(CHOICES):
         parser.error(f"unknown row '{name}': the rows are {', '.join(CHOICES)}")
@@ -84,7 +92,7 @@ def main() -> int:
     wanted = arguments.rows or CHOICES
     try:
         catalogue = Rows(setup, find_perftests(arguments.ucx))
-        rows: list[Row] = [getattr(catalogue, name)() for name in wanted if name in NAMES]
+        rows = [catalogue.named(name) for name in wanted if name in NAMES]
         for row in rows:
             measure(row, arguments.rounds)
         print(describe(setup, arguments.rounds))

@@ -1,7 +1,8 @@
 # SPDX-License-Identifier: MIT OR GPL-2.0-only
 """Runs each program once, and turns what it prints into the same units.
 
-mean_us is a whole round trip. mb_per_s is 10^6 payload bytes that crossed the connection, in either direction.
+mean_us is a whole round trip. mb_per_s is 10^6 payload bytes that crossed the connection, in either direction, and
+messages_per_s counts both directions too.
 """
 import contextlib
 import json
@@ -17,7 +18,7 @@ from pathlib import Path
 Figures = dict[str, float]
 Measure = Callable[[], Figures]
 PATIENCE = 60  # seconds beyond a run's own time
-ON_LOOPBACK = {"UCX_TLS": "tcp", "UCX_NET_DEVICES": "lo", "UCX_LOG_LEVEL": "error", "FI_TCP_IFACE": "lo"}
+ON_LOOPBACK = {"UCX_NET_DEVICES": "lo", "UCX_LOG_LEVEL": "error", "FI_TCP_IFACE": "lo"}
 
 
 class BenchError(Exception):
@@ -44,10 +45,17 @@ def output_of(command: list[object], seconds: float = 0) -> str:
     return done.stdout
 
 
-def rdmaport(setup: Setup, options: str, crc: str = "off") -> Measure:
-    command: list[object] = [setup.build / "rdmaport", "bench", *options.split(), "--provider", "iwarp", "--crc", crc,
-                             "--json", "--seconds", setup.seconds, "--cpus", f"{setup.client_cpu},{setup.server_cpu}"]
-    return lambda: dict(json.loads(output_of(command, setup.seconds)))
+def rdmaport(setup: Setup, options: str, provider: str = "iwarp", *variables: str) -> Measure:
+    """CRC is off unless `options` turn it on. `variables` are NAME=VALUE, for both ends."""
+    command: list[object] = ["env", *variables, setup.build / "rdmaport", "bench", "--crc", "off", *options.split(),
+                             "--provider", provider, "--json", "--seconds", setup.seconds,
+                             "--cpus", f"{setup.client_cpu},{setup.server_cpu}"]
+
+    def measure() -> Figures:
+        figures = dict(json.loads(output_of(command, setup.seconds)))
+        return figures | {"messages_per_s": 2 * figures["ops_per_s"]}
+
+    return measure
 
 
 def program(setup: Setup, name: str, *arguments: object) -> Measure:
@@ -82,13 +90,18 @@ def serving(command: list[object], port: int) -> Iterator[None]:
 
 
 def counted(setup: Setup, size: int, run: Callable[[int], Figures]) -> Measure:
-    """For a program that takes a count and not a time. A trial run, which is discarded, finds the count."""
+    """For a program that takes a count and not a time. Trial runs, which are discarded, find the count."""
     count = 0
 
     def measure() -> Figures:
         nonlocal count
-        if count == 0:
-            count = max(10, round(run(100 if size > 4096 else 5000)["ops_per_s"] * setup.seconds))
+        trial = 100 if size > 4096 else 5000
+        while count == 0:
+            rate = run(trial)["ops_per_s"]
+            if trial / rate < setup.seconds / 50:  # mostly the start
+                trial *= 20
+            else:
+                count = max(10, round(rate * setup.seconds))
         return run(count)
 
     return measure
@@ -108,15 +121,19 @@ def ucx_figures(output: str, size: int, is_pingpong: bool) -> Figures:
         raise BenchError(f"ucx_perftest printed no result: {output}")
     messages = float(found[1])
     operations = messages / 2 if is_pingpong else messages
-    return {"ops_per_s": operations, "mean_us": 1e6 / operations, "mb_per_s": messages * size / 1e6}
+    return {"ops_per_s": operations, "mean_us": 1e6 / operations, "mb_per_s": messages * size / 1e6,
+            "messages_per_s": messages}
 
 
-def ucx(setup: Setup, perftest: Path, test: str, size: int, *options: object) -> Measure:
+def ucx(setup: Setup, perftest: Path, transports: str, test: str, size: int, *options: object) -> Measure:
+    def on(cpu: int) -> list[object]:
+        return ["env", f"UCX_TLS={transports}", "taskset", "-c", cpu, perftest]
+
     def run(count: int) -> Figures:
         port = free_port()
-        with serving(["taskset", "-c", setup.server_cpu, perftest, "-p", port], port):
-            output = output_of(["taskset", "-c", setup.client_cpu, perftest, "127.0.0.1", "-p", port, "-t", test,
-                                "-s", size, "-n", count, "-w", count // 10, "-f", "-v", *options], setup.seconds)
+        with serving([*on(setup.server_cpu), "-p", port], port):
+            output = output_of([*on(setup.client_cpu), "127.0.0.1", "-p", port, "-t", test, "-s", size, "-n", count,
+                                "-w", count // 10, "-f", "-v", *options], setup.seconds)
         return ucx_figures(output, size, test.endswith("_lat"))
 
     return counted(setup, size, run)

@@ -14,7 +14,7 @@ from .contenders import BenchError, Figures, output_of
 from .report import table
 
 ECHOES = 12_800
-NULL_RPC, TARGET = "NULL RPC, 1 in flight", 1500
+NULL_RPC = "NULL RPC, 1 in flight"
 # The arguments of bench/load: protocol, bytes, depth, sockets.
 WORKLOADS = {NULL_RPC: "rpc 0 1 1", "64 B RPC, 64 in flight": "rpc 64 64 1", "64 B RDS, 256 in flight": "rds 64 256 1"}
 BYTE_HELPER = re.compile(r"_*(mem(cpy|move|set|cmp)|bcmp)")
@@ -65,11 +65,10 @@ def study(build: Path, _rounds: int) -> str:
         if not costs:
             raise BenchError("callgrind saw no function of the shared code")
         ours = sum(costs.values()) / ECHOES
-        verdict = f"at most {TARGET:,}: {'met' if ours <= TARGET else 'MISSED'}" if name == NULL_RPC else ""
         lines.append([name, f"{ours:,.0f}", f"{total / ECHOES - ours:,.0f}", f"{usage['turns'] / ECHOES:.2f}",
-                      str(usage["allocations"]), verdict])
+                      str(usage["allocations"])])
         if name == NULL_RPC:
             profile = [[output_of(["c++filt", "--no-params", symbol]).strip(), f"{cost / ECHOES:.0f}"]
                        for symbol, cost in costs.most_common() if cost >= 10 * ECHOES]
-    return (table(["Instructions for one echo", "Shared code", "The rest", "Turns", "Allocations", "Target"], lines) +
+    return (table(["Instructions for one echo", "Shared code", "The rest", "Turns", "Allocations"], lines) +
             "\n\n" + table([f"Function, for a {NULL_RPC}", "Instructions"], profile))

@@ -3,7 +3,7 @@
 import statistics
 from xml.sax.saxutils import escape
 
-from .rows import MORE_IS_BETTER, UNITS, Contender, Row, Target
+from .model import MORE_IS_BETTER, UNITS, Contender, Row, Target
 
 WORK_OF = {"connect_us": "Time to connect and call, for each connection",
            "client_kib": "Client memory for each connection", "server_kib": "Server memory for each connection",
@@ -31,14 +31,19 @@ def table(heads: list[str], lines: list[list[str]]) -> str:
                      for line in [heads, ["-" * width for width in widths], *lines])
 
 
+def work_of(row: Row, figure: str) -> str:
+    return row.title if figure == row.figure else WORK_OF[figure] + (" (shm)" if row.title.startswith("shm") else "")
+
+
 def figure_line(row: Row, contender: Contender, figure: str) -> list[str]:
     way = contender.best_way(figure)
-    return [WORK_OF.get(figure, row.title), contender.name + (f" ({way})" if way else ""), median_of(contender, figure),
+    return [work_of(row, figure), contender.name + (f" ({way})" if way else ""), median_of(contender, figure),
             spread(contender.best(figure))]
 
 
 def target_line(row: Row, target: Target) -> list[str]:
-    return [WORK_OF.get(target.figure, row.title), f"{target.ours.name} / {target.theirs.name}",
+    what = f"{target.ours.name} / {target.theirs.name}" if target.theirs else f"none: {UNITS[target.figure]}"
+    return [work_of(row, target.figure), what,
             number(statistics.median(target.ratios())), spread(target.ratios()),
             f"at {'least' if target.figure in MORE_IS_BETTER else 'most'} {target.bound:g}",
             "met" if target.is_met() else "MISSED"]

@@ -4,7 +4,7 @@ import unittest
 from xml.etree import ElementTree
 
 from driver import contenders, instructions, report
-from driver.rows import Contender, Row, Target
+from driver.model import Contender, Row, Target
 
 UCX_HEAD = "iterations,50.0_percentile_lat,avg_lat,overall_lat,avg_bw,overall_bw,avg_mr,overall_mr\n"
 LIBFABRIC = ("bytes   #sent   #ack     total       time     MB/sec    usec/xfer   Mxfers/sec\n"
@@ -44,6 +44,12 @@ class Driver(unittest.TestCase):
             self.assertRegex(report.tables(rows), rf"ours / <peer> +. {ratio} .* {bound} +. MISSED")
             self.assertTrue(Target(ours, peer, figure, float(ratio)).is_met())
             self.assertIn("<peer>", [shape.text for shape in ElementTree.fromstring(report.chart(rows))])
+
+    def test_a_target_without_a_peer_bounds_the_figure_itself(self):
+        ours = contender("ours", "server_kib", a=[60, 65, 70])
+        rows = [Row("work", "server_kib", [ours], [], [Target(ours, None, "server_kib", 64)])]
+        self.assertRegex(report.tables(rows), r"KiB +. 65.0 .* at most 64 +. MISSED")
+        self.assertTrue(Target(ours, None, "server_kib", 65).is_met())
 
 
 if __name__ == "__main__":
