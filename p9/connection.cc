@@ -41,7 +41,10 @@ bool offers_half_close(const rp_cm_event& event)
 
 rp_p9_conn::rp_p9_conn(rp_loop* loop, const rp_p9_options& options, rp_p9_handler* handler, void* context)
     : loop_{loop}, options_{options}, handler_{handler}, context_{context}, hold_{loop},
-      reap_{loop, method<&rp_p9_conn::reap>, this}, linger_{loop, method<&rp_p9_conn::disconnect>, this}
+      reap_{loop, method<&rp_p9_conn::reap>, this},
+      linger_{loop,
+              "9p: a close waits, for connect_timeout_ns at most, for a peer that has stopped taking its messages",
+              method<&rp_p9_conn::disconnect>, this}
 {
 }
 

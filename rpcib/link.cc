@@ -23,7 +23,9 @@ uint32_t spare_receives(const Settings& settings)
 
 Link::Link(Conn& conn, rp_cm_id* its_id, const rp_addr& peer, Server* server)
     : id{its_id}, loop_{conn.loop()}, conn_{&conn}, server_{server}, peer_{peer},
-      linger_{loop_, method<&Link::give_up_draining>, this}, requester_{*this}, responder_{*this}
+      linger_{loop_, "rpc: a close waits, for 10 s at most, for a peer that has stopped taking its replies",
+              method<&Link::give_up_draining>, this},
+      requester_{*this}, responder_{*this}
 {
     if (server_ != nullptr)
         server_->retain();

@@ -151,15 +151,17 @@ void Request::send(uint32_t send_bytes)
         responder_.recycle(*std::exchange(receive_, nullptr));
     link_.count_reply();
     send_.segments[0] = send_buffer_.segment(0, send_bytes);
-    post(send_);
+    // A close waits for replies alone. Nobody could answer a call that is still being read.
+    is_replying_ = post(send_);
+    if (is_replying_)
+        responder_.note_busy();
 }
 
 bool Request::post(rp_wr& wr)
 {
     if (!link_.post(wr))
         return false;
-    if (pending_++ == 0)
-        responder_.note_busy();
+    ++pending_;
     return true;
 }
 
@@ -177,7 +179,7 @@ RP_HOT_PATH void Request::on_completed(rp_wr& wr)
         else
             stage_ = Stage::broken;
     }
-    if (--pending_ == 0)
+    if (--pending_ == 0 && std::exchange(is_replying_, false))
         responder_.note_not_busy();
     link_.end_if_drained();
     if (pending_ != 0)

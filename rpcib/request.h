@@ -88,6 +88,7 @@ private:
     uint32_t pending_ = 0; // work requests at the device
     bool has_chunks_ = false;
     Stage stage_ = Stage::ended;
+    bool is_replying_ = false;       // counted by note_busy
     CachedReply* entry_ = nullptr;   // where our reply will be kept, or that of the original
     ReplyLog* probed_log_ = nullptr; // while awaiting_probe
 

@@ -61,7 +61,7 @@ private:
     uint32_t max_buffered_bytes_ = 0;
     uint64_t buffered_bytes_ = 0;
     uint32_t unanswered_ = 0;
-    uint32_t busy_ = 0;   // requests with work at the device
+    uint32_t busy_ = 0;   // requests whose replies are at the device
     uint32_t active_ = 0; // requests that are not idle
     LightList<Request> idle_;
     LightList<Request> arriving_;

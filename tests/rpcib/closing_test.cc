@@ -63,30 +63,80 @@ TEST(RpcClosing, a_close_that_loses_replies_says_so)
     parting_status = RP_E_UNDELIVERED;
 }
 
-TEST(RpcClosing, replies_wait_for_a_client_that_is_only_paused)
+// The server then holds calls whose replies are more than TCP can buffer.
+static void hold_large_calls(Server& server, Client& client, TestLoop& clients_loop, std::list<TestCall>& calls)
 {
-    Server server{loop};
-    TestLoop paused_loop;
-    Client client{paused_loop, server.addr};
     const auto turn_both_until = [&](const std::function<bool()>& done) {
-        paused_loop.run_until([&] { return rp_loop_run(loop, 0), done(); });
+        clients_loop.run_until([&] { return rp_loop_run(server.loop, 0), done(); });
     };
-    std::list<TestCall> calls;
     CHECK_OK(rp_rpc_send(client.conn, &calls.emplace_back(call_header(99)).call));
     turn_both_until([&] { return calls.front().completions != 0; });
     server.hold_requests();
     for (uint32_t xid = 0; xid < 24; ++xid)
         CHECK_OK(rp_rpc_send(client.conn, &calls.emplace_back(call_header(xid), 1 << 20).call));
     turn_both_until([&] { return server.held.size() == 24; });
+}
+
+static void answer_at_length(Server& server)
+{
     while (!server.held.empty()) {
         rp_rpc_request* request = server.next_held();
         CHECK_OK(reply_with(request, xdr(reply_header(request->xid), zeros(1000000))));
     }
+}
+
+TEST(RpcClosing, replies_wait_for_a_client_that_is_only_paused)
+{
+    Log log{loop};
+    Server server{loop};
+    TestLoop paused_loop;
+    Client client{paused_loop, server.addr};
+    std::list<TestCall> calls;
+    hold_large_calls(server, client, paused_loop, calls);
+    answer_at_length(server);
     server.close();
     loop.run_for(11 * RP_SECOND);
-    turn_both_until([&] { return client.count(RP_RPC_CLOSED) != 0; });
+    LONGS_EQUAL(0, log.lines.size()); // nobody waits
+    paused_loop.run_until([&] { return rp_loop_run(loop, 0), client.count(RP_RPC_CLOSED) != 0; });
     for (const TestCall& call : calls)
         CHECK_OK(call.call.status);
+    client.close();
+    paused_loop.finish();
+}
+
+TEST(RpcClosing, a_close_does_not_wait_for_a_call_that_a_stopped_client_has_half_sent)
+{
+    Server server{loop};
+    TestLoop stopped_loop;
+    Client client{stopped_loop, server.addr};
+    stopped_loop.run_until([&] { return rp_loop_run(loop, 0), client.count(RP_RPC_CONNECTED) != 0; });
+    TestCall call{1, zeros(200000)};
+    CHECK_OK(rp_rpc_send(client.conn, &call.call));
+    stopped_loop.run_until([&] { return stopped_loop.counter("wr_sends") != 0; });
+    loop.run_until([&] { return loop.counter("wr_receives") != 0; });
+    server.close();
+    loop.run_until([&] { return loop.counter("cm_closed") != 0; });
+    LONGS_EQUAL(0, server.calls.size());
+    stopped_loop.run_until([&] { return call.completions != 0; });
+    client.close();
+    stopped_loop.finish();
+}
+
+TEST(RpcClosing, a_close_that_is_awaited_says_why_it_takes_long)
+{
+    Log log{loop};
+    Server server{loop};
+    TestLoop paused_loop;
+    Client client{paused_loop, server.addr, {}, true};
+    std::list<TestCall> calls;
+    hold_large_calls(server, client, paused_loop, calls);
+    TestCall callback{call_header(1000)};
+    CHECK_OK(rp_rpc_send(server.conn, &callback.call));
+    answer_at_length(server);
+    server.close();
+    loop.run_until([&] { return log.count("a peer that has stopped taking its replies") == 1; });
+    paused_loop.run_until([&] { return rp_loop_run(loop, 0), client.count(RP_RPC_CLOSED) != 0; });
+    loop.run_until([&] { return callback.completions != 0; });
     client.close();
     paused_loop.finish();
 }
