@@ -8,6 +8,8 @@
 #include <sys/stream.h>
 #include <sys/uio.h>
 
+#include "os/iovec.h"
+
 rp_status rp_pages_from_buf(struct rp_pages* pages, struct buf* bp)
 {
     if (pages == NULL || bp == NULL)
@@ -17,33 +19,15 @@ rp_status rp_pages_from_buf(struct rp_pages* pages, struct buf* bp)
     return rp_pages_from_range(pages, bp->b_un.b_addr, bp->b_bcount);
 }
 
-static size_t iovec_bytes(const void* entry)
-{
-    return ((const struct iovec*)entry)->iov_len;
-}
-
-static const void* next_iovec(const void* entry)
-{
-    return (const struct iovec*)entry + 1;
-}
-
-static void locate_in_iovec(const void* entry, size_t offset, struct os_fragment* fragment)
-{
-    const struct iovec* iov = entry;
-    fragment->addr = (uint8_t*)iov->iov_base + offset;
-    fragment->bytes = iov->iov_len - offset;
-}
-
 // uiomove advances the iovecs themselves, so what is left starts with the first.
 rp_status rp_pages_from_uio(struct rp_pages* pages, const struct uio* uio)
 {
-    static const struct os_list_kind kind = {.bytes = iovec_bytes, .next = next_iovec, .locate = locate_in_iovec};
     if (uio == NULL || uio->uio_iovcnt < 0 || uio->uio_resid < 0)
         return RP_E_INVALID;
     if (uio->uio_segflg != UIO_SYSSPACE)
         return RP_E_UNSUPPORTED;
     struct rp_pages whole;
-    const rp_status status = core_pages_from_entries(&whole, &kind, uio->uio_iov, (size_t)uio->uio_iovcnt);
+    const rp_status status = core_pages_from_entries(&whole, &iovec_kind, uio->uio_iov, (size_t)uio->uio_iovcnt);
     return status != RP_OK ? status : rp_pages_slice(&whole, 0, (size_t)uio->uio_resid, pages);
 }
 
