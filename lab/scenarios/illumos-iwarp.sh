@@ -18,7 +18,6 @@ source "$LAB_HERE/nfs.bash"
 
 readonly PROTOCOLS=(cm rpc rds 9p) EIO=5 EILSEQ=88
 readonly DISK=/dev/rdmaport0 DISK_MIB=2 BLOCK_PORT=4421 RPING_PORT=7175 TARGET_PORT=7300 MUTE_PORT=7301
-readonly MPA_REQUEST='MPA ID Req Frame\x00\x01\x00\x00'
 # Our module on Linux is software iWARP too. siw is there for rping and knfsd.
 KERNEL_PROVIDER=iwarp
 
@@ -176,15 +175,8 @@ disks_lost_nothing() {
     unload rdmaport_block
 }
 
-# They stay until the end: silent, within their request, established, and told to go. One listener never answers.
 call_and_stay() {
-    local sent caller callers=()
-    for sent in "" "MPA ID" "$MPA_REQUEST" "$MPA_REQUEST\x00\x00\x00\x00\x00\x00\x00\x00"; do
-        exec {caller}<> "/dev/tcp/$LAB_PEER_ADDR/$(port_of cm)"
-        printf %b "$sent" >&"$caller"
-        callers+=("$caller")
-    done
-    for caller in "${callers[@]:2}"; do equal "MPA ID Rep Frame" "$(head -c 16 <&"$caller")"; done
+    call_and_linger "$LAB_PEER_ADDR" "$(port_of cm)" || return
     echo staying
     exec sleep infinity
 }

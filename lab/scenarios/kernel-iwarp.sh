@@ -5,7 +5,6 @@
 source "$LAB_HERE/kernel.bash"
 
 NEAR_ADDR=10.0.3.1 FAR_ADDR=10.0.3.2
-MPA_REQUEST='MPA ID Req Frame\x00\x01\x00\x00'
 
 prepare() { build_modules tests; }
 
@@ -72,18 +71,12 @@ remove_far_side() {
     ip netns delete far
 }
 
-# The callers stay connected until the module has gone: silent, within their request, established, and told to go.
+# The callers stay connected until the module has gone.
 unloads_under_callers() {
-    local sent caller callers=()
     selftest linux every_state "$LAB_ADDR"
     open_session
     tell serve cm "$LAB_ADDR:7301"
-    for sent in "" "MPA ID" "$MPA_REQUEST" "$MPA_REQUEST\x00\x00\x00\x00\x00\x00\x00\x00"; do
-        exec {caller}<> "/dev/tcp/$LAB_ADDR/7301"
-        printf %b "$sent" >&"$caller"
-        callers+=("$caller")
-    done
-    for caller in "${callers[@]:2}"; do equal "MPA ID Rep Frame" "$(within 60 head -c 16 <&"$caller")"; done
+    call_and_linger "$LAB_ADDR" 7301
     close_session
     unload_modules
     no_port_is_open

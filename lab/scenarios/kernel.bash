@@ -123,3 +123,15 @@ both_families() {
     expect 1 "error address_in_use" tell serve cm 0.0.0.0:7004
     expect 1 "error address_in_use" tell serve cm "$1:7004"
 }
+
+# call_and_linger ADDR PORT: four callers of an iWARP listener, which stay for as long as this shell does. One is silent,
+# one is within its request, one is established, and one has been told to go.
+call_and_linger() {
+    local sent caller callers=() request='MPA ID Req Frame\x00\x01\x00\x00'
+    for sent in "" "MPA ID" "$request" "$request\x00\x00\x00\x00\x00\x00\x00\x00"; do
+        exec {caller}<> "/dev/tcp/$1/$2"
+        printf %b "$sent" >&"$caller"
+        callers+=("$caller")
+    done
+    for caller in "${callers[@]:2}"; do equal "MPA ID Rep Frame" "$(within 60 head -c 16 <&"$caller")" || return; done
+}
