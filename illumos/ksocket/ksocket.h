@@ -16,7 +16,7 @@
 
 struct os_sockets {
     struct rp_loop* loop;
-    cred_t* cred; // held; the kernel's own for the loop's zone
+    cred_t* cred; // held; a copy of the kernel's own for the loop's zone
 };
 
 enum rpi_ip_version { RPI_IPV4 = 1 << 0, RPI_IPV6 = 1 << 1 };

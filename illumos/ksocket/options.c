@@ -23,10 +23,6 @@ int rpi_socket_prepare(const struct os_socket* socket, enum rp_family family, ui
     // These fail if the administrator's max_buf is lower, and the defaults then hold.
     (void)rpi_socket_set(socket, SOL_SOCKET, SO_SNDBUF, BUFFER_BYTES);
     (void)rpi_socket_set(socket, SOL_SOCKET, SO_RCVBUF, BUFFER_BYTES);
-    // The kernel's credentials make a socket exempt from labels, and TCP lets no such socket share a port: not with the
-    // other IP version, nor with the connections that an earlier listener left. This fails in a zone without that
-    // right.
-    (void)rpi_socket_set(socket, SOL_SOCKET, SO_MAC_EXEMPT, 0);
     int on = 1, unused;
     const int error = ksocket_ioctl(socket->native, FIONBIO, (intptr_t)&on, &unused, socket->cred);
     if (error != 0 || type_of_service == 0)

@@ -18,6 +18,10 @@
 
 #include <sys/zone.h>
 
+// sys/priv.h needs a header that only a built gate has.
+int setpflags(uint_t flag, uint_t value, cred_t* cred);
+enum { NET_MAC_AWARE = 0x0010 };
+
 rp_status os_sockets_open(struct os_instance* instance, struct os_sockets** result)
 {
     if (instance->capture != NULL)
@@ -26,8 +30,10 @@ rp_status os_sockets_open(struct os_instance* instance, struct os_sockets** resu
     if (sockets == NULL)
         return RP_E_NO_MEMORY;
     sockets->loop = instance->loop;
-    sockets->cred = crgetzone(CRED())->zone_kcred;
-    crhold(sockets->cred);
+    // The kernel's credentials exempt a socket from labels, and each that it accepts. TCP lets no such socket share a
+    // port: not with the other IP version, nor a closed connection with the next listener.
+    sockets->cred = crdup(crgetzone(CRED())->zone_kcred);
+    VERIFY0(setpflags(NET_MAC_AWARE, 0, sockets->cred));
     *result = sockets;
     return RP_OK;
 }
