@@ -130,7 +130,9 @@ static rp_status expose(struct call* call, struct exposure* exposure, uint8_t* s
 static rp_status expose_chunks(struct call* call)
 {
     struct rpr_header header;
-    if (!rpr_header_parse(call->sent->addr, call->send.segments[0].bytes, &header))
+    struct rp_segment* message = &call->send.segments[0];
+    message->bytes = rpr_trim_call(message->addr, message->bytes);
+    if (!rpr_header_parse(message->addr, message->bytes, &header))
         return RP_E_TOO_BIG; // the kernel has cut short a header that outgrew its buffer
     const struct rpr_segments* lists = header.lists;
     call->offer =

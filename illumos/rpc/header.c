@@ -101,6 +101,18 @@ bool rpr_header_parse(uint8_t* message, size_t bytes, struct rpr_header* header)
     return require(&reader, type == RDMA_MSG || type == RDMA_NOMSG);
 }
 
+uint32_t rpr_trim_call(uint8_t* message, uint32_t bytes)
+{
+    struct rpr_header header;
+    const struct rpr_segments *write = &header.lists[RPR_WRITE_CHUNK], *reply = &header.lists[RPR_REPLY_CHUNK];
+    if (!rpr_header_parse(message, bytes, &header) || write->first == NULL || reply->first == NULL)
+        return bytes;
+    uint8_t* const count = reply->first - 4;
+    set_word(count - 4, false);
+    __builtin_memmove(count, message + header.bytes, bytes - header.bytes);
+    return bytes - (uint32_t)(message + header.bytes - count);
+}
+
 // The length of an RPC call up to its arguments (RFC 5531), or 0 if it is none.
 static size_t call_header_bytes(uint8_t* call, size_t bytes)
 {

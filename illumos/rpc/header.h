@@ -35,6 +35,10 @@ RP_LINKAGE uint64_t rpr_total_bytes(const struct rpr_segments* list);
 // False unless it is a whole header of version 1, RDMA_MSG or RDMA_NOMSG, with at most one Write chunk.
 RP_LINKAGE bool rpr_header_parse(uint8_t* message, size_t bytes, struct rpr_header* header);
 
+// Takes the Reply chunk out of a call that also has a Write chunk, and returns the call's new length. That is an NFSv4
+// READ, whose reply is short. Linux's server would count the data against both chunks, and end the connection.
+RP_LINKAGE uint32_t rpr_trim_call(uint8_t* message, uint32_t bytes);
+
 // The kernel's decoders trust the peer, and can overrun a buffer or the stack, or free a list twice. These two say
 // whether a message is safe to give them.
 RP_LINKAGE bool rpr_admit_call(uint8_t* message, size_t bytes);

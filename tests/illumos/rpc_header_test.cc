@@ -66,6 +66,20 @@ TEST(RpcHeader, CallsThatWouldUpsetTheKernelAreRefused)
     CHECK_FALSE(admits_call(header(rdma_nomsg, none, none, none)));
 }
 
+TEST(RpcHeader, ACallWithAWriteChunkLosesItsReplyChunk)
+{
+    const auto trimmed = [](Data message) {
+        message.resize(rpr_trim_call(message.data(), size_of(message)));
+        return message;
+    };
+    const Data reads = reads_at(size_of(call), 1), writes = xdr(chunk_of(9), none);
+    const Data with_write = xdr(header(rdma_msg, reads, writes, none), call);
+    const Data with_reply = xdr(header(rdma_msg, reads, none, chunk_of(5)), call);
+    CHECK(trimmed(xdr(header(rdma_msg, reads, writes, chunk_of(5)), call)) == with_write);
+    CHECK(trimmed(with_write) == with_write);
+    CHECK(trimmed(with_reply) == with_reply);
+}
+
 TEST(RpcHeader, AReplyStaysWithinWhatWasOffered)
 {
     const Data written = header(rdma_msg, none, xdr(chunk_of(100), none), none);
