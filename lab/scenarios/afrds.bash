@@ -40,20 +40,3 @@ linux_stops_rds() {
     eventually rmmod rdmaport_rds
     rmmod rdmaport
 }
-
-# In an illumos guest whose Linux peer takes orders (storage.bash). It needs the program rds_calls, the module
-# rdmaport_rds, and its address in rdmaport_rds_iwarp_addresses.
-afrds_checks() {
-    require "AF_RDS: soconfig names our module" illumos_calls configure
-    check_rds_alone illumos_calls
-    require "AF_RDS: illumos serves" illumos_calls serve
-    check "AF_RDS: the module refuses to unload in use" expect 16 "" unload rdmaport_rds
-    require "AF_RDS: Linux serves" on_peer linux_serves_rds
-    check_rds_with "AF_RDS, illumos to Linux" illumos_calls
-    check_rds_with "AF_RDS, Linux to illumos" on_peer linux_calls
-    check "AF_RDS: random calls on illumos" illumos_calls random 1 2000
-    check "AF_RDS: echoes still come" illumos_calls echoes
-    check "AF_RDS: illumos's server ends" illumos_calls stop
-    check "AF_RDS: the module unloads, and leaves no buffer" unload rdmaport_rds
-    check "AF_RDS: so do Linux's modules" on_peer linux_stops_rds
-}

@@ -2,14 +2,15 @@
 # shellcheck shell=bash
 # lab-about: RPC, RDS and the connection manager against illumos's own rpcib, rdsv3 and sol_ofs, in a second guest
 # lab-runs: illumos illumos/1cpu
-# lab-modules: rdmaport softhca lab_ours lab_native
+# lab-modules: rdmaport rdmaport_rpc rdmaport_rds softhca lab_ours lab_native
 # lab-peer-drivers: rpcib rdsv3
 # lab-timeout: 900
+# lab-allow: rpcib already serves kernel RPC
 
 # guest() drives both guests. A function below takes the two ends in the order of their roles.
 declare -rA ADDRESS=([ours]=192.0.2.1 [native]=192.0.2.2)
 declare -rA WHOSE=([ours]=our [native]="illumos's")
-readonly RDS_PORT=4040 CM_PORT=7000 MIB=1048576
+readonly RDS_PORT=4040 CM_PORT=7000 MIB=1048576 EEXIST=17
 readonly SIZES=(0 1 100 511 900 953 1000 1023 1024 1025 4095 4096 4097 32768 100003 $((MIB - 1)) "$MIB")
 
 ours() { ask "$@"; }
@@ -161,6 +162,11 @@ cm() {
     check "$title, a port with no listener" refusal "$@"
 }
 
+adapters_advise() {
+    expect $EEXIST "exclude: drv/rpcib" native modload misc/rdmaport_rpc
+    expect 0 "rem_drv rdsv3" native modload socketmod/rdmaport_rds
+}
+
 guest() {
     require "our guest has an address on IPoIB" set_up ours
     require "illumos's guest is ready" await ready
@@ -173,12 +179,14 @@ guest() {
     check "RDS: illumos's node connects to ours after a restart" restart_our_node
     cm ours native
     cm native ours
+    check "beside rpcib and rdsv3, our adapters say what to do" adapters_advise
     require "our end stops" ours peer_stop
     check "it unloads, and leaves no buffer" unload lab_ours
     check "the library unloads, and leaves no buffer" unload rdmaport
 }
 
 attach_clients() {
+    ask link_udp
     ask attach /ib/rpcib@0
     ask attach /ib/rdsv3@0
 }

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
-// The steps `loopback`, `ethernet`, `ipoib` and `unplumb`: the ioctls by which dladm makes a partition link, and
-// ifconfig an interface.
+// The steps `loopback`, `ethernet`, `ipoib`, `zone_address` and `unplumb`: the ioctls by which dladm makes a partition
+// link, and ifconfig an interface.
 #include "lab/illumos/driver/driver.h"
 
 #include <sys/dlpi.h>
@@ -10,6 +10,7 @@
 #include <sys/sockio.h>
 #include <sys/stropts.h>
 #include <sys/sunldi.h>
+#include <sys/zone.h>
 
 #include <inet/ip.h>
 #include <inet/ip6.h>
@@ -110,8 +111,8 @@ static int await_address(const struct sockaddr_storage* address)
     for (int poll = 0; poll < POLLS && !ready; ++poll) {
         delay(drv_usectohz(POLL_US));
         ipif_t* found = address->ss_family == AF_INET
-                            ? ipif_lookup_addr(((sin_t*)address)->sin_addr.s_addr, NULL, GLOBAL_ZONEID, ip)
-                            : ipif_lookup_addr_v6(&((sin6_t*)address)->sin6_addr, NULL, GLOBAL_ZONEID, ip);
+                            ? ipif_lookup_addr(((sin_t*)address)->sin_addr.s_addr, NULL, ALL_ZONES, ip)
+                            : ipif_lookup_addr_v6(&((sin6_t*)address)->sin6_addr, NULL, ALL_ZONES, ip);
         if (found != NULL) {
             ready = found->ipif_addr_ready;
             ipif_refrele(found);
@@ -129,7 +130,7 @@ static int bring_up(enum stream stream, struct lifreq* request)
 }
 
 // The prefix is 24 bits long, or 64 for IPv6.
-static int add_address(struct interface* interface, enum stream stream, char* text)
+static int add_address(struct interface* interface, enum stream stream, char* text, zoneid_t zone)
 {
     struct sockaddr_storage address = {.ss_family = stream == IPV6 ? AF_INET6 : AF_INET}, mask = address;
     void* bits = stream == IPV6 ? (void*)&((sin6_t*)&address)->sin6_addr : &((sin_t*)&address)->sin_addr;
@@ -141,10 +142,14 @@ static int add_address(struct interface* interface, enum stream stream, char* te
         // The first logical interface is for the link-local address.
         (void)memset(&((sin6_t*)&mask)->sin6_addr, 0xff, 8);
         LAB_TRY(bring_up(stream, &request));
-        bzero(&request.lifr_addr, sizeof request.lifr_addr);
-        LAB_TRY(control_ip(stream, SIOCLIFADDIF, &request));
     } else {
         (void)memset(&((sin_t*)&mask)->sin_addr, 0xff, 3);
+    }
+    if (stream == IPV6 || zone != GLOBAL_ZONEID) {
+        bzero(&request.lifr_addr, sizeof request.lifr_addr);
+        LAB_TRY(control_ip(stream, SIOCLIFADDIF, &request));
+        request.lifr_zoneid = zone;
+        LAB_TRY(control_ip(stream, SIOCSLIFZONE, &request));
     }
     request.lifr_addr = mask;
     LAB_TRY(control_ip(stream, SIOCSLIFNETMASK, &request));
@@ -159,11 +164,11 @@ static int plumb_all(struct interface* interface, char* ipv4, char* ipv6)
 {
     LAB_TRY(plumb(interface, IPV4));
     LAB_TRY(plumb(interface, ARP));
-    LAB_TRY(add_address(interface, IPV4, ipv4));
+    LAB_TRY(add_address(interface, IPV4, ipv4, GLOBAL_ZONEID));
     if (ipv6 == NULL)
         return 0;
     LAB_TRY(plumb(interface, IPV6));
-    return add_address(interface, IPV6, ipv6);
+    return add_address(interface, IPV6, ipv6, GLOBAL_ZONEID);
 }
 
 // IP makes lo0, with its addresses, when it is first asked for.
@@ -211,6 +216,18 @@ int lab_step_ethernet(int argc, char** argv)
     *interface = (struct interface){0};
     (void)strcpy(interface->name, argv[1]);
     return plumb_all(interface, argv[2], argv[3]);
+}
+
+// zone_address NAME IPV4 ZONE
+int lab_step_zone_address(int argc, char** argv)
+{
+    struct interface* interface = argc == 4 ? find(argv[1]) : NULL;
+    zone_t* zone = interface != NULL ? zone_find_by_name(argv[3]) : NULL;
+    if (zone == NULL)
+        return ENOENT;
+    const int error = add_address(interface, IPV4, argv[2], zone->zone_id);
+    zone_rele(zone);
+    return error;
 }
 
 // -1 unless `path` is an IPoIB port.

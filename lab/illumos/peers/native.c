@@ -20,7 +20,7 @@ struct sockaddr_in native_address(sa_family_t family, const char* text, uint16_t
 }
 
 // rpcib opens /dev/udp, a link that devfsadm makes. The guest's own /dev takes none, so it is covered.
-int peer_start(void)
+int lab_step_link_udp(int argc, char** argv)
 {
     struct mounta arguments = {.spec = "swap", .dir = "/dev", .flags = MS_SYSSPACE | MS_DATA | MS_OVERLAY};
     vattr_t attributes = {.va_mask = AT_TYPE | AT_MODE, .va_type = VLNK, .va_mode = 0777};
@@ -30,6 +30,11 @@ int peer_start(void)
     LAB_TRY(domount("tmpfs", &arguments, folder, kcred, &mounted));
     LAB_TRY(lookupname("/dev", UIO_SYSSPACE, FOLLOW, NULLVPP, &folder));
     return VOP_SYMLINK(folder, "udp", &attributes, "/devices/pseudo/udp@0:udp", kcred, NULL, 0);
+}
+
+int peer_start(void)
+{
+    return 0;
 }
 
 int peer_stop(void)

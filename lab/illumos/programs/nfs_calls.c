@@ -4,10 +4,12 @@
 //   mount 3 ADDRESS HANDLE | mount 4 ADDRESS PATH   hard and interruptible. HANDLE is hexadecimal, from mountd
 //   umount [force]
 //   write | verify FILE BYTES FIRST [direct]        FILE holds the start of `seq -f %031.0f FIRST inf`
+//   starved FILE BYTES FIRST                        both, directly, while allocations that cannot sleep fail
 //   list FOLDER
 //   keep_reading FILE                               directly, in the background
-//   serve                                           NFS 3 and 4.0, which gives everybody EXPORT
-//   interrupt                                       SIGINT, for the later of those two
+//   share                                           gives everybody EXPORT, and starts the server's threads
+//   listen                                          for NFS 3 and 4.0, in the background
+//   interrupt                                       SIGINT, for the latest keep_reading or listen
 #include "lab/illumos/programs/program.h"
 
 #include <sys/dirent.h>
@@ -33,7 +35,7 @@
 #define EXPORT SCRATCH "/export"
 #define PID_FILE SCRATCH "/pid"
 
-enum { LINE = 32, PIECE_BYTES = 1 << 20, SERVER_THREADS = 3, READ_PAUSE_MS = 200 };
+enum { LINE = 32, PIECE_BYTES = 1 << 20, SERVER_THREADS = 3, READ_BYTES = 8192, READ_PAUSE_MS = 200 };
 
 static char expected[PIECE_BYTES], found[PIECE_BYTES + 1];
 
@@ -120,6 +122,17 @@ static int move_file(boolean_t is_write, const char* name, long bytes, long firs
     return 0;
 }
 
+// The log loses lines meanwhile, so the scenario could not do this by steps of its own.
+static int move_starved(const char* name, long bytes, long first_line)
+{
+    STEP("set kmem_mtbf 101");
+    int error = move_file(B_TRUE, name, bytes, first_line, B_TRUE);
+    if (error == 0)
+        error = move_file(B_FALSE, name, bytes, first_line, B_TRUE);
+    STEP("set kmem_mtbf 0");
+    return error;
+}
+
 static int list(const char* name)
 {
     static _Alignas(8) char entries[32768];
@@ -146,7 +159,7 @@ static int interrupt(void)
     return 0;
 }
 
-// The reader stays behind, with a parent who says how it has ended.
+// The reader stays behind, with a parent who says how it has ended: 130 for SIGINT, or else a read's errno.
 static int keep_reading(const char* name)
 {
     const long file = open_file(name, O_RDONLY, B_TRUE);
@@ -154,17 +167,15 @@ static int keep_reading(const char* name)
         return 0;
     const long reader = succeeded(fork_process(), "fork");
     while (reader == 0) { // NOLINT(bugprone-infinite-loop): until a signal or an error ends the child
-        TRY(pread, file, (long)found, PIECE_BYTES, 0);
+        TRY(pread, file, (long)found, READ_BYTES, 0);
         sleep_ms(READ_PAUSE_MS);
     }
     remember(reader);
-    const long status = await_process(reader);
-    TRY(close, file);
-    say("the reader has ended with %", status);
+    say("a reader has ended with %", await_process(reader));
     return 0;
 }
 
-static void share(void)
+static void export_folder(void)
 {
     struct secinfo security = {.s_secinfo = {.sc_name = "sys", .sc_nfsnum = AUTH_SYS, .sc_rpcnum = AUTH_SYS},
                                .s_flags = M_RW};
@@ -178,26 +189,29 @@ static void share(void)
     TRY(nfssys, EXPORTFS, (long)&arguments);
 }
 
-// Each of nfsd's threads is a process here. They stay behind.
-static int serve(void)
+// Each of nfsd's threads is a process here. The one that makes them, when the kernel asks, stays behind.
+static int share(void)
 {
     static const int pool_id = NFS_SVCPOOL_ID;
     const struct svcpool_args pool = {.id = NFS_SVCPOOL_ID, .maxthreads = SERVER_THREADS};
+    TRY(nfssys, SVCPOOL_CREATE, (long)&pool);
+    export_folder();
+    if (succeeded(fork_process(), "fork") != 0)
+        return 0;
+    do
+        TRY(nfssys, SVCPOOL_WAIT, (long)&pool_id);
+    while (succeeded(fork_process(), "fork") != 0);
+    return (int)TRY(nfssys, SVCPOOL_RUN, (long)&pool_id);
+}
+
+static int listen_for_calls(void)
+{
     const struct rdma_svc_args service = {
         .poolid = NFS_SVCPOOL_ID, .nfs_versmin = NFS_VERS_3, .nfs_versmax = NFS_VERS_4};
-    TRY(nfssys, SVCPOOL_CREATE, (long)&pool);
-    share();
     const long listener = succeeded(fork_process(), "fork");
     if (listener == 0)
         return (int)TRY(nfssys, RDMA_SVC_INIT, (long)&service);
     remember(listener);
-    for (int thread = 0; thread < SERVER_THREADS; ++thread) {
-        if (succeeded(fork_process(), "fork") == 0) {
-            while (CALL(nfssys, SVCPOOL_RUN, (long)&pool_id) == 0)
-                continue;
-            break;
-        }
-    }
     return 0;
 }
 
@@ -210,11 +224,15 @@ int main(int argc, char** argv)
         return (int)TRY(umount2, (long)MOUNT, argc > 2 ? MS_FORCE : 0);
     if ((same(command, "write") || same(command, "verify")) && argc >= 5)
         return move_file(same(command, "write"), argv[2], number(argv[3]), number(argv[4]), argc > 5);
+    if (same(command, "starved") && argc == 5)
+        return move_starved(argv[2], number(argv[3]), number(argv[4]));
     if (same(command, "list") && argc == 3)
         return list(argv[2]);
     if (same(command, "keep_reading") && argc == 3)
         return keep_reading(argv[2]);
-    if (same(command, "serve"))
-        return serve();
+    if (same(command, "share"))
+        return share();
+    if (same(command, "listen"))
+        return listen_for_calls();
     return same(command, "interrupt") ? interrupt() : EINVAL;
 }

@@ -21,6 +21,10 @@ long succeeded(long result, const char* what);
 #define say(text, ...) say_numbers(text, (const long[]){0, ##__VA_ARGS__} + 1)
 void say_numbers(const char* text, const long* numbers);
 
+// Runs one of drv/lab's steps.
+#define STEP(text) step(text, sizeof text - 1)
+void step(const char* line, size_t bytes);
+
 boolean_t same(const char* left, const char* right);
 // Decimal.
 long number(const char* text);

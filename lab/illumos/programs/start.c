@@ -47,6 +47,11 @@ void say_numbers(const char* text, const long* numbers)
     (void)CALL(write, lab, (long)line, end - line);
 }
 
+void step(const char* line, size_t bytes)
+{
+    (void)succeeded(CALL(write, lab, (long)line, (long)bytes), "a step");
+}
+
 long succeeded(long result, const char* what)
 {
     if (result < 0) {
