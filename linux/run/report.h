@@ -1,0 +1,51 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0-only
+// What the processes of one run have done and found. The command makes a zeroed file of this size, best a memfd that
+// it names as /proc/PID/fd/N. Each process maps that and adds to it as it goes, so nothing is lost when one is killed.
+// The programs can write it, so the reader trusts no count and no terminator.
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <iterator>
+
+namespace rp::run {
+
+// Requests count at their requester, when they succeed.
+enum class Counter : uint8_t {
+    processes, // that have opened the device
+    queue_pairs,
+    registrations,
+    connections, // ends that rdma_cm has established
+    sends,
+    writes,
+    reads,
+    atomics,
+    bytes,
+    direct_requests, // that their requester carried out in the peer's memory
+    failed_requests, // and receives, but for those that were flushed
+    injected_faults,
+    findings,
+};
+constexpr const char* counter_names[] = {
+    "processes", "queue_pairs", "registrations",   "connections",     "sends",           "writes",  "reads",
+    "atomics",   "bytes",       "direct_requests", "failed_requests", "injected_faults", "findings"};
+
+struct Finding {
+    std::atomic<uint32_t> is_complete;
+    uint32_t pid;
+    uint32_t qp_number; // or 0
+    char cause[36];     // a word for programs, such as "deregistered_key"
+    char text[464];     // the line on stderr, without its prefix
+};
+
+struct Report {
+    std::atomic<uint64_t> counters[std::size(counter_names)];
+    Finding findings[1000]; // the first ones; Counter::findings gives out the places
+};
+
+// In the library, under its lock.
+void count(Counter counter, uint64_t amount = 1);
+// Also writes the line to stderr.
+[[gnu::format(printf, 3, 4)]] void report_finding(const char* cause, uint32_t qp_number, const char* format, ...);
+
+} // namespace rp::run

@@ -1,0 +1,72 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0-only
+#include "linux/run/settings.h"
+
+#include <algorithm>
+#include <charconv>
+#include <cstdlib>
+
+namespace rp::run {
+namespace {
+
+constexpr sim::Profile own_limits{.name = device_name,
+                                  .transport = RP_TRANSPORT_ROCE,
+                                  .capabilities = UINT32_MAX,
+                                  .queue_depth = (1 << 20) - 1,
+                                  .cq_entries = (1 << 22) - 1,
+                                  .inline_bytes = 1024,
+                                  .rdma_bytes = 1U << 31,
+                                  .read_depth = 128,
+                                  .mtu_bytes = 4096};
+
+std::string_view variable(const char* name)
+{
+    const char* value = std::getenv(name);
+    return value != nullptr ? value : "";
+}
+
+} // namespace
+
+bool parse_faults(std::string_view text, uint32_t& kinds)
+{
+    kinds = 0;
+    for (;;) {
+        const std::string_view name = text.substr(0, text.find(','));
+        const auto* found = std::ranges::find(fault_names, name);
+        if (name == "all")
+            kinds = (1U << std::size(fault_names)) - 1;
+        else if (found != std::end(fault_names))
+            kinds |= 1U << (found - fault_names);
+        else
+            return false;
+        if (name.size() == text.size())
+            return true;
+        text.remove_prefix(name.size() + 1);
+    }
+}
+
+const sim::Profile* find_profile(std::string_view name)
+{
+    for (const sim::Profile& profile : sim::profiles()) {
+        if (profile.name == name)
+            return &profile;
+    }
+    return nullptr;
+}
+
+bool Settings::read_environment()
+{
+    *this = {.limits = own_limits};
+    if (const std::string_view name = variable(profile_variable); !name.empty()) {
+        const sim::Profile* profile = find_profile(name);
+        if (profile == nullptr)
+            return false;
+        limits = *profile;
+        limits.mtu_bytes = limits.mtu_bytes != 0 ? limits.mtu_bytes : own_limits.mtu_bytes;
+    }
+    const std::string_view kinds = variable(faults_variable), digits = variable(seed_variable);
+    const auto [end, error] = std::from_chars(digits.begin(), digits.end(), seed);
+    return (kinds.empty() || parse_faults(kinds, faults)) &&
+           (digits.empty() || (error == std::errc{} && end == digits.end()));
+}
+
+} // namespace rp::run
