@@ -52,6 +52,10 @@ file(GLOB RDMAPORT_SHARED_SOURCES CONFIGURE_DEPENDS core/*/*.cc cma/*.cc rpcib/*
 add_library(rdmaport_shared_code OBJECT ${RDMAPORT_SHARED_SOURCES})
 target_compile_options(rdmaport_shared_code PRIVATE -fno-exceptions -fno-rtti)
 target_link_libraries(rdmaport_shared_code PUBLIC rdmaport_internal)
+# g++ clears a struct with a string instruction, whose start-up alone takes a twentieth of an RPC.
+if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64")
+  target_compile_options(rdmaport_shared_code PRIVATE -mstringop-strategy=libcall)
+endif()
 rdmaport_unify(rdmaport_shared_code)
 
 # The library for processes, with its inner names still visible to the tests. Each provider's folder adds its sources.

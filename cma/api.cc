@@ -8,7 +8,9 @@
 
 static rp_status check_id(const rp_cm_id* id, const char* call = __builtin_FUNCTION())
 {
-    return id != nullptr ? rp::check_context(id->loop(), call) : RP_E_INVALID;
+    if (id == nullptr)
+        return RP_E_INVALID;
+    return id->loop()->is_on_thread() ? RP_OK : rp::check_context(id->loop(), call); // the first saves rp_post a call
 }
 
 static rp_status create_id(rp_loop* loop, rp_cm_handler* handler, void* context, bool is_datagram, rp_cm_id** id)

@@ -49,7 +49,9 @@ rp_status Inbox::take_frame(Link& link, const Header& header, ConstBytes payload
         return RP_E_AGAIN;
     if (missing_ == 0)
         RP_TRY(begin_message(header));
-    if (!same_message(header, first_) || payload.size() != std::min(missing_, fragment_bytes))
+    else if (!same_message(header, first_))
+        return RP_E_PROTOCOL;
+    if (payload.size() != std::min(missing_, fragment_bytes))
         return RP_E_PROTOCOL;
     const uint32_t offset = first_.length - missing_;
     missing_ -= static_cast<uint32_t>(payload.size());

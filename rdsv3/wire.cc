@@ -130,10 +130,9 @@ void encode_header(const Header& header, uint8_t* frame)
     store_big_u64(frame + at_sequence, header.sequence);
     store_big_u64(frame + at_ack, header.ack);
     store_big_u32(frame + at_length, header.length);
-    store_big_u16(frame + at_source_port, header.source_port);
-    store_big_u16(frame + at_port, header.port);
-    frame[at_flags] = header.flags;
-    frame[at_credits] = header.credits;
+    // In whole words, as the checksum reads them back: a CPU stalls on a word that was just stored in parts.
+    store_big_u32(frame + at_source_port, uint32_t{header.source_port} << 16 | header.port);
+    store_big_u32(frame + at_flags, uint32_t{header.flags} << 24 | uint32_t{header.credits} << 16);
 
     uint8_t* extension = frame + at_extensions;
     if (header.used_key != 0) {
