@@ -33,14 +33,14 @@ struct posix_poller {
     int event_count;
 };
 
-rp_status posix_poller_set(struct posix_poller* poller, struct posix_watch* watch, unsigned interest);
+OS_API rp_status posix_poller_set(struct posix_poller* poller, struct posix_watch* watch, unsigned interest);
 // Runs the handlers of what is ready. It may wake early.
-void posix_poller_run(struct posix_poller* poller, bool may_sleep);
+OS_API void posix_poller_run(struct posix_poller* poller, bool may_sleep);
 // The same for a background loop, which is unlocked during the sleep so that callers can enter it.
-void posix_poller_sleep(struct posix_poller* poller, struct rp_loop* loop);
+OS_API void posix_poller_sleep(struct posix_poller* poller, struct rp_loop* loop);
 // As os_env_ops.look.
-bool posix_poller_look(struct posix_poller* poller, uint64_t now_ns, bool polls_queues);
+OS_API bool posix_poller_look(struct posix_poller* poller, uint64_t now_ns, bool polls_queues);
 // Someone else will sleep on `epoll`, so it must hold every watch from now on. False if it cannot yet.
-bool posix_poller_share(struct posix_poller* poller);
+OS_API bool posix_poller_share(struct posix_poller* poller);
 
 #endif

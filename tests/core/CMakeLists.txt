@@ -1,6 +1,6 @@
 # SPDX-License-Identifier: MIT OR GPL-2.0-only
 rdmaport_test(core_test address_test.cc context_test.cc entry_test.cc fork_test.cc loop_test.cc protocol_test.cc
-  pages_test.cc sized_test.cc spin_test.cc xdr_test.cc)
+  pages_test.cc sized_test.cc spin_test.cc waiting_test.cc xdr_test.cc)
 rdmaport_threaded(core_test)
 
 # Each planted fault must stop the kernel-subset check, with the message that names it.
