@@ -165,7 +165,9 @@ static rp_status start_call(void* context)
     if (status == RP_OK) {
         ++call->unfinished;
     } else {
-        rpr_disconnect(call->connection, status);
+        // A process can make a call too long, with a readv, and that must not cost the others their connection.
+        if (status != RP_E_TOO_BIG || call->unfinished != 0)
+            rpr_disconnect(call->connection, status);
         end_call(call, RDMA_CONNLOST);
     }
     return RP_OK;
