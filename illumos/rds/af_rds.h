@@ -77,6 +77,12 @@ static inline void rprds_store_name(const struct rp_addr* addr, struct sockaddr_
     bcopy(addr->ip, &name->sin_addr, sizeof name->sin_addr);
 }
 
+// module.c. For /etc/system: local addresses, with commas, on which RDS may use software iWARP.
+extern char* rdmaport_rds_iwarp_addresses;
+
+// interfaces.c
+int rprds_interface_ioctl(int command, void* user, cred_t* credentials);
+
 // messages.c
 extern const struct rp_afrds_system rprds_system;
 int rprds_send(sock_lower_handle_t handle, uio_t* uio, struct nmsghdr* message, cred_t* credentials);

@@ -3,7 +3,7 @@
 //
 // A socket is sockfs's lower handle around one of rdmaport/afrds.h, which has the queues, the waits and the checks of
 // every RDS structure. This module only translates: this file addresses, options.c options, messages.c data, control
-// messages and readiness, and pin.c memory for RDMA.
+// messages and readiness, pin.c memory for RDMA, and interfaces.c questions about interfaces.
 //
 // Who runs it: system calls, and the library's loops in rprds_system's `query`, `wake` and `unpin`.
 // Who owns what: each zone has a host from its first socket on. A host holds its zone, so it goes with the last socket,
@@ -18,7 +18,6 @@
 
 enum { DEFAULT_BUFFER_BYTES = 256 << 10 };
 
-// For /etc/system: local addresses, with commas, on which RDS may use software iWARP.
 char* rdmaport_rds_iwarp_addresses;
 
 struct rprds_zone {

@@ -96,7 +96,7 @@ int rprds_get_option(sock_lower_handle_t handle, int level, int name, void* valu
 int rprds_ioctl(sock_lower_handle_t handle, int command, intptr_t arg, int mode, int32_t* result, cred_t* credentials)
 {
     if (command < RDS_INFO_FIRST || command > RDS_INFO_LAST)
-        return EOPNOTSUPP;
+        return rprds_interface_ioctl(command, (void*)arg, credentials);
     struct rds_info_arg where;
     uint32_t bytes;
     if (copyin((void*)arg, &where, sizeof where) != 0 || copyin((void*)where.lenp, &bytes, sizeof bytes) != 0)

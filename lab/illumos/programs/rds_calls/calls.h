@@ -58,6 +58,8 @@ void stop_server(void);
 void check_echoes(void);
 void check_rdma(void);
 void check_atomics(void);
+// interfaces.c:
+void check_interfaces(void);
 // random.c:
 void make_random_calls(void);
 

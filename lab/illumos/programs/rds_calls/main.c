@@ -148,13 +148,21 @@ int main(int argc, char** argv)
     } steps[] = {
 #ifdef __sun
         {"configure", configure},
+        {"interfaces", check_interfaces},
 #else
         {"atomics", check_atomics},
 #endif
-        {"bind", try_bind},         {"basics", check_basics},      {"congestion", check_congestion},
-        {"backlog", check_backlog}, {"waits", check_waits},        {"memory", check_memory},
-        {"serve", serve},           {"stop", stop_server},         {"echoes", check_echoes},
-        {"rdma", check_rdma},       {"random", make_random_calls},
+        {"bind", try_bind},
+        {"basics", check_basics},
+        {"congestion", check_congestion},
+        {"backlog", check_backlog},
+        {"waits", check_waits},
+        {"memory", check_memory},
+        {"serve", serve},
+        {"stop", stop_server},
+        {"echoes", check_echoes},
+        {"rdma", check_rdma},
+        {"random", make_random_calls},
     };
     for (size_t index = 0; argc >= 4 && argc <= 6 && index < COUNT_OF(steps); ++index) {
         if (!same(argv[3], steps[index].name))
