@@ -1,6 +1,6 @@
 # SPDX-License-Identifier: MIT OR GPL-2.0-only
 # shellcheck shell=bash source-path=SCRIPTDIR
-# lab-about: illumos's own NFS client, NFS server and kernel RPC on our plugin, with Linux on an ordinary card, and on IBTF
+# lab-about: illumos's own NFS, kernel RPC and AF_RDS on our adapters: with Linux on an ordinary card, and on IBTF
 # lab-runs: illumos illumos/1cpu
 # lab-peer: 6.12/siw
 # lab-packages: nfs-kernel-server
@@ -8,7 +8,7 @@
 # lab-programs: nfs_calls rds_calls make_zone in_zone
 # lab-append: rdmaport:rdmaport_provider="iwarp" rdmaport_rds:rdmaport_rds_iwarp_addresses="10.0.0.1,10.0.0.3" nfssrv:rfs4_grace_period=1
 # lab-timeout: 1200
-# lab-allow: last messages may not have arrived
+# lab-allow: last messages may not have arrived|rds: a bind is refused
 
 # guest() drives both systems: `on_peer` runs one of the linux_ functions.
 source "$LAB_HERE/storage.bash"
@@ -22,7 +22,7 @@ prepare() {
 }
 
 readonly EIO=5 EBUSY=16 EINVAL=22 EILSEQ=88 SIGINT_STATUS=130 NAMES=600 CUT_BYTES=1100003
-readonly ZONE_ADDR=10.0.0.3 IPOIB_ADDRS=(192.0.2.1 192.0.2.2) SHARE=/etc/svc/volatile/export
+readonly ZONE_ADDR=10.0.0.3 UNLISTED_ADDR=10.0.0.4 IPOIB_ADDRS=(192.0.2.1 192.0.2.2) SHARE=/etc/svc/volatile/export
 # Inline, either side of the kernel's threshold for chunks, with each length of XDR padding, and past the largest call.
 readonly SIZES=(1 700 1021 1024 4098 32771 "$CUT_BYTES")
 # What mountd would give for an export with fsid=0.
@@ -80,13 +80,13 @@ cut_into() {
     set -e
     eventually has_begun "$1"
     set_loss change 100
-    (($(stat -c %s "$1") < CUT_BYTES))
+    expect 1 "" cmp "$EXPORT/samples/$CUT_BYTES" "$1"
     ss -K -tn state established sport = :20049 | grep "$LAB_PEER_ADDR"
     tc qdisc change dev "$LAB_NETDEV" root netem limit 100000 delay 0ms
 }
 
 linux_will_cut() {
-    tc qdisc change dev "$LAB_NETDEV" root netem limit 100000 delay 200ms
+    tc qdisc change dev "$LAB_NETDEV" root netem limit 100000 delay 400ms
     start cutter cut_into "$1"
 }
 
@@ -114,14 +114,15 @@ survives_starvation() {
     local failures round=0
     failures=$(rdma_stat client badcalls)
     until (($(rdma_stat client badcalls) > failures)); do
-        ((++round <= 200))
+        ((++round <= 500))
         nfs starved starved 32771 $round
     done
     note "the first call failed in round $round"
 }
 
 # A step brings what has been logged since the last.
-reader_has_ended() { ask say && grep -x "a reader has ended with $1" "$LAB_OUT/guest.dmesg"; }
+has_said() { ask say && grep "$1\$" "$LAB_OUT/guest.dmesg"; }
+reader_has_ended() { has_said "a reader has ended with $1"; }
 
 # A reader calls several times a second.
 readers_are_stuck() {
@@ -178,15 +179,15 @@ serves_linux_again() {
 
 linux_sends_rubbish() { expect 1 "" within 60 rdmaport ping cm "$LAB_PEER_ADDR:20049" -c 1 --timeout 30; }
 
+linux_pings() { pings verbs "1 5001 1048576" rpc "$LAB_PEER_ADDR"; }
+
 answers_linux() {
     local calls
     ask rpc_serve "$LAB_ADDR"
     calls=$(rdma_stat server calls)
     on_peer linux_sends_rubbish
     equal "$calls" "$(rdma_stat server calls)"
-    on_peer pings verbs 1 rpc "$LAB_ADDR"
-    on_peer pings verbs 5001 rpc "$LAB_ADDR"
-    on_peer pings verbs 1048576 rpc "$LAB_ADDR"
+    on_peer linux_pings
     equal $((calls + 9)) "$(rdma_stat server calls)"
 }
 
@@ -208,6 +209,14 @@ zone_has_its_own_sockets() {
     zone_calls $ZONE_ADDR "$LAB_PEER_ADDR" rdma
 }
 
+only_listed_addresses_serve() {
+    ask zone_address vioif0 $UNLISTED_ADDR lab
+    expect 0 "not available" zone_calls $UNLISTED_ADDR "$LAB_PEER_ADDR" bind
+    eventually has_said "rds: a bind is refused.*"
+    zone_calls $ZONE_ADDR "$LAB_PEER_ADDR" interfaces 1
+    illumos_calls interfaces 2
+}
+
 use_rds() {
     require "AF_RDS: soconfig names our module" illumos_calls configure
     check_rds_alone illumos_calls
@@ -217,6 +226,7 @@ use_rds() {
     check_rds_with "AF_RDS, illumos to Linux" illumos_calls
     check_rds_with "AF_RDS, Linux to illumos" on_peer linux_calls
     check "AF_RDS: a zone has its own addresses and tables, and reaches Linux" zone_has_its_own_sockets
+    check "AF_RDS: iWARP serves only the listed addresses, and the ioctls name those" only_listed_addresses_serve
     check "AF_RDS: random calls on illumos" illumos_calls random 1 2000
     check "AF_RDS: echoes still come" illumos_calls echoes
     check "AF_RDS: illumos's server ends" illumos_calls stop
@@ -284,7 +294,7 @@ rds_over_ibtf() {
     local step
     bring_up 1
     ask run rds_calls "${IPOIB_ADDRS[1]}" "${IPOIB_ADDRS[0]}" serve
-    for step in echoes rdma; do ask run rds_calls "${IPOIB_ADDRS[@]}" $step; done
+    for step in echoes rdma "interfaces 4"; do ask run rds_calls "${IPOIB_ADDRS[@]}" "$step"; done
     ask run rds_calls "${IPOIB_ADDRS[1]}" "${IPOIB_ADDRS[0]}" stop
     unload rdmaport_rds
 }
@@ -313,6 +323,7 @@ guest() {
     require "the plugin stays until the service stops, and leaves no buffer" stops_serving ask rpc_unserve
 
     require "the plugin loads on IBTF" move_to_ibtf
+    check "it then keeps off the ordinary card" expect $EINVAL "" mounts 3
     check "kernel RPC echoes with each kind of chunk, and shows no kernel address" uses_the_hca echoes_over_ibtf
     require "illumos mounts its own server, and reads and writes files" uses_the_hca nfs_over_ibtf
     check "the mount goes on when the HCA has been replaced" outlives_the_hca

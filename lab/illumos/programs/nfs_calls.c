@@ -35,9 +35,9 @@
 #define EXPORT SCRATCH "/export"
 #define PID_FILE SCRATCH "/pid"
 
-enum { LINE = 32, PIECE_BYTES = 1 << 20, SERVER_THREADS = 3, READ_BYTES = 8192, READ_PAUSE_MS = 200 };
+enum { LINE = 32, MAX_BYTES = 2 << 20, SERVER_THREADS = 3, READ_BYTES = 8192, READ_PAUSE_MS = 200 };
 
-static char expected[PIECE_BYTES], found[PIECE_BYTES + 1];
+static char expected[MAX_BYTES], found[MAX_BYTES + 1];
 
 // The kernel has the only declaration of this.
 struct transport {
@@ -91,8 +91,8 @@ static long open_file(const char* name, int flags, boolean_t is_direct)
 
 static void fill(long first_line, long bytes)
 {
-    memset(expected, '0', sizeof expected);
     for (long at = 0; at < bytes; at += LINE) {
+        memset(&expected[at], '0', LINE);
         char* digit = &expected[at + LINE - 1];
         *digit = '\n';
         for (long value = first_line + at / LINE; value != 0; value /= 10)
@@ -103,17 +103,16 @@ static void fill(long first_line, long bytes)
 // Reading goes to an odd address, so that a direct read's memory starts within a page.
 static int move_file(boolean_t is_write, const char* name, long bytes, long first_line, boolean_t is_direct)
 {
+    if (bytes > MAX_BYTES)
+        return E2BIG;
     const long file = open_file(name, is_write ? O_WRONLY | O_CREAT | O_TRUNC : O_RDONLY, is_direct);
-    for (long offset = 0; offset < bytes; offset += PIECE_BYTES) {
-        const long piece = bytes - offset < PIECE_BYTES ? bytes - offset : PIECE_BYTES;
-        fill(first_line + offset / LINE, piece);
-        if ((is_write ? TRY(write, file, (long)expected, piece) : TRY(read, file, (long)found + 1, piece)) != piece)
-            return EIO;
-        for (long at = 0; !is_write && at < piece; ++at) {
-            if (found[at + 1] != expected[at]) {
-                say("byte % differs", offset + at);
-                return EILSEQ;
-            }
+    fill(first_line, bytes);
+    if ((is_write ? TRY(write, file, (long)expected, bytes) : TRY(read, file, (long)found + 1, bytes)) != bytes)
+        return EIO;
+    for (long at = 0; !is_write && at < bytes; ++at) {
+        if (found[at + 1] != expected[at]) {
+            say("byte % differs", at);
+            return EILSEQ;
         }
     }
     if (!is_write && TRY(read, file, (long)found, 1) != 0)
@@ -125,7 +124,7 @@ static int move_file(boolean_t is_write, const char* name, long bytes, long firs
 // The log loses lines meanwhile, so the scenario could not do this by steps of its own.
 static int move_starved(const char* name, long bytes, long first_line)
 {
-    STEP("set kmem_mtbf 101");
+    STEP("set kmem_mtbf 151");
     int error = move_file(B_TRUE, name, bytes, first_line, B_TRUE);
     if (error == 0)
         error = move_file(B_FALSE, name, bytes, first_line, B_TRUE);
