@@ -10,8 +10,9 @@
 // Who runs it. The loop, but for the callback. That comes from any thread, also an interrupt's, and only posts a task.
 // Making a socket, asking for its MSS and shutting it down can wait for memory; reading and writing cannot.
 //
-// Who owns what. Sockets live in the zone whose credentials made the loop. Each holds those of that zone's kernel, as
-// an accepted one may outlive its loop. Nothing of ours is left after a close, so TCP can go on without the module.
+// Who owns what. Sockets live in the zone whose credentials made the loop. Each holds a copy of that zone's kernel's,
+// as an accepted one may outlive its loop. No code of ours is needed after a close, so TCP can go on without the
+// module.
 //
 // Lock order: the list of bound sockets, sockfs's so_lock, a socket's lock, then the loop's runner.
 #include "illumos/ksocket/ksocket.h"

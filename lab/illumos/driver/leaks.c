@@ -64,17 +64,17 @@ static void consider(struct search* search, const char* cache, size_t bytes, con
 }
 
 // The kernel keeps spent callouts, task queues' entries and the latest log messages on lists of its own. Threads swap
-// turnstiles.
-static boolean_t is_recycled(const char* name)
+// turnstiles. TCP holds a socket's credentials until the connection's time-wait ends.
+static boolean_t is_kept_by_kernel(const char* name)
 {
     return strstr(name, "callout_") == name || strstr(name, "streams_") == name || strstr(name, "turnstile_") == name ||
-           strstr(name, "taskq_ent_") == name;
+           strstr(name, "taskq_ent_") == name || strcmp(name, "cred_cache") == 0;
 }
 
 static void search_cache(struct search* search, kmem_cache_t* cache)
 {
     const int needed = KMF_AUDIT | KMF_HASH | KMF_REDZONE;
-    if ((cache->cache_flags & needed) != needed || is_recycled(cache->cache_name))
+    if ((cache->cache_flags & needed) != needed || is_kept_by_kernel(cache->cache_name))
         return;
     mutex_enter(&cache->cache_lock);
     for (size_t bucket = 0; bucket <= cache->cache_hash_mask; ++bucket) {
