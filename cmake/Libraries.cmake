@@ -11,7 +11,7 @@ add_custom_command(OUTPUT ${sealed}
   VERBATIM)
 add_custom_target(rdmaport_sealed DEPENDS ${sealed})
 
-# What the object needs of the system, as a C program must name it. The C++ library serves the simulator alone.
+# What the object needs of the system, as a C program must name it. The C++ library serves the simulator and shm.
 set(RDMAPORT_SYSTEM_LIBRARIES pthread stdc++)
 if(CMAKE_SYSTEM_NAME STREQUAL "SunOS")
   list(APPEND RDMAPORT_SYSTEM_LIBRARIES socket nsl)

@@ -6,6 +6,7 @@
 #include "rdsv3/counters.h"
 #include "rpcib/counters.h"
 #include "soft/iwarp/counters.h"
+#include "soft/shm/provider/counters.h"
 
 namespace {
 
@@ -16,4 +17,4 @@ constexpr const char* iwarp_names[] = {IWARP_COUNTERS(RP_COUNTER_NAME)};
 const rp_counter_set core_iwarp_counters{sizeof core_iwarp_counters, std::size(iwarp_names), iwarp_names};
 
 const rp_counter_set* const rp::library_counter_sets[] = {&rpc::counter_set, &rds::counter_set, &core_iwarp_counters,
-                                                          &p9::counter_set, nullptr};
+                                                          &p9::counter_set,  &shm::counter_set, nullptr};

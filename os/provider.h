@@ -237,6 +237,8 @@ enum os_provider_flag {
     OS_PROVIDER_WATCHES_PEER = 1 << 4,
     // Its ep_stop may return before the peer has answered. It calls core_ep_stopped when done, however late.
     OS_PROVIDER_STOPS_LATER = 1 << 5,
+    // "auto" leaves it out, since it speaks on no standard wire.
+    OS_PROVIDER_BY_NAME_ONLY = 1 << 6,
     // It obeys os_ep.service_id, on those of its devices that have RP_CAN_SERVICE_ID.
     OS_PROVIDER_SERVICE_IDS = 1 << 12,
 };

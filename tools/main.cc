@@ -15,7 +15,7 @@ const Command* const commands[] = {
 };
 
 constexpr Option common_options[] = {
-    {"provider", "NAME", "auto, iwarp or verbs (auto: verbs where a device serves the address)"},
+    {"provider", "NAME", "auto, iwarp, shm or verbs (auto: verbs where a device serves the address)"},
     {"crc", "on|off", "software iWARP's checksum (on unless the peer is on loopback)"},
     {"json", nullptr, "print the result, or the failure, as one JSON object"},
     {"pcap", "FILE", "write software iWARP's traffic to FILE, for Wireshark"},

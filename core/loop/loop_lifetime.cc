@@ -50,7 +50,7 @@ rp_status open_providers(rp_loop* loop, const os_provider* const* providers, con
     rp_status failure = RP_E_NO_PROVIDER;
     for (; *providers != nullptr; ++providers) {
         const os_provider& provider = **providers;
-        if (!any && !same_text(name, provider.name))
+        if (any ? (provider.flags & OS_PROVIDER_BY_NAME_ONLY) != 0 : !same_text(name, provider.name))
             continue;
         if (!any && loop->options.capture != nullptr && (provider.flags & OS_PROVIDER_CAPTURES) == 0)
             return RP_E_UNSUPPORTED;

@@ -53,6 +53,7 @@ struct rp_device_info {
     uint32_t ports;
     uint32_t active_ports; // bit 0 for port 1
     uint32_t serial;       // tells it from an earlier device of the same name
+    const char* remark;    // for people: what else decides how it behaves here. Static text, or null
 };
 
 // On the loop. Lists the devices of the loop's providers; RP_E_NO_DEVICE past the last.

@@ -2,14 +2,12 @@
 // In a child of fork, copies of our sockets would keep the parent's ports bound, and hide its death from its peers.
 // Locks: `lock` is held around each system call and around fork, so the child's table is exact. Nothing is taken
 // under it.
-#define _GNU_SOURCE // accept4
-#include "os/posix/socket.h"
+#include "os/posix/descriptors.h"
 
 #include <errno.h>
 #include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/socket.h>
 #include <unistd.h>
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
@@ -46,7 +44,7 @@ static void install_hook(void)
     hook_error = pthread_atfork(take_lock, drop_lock, close_in_child);
 }
 
-static void begin(void)
+void posix_descriptor_begin(void)
 {
     pthread_once(&hook_once, install_hook);
     take_lock();
@@ -66,8 +64,7 @@ static bool make_room(size_t fd)
     return true;
 }
 
-// Takes the result of the system call.
-static int finish(int fd)
+int posix_descriptor_finish(int fd)
 {
     if (fd < 0) {
         fd = errno == EINTR ? -EAGAIN : -errno;
@@ -79,23 +76,6 @@ static int finish(int fd)
         fd = -ENOMEM;
     }
     drop_lock();
-    return fd;
-}
-
-int posix_descriptor_open(int family, int type)
-{
-    begin();
-    return finish(socket(family, type | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
-}
-
-int posix_descriptor_accept(int listener, struct rp_addr* peer)
-{
-    struct sockaddr_storage native;
-    socklen_t length = sizeof native;
-    begin();
-    const int fd = finish(accept4(listener, (struct sockaddr*)&native, &length, SOCK_CLOEXEC | SOCK_NONBLOCK));
-    if (fd >= 0)
-        posix_from_sockaddr((struct sockaddr*)&native, peer);
     return fd;
 }
 

@@ -3,6 +3,7 @@
 #include "os/socket.h"
 
 extern const struct os_provider verbs_provider;
+extern const struct os_provider shm_provider;
 
 const struct os_provider* const* os_providers(void)
 {
@@ -11,6 +12,9 @@ const struct os_provider* const* os_providers(void)
         &verbs_provider,
 #endif
         &core_iwarp_provider,
+#ifdef RP_HAVE_SHM
+        &shm_provider,
+#endif
         NULL,
     };
     return providers;

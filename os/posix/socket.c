@@ -1,7 +1,9 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
 // os/socket.h in a process: non-blocking descriptors in the loop's epoll set. TCP copies all output. If the loop
 // captures, a tap records what each call does.
+#define _GNU_SOURCE // accept4
 #include "os/posix/socket.h"
+#include "os/posix/descriptors.h"
 #include "os/posix/tap.h"
 
 #include <errno.h>
@@ -33,6 +35,24 @@ struct os_socket {
     bool is_ipv6;
     bool is_listening;
 };
+
+static int open_descriptor(int family, int type)
+{
+    posix_descriptor_begin();
+    return posix_descriptor_finish(socket(family, type | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
+}
+
+static int accept_descriptor(int listener, struct rp_addr* peer)
+{
+    struct sockaddr_storage native;
+    socklen_t length = sizeof native;
+    posix_descriptor_begin();
+    const int fd =
+        posix_descriptor_finish(accept4(listener, (struct sockaddr*)&native, &length, SOCK_CLOEXEC | SOCK_NONBLOCK));
+    if (fd >= 0)
+        posix_from_sockaddr((struct sockaddr*)&native, peer);
+    return fd;
+}
 
 bool os_has_crc32_instruction(void)
 {
@@ -76,7 +96,7 @@ static void address_of(int fd, struct rp_addr* local)
 rp_status os_sockets_route(struct os_sockets* sockets, const struct rp_addr* peer, struct rp_addr* source)
 {
     (void)sockets;
-    const int fd = posix_descriptor_open(peer->family == RP_IPV6 ? AF_INET6 : AF_INET, SOCK_DGRAM);
+    const int fd = open_descriptor(peer->family == RP_IPV6 ? AF_INET6 : AF_INET, SOCK_DGRAM);
     if (fd < 0)
         return posix_status(-fd);
     const bool is_routed = connect_to(fd, peer) == RP_OK;
@@ -108,7 +128,7 @@ static rp_status wrap(const struct os_instance* instance, int fd, struct os_sock
 rp_status os_socket_create(struct os_sockets* sockets, enum rp_family family, uint8_t type_of_service,
                            struct os_socket** socket)
 {
-    const int fd = posix_descriptor_open(family == RP_IPV6 ? AF_INET6 : AF_INET, SOCK_STREAM);
+    const int fd = open_descriptor(family == RP_IPV6 ? AF_INET6 : AF_INET, SOCK_STREAM);
     const rp_status status = wrap(&sockets->instance, fd, socket);
     if (status != RP_OK)
         return status;
@@ -150,7 +170,7 @@ static void open_tap(struct os_socket* socket, const struct rp_addr* peer, bool 
 
 rp_status os_socket_accept(struct os_socket* listener, struct os_socket** socket, struct rp_addr* peer)
 {
-    const int fd = posix_descriptor_accept(listener->watch.fd, peer);
+    const int fd = accept_descriptor(listener->watch.fd, peer);
     const rp_status status = fd == -ECONNABORTED ? RP_E_AGAIN : wrap(listener->instance, fd, socket);
     if (status == RP_OK)
         open_tap(*socket, peer, false);

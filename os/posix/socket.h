@@ -6,11 +6,6 @@
 #include "os/posix/posix.h"
 #include "os/socket.h"
 
-// descriptors.c: any thread. Every socket is made and closed here, so that a child of fork can close its copies.
-int posix_descriptor_open(int family, int type);
-int posix_descriptor_accept(int listener, struct rp_addr* peer);
-void posix_descriptor_close(int fd);
-
 // tcp.c: what we ask of TCP beyond POSIX.
 bool posix_set_option(int fd, int level, int name, int value);
 // As os_socket_ask.

@@ -6,11 +6,14 @@
 #pragma once
 
 #include "core/util/assert.h"
-#include "soft/iwarp/keys.h"
+#include "soft/iwarp/engine.h"
 #include "soft/iwarp/terminate.h"
 #include "soft/iwarp/wire.h"
+#include "soft/keys.h"
 
 namespace rp::iwarp {
+
+static_assert(sizeof(Exposure) <= IWARP_EXPOSURE_BYTES);
 
 // A queued message. A request's lives in its os_wr.scratch.
 struct Message {

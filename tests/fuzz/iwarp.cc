@@ -3,7 +3,8 @@
 // pieces that are placed directly. Both runs must complete the same requests with the same bytes, and say the same.
 // Each buffer is an allocation of its own, freed when its request or exposure ends, so ASan sees any stray access.
 #include "soft/iwarp/crc32c.h"
-#include "soft/iwarp/keys.h"
+#include "soft/iwarp/engine.h"
+#include "soft/keys.h"
 #include "tests/fuzz/input.h"
 
 #include <algorithm>

@@ -58,7 +58,7 @@ std::string chosen_provider(const Arguments& arguments)
     if (name == "verbs")
         throw Failure{rp_status_name(RP_E_NO_PROVIDER),
                       std::string{"this build has no verbs provider: "} + how_to_build_verbs};
-    throw usage_error("--provider takes auto, iwarp or verbs, not '" + name + "'");
+    throw usage_error("--provider takes auto, iwarp, shm or verbs, not '" + name + "'");
 }
 
 rp_crc chosen_crc(const Arguments& arguments)

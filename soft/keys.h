@@ -1,14 +1,53 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
-#include "soft/iwarp/keys.h"
+// One connection's exposed memory, on a device made of software. A key means nothing on any other connection.
+// Keys are a counter under a secret permutation, so one comes round again only after all 2^32 have been used.
+#pragma once
 
-namespace rp::iwarp {
+#include "core/util/assert.h"
+#include "core/util/containers.h"
+#include "core/util/objects.h"
+#include "os/provider.h"
 
-static_assert(sizeof(Exposure) <= IWARP_EXPOSURE_BYTES);
+namespace rp {
 
-namespace {
+// Lives in os_region.state.
+struct Exposure : TreeHook<> {
+    uint32_t key;
+    uint32_t access;           // RP_WR_REMOTE_*
+    bool valid;                // until the peer invalidates it. It keeps its key until revoked
+    uint64_t base;             // the peer's address for the first byte
+    const rp_segment* segment; // its region's
+};
+
+enum class Denial : uint8_t { none, key, access, wrap, bounds };
+
+struct Grant {
+    Denial denial;
+    const Exposure* exposure;
+    rp_segment memory;
+};
+
+class KeyTable : Pinned {
+public:
+    explicit KeyTable(uint64_t secret) : secret_{secret} {}
+
+    // Not 0, and not in the table.
+    uint32_t fresh_key();
+    void expose(os_region& region);
+    const Exposure& revoke(os_region& region);
+    [[nodiscard]] bool invalidate(uint32_t key);
+    Grant check(uint32_t key, uint64_t addr, uint32_t bytes, rp_wr_flag access) const;
+
+private:
+    static uint32_t permute(uint32_t number, uint64_t secret);
+
+    uint64_t secret_;
+    uint32_t issued_ = 0;
+    Tree<Exposure, &Exposure::key> exposures_;
+};
 
 // A Feistel network, which is one-to-one whatever its rounds compute.
-uint32_t permute(uint32_t number, uint64_t secret)
+inline uint32_t KeyTable::permute(uint32_t number, uint64_t secret)
 {
     constexpr uint64_t golden_ratio = 0x9e3779b97f4a7c15;
     uint32_t left = number >> 16, right = number & 0xffff;
@@ -20,9 +59,7 @@ uint32_t permute(uint32_t number, uint64_t secret)
     return left << 16 | right;
 }
 
-} // namespace
-
-uint32_t KeyTable::fresh_key()
+inline uint32_t KeyTable::fresh_key()
 {
     uint32_t key = 0;
     while (key == 0 || find(exposures_, key) != nullptr)
@@ -30,7 +67,7 @@ uint32_t KeyTable::fresh_key()
     return key;
 }
 
-void KeyTable::expose(os_region& region)
+inline void KeyTable::expose(os_region& region)
 {
     auto& exposure = *new (region.state) Exposure{};
     exposure.key = fresh_key();
@@ -49,20 +86,20 @@ void KeyTable::expose(os_region& region)
     region.addr = exposure.base;
 }
 
-const Exposure& KeyTable::revoke(os_region& region)
+inline const Exposure& KeyTable::revoke(os_region& region)
 {
     auto& exposure = *static_cast<Exposure*>(region.state);
     erase(exposures_, exposure);
     return exposure;
 }
 
-bool KeyTable::invalidate(uint32_t key)
+inline bool KeyTable::invalidate(uint32_t key)
 {
     Exposure* exposure = find(exposures_, key);
     return exposure != nullptr && std::exchange(exposure->valid, false);
 }
 
-Grant KeyTable::check(uint32_t key, uint64_t addr, uint32_t bytes, rp_wr_flag access) const
+inline Grant KeyTable::check(uint32_t key, uint64_t addr, uint32_t bytes, rp_wr_flag access) const
 {
     const Exposure* exposure = find(exposures_, key);
     if (exposure == nullptr || !exposure->valid)
@@ -77,4 +114,4 @@ Grant KeyTable::check(uint32_t key, uint64_t addr, uint32_t bytes, rp_wr_flag ac
     return {Denial::none, exposure, {whole.mem, static_cast<uint8_t*>(whole.addr) + (addr - exposure->base), bytes}};
 }
 
-} // namespace rp::iwarp
+} // namespace rp

@@ -1,0 +1,130 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0-only
+// The memory that two nodes share: a ring of packets each way.
+//
+// A packet takes one slot, with its payload if that is short. A longer one lies in the staging area, which is used in
+// the same order. The writer stamps a slot last, with its count, and the reader polls the next stamp; so a short
+// message costs the two CPUs two cache lines and no index.
+//
+// The peer can write any of it at any time. So each side keeps its own counts, reads a field once, and checks what it
+// read. The file is sealed against shrinking, so no access faults.
+#pragma once
+
+#include "soft/shm/descriptor.h"
+#include "soft/shm/extents.h"
+#include "soft/shm/packet.h"
+
+#include <atomic>
+
+namespace rp::shm {
+
+constexpr uint32_t ring_slots = 256;
+constexpr uint32_t staging_bytes = 512 << 10;
+constexpr uint32_t max_staged_bytes = 32 << 10; // in one packet
+constexpr uint32_t inline_bytes = 200;
+
+struct Slot {
+    std::atomic<uint32_t> stamp;
+    std::atomic<uint32_t> is_withdrawn; // the memory that it lends is no longer the message
+    Packet packet;
+    union {
+        uint8_t bytes[inline_bytes];
+        uint32_t staged_at;
+    };
+};
+static_assert(sizeof(Slot) == 256);
+
+struct Ring {
+    Slot slots[ring_slots];
+    uint8_t staging[staging_bytes];
+};
+
+// What one side says of itself. The parts that change at different rates have cache lines of their own.
+struct Status {
+    alignas(128) std::atomic<uint32_t> consumed;
+    alignas(128) std::atomic<uint32_t> is_asleep; // ring its bell for a packet; the ringer clears this
+    std::atomic<uint32_t> is_blocked;             // and for room
+    std::atomic<uint32_t> pulls;                  // it may be lent memory
+    std::atomic<uint64_t> mapped_at;              // where it has the segment
+    std::atomic<uint64_t> challenge;              // see pull.h
+    std::atomic<uint64_t> advert;                 // its host's
+};
+
+// Index 0 is the side that made it. Each side writes the ring and the status of its own index.
+struct Layout {
+    Status status[2];
+    uint8_t unused[(64 << 10) - 2 * sizeof(Status)]; // up to a page boundary, whatever the page size
+    Ring rings[2];
+};
+
+class Segment : Pinned {
+public:
+    ~Segment();
+
+    // Both give 0 or an errno.
+    [[nodiscard]] int create(Descriptor& file);
+    [[nodiscard]] int map(const Descriptor& file);
+    Layout* layout() const { return layout_; }
+
+private:
+    Layout* layout_ = nullptr;
+};
+
+class RingWriter {
+public:
+    void attach(Ring& ring, const Status& reader);
+
+    // False, and nothing is written, if there is no room. The payload has max_staged_bytes at most.
+    bool write(const Packet& packet, std::span<const iovec> payload, uint32_t payload_bytes);
+    // Marks the unread packets in which the queue pair lends memory: only responses to Reads, or all.
+    void withdraw(uint32_t number, bool only_responses);
+    // Gives the ring's pages back to the system. False if the reader has not finished with them.
+    bool trim();
+
+    uint32_t written() const { return written_; }
+    // Whether the reader has gone on since a write last found no room.
+    bool has_drained() { return consumed() != refused_at_; }
+
+private:
+    // It takes a cache line from the reader, so it is asked only when the last answer does not do.
+    uint32_t consumed();
+    bool has_room(uint32_t staged_end) const;
+
+    Ring* ring_ = nullptr;
+    const Status* reader_ = nullptr;
+    // These count on, and wrap.
+    uint32_t written_ = 0, consumed_ = 0, refused_at_ = 0;
+    uint32_t staged_ = 0, unstaged_ = 0;
+    uint32_t staged_after_[ring_slots] = {}; // `staged_` once that slot's packet was in
+};
+
+class RingReader {
+public:
+    void attach(const Ring& ring, Status& own);
+
+    bool has_packet() const { return slot().stamp.load(std::memory_order_acquire) == stamp_of(consumed_); }
+    // After has_packet. The payload stays in shared memory. Null if the packet is malformed.
+    const uint8_t* read(Packet& packet) const;
+    // After the lent memory has been copied.
+    bool is_withdrawn() const;
+    void consume() { own_->consumed.store(++consumed_, std::memory_order_release); }
+
+    // Never 0, which is what a trimmed slot holds.
+    static constexpr uint32_t stamp_of(uint32_t count) { return count | 1U << 31; }
+
+private:
+    const Slot& slot() const { return ring_->slots[consumed_ % ring_slots]; }
+
+    const Ring* ring_ = nullptr;
+    Status* own_ = nullptr;
+    uint32_t consumed_ = 0;
+};
+
+// The compiler may not go back to shared memory for a value that has been checked.
+template <class T>
+void copy_once(T* to, const void* shared, size_t bytes = sizeof(T))
+{
+    __builtin_memcpy(to, shared, bytes);
+    asm volatile("" : : "r"(to) : "memory");
+}
+
+} // namespace rp::shm
