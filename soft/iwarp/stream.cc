@@ -21,7 +21,7 @@ struct iwarp_stream {
 
     void revoke(os_region& region)
     {
-        const Exposure& exposure = keys.revoke(region);
+        const rp::Exposure& exposure = keys.revoke(region);
         if (receiver.is_writing(exposure))
             receiver.fail(Fault::tagged_key);
         else if (transmitter.is_reading(exposure))
@@ -29,7 +29,7 @@ struct iwarp_stream {
     }
 
     iwarp_host host;
-    KeyTable keys;
+    rp::KeyTable keys;
     Transmitter transmitter;
     Receiver receiver;
 };
