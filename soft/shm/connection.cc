@@ -137,6 +137,8 @@ int Connection::accept(Request& request, const Hello& hello)
     reply.psn = hello.psn;
     reply.bytes = hello.responder_resources | hello.initiator_depth << 8;
     reply.offset = hello.rnr_retry_count | hello.flow_control << 8 | hello.has_srq << 16;
+    reply.immediate = hello.ece[0];
+    reply.ack = hello.ece[1];
     way->tell(reply, {hello.data, reply_data_bytes});
     return 0;
 }
@@ -153,7 +155,8 @@ void Connection::take_reply(Link& way, const Packet& packet, const Payload& payl
                 .initiator_depth = byte(packet.bytes, 1),
                 .rnr_retry_count = byte(packet.offset, 0),
                 .flow_control = byte(packet.offset, 1),
-                .has_srq = byte(packet.offset, 2)};
+                .has_srq = byte(packet.offset, 2),
+                .ece = {packet.immediate, packet.ack}};
     std::ranges::copy(data, hello.data);
     line_.close();
     use(&way);

@@ -35,6 +35,8 @@ struct Hello {
     uint8_t has_srq;
     uint8_t type_of_service;
     uint8_t is_datagram;
+    uint32_t ece[2];            // a vendor and its options, which only programs read
+    uint32_t is_option_refused; // of a REJ: those are its reason
     uint8_t data[sidr_request_data_bytes];
 };
 

@@ -40,22 +40,6 @@ Name marker_name(uint64_t service_id, uint8_t family, uint8_t index)
     return make_name(Space::port_user, service_id, std::array{family, index});
 }
 
-// Binding a socket says so, and sends nothing.
-bool is_local(const rp_addr& addr)
-{
-    if (is_loopback(addr))
-        return true;
-    sockaddr_in four{.sin_family = AF_INET};
-    sockaddr_in6 six{.sin6_family = AF_INET6, .sin6_scope_id = addr.zone};
-    copy_bytes(&four.sin_addr, addr.ip, sizeof four.sin_addr);
-    copy_bytes(&six.sin6_addr, addr.ip, sizeof six.sin6_addr);
-    const bool is_four = addr.family == RP_IPV4;
-    const auto* native = is_four ? reinterpret_cast<sockaddr*>(&four) : reinterpret_cast<sockaddr*>(&six);
-    Descriptor probe;
-    return probe.open([&] { return socket(native->sa_family, SOCK_DGRAM | SOCK_CLOEXEC, 0); }) == 0 &&
-           bind(probe.get(), native, is_four ? sizeof four : sizeof six) == 0;
-}
-
 template <class Try>
 int try_ports(PortRange range, uint16_t& port, Try attempt)
 {
@@ -72,6 +56,22 @@ int try_ports(PortRange range, uint16_t& port, Try attempt)
 }
 
 } // namespace
+
+// Binding a socket says so, and sends nothing.
+bool is_local(const rp_addr& addr)
+{
+    if (is_loopback(addr))
+        return true;
+    sockaddr_in four{.sin_family = AF_INET};
+    sockaddr_in6 six{.sin6_family = AF_INET6, .sin6_scope_id = addr.zone};
+    copy_bytes(&four.sin_addr, addr.ip, sizeof four.sin_addr);
+    copy_bytes(&six.sin6_addr, addr.ip, sizeof six.sin6_addr);
+    const bool is_four = addr.family == RP_IPV4;
+    const auto* native = is_four ? reinterpret_cast<sockaddr*>(&four) : reinterpret_cast<sockaddr*>(&six);
+    Descriptor probe;
+    return probe.open([&] { return socket(native->sa_family, SOCK_DGRAM | SOCK_CLOEXEC, 0); }) == 0 &&
+           bind(probe.get(), native, is_four ? sizeof four : sizeof six) == 0;
+}
 
 bool is_on_fabric(const Fabric& fabric, const rp_addr& addr)
 {

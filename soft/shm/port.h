@@ -17,6 +17,7 @@ constexpr uint64_t service_of(PortSpace space, uint16_t port)
     return static_cast<uint64_t>(space) << 16 | port;
 }
 
+bool is_local(const rp_addr& addr);
 // Whether a connection can have the address. In a named fabric any can, since it may be another container's.
 bool is_on_fabric(const Fabric& fabric, const rp_addr& addr);
 
