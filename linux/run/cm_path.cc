@@ -1,0 +1,177 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0-only
+// What an id knows of its path, in the forms in which librdmacm asks for it.
+#include "linux/run/cm_id.h"
+#include "linux/run/gids.h"
+
+#include <endian.h>
+
+#include <bit>
+#include <cerrno>
+#include <cstring>
+
+namespace rp::run {
+namespace {
+
+constexpr uint8_t port_number = 1;
+constexpr uint16_t default_pkey = 0xffff;
+constexpr uint8_t hop_limit = 64;
+constexpr uint8_t exactly = 2; // a path record's selector
+
+// libibverbs's numbers.
+enum : uint32_t { to_init = 1, to_rtr = 2, to_rts = 3, to_error = 6 };
+enum : uint32_t { remote_write = 1 << 1, remote_read = 1 << 2, remote_atomic = 1 << 3 };
+enum : uint32_t {
+    with_state = 1 << 0,
+    with_access = 1 << 3,
+    with_pkey_index = 1 << 4,
+    with_port = 1 << 5,
+    with_qkey = 1 << 6,
+    with_address = 1 << 7,
+    with_path_mtu = 1 << 8,
+    with_timeout = 1 << 9,
+    with_retry_count = 1 << 10,
+    with_rnr_retry = 1 << 11,
+    with_receive_psn = 1 << 12,
+    with_initiator_depth = 1 << 13,
+    with_rnr_timer = 1 << 15,
+    with_send_psn = 1 << 16,
+    with_responder_resources = 1 << 17,
+    with_peer_number = 1 << 20,
+};
+
+// InfiniBand's PathRecord. Numbers are big-endian.
+struct PathRecord {
+    uint64_t service_id;
+    shm::Gid destination, source;
+    uint16_t destination_lid, source_lid;
+    uint32_t flow_label_and_hop_limit;
+    uint8_t traffic_class;
+    uint8_t reversible_and_count;
+    uint16_t pkey;
+    uint16_t service_level;
+    uint8_t mtu, rate, packet_lifetime; // each below its selector
+    uint8_t preference;
+    uint8_t reserved[6];
+};
+static_assert(sizeof(PathRecord) == sizeof ib_path_rec_data::path_rec);
+
+// 1 stands for 256 bytes.
+uint8_t path_mtu()
+{
+    return std::bit_width(settings().limits.mtu_bytes / 256);
+}
+
+// All of 127.0.0.0/8 is local, and the table has only its first address.
+uint8_t source_index(const shm::Gid& gid)
+{
+    return std::max(gid_index(gid), 0);
+}
+
+} // namespace
+
+ib_uverbs_ah_attr CmId::address_vector(const shm::Gid& destination) const
+{
+    ib_uverbs_ah_attr vector{.grh = {.sgid_index = source_index(local_.gid()),
+                                     .hop_limit = hop_limit,
+                                     .traffic_class = own_.type_of_service},
+                             .is_global = 1,
+                             .port_num = port_number};
+    std::ranges::copy(destination, vector.grh.dgid);
+    return vector;
+}
+
+int CmId::qp_attributes(uint32_t qp_state, ib_uverbs_qp_attr& attributes) const
+{
+    if (qp_state > to_error)
+        return EINVAL;
+    attributes = {.qp_attr_mask = with_state, .qp_state = qp_state};
+    const auto locate = [&](uint32_t more) {
+        attributes.qp_attr_mask |= with_pkey_index | with_port | more;
+        attributes.port_num = port_number;
+        return 0;
+    };
+    if (is_datagram()) {
+        attributes.qkey = datagram_qkey;
+        return locate(with_qkey);
+    }
+    if (state_ < State::calling)
+        return locate(with_access);
+    if (!is_connecting() || (state_ == State::calling && qp_state != to_init))
+        return EINVAL;
+
+    // The reply has the last word on the depths.
+    const bool is_replied_to = !is_passive_ && state_ != State::calling;
+    const uint8_t responder_resources = is_replied_to ? theirs_.initiator_depth : own_.responder_resources;
+    const uint8_t initiator_depth = is_replied_to ? theirs_.responder_resources : own_.initiator_depth;
+    const bool is_reliable = qp_type_ == rc;
+    switch (qp_state) {
+    case to_init:
+        attributes.qp_access_flags = remote_write | (responder_resources != 0 ? remote_read | remote_atomic : 0);
+        return locate(with_access);
+    case to_rtr:
+        attributes.qp_attr_mask |= with_address | with_path_mtu | with_peer_number | with_receive_psn |
+                                   (is_reliable ? with_responder_resources | with_rnr_timer : 0);
+        attributes.ah_attr = address_vector(peer_.gid());
+        attributes.path_mtu = path_mtu();
+        attributes.dest_qp_num = theirs_.qp_number & shm::multicast_number;
+        attributes.rq_psn = theirs_.psn & shm::psn_mask;
+        attributes.max_dest_rd_atomic = responder_resources;
+        return 0;
+    case to_rts:
+        attributes.qp_attr_mask |=
+            with_send_psn | (is_reliable ? with_timeout | with_retry_count | with_rnr_retry | with_initiator_depth : 0);
+        attributes.sq_psn = own_.psn;
+        attributes.timeout = ack_timeout_;
+        attributes.retry_cnt = (is_passive_ ? theirs_ : own_).retry_count & 7;
+        attributes.rnr_retry = theirs_.rnr_retry_count & 7;
+        attributes.max_rd_atomic = initiator_depth;
+        return 0;
+    default:
+        return EINVAL;
+    }
+}
+
+ib_user_path_rec CmId::path() const
+{
+    ib_user_path_rec record{.reversible = 1,
+                            .mtu = path_mtu(),
+                            .pkey = default_pkey,
+                            .hop_limit = hop_limit,
+                            .traffic_class = own_.type_of_service,
+                            .mtu_selector = exactly,
+                            .rate_selector = exactly,
+                            .packet_life_time_selector = exactly,
+                            .packet_life_time = static_cast<uint8_t>((std::max<int>(ack_timeout_, 1) - 1) & 0x3f)};
+    std::ranges::copy(peer_.gid(), record.dgid);
+    std::ranges::copy(local_.gid(), record.sgid);
+    return record;
+}
+
+ib_path_rec_data CmId::packed_path() const
+{
+    const auto selected = [](uint32_t value) { return static_cast<uint8_t>(exactly << 6 | value); };
+    const ib_user_path_rec plain = path();
+    const PathRecord record{.destination = peer_.gid(),
+                            .source = local_.gid(),
+                            .flow_label_and_hop_limit = htobe32(plain.hop_limit),
+                            .traffic_class = plain.traffic_class,
+                            .reversible_and_count = 0x80,
+                            .pkey = plain.pkey,
+                            .mtu = selected(plain.mtu),
+                            .rate = selected(plain.rate),
+                            .packet_lifetime = selected(plain.packet_life_time)};
+    ib_path_rec_data data{.flags = IB_PATH_GMP | IB_PATH_PRIMARY | IB_PATH_BIDIRECTIONAL};
+    std::memcpy(data.path_rec, &record, sizeof record);
+    return data;
+}
+
+CmAddress CmId::as_native(const CmAddress& address) const
+{
+    if (address.is_native())
+        return address;
+    return CmAddress{NativeAddress{.pkey = has_device_ ? default_pkey : uint16_t{0},
+                                   .gid = address.size() != 0 ? address.gid() : shm::Gid{},
+                                   .service_id = htobe64(shm::service_of(space_, address.ip().port))}};
+}
+
+} // namespace rp::run
