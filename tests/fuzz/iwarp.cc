@@ -261,7 +261,7 @@ std::vector<Data> iwarp_seeds()
         const auto high = static_cast<uint8_t>(filler >> 8), low = static_cast<uint8_t>(filler);
         return record({frame_arrives, how, high, low, ddp, static_cast<uint8_t>(0x40 | opcode)}, rest);
     };
-    iwarp::KeyTable keys{secret};
+    KeyTable keys{secret};
     const uint32_t first = keys.fresh_key(), second = keys.fresh_key();
     constexpr uint8_t more = 0x01, last = 0x41, tagged = 0xC1;
     const Data writable{expose, 6, 0x50, 0}, readable{expose, 5, 0x50, 0}, receive{post_receive, 2, 0, 9, 0x50, 0};
