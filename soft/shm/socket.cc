@@ -61,28 +61,30 @@ int send_message(int socket, const void* message, size_t bytes, int file)
 int receive_message(int socket, void* message, size_t bytes, Descriptor* file)
 {
     iovec body{message, bytes};
-    Rights rights{.bytes = {}};
+    msghdr whole{.msg_iov = &body, .msg_iovlen = 1};
+    const auto receive = [&] {
+        const ssize_t got = recvmsg(socket, &whole, MSG_CMSG_CLOEXEC);
+        if (got <= 0)
+            return got == 0 ? ECONNRESET : errno;
+        return static_cast<size_t>(got) == bytes && (whole.msg_flags & MSG_TRUNC) == 0 ? 0 : EPROTO;
+    };
+    if (file == nullptr)
+        return receive();
+
     // The length leaves out the padding, which would have room for a second descriptor. The kernel drops the rest.
-    msghdr whole{.msg_iov = &body,
-                 .msg_iovlen = 1,
-                 .msg_control = &rights,
-                 .msg_controllen = file != nullptr ? CMSG_LEN(sizeof(int)) : 0};
-    ssize_t got = -1;
-    Descriptor brought;
-    const int error = brought.open([&] {
+    Rights rights{.bytes = {}};
+    whole.msg_control = &rights;
+    whole.msg_controllen = CMSG_LEN(sizeof(int));
+    int error = 0;
+    const int file_error = file->open([&] {
         int fd = -1;
-        got = recvmsg(socket, &whole, MSG_CMSG_CLOEXEC);
-        if (got >= 0 && whole.msg_controllen != 0 && rights.header.cmsg_type == SCM_RIGHTS)
+        error = receive();
+        if (rights.header.cmsg_type == SCM_RIGHTS && rights.header.cmsg_len == CMSG_LEN(sizeof fd))
             std::memcpy(&fd, CMSG_DATA(&rights.header), sizeof fd);
+        errno = EPROTO;
         return fd;
     });
-    if (got <= 0)
-        return got == 0 ? ECONNRESET : error;
-    if (static_cast<size_t>(got) != bytes || (whole.msg_flags & MSG_TRUNC) != 0 || (file != nullptr && !brought))
-        return EPROTO;
-    if (file != nullptr)
-        *file = std::move(brought);
-    return 0;
+    return error != 0 ? error : file_error;
 }
 
 } // namespace rp::shm
