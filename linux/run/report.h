@@ -44,6 +44,7 @@ struct Report {
 };
 
 // In the library, under its lock.
+void open_report();
 void count(Counter counter, uint64_t amount = 1);
 // Also writes the line to stderr.
 [[gnu::format(printf, 3, 4)]] void report_finding(const char* cause, uint32_t qp_number, const char* format, ...);

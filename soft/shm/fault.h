@@ -16,6 +16,7 @@ enum class Fault : uint8_t {
     invalidated_key,
     foreign_key, // of another protection domain or queue pair
     out_of_bounds,
+    unmapped, // its memory, by a program that had registered it
     key_access,
     // Of a request.
     queue_pair_access,

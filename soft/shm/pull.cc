@@ -16,12 +16,6 @@
 namespace rp::shm {
 namespace {
 
-// A filter belongs to a thread, and may come at any time.
-bool may_call(CopyMode mode)
-{
-    return mode == CopyMode::direct || (mode == CopyMode::automatic && prctl(PR_GET_SECCOMP) <= 0);
-}
-
 bool may_trace_anyone()
 {
     __user_cap_header_struct header{.version = _LINUX_CAPABILITY_VERSION_3};
@@ -40,6 +34,11 @@ char yama_scope()
 
 } // namespace
 
+bool may_copy_directly(CopyMode mode)
+{
+    return mode == CopyMode::direct || (mode == CopyMode::automatic && prctl(PR_GET_SECCOMP) <= 0);
+}
+
 bool parse_copy_mode(const char* text, CopyMode& mode)
 {
     const auto says = [&](const char* word) { return strcasecmp(text != nullptr ? text : "", word) == 0; };
@@ -51,7 +50,7 @@ Obstacle obstacle_to_pulling(CopyMode mode)
 {
     if (mode == CopyMode::staged)
         return Obstacle::setting;
-    if (!may_call(mode))
+    if (!may_copy_directly(mode))
         return Obstacle::seccomp;
     char byte = 0, copy = 0;
     const iovec from{&byte, 1}, to{&copy, 1};
@@ -70,7 +69,7 @@ void Puller::attach(CopyMode mode, int socket, Layout& layout, int side)
         return;
     mode_ = mode;
     pid_ = peer.pid;
-    may_try_ = may_call(mode);
+    may_try_ = may_copy_directly(mode);
     challenge_ = random_number();
     challenge_offset_ = reinterpret_cast<uintptr_t>(&own_->challenge) - reinterpret_cast<uintptr_t>(&layout);
     own_->challenge = challenge_;
@@ -86,7 +85,7 @@ bool Puller::pull(const Extents& to, std::span<const iovec> from)
         {reinterpret_cast<void*>(peer_->mapped_at + challenge_offset_), sizeof answer}};
     std::ranges::copy(to.items(), local + 1);
     std::ranges::copy(from, remote + 1);
-    may_try_ = may_try_ && may_call(mode_) &&
+    may_try_ = may_try_ && may_copy_directly(mode_) &&
                process_vm_readv(pid_, local, to.items().size() + 1, remote, from.size() + 1, 0) ==
                    static_cast<ssize_t>(sizeof answer + to.bytes()) &&
                answer == challenge_;

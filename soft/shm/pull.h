@@ -25,6 +25,8 @@ enum class CopyMode : uint8_t {
 
 // False for a word that is none of them. Null is automatic.
 bool parse_copy_mode(const char* text, CopyMode& mode);
+// Asked before each call, since a filter belongs to a thread, and may come at any time.
+bool may_copy_directly(CopyMode mode);
 
 // Why this process cannot expect to pull from an unrelated one of the same user.
 enum class Obstacle : uint8_t { none, setting, seccomp, refusal, yama };

@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
 #include "soft/sim/profiles.h"
 
+#include "rdmaport/wr.h"
+
 namespace rp::sim {
 namespace {
 
