@@ -74,7 +74,7 @@ set(c_folders "^(os/posix|linux|linux/common|linux/verbs|linux/kernel|illumos/os
 
 if(NOT STRICT)
   # Here an owner's header includes those of its parts, whose code calls the owner back. So x.cc and x.h count as two.
-  set(owners_with_parts "^(core|rpcib|rdsv3|echo|soft/sim|tools/sim)/")
+  set(owners_with_parts "^(core|rpcib|rdsv3|echo|linux/run|soft/sim|tools/sim)/")
 endif()
 
 function(fault text)
