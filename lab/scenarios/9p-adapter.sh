@@ -1,16 +1,20 @@
 # SPDX-License-Identifier: MIT OR GPL-2.0-only
 # shellcheck shell=bash source-path=SCRIPTDIR
 # lab-about: Linux mounts trans=rdmaport through bridge 9p to diod, whose server stalls, restarts and is cut off
-# lab-runs: 6.12/rxe 6.1/siw newest/iwarp
+# lab-runs: 6.12/rxe 6.12/siw 6.12/iwarp 6.1/siw newest/iwarp
 # lab-packages: diod fio
+# lab-memory: 512
 # lab-timeout: 900
 source "$LAB_HERE/storage.bash"
+source "$LAB_HERE/memory.bash"
 
 EXPORT=/srv/9p
 MOUNT=/mnt/9p
 DIOD=127.0.0.1:564
 MODULE=$KERNEL_BUILD/9p/rdmaport_9p.ko
 NAMES=3000
+# diod gives every file the version 0, which tells Linux 6.4 and later not to cache it.
+CACHED=cache=loose,ignoreqv
 
 prepare() { build_modules ledger 9p; }
 
@@ -86,6 +90,13 @@ cut_link_briefly() {
     nap 2
     set_loss change 0
     end_load
+}
+
+# On any transport, 6.12's client allocates each message in one piece, and above 32 KiB gives up when that is hard.
+writes_back_without_memory() {
+    mount_with $CACHED,msize=32768
+    writes_without_memory "$MOUNT/large" "$EXPORT/large"
+    unmount
 }
 
 # waits_in_9p NAME COUNT: a flush is a second call inside the first.
@@ -192,9 +203,10 @@ guest() {
     check "$NAMES names are listed" listing_is_whole
     check "a link that is cut for 2 s loses nothing" cut_link_briefly
     require "it unmounts" unmount
-    require "it mounts with a cache and short messages" mount_with cache=loose,msize=8192
+    require "it mounts with a cache and short messages" mount_with $CACHED,msize=8192
     check "buffered I/O is verified" verified_io --directory="$MOUNT" --bs=16k --size=2m --end_fsync=1
     require "it unmounts again" unmount
+    if runs_whole; then check "32 MiB are written back with 16 MiB of memory left" writes_back_without_memory; fi
     require "killed readers end, and the mount works on" killed_readers_end
     require "umount -f needs no answer" forced_unmount_needs_no_server
     require "a restart of the server fails the mount, and loses no acknowledged write" restart_loses_no_acknowledged_write

@@ -14,6 +14,20 @@ load_rds() { insmod "$KERNEL_BUILD/rds/rdmaport_rds.ko" "$@"; }
 linux_calls() { within 120 "$LAB_WORK/rds_calls" "$LAB_ADDR" "$LAB_PEER_ADDR" "$@"; }
 illumos_calls() { ask run rds_calls "$LAB_ADDR" "$LAB_PEER_ADDR" "$@"; }
 
+# run_qperf ARGUMENT...: against the peer. Its server names a TCP port before it listens there, so a quick client is
+# refused before it has made an RDS socket. Only that is tried again.
+run_qperf() {
+    local output status try
+    for try in {1..10}; do
+        status=0
+        output=$(within 60 qperf "$LAB_PEER_ADDR" "$@" 2>&1) || status=$?
+        [[ $output == *"connect failed: Connection refused"* ]] || break
+        echo "try $try: $output" >&2
+    done
+    echo "$output"
+    return $status
+}
+
 # check_rds_alone linux_calls|illumos_calls
 check_rds_alone() {
     check "AF_RDS: names, errors, peeking, cutting, pings and tables" "$1" basics

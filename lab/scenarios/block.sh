@@ -49,11 +49,6 @@ cut_link() {
     set_loss change 0
 }
 
-replace_device() {
-    within 120 rdma link delete "$LAB_DEVICE_NAME"
-    add_device "$LAB_DEVICE" "$LAB_NETDEV"
-}
-
 stays_while_open() {
     exec 3< $DISK
     expect 1 "in use" rmmod rdmaport_block

@@ -1,16 +1,20 @@
 # SPDX-License-Identifier: MIT OR GPL-2.0-only
 # shellcheck shell=bash source-path=SCRIPTDIR
 # lab-about: NFS 3 to 4.2 on rdmaport_nfs.ko, as client and server, against rpcrdma and against itself
-# lab-runs: 6.12/rxe 6.1/siw newest/rxe 6.12/iwarp
+# lab-runs: 6.12/rxe 6.12/siw 6.12/iwarp 6.1/siw newest/rxe
 # lab-packages: nfs-kernel-server fio
 # lab-memory: 512
 # lab-timeout: 1500
+# rpcrdma's server warns of a region that it has not returned to its pool, if it stops under load. We use no such pool.
+# lab-allow: WARNING.* ib_destroy_qp_user\+
 source "$LAB_HERE/nfs-pair.bash"
 
-prepare() { build_modules nfs; }
+prepare() { build_modules ledger nfs; }
 
-client() { on "$CLIENT" "$@"; }
-server() { on "$SERVER" "$@"; }
+# Each of CLIENT and SERVER is `here` or `on_peer`.
+here() { "$@"; }
+client() { "$CLIENT" "$@"; }
+server() { "$SERVER" "$@"; }
 
 # Steps that run on one side.
 
@@ -83,8 +87,8 @@ has_more_rounds() { has_ended "$1" || (($(output_of "$1" | wc -l) > $2)); }
 
 start_rewriting() {
     rm -f enough
-    head -c 1M /dev/urandom > noise0
-    head -c 1M /dev/urandom > noise1
+    head -c 512K /dev/urandom > noise0
+    head -c 512K /dev/urandom > noise1
     start direct rewrite direct oflag=direct
     start buffered rewrite buffered conv=fsync
     await_output direct round
@@ -102,15 +106,11 @@ restart_nfsd() {
     start_nfsd
 }
 
+# rxe gives up within this time. TCP never would, and its pauses double meanwhile.
 cut_link() {
     set_loss change 100
-    nap 8
+    if [[ $LAB_DEVICE == rxe ]]; then nap 8; else nap 2; fi
     set_loss change 0
-}
-
-replace_device() {
-    within 60 rdma link delete "$LAB_DEVICE_NAME"
-    add_device "$LAB_DEVICE" "$LAB_NETDEV"
 }
 
 copied_nothing() {
@@ -131,7 +131,9 @@ lists_names() {
     equal "$(server names_in "$EXPORT")" "$(client names_in "$MOUNT")"
 }
 
+# knfsd does not delegate a file again for up to a minute after a recall, so it is a new one each time.
 recalls_delegation() {
+    server rm -f "$EXPORT/delegated"
     server put "$EXPORT/delegated" before
     client hold_delegation
     server put "$EXPORT/delegated" after
@@ -158,10 +160,11 @@ places_data() {
 
 # exercise TITLE CLIENT SERVER
 exercise() {
-    local version
+    local version versions=(3 4.1)
     CLIENT=$2 SERVER=$3
-    for version in 3 4.0 4.1 4.2; do
-        require "$1, v$version: mounts" client mount_peer $version
+    if runs_whole; then versions=(3 4.0 4.1 4.2); fi
+    for version in "${versions[@]}"; do
+        require "$1, v$version: mounts" client mount_peer "$version"
         check "$1, v$version: every kind of size comes back" client copy_each_size
         case $version in
         3)
@@ -198,7 +201,7 @@ mounts_over_ipv6() {
     unmount
 }
 
-has_read() { awk '$1 == "rchar:" { exit !($2 > 2 ^ 20) }' "/proc/$(pid_of "$1")/io"; }
+has_read() { awk '$1 == "pos:" { exit !($2 > 2 ^ 19) }' "/proc/$(pid_of "$1")/fdinfo/0"; }
 
 start_reader() {
     start "$1" dd if="$MOUNT/hole" of=/dev/null bs=256k iflag=direct
@@ -237,17 +240,6 @@ a_soft_mount_times_out() {
     unmount
 }
 
-writes_without_memory() {
-    local before
-    use_up_memory 16
-    before=$(reclaimed_pages)
-    periodic_data 32 | within 600 dd of="$MOUNT/large" bs=64k iflag=fullblock conv=fsync
-    umount hog
-    (($(reclaimed_pages) - before > 8 * 256))
-    equal 0 "$(vm_event oom_kill)"
-    equal "$(periodic_data 32 | cksum)" "$(server sum_of "$EXPORT/large")"
-}
-
 in_namespace() { nsenter --net=/run/netns/other "$@"; }
 
 # The first namespace has a route to the server, and has port 20049 in use.
@@ -281,11 +273,13 @@ stays_while_mounted() {
 }
 
 endure() {
-    CLIENT=guest SERVER=peer
+    CLIENT=here SERVER=on_peer
     server truncate -s 100G "$EXPORT/hole"
     check "a listener keeps the module loaded" expect 1 'in use' rmmod rdmaport_nfs
-    check "IPv6, with two connections" mounts_over_ipv6
-    check "mounts and listeners keep to their network namespace" keeps_to_its_namespace
+    if runs_whole; then
+        check "IPv6, with two connections" mounts_over_ipv6
+        check "mounts and listeners keep to their network namespace" keeps_to_its_namespace
+    fi
     require "v3 mounts again" mount_peer 3
     check "a mount keeps the module loaded" stays_while_mounted
     check "killed readers spare the other writers" a_kill_spares_others
@@ -295,9 +289,11 @@ endure() {
         check "the client's device is replaced under load" survives 1 client replace_device
         check "the server's device is replaced under load" survives 1 server replace_device
     fi
-    check "32 MiB are written back with 16 MiB of memory left" writes_without_memory
+    if runs_whole; then
+        check "32 MiB are written back with 16 MiB of memory left" writes_without_memory "$MOUNT/large" "$EXPORT/large"
+    fi
     require "with the server dead, a kill and umount -f end their readers" outlives_its_server
-    check "a soft mount times out, and recovers" a_soft_mount_times_out
+    if runs_whole; then check "a soft mount times out, and recovers" a_soft_mount_times_out; fi
 }
 
 unload() {
@@ -306,25 +302,26 @@ unload() {
 }
 
 guest() {
-    require "knfsd is set up" set_up_side
+    require "the link can be cut" set_loss add 0
+    require "knfsd is set up" set_up_side ledger
     check "beside rpcrdma the module says what to do, and it has no alias" yields_to_rpcrdma
     require "our module serves" switch_to ours
     if [[ $LAB_DEVICE == iwarp ]]; then
         skip "against rpcrdma" "it cannot use software iWARP"
-    else
-        require "the peer's rpcrdma serves" on peer switch_to stock
-        exercise "ours to stock" guest peer
-        exercise "stock to ours" peer guest
+    elif runs_whole; then
+        require "the peer's rpcrdma serves" on_peer switch_to stock
+        exercise "ours to stock" here on_peer
+        exercise "stock to ours" on_peer here
     fi
-    require "the peer's module serves" on peer switch_to ours
-    exercise "ours to ours" guest peer
+    require "the peer's module serves" on_peer switch_to ours
+    exercise "ours to ours" here on_peer
     endure
-    check "the modules unload" unload
-    check "so do the peer's" on peer unload
+    check "the modules unload, and the ledger balances" unload
+    check "so do the peer's" on_peer unload
 }
 
 peer() {
     require "the link can be cut" set_loss add 0
-    require "knfsd is set up" set_up_side
-    obey
+    require "knfsd is set up" set_up_side ledger
+    take_orders
 }

@@ -1,47 +1,16 @@
 # SPDX-License-Identifier: MIT OR GPL-2.0-only
 # shellcheck source-path=SCRIPTDIR
-# Two guests, each with knfsd and with either rdmaport_nfs or rpcrdma. guest() directs both, and peer() obeys.
+# Two guests, each with knfsd and with either rdmaport_nfs or rpcrdma. guest() directs both.
 source "$LAB_HERE/storage.bash"
 source "$LAB_HERE/nfs.bash"
 
-# on guest|peer COMMAND...
-on() {
-    if [[ $1 == guest ]]; then
-        "${@:2}"
-        return
-    fi
-    local answer=answer.$EPOCHREALTIME
-    printf '%q ' "$answer" "${@:2}" > "$LAB_OUT/draft"
-    mv "$LAB_OUT/draft" "$LAB_OUT/order"
-    await "$answer"
-    echo "$(< "$LAB_OUT/output")"
-    return "$(< "$LAB_OUT/status")"
-}
-
-obey() {
-    local order=()
-    until other_side_is_done; do
-        if [[ ! -e $LAB_OUT/order ]]; then
-            nap 0.1
-            continue
-        fi
-        eval "order=($(< "$LAB_OUT/order"))"
-        rm "$LAB_OUT/order"
-        (
-            set -eE -o pipefail
-            trap 'echo "status $? from: $BASH_COMMAND" >&2' ERR
-            "${order[@]:1}"
-        ) > "$LAB_OUT/output"
-        echo $? > "$LAB_OUT/status"
-        signal "${order[0]}"
-    done
-}
-
+# set_up_side [ledger]
+# shellcheck disable=SC2120
 set_up_side() {
     # shellcheck disable=SC2119 # It needs no options.
     start_knfsd
     rpc.nfsd 0
-    load_rdmaport
+    load_rdmaport "$@"
 }
 
 start_nfsd() {

@@ -24,7 +24,7 @@ time_calls() {
 measure() {
     local work pass
     switch_to "$1"
-    on peer switch_to "$1"
+    on_peer switch_to "$1"
     mount_peer 3
     for pass in warm-up "$1"; do
         for work in "${WORKS[@]}"; do time_calls "${work% *}" "${work#* }" >> "$pass $work"; done
@@ -55,5 +55,5 @@ guest() {
 
 peer() {
     require "knfsd is set up" set_up_side
-    obey
+    take_orders
 }

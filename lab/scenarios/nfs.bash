@@ -1,6 +1,9 @@
 # SPDX-License-Identifier: MIT OR GPL-2.0-only
 # Linux's NFS server and client, for the NFS scenarios.
 
+# shellcheck source=lab/scenarios/memory.bash
+source "$LAB_ROOT/lab/scenarios/memory.bash"
+
 EXPORT=/srv/export
 MOUNT=/mnt/nfs
 TRACING=/sys/kernel/tracing
@@ -50,7 +53,6 @@ rdma_carried_it() {
     equal "0 bad XIDs, 0 bad replies" "${fields[9]} bad XIDs, ${fields[21]} bad replies"
 }
 
-forget_cached_data() { echo 1 > /proc/sys/vm/drop_caches; }
 checksums_of() { (cd "$1" && find . -type f -print0 | sort -z | xargs -0 cksum | cksum); }
 
 copies_a_tree() {
@@ -60,27 +62,6 @@ copies_a_tree() {
     equal "$expected" "$(checksums_of "$EXPORT/$1/tree")"
     forget_cached_data
     equal "$expected" "$(checksums_of "$MOUNT/$1/tree")"
-}
-
-vm_event() { awk -v name="$1" '$1 == name { print $2 }' /proc/vmstat; }
-reclaimed_pages() { echo $(($(vm_event pgsteal_kswapd) + $(vm_event pgsteal_direct))); }
-
-# periodic_data MIB. Its period is odd, so no two pages are alike.
-periodic_data() { head -c "$1"M < <(yes "$(seq -s ' ' 20001)."); }
-
-# use_up_memory SPARE_MIB
-# Without swap, nothing can evict a tmpfs. Dirty pages may then take half of what is left. If they took nearly all,
-# the writer's own page faults would bring out the OOM killer whenever the server is away, as with any stalled disk.
-use_up_memory() {
-    local available_kib
-    mkdir hog
-    mount -t tmpfs -o size=100% hog hog
-    forget_cached_data
-    available_kib=$(awk '/^MemAvailable:/ { print $2 }' /proc/meminfo)
-    fallocate -l $((available_kib - $1 * 1024))K hog/all
-    echo 50 > /proc/sys/vm/dirty_ratio
-    echo 30 > /proc/sys/vm/dirty_background_ratio
-    grep -E '^Mem(Free|Available):' /proc/meminfo
 }
 
 # sweeps KIND FOLDER

@@ -3,8 +3,10 @@
 # lab-about: PF_RDS programs on rdmaport_rds.ko, against itself and against Linux's rds_rdma
 # lab-runs: 6.1/rxe 6.12/rxe 6.12/siw 6.12/iwarp newest/rxe
 # lab-packages: qperf
-source "$LAB_HERE/kernel.bash"
+source "$LAB_HERE/storage.bash"
 source "$LAB_HERE/afrds.bash"
+
+CM_PORT=18634
 
 prepare() {
     build_modules ledger rds external EXT="$LAB_ROOT/tests/rdsv3/lab/rds_agent"
@@ -14,8 +16,6 @@ prepare() {
 load_ours() {
     if [[ $LAB_DEVICE == iwarp ]]; then load_rds iwarp_addresses="$LAB_ADDR,$LAB_ADDR6"; else load_rds; fi
 }
-
-has_logged() { [[ $(dmesg) == *"$1"* ]]; }
 
 gives_way_to_stock() {
     modprobe rds
@@ -62,7 +62,7 @@ drive() { within 120 "$LAB_BUILD/tests/rdsv3/rds-linux-peer" "$@"; }
 # qperf counts a failed call as an error, and goes on.
 qperf_works() {
     local output
-    output=$(within 60 qperf "$LAB_PEER_ADDR" -t 2 -vvs "$1")
+    output=$(run_qperf -t 1 -vvs "$1") || complain "$output"
     echo "$output"
     [[ $output =~ $2\ +=\ +[1-9] && $output != *_errors* ]]
 }
@@ -103,10 +103,49 @@ check_atomics() {
     fi
 }
 
+repeat_echoes() {
+    until [[ -e enough ]]; do
+        linux_calls echoes || return
+        echo round
+    done
+}
+
+# survives RECONNECTS COMMAND...: the fault takes at least that many.
+survives() {
+    local before
+    before=$(counter rds_connects)
+    rm -f enough
+    start echoes repeat_echoes
+    await_output echoes round
+    "${@:2}"
+    linux_calls echoes
+    touch enough
+    finish echoes
+    (($(counter rds_connects) - before >= $1))
+}
+
+cut_link() {
+    set_loss change 100
+    nap 2
+    set_loss change 0
+}
+
+reset_connections() { ss -K -tn "sport = :$CM_PORT or dport = :$CM_PORT"; }
+
+check_faults() {
+    check "a cut link under load loses nothing" survives 0 cut_link
+    if [[ $LAB_DEVICE == iwarp ]]; then
+        check "nor does a reset" survives 1 reset_connections
+    else
+        check "nor does the replacement of the device" survives 1 replace_device
+    fi
+}
+
 # Of the drivers here, rds_rdma takes only rxe.
 has_stock() { [[ $LAB_DEVICE == rxe ]]; }
 
 guest() {
+    require "the link can be cut" set_loss add 0
     require "the library loads" load_rdmaport ledger
     check "the module has no alias" is_not_loaded_unasked
     check "it refuses to load beside rds, and says what to do" gives_way_to_stock
@@ -122,6 +161,7 @@ guest() {
     check_atomics
     check "random calls" linux_calls random 1 3000
     check "echoes still come" linux_calls echoes
+    check_faults
     signal ours-over
     if has_stock; then
         require "the library's agent is up" await library-agent

@@ -6,7 +6,7 @@
 source "$LAB_HERE/kernel.bash"
 source "$LAB_HERE/afrds.bash"
 
-ROUNDS=5
+ROUNDS=7
 # qperf's test, the size of a datagram, and the figure.
 RACES=("rds_lat 64 latency" "rds_lat 8192 latency" "rds_bw 64 msg_rate" "rds_bw 8192 bw" "rds_bw 65536 bw")
 
@@ -23,19 +23,19 @@ turns() {
 load_for() { if [[ $1 == ours-* ]]; then load_rds; else modprobe rds_rdma; fi; }
 unload_for() { if [[ $1 == ours-* ]]; then rmmod rdmaport_rds; else rmmod rds_rdma rds; fi; }
 
-# measure TEST BYTES FIGURE SECONDS: in nanoseconds, or for each second.
+# measure TEST BYTES FIGURE: for a second. In nanoseconds, or for each second.
 measure() {
-    within 60 qperf "$LAB_PEER_ADDR" -t "$4" -m "$2" -uu -vs "$1" | awk -v name="$3" '$1 == name { print int($3) }' | grep .
+    run_qperf -t 1 -m "$2" -uu -vs "$1" | awk -v name="$3" '$1 == name { print int($3) }' | grep .
 }
 
 run_turn() {
     local race
     load_for "$1"
     await "$1"
-    measure rds_lat 64 latency 2 > /dev/null # connects, and warms up
+    measure rds_lat 64 latency > /dev/null # connects, and warms up
     for race in "${RACES[@]}"; do
         # shellcheck disable=SC2086 # Three words.
-        measure $race 3 >> "$LAB_TMP/${1%-*} $race"
+        measure $race >> "$LAB_TMP/${1%-*} $race"
     done
     signal "$1-over"
     eventually unload_for "$1"

@@ -7,6 +7,11 @@ source "$LAB_HERE/kernel.bash"
 # set_loss add|change PERCENT. Add it before any traffic: rds.bash says why.
 set_loss() { tc qdisc "$1" dev "$LAB_NETDEV" root netem limit 100000 loss "$2%"; }
 
+replace_device() {
+    within 120 rdma link delete "$LAB_DEVICE_NAME"
+    add_device "$LAB_DEVICE" "$LAB_NETDEV"
+}
+
 # verified_io FIO_OPTION...: writes at random, reads it all back, and fails on any error or wrong byte.
 verified_io() {
     within 300 fio --name=job --rw=randwrite --verify=crc32c --verify_fatal=1 --verify_state_save=0 --thread \
@@ -33,26 +38,37 @@ end_load() {
     finish load
 }
 
+# The adapters' scenarios take minutes, so other kernels run only the part in which kernels differ.
+runs_whole() { [[ $LAB_KERNEL == 6.12 ]]; }
+
 has_logged() { [[ $(dmesg) == *"$1"* ]]; }
 
-# on_peer COMMAND...: in the guest. The peer runs it in take_orders.
+# on_peer COMMAND...: in the guest, which gets its output and status. The peer runs it in take_orders.
 on_peer() {
-    local number
-    number=$(($(cat "$LAB_TMP/orders" 2> /dev/null || echo 0) + 1))
+    local number=1
+    if [[ -e $LAB_TMP/orders ]]; then number=$(($(< "$LAB_TMP/orders") + 1)); fi
     echo $number > "$LAB_TMP/orders"
-    echo "$*" > "$LAB_OUT/order.$number"
+    printf '%q ' "$@" > "$LAB_OUT/order.$number"
     signal "order-$number"
-    await "done-$number"
-    equal 0 "$(< "$LAB_OUT/order.$number.status")"
+    await "done-$number" || return
+    echo "$(< "$LAB_OUT/order.$number.output")"
+    return "$(< "$LAB_OUT/order.$number.status")"
 }
 
 take_orders() {
-    local number order
+    local number order status
     for ((number = 1; ; ++number)); do
         await "order-$number" 2> /dev/null || return 0
-        read -r -a order < "$LAB_OUT/order.$number"
-        check "${order[*]}" "${order[@]}"
-        echo "$LAB_STATUS" > "$LAB_OUT/order.$number.status"
+        order=$(< "$LAB_OUT/order.$number")
+        echo "order $number: $order"
+        (
+            set -eE -o pipefail
+            trap 'echo "status $? from: $BASH_COMMAND" >&2' ERR
+            eval "$order"
+        ) > "$LAB_OUT/order.$number.output"
+        status=$?
+        ((status == 0)) || record FAILED "$order"
+        echo $status > "$LAB_OUT/order.$number.status"
         signal "done-$number"
     done
 }
