@@ -21,8 +21,10 @@ HOST_ADDRESS = "10.0.2.100"
 CAPTURE_BYTES_PER_PACKET = 512
 BOOT_MODULES = ("virtio_pci", "9pnet_virtio", "9p", "overlay")
 # Log level 5 keeps warnings on the console, where the harness reads them even after a crash.
+# With random addresses, QEMU translates a program anew each time that it runs, and keeps every translation. When the
+# guest reuses a page of such code, each store searches them all: clearing 64 KiB has taken minutes.
 KERNEL_ARGUMENTS = "loglevel=5 panic=-1 oops=panic mitigations=off cryptomgr.notests no_timer_check net.ifnames=0 " \
-                   "log_buf_len=4M"
+                   "log_buf_len=4M norandmaps"
 EMULATORS = {"amd64": ["qemu-system-x86_64", "-cpu", "qemu64,+ssse3,+sse4.1,+sse4.2,+popcnt,+rdrand"],
              "arm64": ["qemu-system-aarch64", "-machine", "virt", "-cpu", "cortex-a72"]}
 CONSOLES = {"amd64": "ttyS0", "arm64": "ttyAMA0"}
