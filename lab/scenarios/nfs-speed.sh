@@ -2,33 +2,45 @@
 # shellcheck shell=bash source-path=SCRIPTDIR
 # lab-about: NFS reads and writes on rdmaport_nfs.ko beside rpcrdma; reports times, and never fails on them
 # lab-runs: 6.12/rxe 6.12/siw
-# lab-packages: nfs-kernel-server
+# lab-packages: nfs-kernel-server fio
 # lab-timeout: 900
 source "$LAB_HERE/nfs-pair.bash"
 
 ROUNDS=5
-WORKS=("4k write" "4k read" "1M write" "1M read")
-declare -A CALLS=([4k]=400 [1M]=12)
+WORKS=(4k-write 4k-read 1M-write 1M-read)
+declare -A SIZES=([4k]=1200k [1M]=11M)
 
 prepare() { build_modules nfs; }
 
-# time_calls SIZE read|write: microseconds for each call, by dd's own clock. O_DIRECT makes each block one call.
-time_calls() {
-    local files=(if=/dev/zero of="$MOUNT/file" oflag=direct conv=notrunc)
-    if [[ $2 == read ]]; then files=(if="$MOUNT/file" of=/dev/null iflag=direct); fi
-    dd "${files[@]}" bs="$1" count="${CALLS[$1]}" 2>&1 |
-        awk -v calls="${CALLS[$1]}" '/copied/ { printf "%d\n", $(NF - 3) * 1e6 / calls }'
+# NFSv3 needs no record of clients, and the program that keeps one takes seconds at each start.
+set_up() {
+    set_up_side
+    echo /bin/true > /sys/module/nfsd/parameters/cltrack_prog
 }
 
-# measure ours|stock, at both ends. The first pass warms up.
-measure() {
-    local work pass
-    switch_to "$1"
-    on_peer switch_to "$1"
-    mount_peer 3
-    for pass in warm-up "$1"; do
-        for work in "${WORKS[@]}"; do time_calls "${work% *}" "${work#* }" >> "$pass $work"; done
+# time_calls NAME: adds each work's median microseconds to its file. O_DIRECT makes each block one call.
+time_calls() {
+    local work jobs=()
+    for work in "${WORKS[@]}"; do
+        jobs+=(--name="$work" --bs="${work%-*}" --size="${SIZES[${work%-*}]}" --rw="${work#*-}" --stonewall)
     done
+    within 120 fio --filename="$MOUNT/file" --direct=1 --thread --clocksource=clock_gettime --percentile_list=50 \
+        --minimal "${jobs[@]}" |
+        awk -F ';' -v name="$1" '{
+            match($0, /50\.0*%=[1-9][0-9]*/)
+            split(substr($0, RSTART, RLENGTH), median, "=")
+            print median[2] >> (name " " $3)
+        }'
+}
+
+# measure ours|stock, at both ends
+measure() {
+    start switch switch_to "$1"
+    on_peer switch_to "$1"
+    finish switch
+    mount_peer 3
+    dd if="$MOUNT/file" of=/dev/null bs=4k count=50 iflag=direct status=none
+    time_calls "$1"
     unmount
 }
 
@@ -36,24 +48,25 @@ median() { sort -n | sed -n "$(((ROUNDS + 1) / 2))p"; }
 
 # The order alternates, and a ratio is taken within each round.
 race() {
-    local round work names=(ours stock) percent
+    local round work names=(ours stock) ratio
+    on_peer dd if=/dev/zero of="$EXPORT/file" bs="${SIZES[1M]}" count=1
     for ((round = 0; round < ROUNDS; ++round)); do
         measure "${names[round % 2]}"
         measure "${names[1 - round % 2]}"
     done
     for work in "${WORKS[@]}"; do
-        percent=$(paste "ours $work" "stock $work" | awk '{ printf "%d\n", 100 * $1 / $2 }' | median)
+        ratio=$(paste "ours $work" "stock $work" | awk '{ printf "%.2f\n", $1 / $2 }' | median)
         note "$work, emulated: rpcrdma $(median < "stock $work") us, ours $(median < "ours $work") us," \
-            "$percent% of rpcrdma's (rounds: $(paste -d / "ours $work" "stock $work" | xargs))"
+            "$ratio of rpcrdma's (rounds: $(paste -d / "ours $work" "stock $work" | xargs))"
     done
 }
 
 guest() {
-    require "knfsd is set up" set_up_side
+    require "knfsd is set up" set_up
     check "both modules read and write" race
 }
 
 peer() {
-    require "knfsd is set up" set_up_side
+    require "knfsd is set up" set_up
     take_orders
 }
