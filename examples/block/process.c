@@ -60,7 +60,15 @@ int main(int argc, char** argv)
         fputs("usage: block [NUMERIC-ADDRESS [PROVIDER]]\n", stderr);
         return 2;
     }
-    must(rp_loop_create(&options, &loop), "create a loop");
+    const rp_status created = rp_loop_create(&options, &loop);
+    if (created == RP_E_NO_PROVIDER) {
+        fprintf(stderr, "block: no provider '%s'; there are: auto", options.provider);
+        for (uint32_t index = 0; rp_provider_name(index) != NULL; ++index)
+            fprintf(stderr, " %s", rp_provider_name(index));
+        fputs("\n", stderr);
+        return 2;
+    }
+    must(created, "create a loop");
     must(block_serve_ramdisk(loop, &attaching.target, sizeof memory, &target), "serve");
     must(block_attach(loop, &attaching, &initiator), "attach");
 

@@ -67,18 +67,18 @@ Script open_alone(Rig& t, End& end)
     EXPECT_EQUAL(0, end.destination.qp_number);
 }
 
-Script missing_datagrams_are_unsupported(Rig& t)
+Script datagram_id_resolves_only_where_offered(Rig& t)
 {
     Link link;
     co_await route(t, link);
-    SKIP_UNLESS(!link.client->can(RP_CAN_DATAGRAM), "the device has datagrams");
+    const rp_status expected = link.client->can(RP_CAN_DATAGRAM) ? RP_OK : RP_E_UNSUPPORTED;
     const rp_addr peer = query(t, *link.listener).local;
     End& end = t.create_end(true);
     if (!t.open())
         co_return;
     const rp_status started = rp_cm_resolve_addr(end.id, &peer, t.config.patience_ns);
     AWAIT(started != RP_OK || end.events != 0);
-    EXPECT_STATUS(RP_E_UNSUPPORTED, started != RP_OK ? started : end.final_status);
+    EXPECT_STATUS(expected, started != RP_OK ? started : end.final_status);
 }
 
 Script sidr_accept_brings_a_destination(Rig& t)
@@ -241,7 +241,7 @@ Script multicast_reaches_members_only(Rig& t)
 }
 
 constexpr Case provider_datagrams_table[] = {
-    {"provider/missing_datagrams_are_unsupported", on_rig<missing_datagrams_are_unsupported>},
+    {"provider/datagram_id_resolves_only_where_offered", on_rig<datagram_id_resolves_only_where_offered>},
     {"provider/sidr_accept_brings_a_destination", on_rig<sidr_accept_brings_a_destination>},
     {"provider/sidr_reject_carries_private_data", on_rig<sidr_reject_carries_private_data>},
     {"provider/sidr_without_listener_is_refused", on_rig<sidr_without_listener_is_refused>},

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: MIT OR GPL-2.0-only
-set(targets rig.cc rig_provider.cc block.cc iwarp.cc nfs.cc p9.cc private_data.cc rds.cc rpc.cc)
+set(targets rig.cc rig_provider.cc block.cc iwarp.cc nfs.cc p9.cc private_data.cc rds.cc rpc.cc shm.cc)
 list(APPEND targets bridge.cc ../../tools/bridge/framing.cc ../../tools/bridge/rpc_calls.cc)
 list(APPEND targets illumos_rpc.cc ../../illumos/rpc/header.c)
 if(RDMAPORT_SANITIZE MATCHES fuzzer-no-link)

@@ -78,18 +78,18 @@ TEST(contract, QedrAsIwarp)
 
 TEST(contract, Hermon)
 {
-    check_contract("hermon", RP_IPV4, "the device has datagrams; the device has no remote invalidation");
+    check_contract("hermon", RP_IPV4, "the device has no remote invalidation");
 }
 
 TEST(contract, Tavor)
 {
-    check_contract("tavor", RP_IPV6, "the device has datagrams; the device has no remote invalidation");
+    check_contract("tavor", RP_IPV6, "the device has no remote invalidation");
 }
 
 TEST(contract, Rxe)
 {
-    check_contract("rxe", RP_IPV4, "the device has datagrams");
-    check_contract("rxe", RP_IPV6, "the device has datagrams");
+    check_contract("rxe", RP_IPV4, "");
+    check_contract("rxe", RP_IPV6, "");
 }
 
 TEST(contract, Soft)

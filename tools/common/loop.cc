@@ -108,6 +108,9 @@ Loop::Loop(const Arguments& arguments, TurnedBy turned_by)
     if (arguments.has("sleep"))
         options.flags |= RP_LOOP_NEVER_SPIN;
     if (arguments.has("pcap")) {
+        if (provider == "shm")
+            throw usage_error(
+                "--pcap cannot see the shm provider's traffic, which is on no wire: use --provider iwarp");
         if (provider == "verbs")
             throw usage_error("--pcap cannot see the verbs provider's traffic, which bypasses the process: use "
                               "--provider iwarp, or run tcpdump on the device or its interface");

@@ -89,9 +89,26 @@ private:
         }
     }
 
+    // `auto` leaves shm out of a loop, but a survey should not.
     void list_devices()
     {
-        const Loop loop{arguments_};
+        add_devices(Loop{arguments_});
+        if (provider() != "auto" || std::ranges::count(built_providers(), "shm") == 0)
+            return;
+        Arguments for_shm = arguments_;
+        for_shm.options["provider"] = {"shm"};
+        try {
+            add_devices(Loop{for_shm});
+        } catch (const Failure& failure) {
+            add_missing({"fabric", failure.message,
+                         "let RDMAPORT_FABRIC name a directory in which this user may write, or unset it"});
+        }
+    }
+
+    std::string provider() const { return lower_case(arguments_.value("provider", "auto")); }
+
+    void add_devices(const Loop& loop)
+    {
         rp_device_info device{.size = sizeof device};
         rp_status status = RP_OK;
         for (uint32_t index = 0; (status = rp_device_list(loop, index, &device)) != RP_E_NO_DEVICE; ++index) {
@@ -122,6 +139,10 @@ private:
             }
         }
         record.emplace_back("capabilities", able);
+        if (device.remark != nullptr) {
+            text_ += format("\n  %s", device.remark);
+            record.emplace_back("remark", device.remark);
+        }
         devices_.emplace_back(record);
         has_verbs_device_ = has_verbs_device_ || device.provider == std::string{"verbs"};
     }
@@ -149,7 +170,7 @@ private:
         if (std::ranges::count(built_providers(), "verbs") == 0)
             return add_missing(
                 {"verbs", "rdma-core is not built in, so InfiniBand and RoCE are out of reach", how_to_build_verbs});
-        if (has_verbs_device_ || lower_case(arguments_.value("provider", "auto")) == "iwarp")
+        if (has_verbs_device_ || provider() == "iwarp" || provider() == "shm")
             return;
         if (!host.has_device)
             return add_missing({"device",
