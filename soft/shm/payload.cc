@@ -25,6 +25,7 @@ bool Payload::pull(const Extents& to)
 {
     if (loan_->ring->is_withdrawn() || !loan_->puller.pull(to, lent_) || loan_->ring->is_withdrawn())
         return false;
+    left_ -= to.bytes();
     for (size_t taken = to.bytes(); taken != 0;) {
         iovec& first = lent_.front();
         const size_t step = std::min(taken, first.iov_len);

@@ -34,9 +34,9 @@ public:
     // Fills `to`, which has left() bytes at most. False only if it is lent, and must be sent again.
     bool read(const Extents& to)
     {
-        left_ -= to.bytes();
         if (is_lent())
             return pull(to);
+        left_ -= to.bytes();
         for (const iovec& extent : to.items()) {
             copy_bytes(extent.iov_base, next_, extent.iov_len);
             next_ += extent.iov_len;

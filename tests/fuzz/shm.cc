@@ -26,7 +26,7 @@ enum ShmStep : uint8_t {
 };
 
 constexpr uint32_t window_bytes = 40000;
-constexpr uint8_t untouched = 0x5a;
+constexpr uint8_t read_only_fill = 0x5a;
 
 template <class T>
 void overlay(T& object, const Data& bytes, size_t offset = 0)
@@ -58,7 +58,7 @@ private:
     {
         const Subject::End& end = subject_.latest();
         exposures_[0] = &subject_.expose(end, window_bytes, RP_WR_REMOTE_WRITE | RP_WR_REMOTE_ATOMIC);
-        exposures_[1] = &subject_.expose(end, window_bytes, RP_WR_REMOTE_READ, untouched);
+        exposures_[1] = &subject_.expose(end, window_bytes, RP_WR_REMOTE_READ, read_only_fill);
         for (int left = 64; left != 0 && !steps.empty(); --left) {
             Input arguments = steps.record();
             take_step(static_cast<ShmStep>(arguments.u8() % shm_step_count), arguments);
@@ -66,7 +66,7 @@ private:
                 at_revoke_ = exposures_[0]->memory;
         }
         REQUIRE(at_revoke_.empty() || at_revoke_ == exposures_[0]->memory);
-        REQUIRE(std::ranges::count(exposures_[1]->memory, untouched) == window_bytes);
+        REQUIRE(std::ranges::count(exposures_[1]->memory, read_only_fill) == window_bytes);
     }
 
     void take_step(ShmStep step, Input& arguments)

@@ -15,6 +15,7 @@ namespace {
 using shm::Kind;
 
 constexpr uint32_t bulk_bytes = 64 << 10;
+const size_t page_bytes = sysconf(_SC_PAGESIZE);
 
 ConstBytes bytes_of(const iovec& extent)
 {
@@ -23,7 +24,6 @@ ConstBytes bytes_of(const iovec& extent)
 
 size_t resident_bytes(shm::Layout& layout)
 {
-    const size_t page_bytes = sysconf(_SC_PAGESIZE);
     std::vector<uint8_t> pages(sizeof layout / page_bytes);
     LONGS_EQUAL(0, mincore(&layout, sizeof layout, pages.data()));
     return std::ranges::count_if(pages, [](uint8_t page) { return (page & 1) != 0; }) * page_bytes;
@@ -232,7 +232,7 @@ TEST(peer, IdleLinkGivesItsPagesBack)
     while (raw.take())
         continue;
     CHECK(resident_bytes(raw.layout()) >= shm::staging_bytes);
-    TestLoop{subject.loop}.run_until([&] { return resident_bytes(raw.layout()) <= 4U * sysconf(_SC_PAGESIZE); });
+    TestLoop{subject.loop}.run_until([&] { return resident_bytes(raw.layout()) <= 4 * page_bytes; });
 }
 
 TEST_GROUP(segment){};

@@ -30,6 +30,7 @@ public:
         const rp_loop_options options{.size = sizeof options, .provider = "shm"};
         rp_cm_info info{.size = sizeof info};
         RP_ASSERT(rp_loop_create(&options, &loop) == RP_OK);
+        RP_ASSERT(rp_loop_descriptor(loop) >= 0); // each turn then looks at the descriptors, whatever the time
         RP_ASSERT(rp_cm_create(loop, method<&Subject::on_event>, this, &listener_) == RP_OK &&
                   rp_cm_bind(listener_, &address) == RP_OK && rp_cm_listen(listener_, 0) == RP_OK &&
                   rp_cm_query(listener_, &info) == RP_OK);
@@ -54,7 +55,7 @@ public:
     void turn()
     {
         for (int turns = 0; turns < 4; ++turns)
-            rp_loop_run(loop, 1);
+            rp_loop_run(loop, 0);
     }
 
     // The last to be accepted.
