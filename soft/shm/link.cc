@@ -110,6 +110,8 @@ bool Link::write(const Packet& packet, std::span<const iovec> payload, uint32_t 
         if (!writer_.write(packet, payload, bytes))
             return false;
     }
+    if (writer_.written() - flushed_ > 1)
+        writer_.fetch_ahead();
     owe_flush();
     return true;
 }
@@ -166,10 +168,12 @@ bool Link::resume()
     return true;
 }
 
-bool Link::read_packets()
+RP_HOT_PATH bool Link::read_packets()
 {
     uint32_t packets = 0;
     for (uint32_t bytes = 0; packets < packets_per_poll && bytes < bytes_per_poll && reader_.has_packet(); ++packets) {
+        if (packets != 0)
+            reader_.fetch_ahead();
         Packet packet;
         const uint8_t* start = reader_.read(packet);
         Payload payload{start, packet.payload_bytes};

@@ -38,7 +38,7 @@ public:
             return pull(to);
         left_ -= to.bytes();
         for (const iovec& extent : to.items()) {
-            copy_bytes(extent.iov_base, next_, extent.iov_len);
+            copy_staged(extent.iov_base, next_, extent.iov_len);
             next_ += extent.iov_len;
         }
         return true;

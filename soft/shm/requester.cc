@@ -70,25 +70,24 @@ bool QueuePair::start(Work& work)
 
 Packet QueuePair::header_of(const Work& work)
 {
-    Packet packet{.kind = static_cast<Kind>(work.op),
-                  .flags = work.flags,
-                  .attempt = attempt_,
-                  .to = attributes.peer_number,
-                  .from = number(),
-                  .psn = work.psn,
-                  .ack = expected_psn_,
-                  .offset = sent_,
-                  .bytes = work.bytes,
-                  .key = work.key,
-                  .immediate = work.immediate,
-                  .addr = work.remote_addr};
-    packet.flags |= type_ == Type::uc ? unreliable : acked_ == next_ ? oldest : 0;
-    packet.flags |= type_ == Type::rc && responder_.link() == requester_.link() ? with_ack : 0;
-    return packet;
+    const uint8_t standing = type_ == Type::uc ? unreliable : acked_ == next_ ? oldest : 0;
+    const uint8_t acking = type_ == Type::rc && responder_.link() == requester_.link() ? with_ack : 0;
+    return {.kind = static_cast<Kind>(work.op),
+            .flags = static_cast<uint8_t>(work.flags | standing | acking),
+            .attempt = attempt_,
+            .to = attributes.peer_number,
+            .from = number(),
+            .psn = work.psn,
+            .ack = expected_psn_,
+            .offset = sent_,
+            .bytes = work.bytes,
+            .key = work.key,
+            .immediate = work.immediate,
+            .addr = work.remote_addr};
 }
 
 // False if it must wait for room.
-bool QueuePair::send_request(Work& work)
+RP_HOT_PATH bool QueuePair::send_request(Work& work)
 {
     if (Link* dialed = nullptr; link() == nullptr && !is_pinned_ && node.link_to(attributes.peer_number, dialed) == 0)
         requester_.use(dialed);

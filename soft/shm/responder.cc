@@ -16,7 +16,7 @@ Fault QueuePair::admit(const Link& link, const Packet& packet) const
     return type_ == wanted && is_our_link && packet.from == attributes.peer_number ? Fault::none : Fault::wrong_peer;
 }
 
-void QueuePair::on_request(Link& link, const Packet& packet, Payload& payload)
+RP_HOT_PATH void QueuePair::on_request(Link& link, const Packet& packet, Payload& payload)
 {
     if (const Fault fault = admit(link, packet); fault != Fault::none) {
         if (expects_answer(packet))

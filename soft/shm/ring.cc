@@ -8,9 +8,16 @@
 #include <sys/vfs.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cerrno>
 
 namespace rp::shm {
+
+void copy_in_pieces(uint8_t* to, const uint8_t* from, size_t bytes)
+{
+    for (size_t at = 0; at < bytes; at += max_copied_at_once)
+        copy_bytes(to + at, from + at, std::min(bytes - at, max_copied_at_once));
+}
 
 Segment::~Segment()
 {
@@ -67,7 +74,6 @@ uint32_t RingWriter::consumed()
 
 bool RingWriter::write(const Packet& packet, std::span<const iovec> payload, uint32_t payload_bytes)
 {
-    constexpr uint32_t line_bytes = 64;
     const bool is_staged = payload_bytes > inline_bytes;
     uint32_t start = staged_;
     if (is_staged && start % staging_bytes + payload_bytes > staging_bytes)
@@ -84,7 +90,7 @@ bool RingWriter::write(const Packet& packet, std::span<const iovec> payload, uin
     Slot& slot = ring_->slots[written_ % ring_slots];
     uint8_t* to = is_staged ? ring_->staging + start % staging_bytes : slot.bytes;
     for (const iovec& extent : payload) {
-        copy_bytes(to, extent.iov_base, extent.iov_len);
+        copy_staged(to, extent.iov_base, extent.iov_len);
         to += extent.iov_len;
     }
     if (is_staged)
@@ -95,6 +101,13 @@ bool RingWriter::write(const Packet& packet, std::span<const iovec> payload, uin
     staged_after_[written_ % ring_slots] = staged_ = end;
     slot.stamp.store(RingReader::stamp_of(written_++), std::memory_order_release);
     return true;
+}
+
+void RingWriter::fetch_ahead() const
+{
+    const Slot& later = ring_->slots[(written_ + writer_lead) % ring_slots];
+    __builtin_prefetch(&later, 1);
+    __builtin_prefetch(second_line(later), 1);
 }
 
 void RingWriter::withdraw(uint32_t number, bool only_responses)

@@ -9,6 +9,7 @@
 // read. The file is sealed against shrinking, so no access faults.
 #pragma once
 
+#include "core/util/assert.h"
 #include "soft/shm/descriptor.h"
 #include "soft/shm/extents.h"
 #include "soft/shm/packet.h"
@@ -32,6 +33,15 @@ struct Slot {
     };
 };
 static_assert(sizeof(Slot) == 256);
+
+constexpr uint32_t line_bytes = 64;
+// How far each side prefetches in a burst, in slots.
+constexpr uint32_t writer_lead = 4, reader_lead = 2;
+
+inline const void* second_line(const Slot& slot)
+{
+    return reinterpret_cast<const uint8_t*>(&slot) + line_bytes;
+}
 
 struct Ring {
     Slot slots[ring_slots];
@@ -75,6 +85,8 @@ public:
 
     // False, and nothing is written, if there is no room. The payload has max_staged_bytes at most.
     bool write(const Packet& packet, std::span<const iovec> payload, uint32_t payload_bytes);
+    // In a burst. Otherwise it only delays the packet that was just written.
+    void fetch_ahead() const;
     // Marks the unread packets in which the queue pair lends memory: only responses to Reads, or all.
     void withdraw(uint32_t number, bool only_responses);
     // Gives the ring's pages back to the system. False if the reader has not finished with them.
@@ -101,7 +113,19 @@ class RingReader {
 public:
     void attach(const Ring& ring, Status& own);
 
-    bool has_packet() const { return slot().stamp.load(std::memory_order_acquire) == stamp_of(consumed_); }
+    // It asks for the slot's second line too, which would otherwise start on its way only once the first had come.
+    bool has_packet() const
+    {
+        __builtin_prefetch(second_line(slot()));
+        return slot().stamp.load(std::memory_order_acquire) == stamp_of(consumed_);
+    }
+    // In a burst. Otherwise it would take lines from the writer just as that needs them.
+    void fetch_ahead() const
+    {
+        const Slot& later = ring_->slots[(consumed_ + reader_lead) % ring_slots];
+        __builtin_prefetch(&later);
+        __builtin_prefetch(second_line(later));
+    }
     // After has_packet. The payload stays in shared memory. Null if the packet is malformed.
     const uint8_t* read(Packet& packet) const;
     // After the lent memory has been copied.
@@ -118,6 +142,19 @@ private:
     Status* own_ = nullptr;
     uint32_t consumed_ = 0;
 };
+
+// From 2 KiB on, glibc copies with a string instruction. On AMD's CPUs that is eight times slower if the target lies
+// just past the source within a page: as a large block from malloc does, seen from the staging area.
+constexpr size_t max_copied_at_once = 2048;
+RP_SIDE_PATH void copy_in_pieces(uint8_t* to, const uint8_t* from, size_t bytes);
+
+// To or from a ring.
+inline void copy_staged(void* to, const void* from, size_t bytes)
+{
+    if (bytes <= max_copied_at_once)
+        return copy_bytes(to, from, bytes);
+    copy_in_pieces(static_cast<uint8_t*>(to), static_cast<const uint8_t*>(from), bytes);
+}
 
 // The compiler may not go back to shared memory for a value that has been checked.
 template <class T>

@@ -131,6 +131,12 @@ void Pair::shut_down()
 Fault Pair::locate_local(void* tag, Access, uint32_t offset, uint32_t bytes, Extents& extents)
 {
     auto& wr = *static_cast<rp_wr*>(tag);
+    // Most messages are one plain segment.
+    if (const rp_segment& only = wr.segments[0];
+        wr.segment_count == 1 && !ep_.is_datagram && os_mem_of(&only)->fragments == nullptr) {
+        extents.add(static_cast<uint8_t*>(only.addr) + offset, bytes);
+        return Fault::none;
+    }
     const auto add = [&](const rp_segment& segment) {
         const uint32_t skipped = std::min(offset, segment.bytes), taken = std::min(bytes, segment.bytes - skipped);
         offset -= skipped;
