@@ -259,6 +259,8 @@ struct os_provider {
     // an "auto" loop.
     rp_status (*open)(struct os_instance* instance);
     void (*close)(struct os_instance* instance);
+    // Optional. The turn has posted all that it will, and the next may be long in coming.
+    void (*end_turn)(struct os_instance* instance);
     // Optional. Whether "auto" should pick this provider for a local address (maybe a wildcard) or for a peer.
     bool (*serves)(struct os_instance* instance, const struct rp_addr* addr, bool is_local);
     // Fills in all but `size` and `provider`; no `ports` means one that is always up. RP_E_NO_DEVICE past the last.

@@ -165,6 +165,10 @@ void rp_loop::turn(uint64_t now_ns)
             run_timers(now_ns);
         run_steps(flushes_);
     } while (has_work() && ++round < max_rounds);
+    for (Instance& instance : instances) {
+        if (instance.provider->end_turn != nullptr)
+            instance.provider->end_turn(&instance);
+    }
     if (destroyer != nullptr)
         serve_destroyer();
     awake_.store(false); // before next_due looks at the inbox, or a post could go unnoticed

@@ -23,7 +23,7 @@ constexpr uint64_t trim_after_ns = RP_SECOND;
 struct Link::Queued : ListHook<> {
     Packet packet;
     uint32_t bytes;
-    uint8_t payload[inline_bytes];
+    std::unique_ptr<uint8_t[]> payload; // few have one
 };
 
 void LinkUser::use(Link* link)
@@ -140,13 +140,13 @@ void Link::tell(const Packet& packet, ConstBytes payload)
     const iovec whole{const_cast<uint8_t*>(payload.data()), payload.size()};
     if (queued_.empty() && write(packet, {&whole, 1}, payload.size()))
         return;
-    auto* queued = queued_.size() < max_queued_packets ? new (std::nothrow) Queued{} : nullptr;
-    if (queued == nullptr)
+    std::unique_ptr<Queued> queued{new (std::nothrow) Queued{{}, packet, static_cast<uint32_t>(payload.size())}};
+    if (queued != nullptr && !payload.empty())
+        queued->payload.reset(new (std::nothrow) uint8_t[payload.size()]);
+    if (queued_.size() == max_queued_packets || queued == nullptr || (!payload.empty() && queued->payload == nullptr))
         return sever();
-    queued->packet = packet;
-    queued->bytes = payload.size();
-    copy_bytes(queued->payload, payload.data(), payload.size());
-    queued_.push_back(*queued);
+    copy_bytes(queued->payload.get(), payload.data(), payload.size());
+    queued_.push_back(*queued.release());
 }
 
 // Those who wait take turns: one that fills the ring again goes to the back.
@@ -158,7 +158,7 @@ bool Link::resume()
     own_->is_blocked.store(0, std::memory_order_relaxed);
     while (!queued_.empty()) {
         Queued& first = queued_.front();
-        const iovec whole{first.payload, first.bytes};
+        const iovec whole{first.payload.get(), first.bytes};
         if (!write(first.packet, {&whole, 1}, first.bytes))
             return true;
         delete take_front(queued_);

@@ -153,10 +153,15 @@ void Node::flush()
         link->flush();
 }
 
-bool Node::arm()
+void Node::acknowledge()
 {
     send_acks();
     flush();
+}
+
+bool Node::arm()
+{
+    acknowledge();
     while (!awake.empty()) {
         if (!awake.front().arm())
             return false;

@@ -82,6 +82,8 @@ public:
     // False if nothing has happened.
     bool poll();
     void flush();
+    // Sends the acks that are owed, and flushes. Call it if the next poll may be long in coming.
+    void acknowledge();
     // False if it must be polled again first.
     bool arm();
 

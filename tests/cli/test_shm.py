@@ -125,7 +125,8 @@ class Meeting(ShmTest):
         self.is_refused_by(self.serve_shm(env=self.default), env=self.default, **other)
         os.chmod(self.fabric, 0o755)
         server = self.serve_shm(env=self.named)
-        self.assertIn("Permission denied", harness.run("ping", "rpc", server.address, *SHM, env=self.named, **other).stderr)
+        denied = harness.run("ping", "rpc", server.address, *SHM, env=self.named, **other)
+        self.assertIn("Permission denied", denied.stderr)
         os.chmod(self.fabric, 0o1777)
         self.assertEqual(self.ping(server, env=self.named, **other), 0)
 

@@ -235,6 +235,22 @@ TEST(peer, IdleLinkGivesItsPagesBack)
     TestLoop{subject.loop}.run_until([&] { return resident_bytes(raw.layout()) <= 4 * page_bytes; });
 }
 
+TEST_GROUP(turn){};
+
+// Its program may now wait for the sender in some other way, and the sender for its completion.
+TEST(turn, ThatDeliversAMessageAlsoAcknowledgesIt)
+{
+    Subject subject{false};
+    RawPeer raw{[&] { subject.turn(); }};
+    CHECK(raw.connect(subject.address, raw.request_for(subject.address)));
+    const Subject::Request& received = subject.receive(subject.latest(), 10);
+    raw.write(raw.request(Kind::send, 0), {});
+    raw.ring_only();
+    while (received.is_pending)
+        rp_loop_run(subject.loop, RP_SECOND);
+    CHECK(raw.take().value_or(shm::Packet{}).kind == Kind::ack);
+}
+
 TEST_GROUP(segment){};
 
 TEST(segment, OnlyMemoryThatCannotFaultIsMapped)

@@ -80,10 +80,15 @@ public:
         writer_.write(packet, {&whole, 1}, payload.size());
     }
 
-    void ring()
+    void ring_only()
     {
         const char bell = 0;
         shm::send_message(socket_.get(), &bell, sizeof bell);
+    }
+
+    void ring()
+    {
+        ring_only();
         turn_();
     }
 

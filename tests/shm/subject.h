@@ -25,12 +25,13 @@ public:
         rp_status status = RP_OK;
     };
 
-    Subject()
+    // With the descriptor taken, each turn looks at the sockets whatever the time, so none need wait.
+    explicit Subject(bool takes_descriptor = true) : patience_ns_{takes_descriptor ? 0 : RP_MILLISECOND}
     {
         const rp_loop_options options{.size = sizeof options, .provider = "shm"};
         rp_cm_info info{.size = sizeof info};
         RP_ASSERT(rp_loop_create(&options, &loop) == RP_OK);
-        RP_ASSERT(rp_loop_descriptor(loop) >= 0); // each turn then looks at the descriptors, whatever the time
+        RP_ASSERT(!takes_descriptor || rp_loop_descriptor(loop) >= 0);
         RP_ASSERT(rp_cm_create(loop, method<&Subject::on_event>, this, &listener_) == RP_OK &&
                   rp_cm_bind(listener_, &address) == RP_OK && rp_cm_listen(listener_, 0) == RP_OK &&
                   rp_cm_query(listener_, &info) == RP_OK);
@@ -55,7 +56,7 @@ public:
     void turn()
     {
         for (int turns = 0; turns < 4; ++turns)
-            rp_loop_run(loop, 0);
+            rp_loop_run(loop, patience_ns_);
     }
 
     // The last to be accepted.
@@ -131,6 +132,7 @@ private:
         }
     }
 
+    const uint64_t patience_ns_;
     rp_cm_id* listener_ = nullptr;
     std::deque<End> ends_;
     std::deque<Request> requests_;

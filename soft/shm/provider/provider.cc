@@ -91,6 +91,7 @@ extern "C" constexpr os_provider shm_provider{
     .region_bytes = sizeof(Exposure),
     .open = open_driver,
     .close = [](os_instance* instance) { Driver::of(instance).~Driver(); },
+    .end_turn = [](os_instance* instance) { Driver::of(instance).node.acknowledge(); },
     .device_list = device_list,
     .device_open = device_open,
     .device_close = [](os_device*) {},
