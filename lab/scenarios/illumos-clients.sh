@@ -6,7 +6,7 @@
 # lab-packages: nfs-kernel-server
 # lab-modules: rdmaport rdmaport_rpc rdmaport_rds softhca lab_native
 # lab-programs: nfs_calls rds_calls make_zone in_zone
-# lab-append: rdmaport:rdmaport_provider="iwarp" rdmaport_rds:rdmaport_rds_iwarp_addresses="10.0.0.1,10.0.0.3" nfssrv:rfs4_grace_period=1
+# lab-append: rdmaport:rdmaport_provider="iwarp" rdmaport_rds:rdmaport_rds_iwarp_addresses="10.0.0.1,10.0.0.3"
 # lab-timeout: 1200
 # lab-allow: last messages may not have arrived|rds: a bind is refused
 
