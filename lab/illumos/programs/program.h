@@ -22,7 +22,7 @@ long succeeded(long result, const char* what);
 void say_numbers(const char* text, const long* numbers);
 
 // Runs one of drv/lab's steps.
-#define STEP(text) step(text, sizeof text - 1)
+#define STEP(text) step(text, sizeof(text) - 1)
 void step(const char* line, size_t bytes);
 
 boolean_t same(const char* left, const char* right);
