@@ -70,7 +70,7 @@ int Poller::open()
 
 void Poller::dispatch()
 {
-    const int count = epoll_wait(descriptor(), batch_storage_, std::size(batch_storage_), 0);
+    const int count = epoll_wait(descriptor(), batch_storage_, max_events, 0);
     batch_ = {batch_storage_, static_cast<size_t>(std::max(count, 0))};
     for (const epoll_event& event : batch_) {
         if (const auto* watch = static_cast<Watch*>(event.data.ptr))

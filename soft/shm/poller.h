@@ -68,11 +68,13 @@ private:
     friend Watch;
     friend Alarm;
 
+    static constexpr int max_events = 32;
+
     void set_timer(uint64_t deadline_ns);
     void ring_alarms();
 
     Descriptor epoll_;
-    epoll_event batch_storage_[32];
+    epoll_event batch_storage_[max_events];
     std::span<epoll_event> batch_; // being dispatched; a watch that stops is struck from it
     Tree<Alarm, &Alarm::deadline_ns_> alarms_;
     uint64_t timer_ns_ = RP_FOREVER;

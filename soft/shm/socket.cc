@@ -9,9 +9,11 @@
 namespace rp::shm {
 namespace {
 
-union Rights {
-    cmsghdr header;
-    char bytes[CMSG_SPACE(sizeof(int))];
+// Room for a control message with one descriptor.
+struct Rights {
+    cmsghdr* header() { return reinterpret_cast<cmsghdr*>(bytes); }
+
+    alignas(cmsghdr) char bytes[CMSG_SPACE(sizeof(int))] = {};
 };
 
 } // namespace
@@ -48,10 +50,10 @@ int send_message(int socket, const void* message, size_t bytes, int file)
 {
     iovec body{const_cast<void*>(message), bytes};
     msghdr whole{.msg_iov = &body, .msg_iovlen = 1};
-    Rights rights{.bytes = {}};
+    Rights rights;
     if (file >= 0) {
-        rights.header = {.cmsg_len = CMSG_LEN(sizeof file), .cmsg_level = SOL_SOCKET, .cmsg_type = SCM_RIGHTS};
-        std::memcpy(CMSG_DATA(&rights.header), &file, sizeof file);
+        *rights.header() = {.cmsg_len = CMSG_LEN(sizeof file), .cmsg_level = SOL_SOCKET, .cmsg_type = SCM_RIGHTS};
+        std::memcpy(CMSG_DATA(rights.header()), &file, sizeof file);
         whole.msg_control = &rights;
         whole.msg_controllen = sizeof rights;
     }
@@ -72,15 +74,15 @@ int receive_message(int socket, void* message, size_t bytes, Descriptor* file)
         return receive();
 
     // The length leaves out the padding, which would have room for a second descriptor. The kernel drops the rest.
-    Rights rights{.bytes = {}};
+    Rights rights;
     whole.msg_control = &rights;
     whole.msg_controllen = CMSG_LEN(sizeof(int));
     int error = 0;
     const int file_error = file->open([&] {
         int fd = -1;
         error = receive();
-        if (rights.header.cmsg_type == SCM_RIGHTS && rights.header.cmsg_len == CMSG_LEN(sizeof fd))
-            std::memcpy(&fd, CMSG_DATA(&rights.header), sizeof fd);
+        if (rights.header()->cmsg_type == SCM_RIGHTS && rights.header()->cmsg_len == CMSG_LEN(sizeof fd))
+            std::memcpy(&fd, CMSG_DATA(rights.header()), sizeof fd);
         errno = EPROTO;
         return fd;
     });
