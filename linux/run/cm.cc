@@ -4,6 +4,7 @@
 #include "linux/run/cm_id.h"
 
 #include <endian.h>
+#include <unistd.h>
 
 #include <cstddef>
 #include <cstring>
@@ -221,6 +222,7 @@ int CmFile::get_event(const rdma_ucm_get_event& command)
 {
     constexpr size_t min_bytes = offsetof(rdma_ucm_event_resp, reserved);
     CmEvent* next = front();
+    absent_waiter = next != nullptr ? gettid() : 0;
     if (next == nullptr)
         return header_.out < min_bytes ? ENOSPC : EAGAIN;
     SHM_TRY(respond(command.response, next->body, min_bytes));

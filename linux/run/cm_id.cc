@@ -12,6 +12,8 @@ namespace {
 
 constexpr uint32_t max_backlog = 1024;
 constexpr uint8_t max_retries = 7;
+constexpr uint8_t max_dials = 40;
+constexpr uint64_t redial_ns = 5 * RP_MILLISECOND;
 constexpr uint64_t time_wait_ns = 512 * RP_MILLISECOND;
 constexpr uint32_t communication_established = 4; // IBV_EVENT_COMM_EST
 
@@ -63,7 +65,7 @@ void CmId::end()
     close();
     listener_.close();
     port_.close();
-    time_wait_.stop();
+    alarm_.stop();
 }
 
 int CmId::set_option(uint32_t name, ConstBytes value)
@@ -217,14 +219,28 @@ int CmId::connect(const rdma_ucm_conn_param& offer, const rdma_ucm_ece& ece)
         return EINVAL;
     SHM_TRY(say_hello(offer, ece, shm::ip_header_bytes,
                       is_datagram() ? shm::sidr_request_data_bytes : shm::request_data_bytes));
-    const rp_addr source = local_.ip(), destination = peer_.ip();
-    shm::write_ip_header(source, destination, own_);
-    const int error = Connection::connect(shm::service_of(space_, destination.port), source, destination, own_);
-    if (error == ECONNREFUSED)
+    shm::write_ip_header(local_.ip(), peer_.ip(), own_);
+    state_ = State::calling;
+    const int error = dial();
+    if (error != 0)
+        state_ = State::routed;
+    return error;
+}
+
+// Some servers, such as qperf's, give out their port before they listen, and count on a real network being slow.
+int CmId::dial()
+{
+    const rp_addr destination = peer_.ip();
+    const uint64_t service_id = shm::service_of(space_, destination.port);
+    const int error = Connection::connect(service_id, local_.ip(), destination, own_);
+    if (error != ECONNREFUSED)
+        return error;
+    const auto is_bound = [](shm::Name name) { return run::node().fabric.is_claimed(name); };
+    if (++dials_ < max_dials && std::ranges::any_of(shm::names_to_dial(service_id, destination), is_bound))
+        alarm_.start(redial_ns);
+    else
         report_refusal(no_such_service, {});
-    else if (error == 0)
-        state_ = State::calling;
-    return error == ECONNREFUSED ? 0 : error;
+    return 0;
 }
 
 void CmId::on_reply(const shm::Hello& hello)
@@ -362,16 +378,21 @@ int CmId::disconnect()
         report(event_of(CmEventType::disconnected));
     if (state_ == State::connected || state_ == State::disconnected) {
         close();
-        time_wait_.start(time_wait_ns);
+        alarm_.start(time_wait_ns);
         state_ = State::time_wait;
     }
     return 0;
 }
 
-void CmId::on_time_wait_over()
+void CmId::on_alarm()
 {
-    state_ = State::over;
-    report(event_of(CmEventType::timewait_exit));
+    if (state_ == State::time_wait) {
+        state_ = State::over;
+        report(event_of(CmEventType::timewait_exit));
+    } else if (const int error = state_ == State::calling ? dial() : 0; error != 0) {
+        state_ = State::over;
+        report(event_of(CmEventType::unreachable, -error));
+    }
 }
 
 // A peer that is killed looks like one that has destroyed its id, since its kernel would do that.

@@ -95,9 +95,10 @@ private:
     bool is_connecting() const { return state_ >= State::calling && state_ <= State::connected; }
     int claim_port(rp_addr& addr);
     int say_hello(const rdma_ucm_conn_param& offer, const rdma_ucm_ece& ece, uint32_t offset, uint32_t room);
+    int dial();
     int reply(const rdma_ucm_conn_param& offer, const rdma_ucm_ece& ece);
     void end();
-    void on_time_wait_over();
+    void on_alarm();
 
     void on_request(shm::Request* request);
     void adopt(shm::Request& request);
@@ -133,7 +134,8 @@ private:
 
     shm::Request request_;
     shm::Hello own_{}, theirs_{};
-    shm::Alarm time_wait_{run::node().fabric.poller, method<&CmId::on_time_wait_over>, this};
+    uint8_t dials_ = 0;
+    shm::Alarm alarm_{run::node().fabric.poller, method<&CmId::on_alarm>, this};
 };
 
 } // namespace rp::run

@@ -26,6 +26,7 @@ public:
     // `bytes` is the room at the program's address `to`, and then the count.
     virtual int read(uint64_t /*to*/, size_t& /*bytes*/) { return EINVAL; }
 
+    pid_t absent_waiter = 0; // the thread that last took an event, until it asks for the next
     dev_t device_number = 0; // if it was opened under /dev/infiniband
 };
 

@@ -17,6 +17,9 @@ ib_uverbs_wc completion_of(uint64_t wr_id, uint32_t qp_number, const shm::Packet
                             .src_qp = message.from,
                             .wc_flags = message.kind == shm::Kind::datagram ? wc_route_header : 0U,
                             .port_num = only_port};
+    // Where RoCE has no service level, cards say which header a datagram has. UCX drops it otherwise.
+    if (message.kind == shm::Kind::datagram)
+        completion.sl = message.offset == 4 ? 2 : 1;
     if ((message.flags & shm::with_immediate) != 0) {
         completion.wc_flags |= wc_with_immediate;
         completion.ex.imm_data = htonl(message.immediate);

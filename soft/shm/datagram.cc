@@ -77,6 +77,7 @@ bool QueuePair::send_datagram(Work& work)
                         .flags = static_cast<uint8_t>(work.flags & (solicited | with_immediate)),
                         .to = to.qp_number,
                         .from = number(),
+                        .offset = is_ipv4(to.gid) ? 4U : 6U,
                         .bytes = payload.bytes(),
                         .key = to.qkey,
                         .immediate = work.immediate,

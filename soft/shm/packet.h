@@ -17,7 +17,7 @@ enum class Kind : uint8_t {
     fetch_add, // with Operands
     compare_swap,
     read_release, // the requester has finished with the memory that was lent for a Read
-    datagram,     // with a route header before its bytes. `key` is the Q_Key, and `addr` the hash of a group's GID
+    datagram,     // behind a route header of IP version `offset`. `key` is the Q_Key, `addr` a group GID's hash
     // Responses.
     ack,
     nak, // with `fault`. For no_receive, `key` is the pause. For none: send it again, staged

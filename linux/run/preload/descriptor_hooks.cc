@@ -5,10 +5,12 @@
 
 #include <fcntl.h>
 #include <linux/close_range.h>
+#include <semaphore.h>
 #include <sys/socket.h>
 
 #include <algorithm>
 #include <climits>
+#include <csignal>
 #include <cstdarg>
 
 using namespace rp::run;
@@ -17,12 +19,26 @@ namespace {
 
 constexpr size_t max_command_bytes = 1024;
 
+bool is_file(int fd)
+{
+    return role_of(fd) == Role::file || role_of(fd) == Role::inherited;
+}
+
+// In the kernel a wait holds its file, so it goes on when another thread closes the descriptor. rping counts on that.
+int wait_for_nothing()
+{
+    sem_t never;
+    sem_init(&never, 0, 0);
+    sem_wait(&never);
+    return errno;
+}
+
 // `call` gives 0 or an errno. While that is EAGAIN it waits, with nothing held, since the thread may be cancelled
 // there.
 template <class Call>
 int with_file(int fd, Call call)
 {
-    for (;;) {
+    for (const File* awaited = nullptr;;) {
         if (role_of(fd) == Role::inherited)
             return EACCES;
         if (Locked::is_held_here())
@@ -31,18 +47,17 @@ int with_file(int fd, Call call)
         {
             const Locked locked;
             File* file = peek_file(fd);
+            if (awaited != nullptr && file != awaited)
+                break;
+            awaited = file;
             error = file != nullptr ? call(*file) : EBADF;
         }
         if (error != EAGAIN)
             return error;
-        if (char byte = 0; recv(fd, &byte, 1, MSG_PEEK) < 0)
+        if (char byte = 0; recv(fd, &byte, 1, MSG_PEEK) < 0 && (errno == EAGAIN || errno == EINTR || is_file(fd)))
             return errno;
     }
-}
-
-bool is_file(int fd)
-{
-    return role_of(fd) == Role::file || role_of(fd) == Role::inherited;
+    return wait_for_nothing();
 }
 
 // A doorbell's command is in its caller's frame, which cannot be unmapped. That saves it a system call.
@@ -56,9 +71,25 @@ int fetch_command(void* to, const void* from, size_t bytes)
     return 0;
 }
 
+// rping closes its channel as soon as another thread has acknowledged the last event, and fails unless that thread is
+// back in its wait by then. On a busy host it may not be, so it gets a moment.
+void await_absent_waiter(int fd)
+{
+    const auto is_absent = [&] {
+        const Locked locked;
+        const File* file = peek_file(fd);
+        const pid_t thread = file != nullptr ? file->absent_waiter : 0;
+        return thread != 0 && thread != gettid() && (fcntl(fd, F_GETFL) & O_NONBLOCK) == 0 &&
+               tgkill(getpid(), thread, 0) == 0;
+    };
+    for (int pauses = 0; pauses < 10 && is_absent(); ++pauses)
+        usleep(1000);
+}
+
 void release(int fd)
 {
     if (role_of(fd) != Role::none && may_enter()) {
+        await_absent_waiter(fd);
         const Locked locked;
         take_role(fd);
     }
