@@ -13,10 +13,24 @@ static bool is_loopback(const struct rp_addr* addr)
                                    : memcmp(addr->ip, &in6addr_loopback, sizeof addr->ip) == 0;
 }
 
-// rdma_cm takes loopback to mean any device: a listener is put on them all, and a connect goes to the first.
-rp_status verbs_refuse_loopback(struct rp_loop* loop, const struct rp_addr* addr)
+// Linux's rdma_cm takes loopback to mean any device: a listener is put on them all, and a connect goes to the first.
+// Under `rdmaport run` there is one device, and loopback is its own.
+static bool is_foreign_loopback(const struct rp_addr* addr)
 {
     if (!is_loopback(addr))
+        return false;
+    int count = 0;
+    struct ibv_device** devices = ibv_get_device_list(&count);
+    if (devices == NULL)
+        return true;
+    const bool is_served = count == 1 && strcmp(ibv_get_device_name(devices[0]), "rdmaport0") == 0;
+    ibv_free_device_list(devices);
+    return !is_served;
+}
+
+rp_status verbs_refuse_loopback(struct rp_loop* loop, const struct rp_addr* addr)
+{
+    if (!is_foreign_loopback(addr))
         return RP_OK;
     return rp_loop_note(loop, RP_E_NO_DEVICE,
                         "loopback belongs to no RDMA device; use the address of the device's interface, or the "
@@ -26,7 +40,7 @@ rp_status verbs_refuse_loopback(struct rp_loop* loop, const struct rp_addr* addr
 static bool has_device(struct verbs_instance* instance, struct rp_addr local)
 {
     struct rdma_cm_id* probe = NULL;
-    if (local.family == 0 || is_loopback(&local) ||
+    if (local.family == 0 || is_foreign_loopback(&local) ||
         rdma_create_id(instance->channel->native, &probe, NULL, RDMA_PS_TCP) != 0)
         return false;
     struct sockaddr_storage native;
