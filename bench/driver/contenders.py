@@ -74,7 +74,7 @@ def is_listening(port: int) -> bool:
 
 
 @contextlib.contextmanager
-def serving(command: list[object], port: int) -> Iterator[None]:
+def serving(command: list[object], port: int) -> Iterator["subprocess.Popen[str]"]:
     with subprocess.Popen([str(word) for word in command], env=os.environ | ON_LOOPBACK, text=True,
                           stdout=subprocess.PIPE, stderr=subprocess.STDOUT) as server:
         try:
@@ -84,7 +84,7 @@ def serving(command: list[object], port: int) -> Iterator[None]:
                     server.kill()
                     raise BenchError(f"{command} does not listen: {server.communicate()[0]}")
                 time.sleep(0.01)
-            yield
+            yield server
         finally:
             server.kill()
 

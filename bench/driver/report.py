@@ -71,7 +71,7 @@ def panel(row: Row, top: int) -> list[str]:
     better = "longer" if row.figure in MORE_IS_BETTER else "shorter"
     shapes = [text(12, top, row.title, 'font-weight="bold"'),
               text(WIDTH - 12, top, f"{better} is better", 'text-anchor="end" fill="#666"')]
-    scale = BARS_WIDTH / max(max(contender.best(row.figure)) for contender in row.contenders())
+    scale = BARS_WIDTH / (max(max(contender.best(row.figure)) for contender in row.contenders()) or 1)
     for index, contender in enumerate(row.contenders(), 1):
         y, samples = top + index * PITCH, contender.best(row.figure)
         colour = "#3b82d0" if index <= len(row.ours) else "#c2c7cd"

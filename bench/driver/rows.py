@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from . import verbs
 from .contenders import Setup, libfabric, libfabric_version, program, rdmaport, ucx, ucx_version
 from .model import Contender, Row, Target, single
 
@@ -11,7 +12,8 @@ BULK = "rpc --poll -s 1MiB --depth 8"
 FOR_EACH_CONNECTION = ("connect_us", "client_kib", "server_kib")
 # By provider. Each names a method of Rows, with a dash for an underscore.
 GROUPS = {"iwarp": ("polling", "default", "paced", "one-cpu", "rate", "bulk", "crowd", "block"),
-          "shm": ("shm-polling", "shm-rate", "shm-bulk", "shm-crowd")}
+          "shm": ("shm-polling", "shm-rate", "shm-bulk", "shm-crowd"),
+          "run": ("run-latency", "run-bulk", "run-idle")}
 NAMES = tuple(name for group in GROUPS.values() for name in group)
 
 
@@ -129,3 +131,22 @@ class Rows:
         return Row("shm: 64 B round trip beside idle connections", "mean_us", [alone, many], [],
                    [Target(many, alone, "mean_us", 1.2), Target(many, None, "client_kib", 64),
                     Target(many, None, "server_kib", 64)], (*FOR_EACH_CONNECTION, "idle_cpu_percent"))
+
+    def perftests_of(self, name: str, size: int) -> list[Contender]:
+        return [single(name, verbs.perftest(self.setup, name, size)),
+                single(f"{name}, staged", verbs.perftest(self.setup, name, size, "RDMAPORT_FABRIC_COPY=staged"))]
+
+    def run_latency(self) -> Row:
+        sends, writes = (self.perftests_of(name, 64) for name in ("ib_send_lat", "ib_write_lat"))
+        raw = self.pingpong("poll")
+        return Row("run: 64 B round trip, polling", "mean_us", sends + writes, [raw],
+                   [Target(ours[0], raw, "mean_us", 0.5) for ours in (sends, writes)])
+
+    def run_bulk(self) -> Row:
+        ours, raw = self.perftests_of("ib_write_bw", MIB), self.stream("raw TCP", "reno")
+        return Row("run: 1 MiB Writes, 8 in flight", "mb_per_s", ours, [raw], [Target(ours[0], raw, "mb_per_s", 1)])
+
+    def run_idle(self) -> Row:
+        ours = single("ibv_rc_pingpong -e", verbs.idle(self.setup))
+        return Row("run: CPU of a program that waits", "idle_cpu_percent", [ours], [],
+                   [Target(ours, None, "idle_cpu_percent", 0.1)])
