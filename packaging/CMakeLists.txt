@@ -27,6 +27,9 @@ install(FILES ${CMAKE_CURRENT_BINARY_DIR}/rdmaport.pc DESTINATION ${CMAKE_INSTAL
 
 if(RDMAPORT_TOOLS)
   install(TARGETS rdmaport_command)
+  if(TARGET rdmaport_run)
+    install(TARGETS rdmaport_run DESTINATION ${CMAKE_INSTALL_LIBDIR}/rdmaport)
+  endif()
   configure_file(rdmaport.1.in rdmaport.1 @ONLY)
   install(FILES ${CMAKE_CURRENT_BINARY_DIR}/rdmaport.1 DESTINATION ${CMAKE_INSTALL_MANDIR}/man1)
   install(FILES rdmaport.bash DESTINATION ${CMAKE_INSTALL_DATADIR}/bash-completion/completions RENAME rdmaport)
@@ -40,15 +43,16 @@ set(CPACK_STRIP_FILES ON)
 set(CPACK_PACKAGE_CONTACT "The rdmaport maintainers" CACHE STRING "The package's maintainer")
 set(CPACK_PACKAGE_DESCRIPTION "The RDMA connection manager, RPC-over-RDMA, RDSv3 and 9P/RDMA behind one C API,
 on rdma-core or on software iWARP, which needs no hardware.
-This package has the libraries, their headers and the rdmaport command.")
+This package has the libraries, their headers and the rdmaport command,
+which also runs any libibverbs program on a device in software.")
 set(CPACK_DEBIAN_FILE_NAME DEB-DEFAULT)
 set(CPACK_DEBIAN_PACKAGE_SECTION net)
 set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)
 set(CPACK_DEBIAN_PACKAGE_GENERATE_SHLIBS ON)
 set(CPACK_DEBIAN_PACKAGE_GENERATE_SHLIBS_POLICY ">=")
 set(CPACK_DEBIAN_PACKAGE_CONTROL_EXTRA ${CMAKE_CURRENT_SOURCE_DIR}/triggers)
+set(CPACK_DEBIAN_PACKAGE_RECOMMENDS ibverbs-providers)
 if(RDMAPORT_VERBS_LIBRARIES)
-  set(CPACK_DEBIAN_PACKAGE_RECOMMENDS ibverbs-providers)
   set(CPACK_DEBIAN_PACKAGE_SUGGESTS librdmacm-dev) # for static linking
 endif()
 include(CPack)

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
 // The rdmaport command: picks a subcommand, and turns its outcome into a message and an exit status.
-// It uses the library's public API alone. Exceptions are for the main thread, and never cross a callback of the loop.
+// But for `run`, it uses the library's public API alone. Exceptions are for the main thread, and never cross a callback
+// of the loop.
 #include "tools/common/command.h"
 #include "tools/common/loop.h"
 #include "tools/common/parse.h"
@@ -11,7 +12,8 @@ namespace rp::cli {
 namespace {
 
 const Command* const commands[] = {
-    &info_command, &demo_command, &serve_command, &ping_command, &bench_command, &bridge_command, &sim_command,
+    &info_command, &demo_command,  &run_command,    &serve_command,
+    &ping_command, &bench_command, &bridge_command, &sim_command,
 };
 
 constexpr Option common_options[] = {
@@ -35,6 +37,10 @@ std::vector<Option> options_of(const Command* only)
     options.insert(options.end(), std::begin(common_options), std::end(common_options));
     if (only != nullptr && !only->talks)
         std::erase_if(options, [](const Option& option) { return long_name(option) == "pcap"; });
+    if (only == &run_command) // the program has its own
+        std::erase_if(options, [](const Option& option) {
+            return long_name(option) == "provider" || long_name(option) == "crc" || long_name(option) == "verbose";
+        });
     return options;
 }
 
@@ -54,6 +60,8 @@ std::string help_for(const Command* only)
             text += "  " + usage_of(*command) + "\n      " + command->summary + "\n";
         text += "\n" + describe_options(common_options);
     }
+    if (only == &run_command)
+        return text + "\nExit status: COMMAND's, or 127 if it is not found, 126 if it cannot run, 1 failure, 2 usage.";
     return text + "\nExit status: 0 success, 1 failure, 2 usage.";
 }
 
@@ -89,7 +97,7 @@ void check_arguments(const Command& command, const Arguments& arguments)
 
 void dispatch(const std::vector<std::string>& line)
 {
-    Arguments arguments = split_arguments(line, options_of(nullptr));
+    Arguments arguments = split_arguments(line, options_of(nullptr), run_command.name);
     const Command* command = take_command(arguments);
     if (arguments.has("help"))
         return print_line(help_for(command));
@@ -110,16 +118,15 @@ void dispatch(const std::vector<std::string>& line)
 // The line itself is searched for --json, because it may be what could not be parsed.
 int complain(const std::vector<std::string>& line, const Failure& failure)
 {
-    const bool is_usage = failure.error == "usage";
     print_diagnostic("rdmaport: " + failure.message);
-    if (is_usage)
+    if (failure.error == "usage")
         print_diagnostic("Try 'rdmaport --help'.");
-    if (std::ranges::count(line, "--json") != 0) {
+    if (std::count(line.begin(), std::ranges::find(line, "--"), "--json") != 0) {
         Record record{{"error", failure.error}, {"message", failure.message}};
         record.insert(record.end(), failure.details.begin(), failure.details.end());
         std::puts(to_json(record).c_str());
     }
-    return is_usage ? 2 : 1;
+    return failure.exit_status;
 }
 
 } // namespace

@@ -17,6 +17,7 @@ STRICT = ("-pedantic-errors", "-Wall", "-Wextra", "-Wshadow", "-Wconversion", "-
 SCRATCH = Path(tempfile.mkdtemp(prefix="rdmaport-"))
 PREFIX = SCRATCH / "moved here"
 EXAMPLE = SCRATCH / "loopback"
+NAME_THE_DEVICE = ("cat", "/sys/class/infiniband_verbs/uverbs0/ibdev")
 NAMESAKE = """
 #include <rdmaport/rdmaport.hpp>
 #include <cstdio>
@@ -167,6 +168,9 @@ class Command(unittest.TestCase):
     def test_demo(self):
         self.assertEqual(run(PREFIX / "bin/rdmaport", "demo", EXAMPLE / "loopback.c").count("verified"), 4)
 
+    def test_run(self):
+        self.assertEqual(run(PREFIX / "bin/rdmaport", "run", "--", *NAME_THE_DEVICE), "rdmaport0\n")
+
     def test_the_man_page_has_each_command_with_just_its_options(self):
         source = installed("rdmaport.1").read_text()
         self.assertIn(run(PREFIX / "bin/rdmaport", "--version").strip(), source)
@@ -199,7 +203,10 @@ class Command(unittest.TestCase):
                                "info --provider v": "verbs", "demo loop": "loopback.c", "serve rpc r": "",
                                "bridge nfs --to r": "rdma://",
                                "ping --pcap loop": "loopback.c", "ping --crc = of": "off", "pong ": "",
-                               "sim --workload r": "rpc rds", "sim --profile s": "siw soft"}.items():
+                               "sim --workload r": "rpc rds", "sim --profile s": "siw soft",
+                               "run --profile h": "hermon", "run --faults fail": "fail-queue fail-registration",
+                               "run --seed 1 -- rdmapor": "rdmaport", "run rdmapor": "rdmaport",
+                               "run -- cat loop": "loopback.c"}.items():
             self.assertEqual(self.complete(line), set(expected.split()), line)
 
 
@@ -215,6 +222,7 @@ class Package(unittest.TestCase):
         run("dpkg-deb", "--raw-extract", deb, "unpacked")
         root = SCRATCH / "unpacked/usr"
         self.assertIn("verified", run(root / "bin/rdmaport", "demo", EXAMPLE / "loopback.c"))
+        self.assertEqual(run(root / "bin/rdmaport", "run", "--", *NAME_THE_DEVICE), "rdmaport0\n")
         self.assertEqual({str(path.relative_to(root)).removesuffix(".gz") for path in root.rglob("*")},
                          {str(path.relative_to(PREFIX)) for path in PREFIX.rglob("*")})
         self.assertIn("ldconfig", (root / "../DEBIAN/triggers").read_text())

@@ -21,6 +21,7 @@ struct Command {
 
 extern const Command info_command;
 extern const Command demo_command;
+extern const Command run_command;
 extern const Command serve_command;
 extern const Command ping_command;
 extern const Command bench_command;

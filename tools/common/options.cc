@@ -35,6 +35,25 @@ bool looks_like_option(const std::string& word)
            (word[1] == '-' || std::isalpha(static_cast<unsigned char>(word[1])) != 0);
 }
 
+std::vector<std::string> mark_wrapped_command(std::vector<std::string> line, const po::options_description& declared,
+                                              const char* wrapper)
+{
+    bool is_wrapped = false;
+    for (auto word = line.begin(); word != line.end() && *word != "--"; ++word) {
+        if (looks_like_option(*word)) {
+            const auto* option = declared.find_nothrow(word->starts_with("--") ? word->substr(2) : *word, false);
+            if (option != nullptr && option->semantic()->min_tokens() != 0 && word + 1 != line.end())
+                ++word;
+        } else if (is_wrapped) {
+            line.insert(word, "--");
+            break;
+        } else if (is_wrapped = strcasecmp(word->c_str(), wrapper) == 0; !is_wrapped) {
+            break;
+        }
+    }
+    return line;
+}
+
 } // namespace
 
 std::string long_name(const Option& option)
@@ -42,13 +61,14 @@ std::string long_name(const Option& option)
     return {option.name, std::strcspn(option.name, ",")};
 }
 
-Arguments split_arguments(const std::vector<std::string>& line, std::span<const Option> options)
+Arguments split_arguments(const std::vector<std::string>& line, std::span<const Option> options, const char* wrapper)
 try {
     // No abbreviations: a later option would change what they mean.
     const int style = po::command_line_style::unix_style & ~po::command_line_style::allow_guessing;
     const po::options_description declared = declare(options);
     Arguments arguments;
-    for (const po::option& given : po::command_line_parser{line}.options(declared).style(style).run().options) {
+    const std::vector<std::string> marked = mark_wrapped_command(line, declared, wrapper);
+    for (const po::option& given : po::command_line_parser{marked}.options(declared).style(style).run().options) {
         if (!given.string_key.empty() && given.original_tokens.size() > 1 && looks_like_option(given.value.front()))
             throw usage_error("--" + given.string_key + " needs a value, and '" + given.value.front() +
                               "' looks like an option");

@@ -28,7 +28,8 @@ struct Arguments {
 };
 
 std::string long_name(const Option& option);
-Arguments split_arguments(const std::vector<std::string>& line, std::span<const Option> options);
+// If the first word is `wrapper`, all from the second word on is words, as it is after "--".
+Arguments split_arguments(const std::vector<std::string>& line, std::span<const Option> options, const char* wrapper);
 std::string describe_options(std::span<const Option> options);
 
 } // namespace rp::cli

@@ -31,17 +31,18 @@ struct Value {
 
 std::string to_json(const Record& record);
 
-// Thrown by a command, outside the loop's callbacks. `main` reports it and exits with 1, or with 2 for "usage".
+// Thrown by a command, outside the loop's callbacks. `main` reports it and exits.
 struct Failure {
     std::string error; // a stable word: rp_status_name's, or the command's own
     std::string message;
     Record details = {};       // further keys under --json
     bool reached_peer = false; // if not, another address of the same host is worth a try
+    int exit_status = 1;
 };
 
 inline Failure usage_error(std::string message)
 {
-    return {"usage", std::move(message)};
+    return {.error = "usage", .message = std::move(message), .exit_status = 2};
 }
 
 // Writes a line to stdout at once.
