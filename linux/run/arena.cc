@@ -11,25 +11,6 @@
 #include <cstdlib>
 
 namespace rp::run {
-namespace {
-
-// Somewhat below `near`, where every sanitizer leaves room. Processes that were forked from one have the same layout,
-// so the kernel's own choice would not tell them apart.
-uint64_t map_doormat(uint64_t near)
-{
-    for (int tries = 0; tries < 8; ++tries) {
-        void* wanted = pointer_to((near - shm::random_number() % (near / 128)) / page_bytes() * page_bytes());
-        void* page = mmap(wanted, page_bytes(), PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-        if (page == wanted && madvise(page, page_bytes(), MADV_DONTFORK) == 0)
-            return address_of(page);
-        if (page != MAP_FAILED)
-            munmap(page, page_bytes());
-    }
-    return 0;
-}
-
-} // namespace
-
 size_t page_bytes()
 {
     return getpagesize();
@@ -50,9 +31,10 @@ Mapping::~Mapping()
         munmap(bytes_.data(), bytes_.size());
 }
 
-int Mapping::map(int fd, uint64_t offset, size_t bytes)
+int Mapping::map(int fd, uint64_t offset, size_t bytes, uint64_t base)
 {
-    void* start = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, fd, static_cast<off_t>(offset));
+    void* start = mmap(pointer_to(base != 0 ? base + offset : 0), bytes, PROT_READ | PROT_WRITE, MAP_SHARED, fd,
+                       static_cast<off_t>(offset));
     if (start == MAP_FAILED)
         return ENOMEM;
     madvise(start, bytes, MADV_DONTFORK);
@@ -82,7 +64,12 @@ int Arena::open()
         return errno;
     uint64_t offset = 0;
     SHM_TRY(allocate(sizeof(Tables), offset));
-    SHM_TRY(tables_.map(descriptor(), offset, sizeof(Tables)));
+    // Somewhat below the libraries, where every sanitizer leaves room. Processes that were forked from one have the
+    // same layout, so the kernel's own choice would not tell them apart.
+    const uint64_t near = address_of(&errno);
+    const uint64_t base = round_up(near - near / 1024 - shm::random_number() % (near / 256), page_bytes());
+    SHM_TRY(tables_.map(descriptor(), offset, sizeof(Tables), base));
+    tables().base = address_of(&tables()) == base ? base : 0;
     tables().version = tables_version;
     // No key is 0, and none wraps.
     tables().key_base = 1 + shm::random_number() % ((1 << 24) - max_keys - 1);
@@ -94,8 +81,8 @@ uint64_t Arena::admit_visitors()
     Tables& own = tables();
     own.token = shm::random_number() | 1;
     own.pid_namespace = own_pid_namespace();
-    own.doormat = own.pid_namespace != 0 ? map_doormat(address_of(&own)) : 0;
-    return own.doormat != 0 ? uint64_t{own.token} << 32 | static_cast<uint32_t>(descriptor()) : 0;
+    return own.base != 0 && own.pid_namespace != 0 ? uint64_t{own.token} << 32 | static_cast<uint32_t>(descriptor())
+                                                   : 0;
 }
 
 int Arena::allocate(size_t bytes, uint64_t& offset)

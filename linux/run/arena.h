@@ -36,8 +36,8 @@ public:
     }
     ~Mapping();
 
-    // A child of fork does not get it.
-    [[nodiscard]] int map(int fd, uint64_t offset, size_t bytes);
+    // A child of fork does not get it. It is at `base` plus the offset, if a base is given and the place is free.
+    [[nodiscard]] int map(int fd, uint64_t offset, size_t bytes, uint64_t base = 0);
     uint8_t* data() const { return bytes_.data(); }
 
 private:

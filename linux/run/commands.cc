@@ -72,7 +72,8 @@ int query_device_extended(Context&, const ib_uverbs_ex_query_device& request, co
     if (request.comp_mask != 0 || request.reserved != 0)
         return EINVAL;
     ib_uverbs_ex_query_device_resp answer{.base = describe_device()};
-    answer.device_cap_flags_ex = answer.base.device_cap_flags;
+    constexpr uint64_t atomic_write_flag = uint64_t{1} << 40;
+    answer.device_cap_flags_ex = answer.base.device_cap_flags | (settings().can(RP_CAN_ATOMIC) ? atomic_write_flag : 0);
     answer.response_length =
         std::clamp(command.room, offsetof(ib_uverbs_ex_query_device_resp, odp_caps), sizeof answer);
     return command.write_answer(&answer, answer.response_length, nullptr, 0);

@@ -9,6 +9,7 @@
 
 #include <poll.h>
 #include <pthread.h>
+#include <sys/stat.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -19,6 +20,21 @@ namespace rp::run {
 namespace {
 
 constexpr uint64_t first_look_ns = 250 * RP_MICROSECOND, slowest_look_ns = 250 * RP_MILLISECOND;
+constexpr int look_for_threads_ms = 100;
+
+std::atomic<pid_t> without_main_thread; // a child of fork has one again
+
+bool has_main_thread_ended()
+{
+    return without_main_thread != 0 && without_main_thread == getpid();
+}
+
+// The main thread still counts.
+bool is_last_thread()
+{
+    struct stat tasks {};
+    return stat("/proc/self/task", &tasks) == 0 && tasks.st_nlink <= 2 + 2;
+}
 
 // Since Linux 6.12 a thread that asks for short slices may preempt one that spins. Earlier kernels ignore it.
 void ask_for_short_slices()
@@ -42,7 +58,7 @@ void* make_progress(void* context)
     Device& own = *static_cast<Device*>(context);
     pthread_setname_np(pthread_self(), "rdmaport");
     ask_for_short_slices();
-    for (;;) {
+    while (!has_main_thread_ended() || !is_last_thread()) {
         bool is_busy = false;
         {
             const Locked locked;
@@ -50,10 +66,11 @@ void* make_progress(void* context)
         }
         pollfd wanted{.fd = own.node.descriptor(), .events = POLLIN};
         if (!is_busy)
-            poll(&wanted, 1, -1);
+            poll(&wanted, 1, has_main_thread_ended() ? look_for_threads_ms : -1);
         else if (Locked::is_awaited())
             sched_yield();
     }
+    return nullptr;
 }
 
 } // namespace
@@ -105,6 +122,13 @@ int Device::start_progress_thread()
     has_thread_ = pthread_create(&thread, nullptr, make_progress, this) == 0;
     pthread_sigmask(SIG_SETMASK, &before, nullptr);
     return has_thread_ ? pthread_detach(thread) : ENOMEM;
+}
+
+void Device::note_end_of_main_thread()
+{
+    without_main_thread = getpid();
+    if (current != nullptr)
+        current->look_.start(0); // wakes the progress thread
 }
 
 bool Device::turn()

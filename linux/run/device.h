@@ -3,12 +3,12 @@
 // librdmacm and rxe provider. They find a RoCE device in sysfs, open its files, write commands to them, and share rings
 // with it. Behind that is a node of the same-host fabric (soft/shm/node.h), which has InfiniBand's transport.
 //
-//   hooks.cc, path_hooks.cc   libc's calls. All that is not about our files passes through, without the lock
-//   sysfs.h, descriptors.h    the paths and the descriptors that are ours
+//   preload/                  libc's calls, and the paths that are ours. All else passes through, without the lock
+//   descriptors.h, file.h     the descriptors that are ours
 //   context.h                 an open uverbs file: its commands, and the objects that they make
 //   qp.h, queues.h, keys.h    those objects
 //   cm.h                      an open rdma_cm file
-//   visit.h                   the short way to a peer
+//   visit.h, linger.h         two ways to spare a message the progress threads
 //
 // The way of a Send. ibv_post_send fills an entry of the ring, and writes a command as its doorbell. On that thread the
 // queue pair copies the entry, checks its keys, and either visits the peer or gives the request to the link. In the
@@ -26,6 +26,7 @@
 
 #include "linux/run/faults.h"
 #include "linux/run/host.h"
+#include "linux/run/linger.h"
 #include "linux/run/visit.h"
 
 #include <unordered_map>
@@ -44,6 +45,8 @@ public:
     [[nodiscard]] static int open();
     [[nodiscard]] int start_progress_thread();
     static inline Device* current = nullptr;
+    // By pthread_exit. The process then ends with its last thread, so the progress thread must see when that is itself.
+    static void note_end_of_main_thread();
 
     // One step of the progress thread. False if the node has gone to sleep.
     bool turn();
@@ -62,6 +65,7 @@ public:
     Arena arena;
     shm::Node node;
     Hosts hosts;
+    Linger linger;
     shm::AutoList<Context, void> contexts;
     std::unordered_map<uint32_t, Qp*> qps; // by number
     std::vector<Key*> keys;                // as in the tables

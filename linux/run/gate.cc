@@ -42,6 +42,15 @@ bool may_be_copying(const Seat& seat)
     return end_of_name == nullptr || end_of_name[2] == 'R' || end_of_name[2] == 'D';
 }
 
+Cursor end_epoch(std::atomic<Cursor>& cursor)
+{
+    for (Cursor seen = cursor.load();;) {
+        const Cursor next{seen.index, std::max(seen.epoch + 1, 1U)};
+        if (cursor.compare_exchange_weak(seen, next))
+            return next;
+    }
+}
+
 } // namespace
 
 void Plan::add(uint64_t address, size_t bytes)
@@ -79,8 +88,12 @@ bool Gate::evict(uint32_t ticket)
         __atomic_store_n(&plan.steps[step].iov_len, 0, __ATOMIC_SEQ_CST);
     while (may_be_copying(seat))
         doze();
-    if (plan.consumer != nullptr && __atomic_load_n(plan.consumer, __ATOMIC_ACQUIRE) == plan.consumed)
-        __atomic_store_n(plan.producer, plan.produced, __ATOMIC_RELEASE);
+    if (plan.consumer == nullptr)
+        return true;
+    const bool is_taken = end_epoch(*plan.consumer).index == plan.consumed;
+    const Cursor producer = end_epoch(*plan.producer);
+    if (is_taken)
+        plan.producer->store({plan.produced, producer.epoch});
     return true;
 }
 

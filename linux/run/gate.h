@@ -2,11 +2,13 @@
 // The lock between a process and those who visit it (visit.h). It guards the owner's tables, and the ends of its rings
 // that the device moves. A visitor may be stopped or killed at any instruction, and the owner must go on unharmed.
 //
-// So a visitor changes nothing by itself. It writes a plan, the remote half of one process_vm_writev or
-// process_vm_readv, into its own seat here, and the kernel does the rest. An owner that has waited, and finds that the
-// visitor cannot be inside that call, takes the gate and zeroes the plan's lengths: if the call still comes, it copies
-// nothing. A call that is cut short has done some first part of the plan. Only one cut matters, between taking a
-// receive and showing its completion, and the owner mends that.
+// So a visitor makes no plain store. It writes a plan, the remote half of one process_vm_writev or process_vm_readv,
+// into its own seat here, and the kernel does the copy. If it has filled a receive, it then moves two rings' indexes by
+// compare-and-swap, each along with an epoch that lies beside it.
+//
+// An owner that has waited, and finds that the visitor cannot be inside the system call, takes the gate. It zeroes the
+// plan's lengths, so a call that still comes copies nothing, and it changes the epochs, so a swap that still comes
+// fails. If the visitor had taken the receive but not yet shown its completion, the owner shows it.
 #pragma once
 
 #include "core/util/objects.h"
@@ -18,15 +20,21 @@
 
 namespace rp::run {
 
+// The producer's or consumer's index of a ring, and the padding after it.
+struct alignas(8) Cursor {
+    uint32_t index;
+    uint32_t epoch; // never 0, which is what the memory of a ring that has ended holds
+};
+
 // All addresses are the owner's.
 struct Plan {
     void add(uint64_t address, size_t bytes);
 
-    // For a message that takes a receive: its last two steps, and what they store. Otherwise null.
-    uint32_t *consumer, *producer;
+    // For a message that takes a receive: the two cursors, and the indexes that they will have. Otherwise null.
+    std::atomic<Cursor>*consumer, *producer;
     uint32_t consumed, produced;
     uint32_t count;
-    iovec steps[max_segments + 4];
+    iovec steps[max_segments + 2];
 };
 
 // One for each visiting process.

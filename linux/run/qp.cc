@@ -251,6 +251,8 @@ Fault Qp::locate_remote(const shm::Packet& request, Access access, uint32_t offs
         return fault;
     if (!is_mapped(address + offset, bytes))
         return Fault::unmapped;
+    if (access == Access::write && offset + bytes == request.bytes)
+        device().linger.note_arrival();
     extents.add(pointer_to(address + offset), bytes);
     return Fault::none;
 }
@@ -285,6 +287,7 @@ void Qp::on_received(const shm::Receive&, const shm::Packet& message, Fault faul
     if (fault != Fault::none)
         completion.status = static_cast<uint32_t>(report_receive(message, fault));
     complete(*receive_cq_.get(), completion, (message.flags & shm::solicited) != 0);
+    device().linger.note_arrival();
     holds_receive_ = false;
     if (type() == Type::rc)
         publish();

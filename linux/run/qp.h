@@ -130,6 +130,7 @@ private:
     std::unique_ptr<uint8_t[]> requests_;
     size_t request_bytes_ = 0;
     uint32_t completed_ = 0, admitted_ = 0;
+    bool is_last_brief_ = false; // of the requests that were admitted
     shm::Alarm delay_{device().node.fabric.poller, method<&Qp::resume>, this};
 
     // Visits begin when the link has carried one request, which proves the numbers at both ends.

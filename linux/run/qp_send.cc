@@ -12,6 +12,8 @@ using shm::Op;
 using Type = shm::QueuePair::Type;
 
 constexpr uint32_t requests_between_visits = 64;
+constexpr uint32_t max_lingering_requests = 2;
+constexpr uint32_t max_brief_bytes = 4096;
 
 struct Operation {
     Opcode opcode;
@@ -64,7 +66,15 @@ int Qp::ring_doorbell()
         flush_receives();
     if (verbs_state_ != QpState::sqd)
         admit_requests();
+    // Not in a stream of requests, nor for what a visit does better. Between those who visit, a progress thread has
+    // little to do, so a peer that is awake is most likely lingering.
+    Device& own = device();
+    const bool visits = visitor_.has_value() && link() != nullptr;
+    if (verbs_state_ == QpState::rts && outstanding() - 1 < max_lingering_requests && (!visits || is_last_brief_))
+        own.linger.begin(own.node, visits && link_credit_ == 0 && link()->is_peer_awake());
     transmit();
+    if (own.linger.is_on())
+        own.linger.stay(own.node);
     return 0;
 }
 
@@ -75,6 +85,7 @@ void Qp::admit_requests()
         if (work == nullptr)
             return;
         read_request(admitted_, *new (&requests_[admitted_ * request_bytes_]) Request{}, *work);
+        is_last_brief_ = work->op != Op::read && work->bytes <= max_brief_bytes;
         post();
     }
 }
@@ -245,7 +256,7 @@ Qp::Route Qp::try_visit(const Work& work, const shm::Extents& memory)
         if (std::shared_ptr<Host> host = hosts.find(*link()))
             visitor_.emplace(std::move(host), number(), attributes.peer_number);
     }
-    if (!visitor_.has_value())
+    if (!visitor_.has_value() || device().linger.is_on())
         return Route::link;
     if (earlier_requests() != 0) {
         if (link_credit_ == 0)
@@ -253,7 +264,7 @@ Qp::Route Qp::try_visit(const Work& work, const shm::Extents& memory)
         --link_credit_;
         return Route::link;
     }
-    const bool is_done = shm::may_copy_directly(hosts.copy_mode) && visitor_->carry_out(work, memory);
+    const bool is_done = hosts.may_call() && visitor_->carry_out(work, memory);
     link_credit_ = is_done ? 0 : requests_between_visits;
     if (is_done)
         count(Counter::direct_requests);
@@ -274,6 +285,8 @@ void Qp::on_completed(const Work& work)
                                         Counter::atomics};
         count(counters[static_cast<size_t>(work.op)]);
         count(Counter::bytes, work.bytes);
+        if (work.op >= Op::read)
+            device().linger.note_arrival();
         if (request.went_by_link && acquaintance_ == Acquaintance::unproven)
             acquaintance_ = Acquaintance::proven;
     }

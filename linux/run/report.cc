@@ -56,7 +56,7 @@ void report_finding(const char* cause, uint32_t qp_number, const char* format, .
     char line[sizeof text + 80];
     const int length =
         std::snprintf(line, sizeof line, "rdmaport: %.40s[%d]: %s\n", program_invocation_short_name, getpid(), text);
-    [[maybe_unused]] const ssize_t written = write(STDERR_FILENO, line, length);
+    [[maybe_unused]] const ssize_t written = write(findings_descriptor, line, length);
 
     if (shared_report == nullptr)
         return;

@@ -46,7 +46,8 @@ struct Report {
 // In the library, under its lock.
 void open_report();
 void count(Counter counter, uint64_t amount = 1);
-// Also writes the line to stderr.
+// Also writes the line to `findings_descriptor`, which is stderr but in a fuzzer.
+inline int findings_descriptor = 2;
 [[gnu::format(printf, 3, 4)]] void report_finding(const char* cause, uint32_t qp_number, const char* format, ...);
 
 } // namespace rp::run

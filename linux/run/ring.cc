@@ -21,7 +21,8 @@ int Ring::create(uint32_t entries, size_t entry_bytes)
     if (bytes_of(wanted) > UINT32_MAX)
         return ENOMEM;
     SHM_TRY(arena_.allocate(bytes_of(wanted), wanted.offset));
-    SHM_TRY(map(arena_.descriptor(), wanted));
+    SHM_TRY(map(arena_.descriptor(), wanted, arena_.tables().base));
+    producer_cursor() = consumer_cursor() = {.epoch = 1};
     head()->log2_elem_size = wanted.shift;
     head()->index_mask = wanted.mask;
     return 0;

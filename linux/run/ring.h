@@ -14,9 +14,9 @@ public:
         return sizeof(rxe_queue_buf) + ((size_t{shape.mask} + 1) << shape.shift);
     }
 
-    [[nodiscard]] int map(int fd, const RingShape& shape)
+    [[nodiscard]] int map(int fd, const RingShape& shape, uint64_t base = 0)
     {
-        SHM_TRY(mapping_.map(fd, shape.offset, bytes_of(shape)));
+        SHM_TRY(mapping_.map(fd, shape.offset, bytes_of(shape), base));
         shape_ = shape;
         return 0;
     }
@@ -30,6 +30,15 @@ public:
     uint32_t producer() const { return __atomic_load_n(&head()->producer_index, __ATOMIC_ACQUIRE) & shape_.mask; }
     uint32_t consumer() const { return __atomic_load_n(&head()->consumer_index, __ATOMIC_ACQUIRE) & shape_.mask; }
     uint32_t size() const { return (producer() - consumer()) & shape_.mask; }
+
+    std::atomic<Cursor>& producer_cursor() const
+    {
+        return reinterpret_cast<std::atomic<Cursor>&>(head()->producer_index);
+    }
+    std::atomic<Cursor>& consumer_cursor() const
+    {
+        return reinterpret_cast<std::atomic<Cursor>&>(head()->consumer_index);
+    }
 
 private:
     Mapping mapping_;

@@ -73,11 +73,12 @@ struct Tables {
     uint32_t version;
     uint32_t token; // also in the node's advert
     uint64_t pid_namespace;
-    // A page at a random address. Each visit touches it first, and so fails if the pid has come to mean another
-    // program.
-    uint64_t doormat;
+    // Where the owner has these tables, and if it can each ring, at its offset from here. It is random, and a visit
+    // touches something there first. So it fails if the pid has come to mean another program.
+    uint64_t base;
     uint32_t key_base; // random, so that another process's keys are unknown here
     uint32_t qps_used;
+    alignas(64) uint8_t doormat;       // for a visit that has nothing else to touch
     alignas(64) uint8_t scratch[1024]; // for file.cc
     Gate gate;
     QpRecord qps[max_queue_pairs];

@@ -13,7 +13,7 @@ namespace {
 using shm::Fault;
 using shm::Op;
 
-constexpr size_t max_mapped_rings = 1024;
+constexpr size_t max_mapped_rings = 4096;
 
 // Without a system call each time. A child of fork has its parent's variable, but not its pid.
 pid_t thread_of(pid_t process)
@@ -81,6 +81,18 @@ void Host::trim()
         rings_.clear();
 }
 
+// To ask the kernel takes a sixth of a visit's time. So a thread in a rapid series asks only now and then, unless a
+// filter is to be expected.
+bool Hosts::may_call() const
+{
+    [[gnu::tls_model("initial-exec")]] thread_local uint64_t trusted_until_ns;
+    const uint64_t now_ns = shm::now_ns();
+    if (now_ns < trusted_until_ns && !expects_filter.load(std::memory_order_relaxed))
+        return true;
+    trusted_until_ns = shm::may_copy_directly(copy_mode) ? now_ns + RP_MILLISECOND : 0;
+    return trusted_until_ns != 0;
+}
+
 std::shared_ptr<Host> Hosts::find(const shm::Link& link)
 {
     const uint64_t advert = link.peer_advert();
@@ -103,16 +115,53 @@ bool Visitor::carry_out(const shm::Work& work, const shm::Extents& memory)
     host_->trim();
     if (!gate.enter(seat, thread_of(seat.pid.load(std::memory_order_relaxed))))
         return false;
-    Plan& plan = seat.plan;
-    plan.count = 0;
-    plan.consumer = plan.producer = nullptr;
-    plan.add(host_->tables().doormat, 1);
-    const QpRecord* peer = find_peer();
-    const bool is_done = peer != nullptr && (work.op == Op::send || plan_remote(*peer, work, plan)) &&
-                         (!takes_receive(work) || plan_receive(*peer, work, plan)) && gate.commit(seat) &&
-                         copy(work, memory, plan);
+    const bool is_done = visit(work, memory);
     gate.leave(seat);
     return is_done;
+}
+
+bool Visitor::visit(const shm::Work& work, const shm::Extents& memory)
+{
+    const QpRecord* peer = find_peer();
+    if (peer == nullptr)
+        return false;
+    Plan& plan = host_->seat_->plan;
+    plan.count = 0;
+    plan.consumer = plan.producer = nullptr;
+
+    // Each step costs the kernel a walk of page tables. So a completion, which does not show yet, serves as the
+    // doormat.
+    Delivery delivery;
+    uint8_t knock = 0;
+    iovec local[shm::Extents::capacity + 1];
+    if (takes_receive(work)) {
+        if (!plan_completion(*peer, work, delivery, plan))
+            return false;
+        local[0] = {&delivery.completion, sizeof delivery.completion};
+    } else {
+        plan.add(host_->tables().base + offsetof(Tables, doormat), sizeof knock);
+        local[0] = {&knock, sizeof knock};
+    }
+    std::ranges::copy(memory.items(), local + 1);
+    if (!(work.op == Op::send ? plan_send(*peer, work.bytes, delivery.receive, plan)
+                              : plan_remote(*peer, work, plan)) ||
+        !host_->tables().gate.commit(*host_->seat_))
+        return false;
+
+    const auto call = work.op == Op::read ? process_vm_readv : process_vm_writev;
+    if (call(host_->pid_, local, memory.items().size() + 1, plan.steps, plan.count, 0) !=
+        static_cast<ssize_t>(local[0].iov_len + work.bytes))
+        return false;
+    if (!takes_receive(work))
+        return true;
+    // The receive's place is free before its completion shows, since the program may post again at once. If only the
+    // second of these fails, the owner has done it.
+    if (!delivery.receives->consumer_cursor().compare_exchange_strong(delivery.consumer,
+                                                                      {plan.consumed, delivery.consumer.epoch}))
+        return false;
+    delivery.completions->producer_cursor().compare_exchange_strong(delivery.producer,
+                                                                    {plan.produced, delivery.producer.epoch});
+    return true;
 }
 
 const QpRecord* Visitor::find_peer()
@@ -146,71 +195,57 @@ bool Visitor::plan_remote(const QpRecord& peer, const shm::Work& work, Plan& pla
     return true;
 }
 
-bool Visitor::plan_receive(const QpRecord& peer, const shm::Work& work, Plan& plan)
+bool Visitor::plan_completion(const QpRecord& peer, const shm::Work& work, Delivery& delivery, Plan& plan)
 {
     const Tables& tables = host_->tables();
     const QueueRecord& receive_queue = tables.queues[peer.receives % max_queues];
     const QueueRecord& completion_queue = tables.queues[peer.completions % max_queues];
-    const RingView* receives = host_->ring_of(receive_queue);
-    const RingView* completions = host_->ring_of(completion_queue);
+    const RingView* receives = delivery.receives = host_->ring_of(receive_queue);
+    const RingView* completions = delivery.completions = host_->ring_of(completion_queue);
     if (receives == nullptr || completions == nullptr || receives->size() <= receive_queue.trigger ||
         completions->size() == completions->capacity() ||
-        is_noticed(completion_queue, (work.flags & shm::solicited) != 0))
+        is_noticed(completion_queue, (work.flags & shm::solicited) != 0) ||
+        completion_queue.address != tables.base + completion_queue.shape.offset)
         return false;
 
-    const uint32_t taken = receives->consumer(), filled = completions->producer();
-    PostedReceive receive;
-    receive.read(*receives, taken, peer.receive_segments);
-    uint32_t left = work.op == Op::send ? work.bytes : 0;
-    if (receive.is_malformed || left > receive.bytes)
-        return false;
-    for (const rxe_sge* segment = receive.segments; left != 0; ++segment) {
-        const KeyUse use{segment->lkey, peer.receive_domain, peer_number_, local_write, segment->addr, segment->length};
-        uint64_t address = 0;
-        if (segment->length != 0 && tables.check(use, address) != Fault::none)
-            return false;
-        plan.add(address, std::min(left, segment->length));
-        left -= std::min(left, segment->length);
-    }
-
+    delivery.consumer = receives->consumer_cursor();
+    delivery.producer = completions->producer_cursor();
+    delivery.receive.read(*receives, delivery.consumer.index, peer.receive_segments);
     const shm::Packet message{.kind = static_cast<shm::Kind>(work.op),
                               .flags = work.flags,
                               .from = number_,
                               .bytes = work.bytes,
                               .immediate = work.immediate};
-    completion_ = completion_of(receive.wr_id, peer_number_, message);
+    delivery.completion = completion_of(delivery.receive.wr_id, peer_number_, message);
+
     const auto in_host = [](const QueueRecord& queue, const RingView& ring, const void* part) {
         return queue.address + (address_of(part) - address_of(ring.head()));
     };
-    const uint64_t consumer = in_host(receive_queue, *receives, &receives->head()->consumer_index);
-    const uint64_t producer = in_host(completion_queue, *completions, &completions->head()->producer_index);
-    // The receive's place is free before its completion shows, since the program may post again at once.
-    plan.add(in_host(completion_queue, *completions, completions->entry(filled)), sizeof completion_);
-    plan.add(consumer, sizeof plan.consumed);
-    plan.add(producer, sizeof plan.produced);
-    plan.consumer = static_cast<uint32_t*>(pointer_to(consumer));
-    plan.producer = static_cast<uint32_t*>(pointer_to(producer));
-    plan.consumed = receives->after(taken);
-    plan.produced = completions->after(filled);
-    return true;
+    plan.add(in_host(completion_queue, *completions, completions->entry(delivery.producer.index)),
+             sizeof delivery.completion);
+    plan.consumer =
+        static_cast<std::atomic<Cursor>*>(pointer_to(in_host(receive_queue, *receives, &receives->consumer_cursor())));
+    plan.producer = static_cast<std::atomic<Cursor>*>(
+        pointer_to(in_host(completion_queue, *completions, &completions->producer_cursor())));
+    plan.consumed = receives->after(delivery.consumer.index);
+    plan.produced = completions->after(delivery.producer.index);
+    return !delivery.receive.is_malformed;
 }
 
-bool Visitor::copy(const shm::Work& work, const shm::Extents& memory, Plan& plan)
+bool Visitor::plan_send(const QpRecord& peer, uint32_t bytes, const PostedReceive& receive, Plan& plan)
 {
-    uint8_t knock = 0;
-    iovec local[shm::Extents::capacity + 4];
-    iovec* end = local;
-    *end++ = {&knock, sizeof knock};
-    end = std::ranges::copy(memory.items(), end).out;
-    size_t needed = sizeof knock + work.bytes;
-    if (takes_receive(work)) {
-        *end++ = {&completion_, sizeof completion_};
-        *end++ = {&plan.consumed, sizeof plan.consumed};
-        *end++ = {&plan.produced, sizeof plan.produced};
-        needed += sizeof completion_ + sizeof plan.consumed; // an owner that cuts off the last step does it itself
+    if (bytes > receive.bytes)
+        return false;
+    for (const rxe_sge* segment = receive.segments; bytes != 0; ++segment) {
+        const KeyUse use{segment->lkey, peer.receive_domain, peer_number_, local_write, segment->addr, segment->length};
+        uint64_t address = 0;
+        if (segment->length != 0 && host_->tables().check(use, address) != Fault::none)
+            return false;
+        const uint32_t step = std::min(bytes, segment->length);
+        plan.add(address, step);
+        bytes -= step;
     }
-    const auto call = work.op == Op::read ? process_vm_readv : process_vm_writev;
-    return call(host_->pid_, local, end - local, plan.steps, plan.count, 0) >= static_cast<ssize_t>(needed);
+    return true;
 }
 
 } // namespace rp::run

@@ -47,6 +47,11 @@ public:
     // Null if the link's other end cannot be visited.
     std::shared_ptr<Host> find(const shm::Link& link);
 
+    // Whether this thread may make a visit's system call.
+    bool may_call() const;
+
+    // The program has done what comes before it sets a seccomp filter.
+    static inline std::atomic<bool> expects_filter;
     bool may_visit = false;
     shm::CopyMode copy_mode = shm::CopyMode::automatic;
 
@@ -69,15 +74,23 @@ public:
     bool carry_out(const shm::Work& work, const shm::Extents& memory);
 
 private:
+    // The receive that a message takes, and what will show of it.
+    struct Delivery {
+        PostedReceive receive;
+        ib_uverbs_wc completion;
+        const RingView *receives, *completions;
+        Cursor consumer, producer;
+    };
+
+    bool visit(const shm::Work& work, const shm::Extents& memory);
     const QpRecord* find_peer();
+    bool plan_completion(const QpRecord& peer, const shm::Work& work, Delivery& delivery, Plan& plan);
+    bool plan_send(const QpRecord& peer, uint32_t bytes, const PostedReceive& receive, Plan& plan);
     bool plan_remote(const QpRecord& peer, const shm::Work& work, Plan& plan);
-    bool plan_receive(const QpRecord& peer, const shm::Work& work, Plan& plan);
-    bool copy(const shm::Work& work, const shm::Extents& memory, Plan& plan);
 
     std::shared_ptr<Host> host_;
     uint32_t number_, peer_number_;
     uint32_t place_ = 0; // of the peer's record, when it was last found
-    ib_uverbs_wc completion_{};
 };
 
 } // namespace rp::run

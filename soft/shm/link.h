@@ -78,6 +78,7 @@ public:
     void flush();
     // Goes to sleep, unless there is something to poll for.
     bool arm();
+    void wake();
 
     bool was_dialed_as(Name name) const { return name_ == name && !is_broken_; }
     // The peer has made no room for a long while, so datagrams do not wait for it. Cleared when it does.
@@ -85,6 +86,8 @@ public:
 
     // 0 unless the peer is a process of our user that we can see.
     pid_t peer_pid() const { return loan_.puller.peer_pid(); }
+    // It polls, so a packet would need no bell. That may end at any time.
+    bool is_peer_awake() const { return peer_->is_asleep.load(std::memory_order_relaxed) == 0; }
     uint64_t peer_advert() const { return peer_->advert.load(); }
 
 private:
@@ -98,7 +101,6 @@ private:
     bool wait_for_room(LinkUser* user);
     bool resume();
     bool read_packets();
-    void wake();
     void owe_flush();
     void trim();
     void sever();

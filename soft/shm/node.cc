@@ -169,6 +169,18 @@ bool Node::arm()
     return true;
 }
 
+void Node::wake(uint32_t max_links)
+{
+    for (auto link = links.begin(); link != links.end() && max_links-- != 0; ++link)
+        link->wake();
+}
+
+void Node::hand_over()
+{
+    if (!arm())
+        handing_over_.start(0);
+}
+
 void Node::owe_ack(Addressee& addressee)
 {
     if (!addressee.is_linked())

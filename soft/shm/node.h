@@ -86,6 +86,10 @@ public:
     void acknowledge();
     // False if it must be polled again first.
     bool arm();
+    // For a host whose other threads poll too, now and then. The first stops the bells of so many links. The second
+    // arms, or else makes descriptor() readable, so that whoever sleeps on it goes on.
+    void wake(uint32_t max_links);
+    void hand_over();
 
     using LinkSet::fabric;
     using LinkSet::totals;
@@ -112,11 +116,13 @@ private:
     void on_caller(Descriptor* socket) { Link::accept(*this, std::move(*socket)); }
     void on_packet(Link& link, const Packet& packet, Payload& payload) override;
     void send_acks();
+    void on_handed_over() {}
 
     List<Block> blocks_;
     AutoList<Addressee, OwesAck> owing_;
     AutoList<Membership, void> memberships_;
     std::unique_ptr<Outlet> multicast_;
+    Alarm handing_over_{fabric.poller, method<&Node::on_handed_over>, this};
 };
 
 } // namespace rp::shm

@@ -220,5 +220,11 @@ FCNTL_HOOK(fcntl64)
 // dlsym is not for a signal handler or a child of vfork, and these are what they call.
 [[gnu::constructor]] static void find_next_functions()
 {
-    NEXT(write), NEXT(read), NEXT(close), NEXT(close_range), NEXT(dup), NEXT(dup2), NEXT(fcntl), NEXT(fcntl64);
+    NEXT(write);
+    NEXT(read);
+    NEXT(close);
+    NEXT(close_range);
+    NEXT(dup2);
+    NEXT(fcntl);
+    NEXT(fcntl64);
 }

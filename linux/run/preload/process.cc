@@ -1,13 +1,16 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
-// Fork and exit, and the library's own descriptors.
+// Fork, exit and seccomp, and the library's own descriptors.
 #include "linux/run/cm.h"
 #include "linux/run/device.h"
 #include "linux/run/preload/hook.h"
 
 #include <fcntl.h>
 #include <pthread.h>
+#include <sys/prctl.h>
 #include <sys/resource.h>
 #include <unistd.h>
+
+#include <cstdarg>
 
 namespace rp::run {
 namespace {
@@ -50,6 +53,30 @@ bool may_enter()
 }
 
 } // namespace rp::run
+
+HOOK(void, pthread_exit, void* result)
+{
+    using namespace rp::run;
+    if (gettid() == getpid() && may_enter()) {
+        const Locked locked;
+        Device::note_end_of_main_thread();
+    }
+    NEXT(pthread_exit)(result);
+}
+
+// A program without privileges must give up gaining any before it can set a seccomp filter, by whichever call.
+HOOK(int, prctl, int option, ...)
+{
+    va_list rest;
+    va_start(rest, option);
+    unsigned long words[4];
+    for (unsigned long& word : words)
+        word = va_arg(rest, unsigned long);
+    va_end(rest);
+    if (option == PR_SET_NO_NEW_PRIVS || option == PR_SET_SECCOMP)
+        rp::run::Hosts::expects_filter = true;
+    return NEXT(prctl)(option, words[0], words[1], words[2], words[3]);
+}
 
 // These stand in for os/posix/descriptors.c. The lock is held already, and it is held across fork.
 void posix_descriptor_begin()
