@@ -92,6 +92,8 @@ void rp_loop::sleep(uint64_t until_ns)
 void rp_loop::wait(uint64_t until_ns)
 {
     awake_.store(true, std::memory_order_relaxed); // each look sees the inbox
+    if (steps_.empty() && !has_tasks())
+        run_steps(flushes_); // what the application posted between turns need not wait for a look
     looked_ns_ = env->ops->now_ns(env);
     if (until_ns <= looked_ns_) {
         look();

@@ -107,7 +107,7 @@ void RingWriter::fetch_ahead() const
 {
     const Slot& later = ring_->slots[(written_ + writer_lead) % ring_slots];
     __builtin_prefetch(&later, 1);
-    __builtin_prefetch(second_line(later), 1);
+    __builtin_prefetch(line_of(later, 1), 1);
 }
 
 void RingWriter::withdraw(uint32_t number, bool only_responses)

@@ -38,9 +38,9 @@ constexpr uint32_t line_bytes = 64;
 // How far each side prefetches in a burst, in slots.
 constexpr uint32_t writer_lead = 4, reader_lead = 2;
 
-inline const void* second_line(const Slot& slot)
+inline const void* line_of(const Slot& slot, size_t index)
 {
-    return reinterpret_cast<const uint8_t*>(&slot) + line_bytes;
+    return reinterpret_cast<const uint8_t*>(&slot) + index * line_bytes;
 }
 
 struct Ring {
@@ -113,10 +113,11 @@ class RingReader {
 public:
     void attach(const Ring& ring, Status& own);
 
-    // It asks for the slot's second line too, which would otherwise start on its way only once the first had come.
+    // It asks for the rest of a short message too, which would otherwise start on its way only once the stamp had come.
     bool has_packet() const
     {
-        __builtin_prefetch(second_line(slot()));
+        __builtin_prefetch(line_of(slot(), 1));
+        __builtin_prefetch(line_of(slot(), 2));
         return slot().stamp.load(std::memory_order_acquire) == stamp_of(consumed_);
     }
     // In a burst. Otherwise it would take lines from the writer just as that needs them.
@@ -124,7 +125,7 @@ public:
     {
         const Slot& later = ring_->slots[(consumed_ + reader_lead) % ring_slots];
         __builtin_prefetch(&later);
-        __builtin_prefetch(second_line(later));
+        __builtin_prefetch(line_of(later, 1));
     }
     // After has_packet. The payload stays in shared memory. Null if the packet is malformed.
     const uint8_t* read(Packet& packet) const;
