@@ -82,18 +82,20 @@ bool QueuePair::send_datagram(Work& work)
                         .key = to.qkey,
                         .immediate = work.immediate,
                         .addr = hash_bytes(to.gid)};
-    Link* way = nullptr;
-    if (to.qp_number == multicast_number)
-        node.flood(packet, payload);
-    else if (node.link_to(to.qp_number, way) == 0)
-        requester_.use(way);
-    if (way == nullptr || way->send(packet, payload, &requester_) || way->is_stalled) {
+    const bool is_multicast = to.qp_number == multicast_number;
+    for (; sent_ < (is_multicast ? Node::max_multicast_nodes : 1); ++sent_) {
+        Link* way = nullptr;
+        if ((is_multicast ? node.link_to_multicast_node(sent_, way) : node.link_to(to.qp_number, way)) == 0) {
+            requester_.use(way);
+            if (!way->send(packet, payload, requester_) && !way->is_stalled) {
+                if (!stall_.is_running())
+                    stall_.start(max_wait_for_room_ns);
+                return false;
+            }
+        }
         stall_.stop();
-        return true;
     }
-    if (!stall_.is_running())
-        stall_.start(max_wait_for_room_ns);
-    return false;
+    return true;
 }
 
 void QueuePair::on_stall()

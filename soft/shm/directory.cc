@@ -46,7 +46,8 @@ int reopen(int directory, Descriptor& again)
 SocketAddress address_in(int directory, const char* file)
 {
     SocketAddress address;
-    std::snprintf(address.native.sun_path, sizeof address.native.sun_path, "/proc/self/fd/%d/%.48s", directory, file);
+    std::snprintf(address.native.sun_path, sizeof address.native.sun_path, "/proc/thread-self/fd/%d/%.48s", directory,
+                  file);
     return address;
 }
 
@@ -61,8 +62,7 @@ void Directory::Knock::end()
 
 int Directory::open(const char* path)
 {
-    SHM_TRY(directory_.open([&] { return ::open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC); }));
-    return faccessat(directory_.get(), ".", W_OK | X_OK, AT_EACCESS) == 0 ? 0 : errno;
+    return directory_.open([&] { return ::open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC); });
 }
 
 // A directory takes only shared locks. Two that lock at once both see a rival, so each steps back and tries again.
@@ -114,35 +114,36 @@ int Directory::watch(Descriptor& events) const
     return inotify_add_watch(events.get(), path.native.sun_path, IN_CREATE | IN_ATTRIB) < 0 ? errno : 0;
 }
 
-bool Directory::answer(Answerer& answerer) const
+int Directory::answer(Answerer& answerer) const
 {
-    bool is_done = lseek(directory_.get(), 0, SEEK_SET) == 0;
+    int error = lseek(directory_.get(), 0, SEEK_SET) == 0 ? 0 : errno;
     alignas(dirent64) char entries[4096];
     for (ssize_t bytes = 0; (bytes = getdents64(directory_.get(), entries, sizeof entries)) > 0;) {
         for (const char* next = entries; next < entries + bytes;) {
             const auto* entry = reinterpret_cast<const dirent64*>(next);
-            is_done = answer_one(entry->d_name, answerer) && is_done;
+            if (const int failure = answer_one(entry->d_name, answerer); failure != 0)
+                error = failure;
             next += entry->d_reclen;
         }
     }
-    return is_done;
+    return error;
 }
 
-bool Directory::answer_one(const char* file, Answerer& answerer) const
+int Directory::answer_one(const char* file, Answerer& answerer) const
 {
     uint64_t name = 0, serial = 0;
     if (std::sscanf(file, KNOCK_FILE, &name, &serial) != 2)
-        return true;
+        return 0;
     if (is_claimed(make_name(Space::knock, serial))) {
         if (!answerer.holds(Name{name}))
-            return true;
+            return 0;
         Descriptor socket;
-        if (open_socket(SOCK_SEQPACKET, socket) != 0 || address_in(directory_.get(), file).connect(socket) != 0)
-            return false;
+        SHM_TRY(open_socket(SOCK_SEQPACKET, socket));
+        SHM_TRY(address_in(directory_.get(), file).connect(socket));
         answerer.on_caller(Name{name}, std::move(socket));
     }
     unlinkat(directory_.get(), file, 0);
-    return true;
+    return 0;
 }
 
 } // namespace rp::shm

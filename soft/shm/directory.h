@@ -46,11 +46,11 @@ public:
     [[nodiscard]] int knock(Name name, Knock& knock, Descriptor& listener) const;
     // An inotify descriptor that is readable after each knock.
     [[nodiscard]] int watch(Descriptor& events) const;
-    // False if a knock for `answerer` could not be answered yet.
-    bool answer(Answerer& answerer) const;
+    // Fails if a knock for `answerer` could not be answered yet.
+    [[nodiscard]] int answer(Answerer& answerer) const;
 
 private:
-    bool answer_one(const char* file, Answerer& answerer) const;
+    int answer_one(const char* file, Answerer& answerer) const;
 
     Descriptor directory_;
 };

@@ -23,7 +23,11 @@ public:
         return true;
     }
 
-    void clear() { count_ = bytes_ = 0; }
+    void zero() const
+    {
+        for (const iovec& extent : items())
+            zero_bytes(extent.iov_base, extent.iov_len);
+    }
 
     // Moves the last `bytes`, which lie in the last extent, to `elsewhere`. Returns where they were. Once at most.
     void* divert_tail(void* elsewhere, size_t bytes)

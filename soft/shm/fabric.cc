@@ -89,6 +89,7 @@ void Door::accept()
         return await_speech(std::move(socket));
     // Short of descriptors or memory, the listener would stay readable and the host would spin.
     if (error != EAGAIN && error != ECONNABORTED) {
+        fabric_.complain(cannot_take_peer, error);
         held_ = listener_.stop();
         pause_.start(look_again_ns);
     }
@@ -152,6 +153,7 @@ void Line::on_ready()
     const int error = accept_socket(watch_.fd(), socket);
     if (error == EAGAIN)
         return;
+    fabric_.complain(cannot_take_peer, error);
     close();
     if (error == 0 && fabric_.admits(socket) && watch_.start(std::move(socket)) == 0)
         owner_.on_connected();
@@ -173,12 +175,25 @@ int Fabric::open(const char* directory, bool admits_other_users)
     if (directory == nullptr)
         return open_socket(SOCK_DGRAM, probe_);
     admits_other_users_ = admits_other_users;
-    SHM_TRY(directory_.open(directory));
-    Descriptor events;
-    SHM_TRY(directory_.watch(events));
+    SHM_TRY(complain("cannot open the directory that RDMAPORT_FABRIC names", directory_.open(directory)));
+    SHM_TRY(complain("a named fabric needs /proc", access("/proc/thread-self/fd", X_OK) == 0 ? 0 : errno));
+    Directory::Knock trial;
+    Descriptor listener, events;
+    SHM_TRY(complain("cannot make a socket in the directory that RDMAPORT_FABRIC names",
+                     directory_.knock(Name{}, trial, listener)));
+    trial.end();
+    listener.close();
+    SHM_TRY(complain("cannot watch the named fabric; see fs.inotify.max_user_instances", directory_.watch(events)));
     SHM_TRY(knocks_.start(std::move(events)));
     answer_knocks(); // removes those of the dead
     return 0;
+}
+
+int Fabric::complain(const char* what, int error) const
+{
+    if (error != 0 && on_complaint != nullptr)
+        on_complaint(complaint_context, what, error);
+    return error;
 }
 
 int Fabric::claim(Name name, Descriptor& held) const
@@ -207,8 +222,11 @@ void Fabric::answer_knocks()
 {
     char events[4096];
     [[maybe_unused]] const ssize_t got = read(knocks_.fd(), events, sizeof events);
-    if (!directory_.answer(*this))
+    const int error = directory_.answer(*this);
+    if (error != 0)
         second_look_.start(look_again_ns);
+    if (error == EMFILE || error == ENFILE) // otherwise the caller is not ready yet
+        complain(cannot_take_peer, error);
 }
 
 Door* Fabric::door_of(Name name)

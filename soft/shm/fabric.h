@@ -13,6 +13,8 @@ namespace rp::shm {
 
 class Fabric;
 
+constexpr const char* cannot_take_peer = "the shm fabric cannot take a peer's call";
+
 // Answers the calls to a name. It hands a caller's socket on once that has something to read.
 class Door : public ListHook<>, Pinned {
 public:
@@ -101,7 +103,12 @@ public:
     [[nodiscard]] int claim(Name name, Descriptor& held) const;
     bool is_claimed(Name name) const;
 
+    // Tells the host of a failure that no caller would hear of, or whose errno says too little. Returns the errno.
+    int complain(const char* what, int error) const;
+
     Poller poller;
+    void (*on_complaint)(void* context, const char* what, int error) = nullptr;
+    void* complaint_context = nullptr;
 
 private:
     friend Door;

@@ -76,8 +76,13 @@ void Link::accept(LinkSet& set, Descriptor socket)
     std::unique_ptr<Link> link{new (std::nothrow) Link{set}};
     uint32_t version = 0;
     Descriptor file;
-    if (link == nullptr || receive_message(socket.get(), &version, sizeof version, &file) != 0 ||
-        version != fabric_version || link->segment_.map(file) != 0 || link->line_.adopt(std::move(socket)) != 0)
+    const int error = link != nullptr ? receive_message(socket.get(), &version, sizeof version, &file) : ENOMEM;
+    if (error == ECONNRESET || set.fabric.complain(cannot_take_peer, error) != 0)
+        return;
+    if (set.fabric.complain("a peer on the shm fabric is of another version", version != fabric_version ? EPROTO : 0) !=
+            0 ||
+        set.fabric.complain(cannot_take_peer, link->segment_.map(file)) != 0 ||
+        set.fabric.complain(cannot_take_peer, link->line_.adopt(std::move(socket))) != 0)
         return;
     link->attach(1);
     link->introduce(1);
@@ -116,14 +121,14 @@ bool Link::write(const Packet& packet, std::span<const iovec> payload, uint32_t 
     return true;
 }
 
-bool Link::wait_for_room(LinkUser* user)
+bool Link::wait_for_room(LinkUser& user)
 {
-    if (user != nullptr && !user->AutoHook<WaitingForRoom>::is_linked())
-        waiting_.push_back(*user);
+    if (!user.AutoHook<WaitingForRoom>::is_linked())
+        waiting_.push_back(user);
     return false;
 }
 
-bool Link::send(const Packet& packet, const Extents& payload, LinkUser* user)
+bool Link::send(const Packet& packet, const Extents& payload, LinkUser& user)
 {
     return (queued_.empty() && write(packet, payload.items(), payload.bytes())) || wait_for_room(user);
 }
@@ -132,7 +137,7 @@ bool Link::lend(Packet packet, const Extents& memory, LinkUser& user)
 {
     packet.flags |= lent;
     const iovec list{const_cast<iovec*>(memory.items().data()), memory.items().size_bytes()};
-    return (queued_.empty() && write(packet, {&list, 1}, list.iov_len)) || wait_for_room(&user);
+    return (queued_.empty() && write(packet, {&list, 1}, list.iov_len)) || wait_for_room(user);
 }
 
 void Link::tell(const Packet& packet, ConstBytes payload)

@@ -63,8 +63,8 @@ public:
     static void accept(LinkSet& set, Descriptor socket);
     ~Link();
 
-    // False if there is no room. `user`, if any, is then told when there is.
-    bool send(const Packet& packet, const Extents& payload, LinkUser* user);
+    // False if there is no room. `user` is then told when there is.
+    bool send(const Packet& packet, const Extents& payload, LinkUser& user);
     // The same, with a list of the memory in place of its bytes. The memory must hold them until the peer has answered.
     bool lend(Packet packet, const Extents& memory, LinkUser& user);
     bool can_lend() const { return peer_pid() != 0 && peer_->pulls.load(std::memory_order_relaxed) != 0; }
@@ -98,7 +98,7 @@ private:
     void attach(int side);
     void introduce(int side);
     bool write(const Packet& packet, std::span<const iovec> payload, uint32_t bytes);
-    bool wait_for_room(LinkUser* user);
+    bool wait_for_room(LinkUser& user);
     bool resume();
     bool read_packets();
     void owe_flush();

@@ -17,9 +17,9 @@ constexpr uint32_t usable_blocks = (multicast_number + 1) / block_numbers - 2;
 struct Node::Outlet {
     explicit Outlet(Node& node) : door{node.fabric, method<&Node::on_caller>, &node} {}
 
-    int open(const Fabric& fabric, Name name)
+    int open(const Fabric& names, Name name)
     {
-        SHM_TRY(fabric.claim(name, claim));
+        SHM_TRY(names.claim(name, claim));
         return door.open(name);
     }
 
@@ -226,12 +226,9 @@ int Node::join(Membership& membership, Addressee& member, const Gid& group)
     return 0;
 }
 
-void Node::flood(const Packet& packet, const Extents& payload)
+int Node::link_to_multicast_node(uint32_t index, Link*& link)
 {
-    for (uint32_t index = 0; index < max_multicast_nodes; ++index) {
-        if (Link* link = nullptr; find_link(make_name(Space::multicast, index), link) == 0)
-            link->send(packet, payload, nullptr);
-    }
+    return find_link(make_name(Space::multicast, index), link);
 }
 
 } // namespace rp::shm

@@ -101,8 +101,8 @@ public:
 
     // ENOSPC past max_multicast_nodes on the fabric.
     [[nodiscard]] int join(Membership& membership, Addressee& member, const Gid& group);
-    // To each node that has ever joined a group, if it has room.
-    void flood(const Packet& packet, const Extents& payload);
+    // A group's datagrams go to every node that has ever joined a group. ECONNREFUSED if none has this index.
+    [[nodiscard]] int link_to_multicast_node(uint32_t index, Link*& link);
     static constexpr uint32_t max_multicast_nodes = 64;
 
 private:

@@ -23,8 +23,12 @@ bool Payload::borrow(Loan& loan)
 
 bool Payload::pull(const Extents& to)
 {
-    if (loan_->ring->is_withdrawn() || !loan_->puller.pull(to, lent_) || loan_->ring->is_withdrawn())
+    if (loan_->ring->is_withdrawn() || !loan_->puller.pull(to, lent_))
         return false;
+    if (loan_->ring->is_withdrawn()) {
+        to.zero(); // these may be the lender's later bytes
+        return false;
+    }
     left_ -= to.bytes();
     for (size_t taken = to.bytes(); taken != 0;) {
         iovec& first = lent_.front();

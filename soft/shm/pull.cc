@@ -85,10 +85,12 @@ bool Puller::pull(const Extents& to, std::span<const iovec> from)
         {reinterpret_cast<void*>(peer_->mapped_at + challenge_offset_), sizeof answer}};
     std::ranges::copy(to.items(), local + 1);
     std::ranges::copy(from, remote + 1);
-    may_try_ = may_try_ && may_copy_directly(mode_) &&
-               process_vm_readv(pid_, local, to.items().size() + 1, remote, from.size() + 1, 0) ==
-                   static_cast<ssize_t>(sizeof answer + to.bytes()) &&
-               answer == challenge_;
+    const ssize_t got = may_try_ && may_copy_directly(mode_)
+                            ? process_vm_readv(pid_, local, to.items().size() + 1, remote, from.size() + 1, 0)
+                            : -1;
+    if (got > 0 && answer != challenge_)
+        to.zero(); // these are a stranger's bytes
+    may_try_ = got == static_cast<ssize_t>(sizeof answer + to.bytes()) && answer == challenge_;
     if (!may_try_)
         own_->pulls = 0;
     return may_try_;

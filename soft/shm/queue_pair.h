@@ -212,7 +212,7 @@ private:
     uint32_t queue_mask_ = 0, depth_ = 0;
     // These count on, and wrap: head_ <= acked_ <= next_ <= tail_.
     uint32_t head_ = 0, acked_ = 0, next_ = 0, tail_ = 0;
-    uint32_t sent_ = 0; // bytes of the request at `next_`
+    uint32_t sent_ = 0; // of the request at `next_`: bytes, or copies of a datagram
     uint32_t next_psn_ = 0;
     uint32_t reads_ = 0; // and atomics, in flight
     uint8_t attempt_ = 0;

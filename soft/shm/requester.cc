@@ -112,7 +112,7 @@ RP_HOT_PATH bool QueuePair::send_request(Work& work)
             payload.add(&work.operands, sizeof work.operands);
         }
         const Packet packet = header_of(work);
-        if (!(lends ? link()->lend(packet, payload, requester_) : link()->send(packet, payload, &requester_)))
+        if (!(lends ? link()->lend(packet, payload, requester_) : link()->send(packet, payload, requester_)))
             return false;
         if ((packet.flags & with_ack) != 0)
             unlink(); // it owes no ack any more

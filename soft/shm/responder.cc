@@ -218,7 +218,7 @@ bool QueuePair::serve(Answer& answer)
         Packet packet = response(Kind::read_response, answer.request.psn);
         packet.offset = answer.sent;
         packet.flags |= lends || answer.is_lent ? again : 0;
-        if (!(lends ? link.lend(packet, memory, responder_) : link.send(packet, memory, &responder_)))
+        if (!(lends ? link.lend(packet, memory, responder_) : link.send(packet, memory, responder_)))
             return false;
         unlink();
         answer.is_lent = answer.is_lent || lends;

@@ -83,7 +83,7 @@ int receive_message(int socket, void* message, size_t bytes, Descriptor* file)
         error = receive();
         if (rights.header()->cmsg_type == SCM_RIGHTS && rights.header()->cmsg_len == CMSG_LEN(sizeof fd))
             std::memcpy(&fd, CMSG_DATA(rights.header()), sizeof fd);
-        errno = EPROTO;
+        errno = (whole.msg_flags & MSG_CTRUNC) != 0 ? EMFILE : EPROTO;
         return fd;
     });
     return error != 0 ? error : file_error;

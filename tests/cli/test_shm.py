@@ -5,6 +5,7 @@ import json
 import os
 import platform
 import random
+import resource
 import shutil
 import signal
 import struct
@@ -98,7 +99,8 @@ class Commands(ShmTest):
     def test_bad_input(self):
         self.fails("usage", "on no wire", "demo", "--pcap", os.path.join(self.fabric, "x"), *SHM)
         self.fails("no_device", "own addresses", "ping", "rpc", "192.0.2.77", *SHM, env=self.default)
-        for name, value, cause in (("RDMAPORT_FABRIC", self.fabric + "/absent", "absent.*No such file"),
+        for name, value, cause in (("RDMAPORT_FABRIC", self.fabric + "/absent", "No such file"),
+                                   ("RDMAPORT_FABRIC", "/proc", "names: "),
                                    ("RDMAPORT_FABRIC_COPY", "twice", "auto, direct or staged")):
             done = harness.run("demo", *SHM, env={**os.environ, name: value})
             self.assertEqual(done.returncode, 1)
@@ -178,6 +180,15 @@ class Peers(ShmTest):
                           ("connection_lost", "refused"))
             self.assertEqual(os.listdir(self.fabric), [])
             self.serve_shm("cm", server.address, env=env)
+
+    def test_whoever_runs_out_of_descriptors_says_so(self):
+        for env in (self.named, self.default):
+            for spare in range(3):
+                server = self.serve_shm(env=env)
+                limit = server.descriptors() + spare
+                resource.prlimit(server.process.pid, resource.RLIMIT_NOFILE, (limit, limit))
+                self.start("ping", "rpc", server.address, *SHM, env=env)
+                self.assertRegex(harness.read_line(server.process.stderr), "Too many open files|resource")
 
     def test_a_stopped_client_blocks_nobody(self):
         for copy in ("auto", "staged"):

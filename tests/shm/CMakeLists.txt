@@ -2,7 +2,7 @@
 if(NOT TARGET shm_model)
   return()
 endif()
-rdmaport_test(shm_test peer_test.cc port_test.cc)
+rdmaport_test(shm_test datagram_test.cc peer_test.cc port_test.cc)
 
 # The whole contract, with nothing skipped: on each kind of fabric, with each way of copying, and each family.
 function(shm_contract name address)

@@ -134,6 +134,7 @@ TEST(peer, NothingIsPulledFromAnAddressSpaceThatLacksTheSegment)
     const Subject::Request& received = subject.receive(subject.latest(), bulk_bytes);
     const shm::Packet packet = lent_send(bulk.data());
     raw.ring();
+    LONGS_EQUAL(bulk_bytes, std::ranges::count(received.memory, 0));
     expect_resend_to_arrive(packet, received);
 }
 

@@ -99,9 +99,10 @@ private:
         for_shm.options["provider"] = {"shm"};
         try {
             add_devices(Loop{for_shm});
-        } catch (const Failure& failure) {
-            add_missing({"fabric", failure.message,
-                         "let RDMAPORT_FABRIC name a directory in which this user may write, or unset it"});
+        } catch (const Failure&) {
+            add_missing({"fabric", "the shm provider cannot start",
+                         "see the cause on stderr; it needs no setting, so try without RDMAPORT_FABRIC and "
+                         "RDMAPORT_FABRIC_COPY"});
         }
     }
 

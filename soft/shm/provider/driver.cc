@@ -1,8 +1,6 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
 #include "soft/shm/provider/driver.h"
 
-#include <cerrno>
-#include <cstdio>
 #include <cstring>
 
 namespace rp::shm {
@@ -26,13 +24,12 @@ rp_status Driver::open()
         return RP_E_INVALID;
     }
     copy_mode_ = options.copy_mode;
-    if (const int error = node.open(options); error != 0) {
-        char line[512];
-        std::snprintf(line, sizeof line, "cannot open the fabric (RDMAPORT_FABRIC=%.300s): %s",
-                      options.directory != nullptr ? options.directory : "", std::strerror(error));
-        rp_log(RP_LOG_ERROR, line);
-        return error == ENOENT || error == ENOTDIR || error == EROFS ? RP_E_INVALID : posix_status(error);
-    }
+    node.fabric.complaint_context = loop_;
+    node.fabric.on_complaint = [](void* loop, const char* what, int error) {
+        rp_loop_report(static_cast<rp_loop*>(loop), what, std::strerror(error));
+    };
+    if (const int error = node.open(options); error != 0)
+        return posix_status(error) != RP_E_DEVICE_FAULT ? posix_status(error) : RP_E_INVALID;
     fd = node.descriptor();
     ready = [](posix_watch* watch, unsigned) {
         auto& self = static_cast<Driver&>(*watch);
