@@ -3,10 +3,13 @@
  * siw makes its TCP connection inside rdma_connect(), so a silent host would hold the loop's worker
  * for minutes. Each such call gets a thread, whose wait can be interrupted.
  */
+#include <linux/delay.h>
 #include <linux/kthread.h>
 #include <linux/sched/task.h>
 
 #include "glue.h"
+
+#define GRACE_NS NSEC_PER_SEC
 
 static int connect_in_thread(void *context)
 {
@@ -36,11 +39,23 @@ rp_status rpk_siw_connect(struct rpk_conn *conn, const struct os_hello *hello)
 	return RP_OK;
 }
 
+/*
+ * A siw listener takes the end of a TCP connection that it has yet to accept for its own, and is
+ * freed while still in use. So a host that answers gets its MPA request before we hang up.
+ */
+static void await_answering_host(const struct task_struct *connector)
+{
+	while (!READ_ONCE(connector->exit_state) &&
+	       ktime_get_ns() - connector->start_time < GRACE_NS)
+		msleep(1);
+}
+
 /* Afterwards rdma_connect() has returned, or will never be called. */
 void rpk_siw_cancel_connect(struct rpk_conn *conn)
 {
 	if (!conn->connector)
 		return;
+	await_answering_host(conn->connector);
 	kthread_stop(conn->connector);
 	put_task_struct(conn->connector);
 	conn->connector = NULL;
