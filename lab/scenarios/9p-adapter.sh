@@ -15,6 +15,9 @@ MODULE=$KERNEL_BUILD/9p/rdmaport_9p.ko
 NAMES=3000
 # diod gives every file the version 0, which tells Linux 6.4 and later not to cache it.
 CACHED=cache=loose,ignoreqv
+# diod passes O_DIRECT on, and 6.1's tmpfs refuses it. A mount without `cache=` sends each read and write even so.
+DIRECT=1
+if [[ ${LAB_KERNEL-} == 6.1 ]]; then DIRECT=0; fi
 
 prepare() { build_modules ledger 9p; }
 
@@ -85,7 +88,7 @@ mounts() {
 listing_is_whole() { equal "$(seq -f name-%05g $NAMES)" "$(within 120 ls "$MOUNT/many")"; }
 
 cut_link_briefly() {
-    start_load --directory="$MOUNT" --direct=1 --bs=32k --size=1m --numjobs=2
+    start_load --directory="$MOUNT" --direct=$DIRECT --bs=32k --size=1m --numjobs=2
     set_loss change 100
     nap 2
     set_loss change 0
@@ -121,7 +124,7 @@ killed_readers_end() {
     on_peer signal_diod CONT
     eventually has_ended sent
     works
-    verified_io --directory="$MOUNT" --direct=1 --bs=8k --size=128k --numjobs=8
+    verified_io --directory="$MOUNT" --direct=$DIRECT --bs=8k --size=128k --numjobs=8
     unmount
 }
 
@@ -199,7 +202,7 @@ guest() {
     require "it mounts" mounts
     check "the module stays while it is mounted" expect 1 "in use" rmmod rdmaport_9p
     check "direct I/O by 40 threads is verified" \
-        verified_io --directory="$MOUNT" --direct=1 --bsrange=512-128k --size=256k --numjobs=40
+        verified_io --directory="$MOUNT" --direct=$DIRECT --bsrange=512-128k --size=256k --numjobs=40
     check "$NAMES names are listed" listing_is_whole
     check "a link that is cut for 2 s loses nothing" cut_link_briefly
     require "it unmounts" unmount

@@ -19,7 +19,7 @@ load_ours() {
 
 gives_way_to_stock() {
     modprobe rds
-    expect 1 "File exists" load_rds
+    expect 1 busy load_rds
     has_logged "modprobe -r rds_rdma rds_tcp rds"
     rmmod rds
 }

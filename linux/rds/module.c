@@ -187,8 +187,10 @@ static int __init rprds_init(void)
 	err = sock_register(&family);
 	if (!err)
 		return 0;
-	if (err == -EEXIST)
+	if (err == -EEXIST) {
 		pr_err("the stock module rds has AF_RDS; stop its programs, run 'modprobe -r rds_rdma rds_tcp rds', and load this again\n");
+		err = -EBUSY; /* to modprobe, EEXIST would mean that this module is loaded */
+	}
 	proto_unregister(&protocol);
 unregister_net:
 	unregister_pernet_subsys(&net_ops);
