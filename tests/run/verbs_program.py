@@ -1,0 +1,19 @@
+# SPDX-License-Identifier: MIT OR GPL-2.0-only
+"""Runs the cases of run_verbs_test under `rdmaport run`."""
+import json
+
+import harness
+
+PROGRAM = harness.BUILT.parent / "tests/run/run_verbs_test"
+
+
+class VerbsTest(harness.RunTest):
+    def cases(self, selection, *run_options, **options):
+        """Returns the run's report."""
+        if not PROGRAM.exists():
+            self.skipTest("this build has no rdma-core")
+        report = harness.SCRATCH / "verbs.json"
+        output = self.succeeds([harness.reachable(PROGRAM), "-v", *selection], "--report", report, *run_options,
+                               **options)
+        self.assertRegex(output, r"OK \(\d+ tests, [1-9]")
+        return json.loads(report.read_text())
