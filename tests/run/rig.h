@@ -110,7 +110,7 @@ struct End {
         post_receive();
     }
 
-    void call(uint16_t port, rdma_conn_param offer = {.retry_count = 7, .rnr_retry_count = 7})
+    void call(uint16_t port, rdma_conn_param offer = {.retry_count = 6, .rnr_retry_count = 7})
     {
         route(port);
         make_queue_pair();
