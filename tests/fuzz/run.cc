@@ -109,8 +109,9 @@ Program::Program()
          ib_uverbs_create_ah{.attr = {.grh = {.dgid = {1}}, .is_global = 1, .port_num = 1}});
     for (uint32_t qp = 0; qp < qp_count; ++qp) {
         const bool is_ud = qp == 2;
-        must(IB_USER_VERBS_CMD_CREATE_QP, ib_uverbs_create_qp{0, 0, the_pd, the_cq, the_cq, the_srq, 7, 7, 2, 2, 0, 1,
-                                                              is_ud ? IB_UVERBS_QPT_UD : IB_UVERBS_QPT_RC, is_ud});
+        const uint8_t type = is_ud ? IB_UVERBS_QPT_UD : IB_UVERBS_QPT_RC;
+        must(IB_USER_VERBS_CMD_CREATE_QP,
+             ib_uverbs_create_qp{0, 0, the_pd, the_cq, the_cq, the_srq, 7, 7, 2, 2, 0, 1, type, is_ud});
         numbers_.push_back(answer<uint32_t>(4));
         map_ring(sizeof(ib_uverbs_create_qp_resp) + sizeof(mminfo));
         if (!is_ud)
