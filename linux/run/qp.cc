@@ -27,6 +27,7 @@ Qp::~Qp()
     Arena& arena = device().arena;
     const Arena::Alone alone{arena};
     *record_ = {};
+    publish_sending(false);
     arena.qps.give_back(record_ - arena.tables().qps);
 }
 
@@ -90,6 +91,12 @@ void Qp::publish()
                 .is_open = type() == Type::rc && (state() == State::rtr || state() == State::rts) && !holds_receive_};
 }
 
+void Qp::publish_sending(bool is_sending)
+{
+    Tables& tables = device().arena.tables();
+    tables.is_sending[record_ - tables.qps].store(is_sending, std::memory_order_release);
+}
+
 void Qp::enter(QpState next)
 {
     constexpr State states[] = {State::reset, State::init,  State::rtr,  State::rts,
@@ -112,6 +119,7 @@ void Qp::enter(QpState next)
         AutoHook<Stopped>::unlink();
         AutoHook<Doomed>::unlink();
         send_ring_.set_consumer(completed_ = admitted_ = send_ring_.producer());
+        publish_sending(false);
         if (shared_.get() == nullptr)
             own_receives_.discard();
         reported_refusals_ = 0;

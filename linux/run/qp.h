@@ -80,6 +80,7 @@ private:
     // qp.cc
     void enter(QpState next);
     void publish();
+    void publish_sending(bool is_sending);
     void complete(CompletionQueue& queue, const ib_uverbs_wc& completion, bool is_solicited);
     Fault locate(std::span<const rxe_sge> segments, uint32_t domain, uint32_t access, uint32_t offset, uint32_t bytes,
                  shm::Extents& extents, uint32_t& faulty_key) const;

@@ -86,6 +86,7 @@ void Qp::admit_requests()
             return;
         read_request(admitted_, *new (&requests_[admitted_ * request_bytes_]) Request{}, *work);
         is_last_brief_ = work->op != Op::read && work->bytes <= max_brief_bytes;
+        publish_sending(true);
         post();
     }
 }
@@ -304,6 +305,8 @@ void Qp::on_completed(const Work& work)
                   .port_num = only_port},
                  false);
     }
+    if (completed_ == admitted_)
+        publish_sending(false);
     if (completed_ == admitted_ && std::exchange(owes_drained_event_, false) && status == Status::success)
         events.raise(Event::sq_drained);
 }

@@ -82,6 +82,8 @@ struct Tables {
     alignas(64) uint8_t scratch[1024]; // for file.cc
     Gate gate;
     QpRecord qps[max_queue_pairs];
+    // Whether each of `qps` has requests that have not completed. It alone is written with the gate open.
+    std::atomic<bool> is_sending[max_queue_pairs];
     QueueRecord queues[max_queues];
     KeyRecord keys[max_keys];
 };

@@ -123,7 +123,8 @@ bool Visitor::carry_out(const shm::Work& work, const shm::Extents& memory)
 bool Visitor::visit(const shm::Work& work, const shm::Extents& memory)
 {
     const QpRecord* peer = find_peer();
-    if (peer == nullptr)
+    // The message may answer one whose ack is still on the link. Programs expect that Send to complete first.
+    if (peer == nullptr || (takes_receive(work) && host_->tables().is_sending[place_].load(std::memory_order_acquire)))
         return false;
     Plan& plan = host_->seat_->plan;
     plan.count = 0;

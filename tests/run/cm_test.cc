@@ -259,7 +259,7 @@ TEST(cm, a_datagram_service_is_resolved_or_refused)
     const Event reply = active.channel.expect(RDMA_CM_EVENT_ESTABLISHED);
     CHECK(padded("me", 136) == reply.data);
     LONGS_EQUAL(RDMA_UDP_QKEY, reply.param.ud.qkey);
-    LONGS_EQUAL(IBV_WC_SUCCESS, active.send("datagram", &reply.param.ud));
+    LONGS_EQUAL(IBV_WC_SUCCESS, active.send("datagram", reply.param.ud));
     STRCMP_EQUAL("datagram", passive.receive().c_str());
 
     rejected.call(port);
@@ -281,7 +281,7 @@ TEST(cm, each_member_of_a_group_gets_its_datagrams)
         CHECK_ERRNO(0, rdma_join_multicast(member.id, group, nullptr));
         joined = member.channel.expect(RDMA_CM_EVENT_MULTICAST_JOIN);
     }
-    LONGS_EQUAL(IBV_WC_SUCCESS, members[1].send("to all", &joined.param.ud));
+    LONGS_EQUAL(IBV_WC_SUCCESS, members[1].send("to all", joined.param.ud));
     STRCMP_EQUAL("to all", members[0].receive().c_str());
     for (End& member : members)
         CHECK_ERRNO(0, rdma_leave_multicast(member.id, group));

@@ -37,6 +37,17 @@ pid_t start_child(const std::function<void()>& work)
     }
 }
 
+// The same test in a child, with PORT_TO_CALL set. It execs, since librdmacm would otherwise keep its parent's context,
+// which Linux lets no child use.
+pid_t start_caller(uint16_t port)
+{
+    const SimpleString test = UtestShell::getCurrent()->getName();
+    return start_child([&] {
+        setenv("PORT_TO_CALL", std::to_string(port).c_str(), 1);
+        REQUIRE(execl("/proc/self/exe", "test", "-sn", test.asCharString(), nullptr) == 0);
+    });
+}
+
 int status_of(pid_t child)
 {
     int status = -1;
@@ -247,17 +258,51 @@ TEST(process, a_child_that_execs_has_the_device)
                 })));
 }
 
-// librdmacm keeps its parent's context in a child of fork, and Linux lets no child use that. So the peer execs.
+// tgt's iSER counts on this, though InfiniBand does not promise it. The asker stops, in a race with its ack.
+TEST(process, only_ours_a_send_completes_before_its_answer_arrives)
+{
+    constexpr int rounds = 300;
+    if (const char* port = std::getenv("PORT_TO_CALL")) {
+        End asker;
+        asker.route(std::stoi(port));
+        ibv_cq* both = ibv_create_cq(asker.id->verbs, 16, nullptr, nullptr, 0);
+        asker.make_queue_pair(both);
+        REQUIRE(rdma_connect(asker.id, nullptr) == 0);
+        asker.channel.expect(RDMA_CM_EVENT_ESTABLISHED);
+        for (int round = 0; round < rounds; ++round) {
+            asker.post_receive();
+            asker.post_send("question");
+            raise(SIGSTOP);
+            for (const ibv_wc_opcode expected : {IBV_WC_SEND, IBV_WC_RECV}) {
+                ibv_wc done{};
+                while (ibv_poll_cq(both, 1, &done) == 0)
+                    usleep(100);
+                REQUIRE(done.opcode == expected);
+            }
+        }
+        return;
+    }
+    End listener;
+    const pid_t child = start_caller(listener.listen());
+    End answerer{listener.channel.expect(RDMA_CM_EVENT_CONNECT_REQUEST)};
+    answerer.accept();
+    int status = 0;
+    while (waitpid(child, &status, WUNTRACED) == child && WIFSTOPPED(status)) {
+        answerer.receive();
+        answerer.post_send("answer");
+        ibv_req_notify_cq(answerer.id->recv_cq, 0);
+        kill(child, SIGCONT);
+        End::completion(answerer.id->send_cq);
+    }
+    LONGS_EQUAL(0, status);
+}
+
 TEST(process, a_peer_that_is_killed_has_disconnected)
 {
     if (const char* port = std::getenv("PORT_TO_CALL"))
         return call_and_stay(std::stoi(port));
     End listener;
-    const std::string port = std::to_string(listener.listen());
-    const pid_t child = start_child([&] {
-        setenv("PORT_TO_CALL", port.c_str(), 1);
-        REQUIRE(execl("/proc/self/exe", "test", "-sn", "a_peer_that_is_killed_has_disconnected", nullptr) == 0);
-    });
+    const pid_t child = start_caller(listener.listen());
     End passive{listener.channel.expect(RDMA_CM_EVENT_CONNECT_REQUEST)};
     passive.accept();
     passive.channel.expect(RDMA_CM_EVENT_ESTABLISHED);

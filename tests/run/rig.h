@@ -101,9 +101,10 @@ struct End {
         channel.expect(RDMA_CM_EVENT_ROUTE_RESOLVED);
     }
 
-    void make_queue_pair()
+    void make_queue_pair(ibv_cq* queue = nullptr)
     {
-        ibv_qp_init_attr wanted{.cap = {8, 8, 1, 1, 64}, .qp_type = id->qp_type, .sq_sig_all = 1};
+        ibv_qp_init_attr wanted{
+            .send_cq = queue, .recv_cq = queue, .cap = {8, 8, 1, 1, 64}, .qp_type = id->qp_type, .sq_sig_all = 1};
         REQUIRE(rdma_create_qp(id, nullptr, &wanted) == 0);
         memory = ibv_reg_mr(id->pd, buffer, sizeof buffer, IBV_ACCESS_LOCAL_WRITE);
         REQUIRE(memory != nullptr);
@@ -131,21 +132,31 @@ struct End {
         REQUIRE(ibv_post_recv(id->qp, &request, &refused) == 0);
     }
 
-    // A datagram goes where `way` says.
-    ibv_wc_status send(const std::string& text, const rdma_ud_param* way = nullptr)
+    void post_send(const std::string& text, ibv_send_wr request = {})
     {
         ibv_sge segment{reinterpret_cast<uintptr_t>(text.data()), static_cast<uint32_t>(text.size()), 0};
-        ibv_send_wr request{.sg_list = &segment, .num_sge = 1, .opcode = IBV_WR_SEND, .send_flags = IBV_SEND_INLINE};
+        request.sg_list = &segment;
+        request.num_sge = 1;
+        request.opcode = IBV_WR_SEND;
+        request.send_flags = IBV_SEND_INLINE;
         ibv_send_wr* refused = nullptr;
-        if (way != nullptr) {
-            ibv_ah_attr vector = way->ah_attr;
-            request.wr.ud = {ibv_create_ah(id->pd, &vector), way->qp_num, way->qkey};
-            REQUIRE(request.wr.ud.ah != nullptr);
-        }
         REQUIRE(ibv_post_send(id->qp, &request, &refused) == 0);
+    }
+
+    ibv_wc_status send(const std::string& text)
+    {
+        post_send(text);
+        return completion(id->send_cq).status;
+    }
+
+    ibv_wc_status send(const std::string& text, rdma_ud_param way)
+    {
+        ibv_send_wr request{};
+        request.wr.ud = {ibv_create_ah(id->pd, &way.ah_attr), way.qp_num, way.qkey};
+        REQUIRE(request.wr.ud.ah != nullptr);
+        post_send(text, request);
         const ibv_wc_status status = completion(id->send_cq).status;
-        if (way != nullptr)
-            ibv_destroy_ah(request.wr.ud.ah);
+        ibv_destroy_ah(request.wr.ud.ah);
         return status;
     }
 
