@@ -250,9 +250,15 @@ keeps_to_its_namespace() {
         -o "vers=4.2,proto=rdma,port=20049,retry=0,clientaddr=$LAB_ADDR"
     mkdir nfsd
     in_namespace mount -t nfsd nfsd nfsd
-    in_namespace bash -c "echo 'rdma 20049' > nfsd/portlist && echo 1 > nfsd/threads"
-    equal 2 "$(grep -c 'rdma 20049' nfsd/portlist)"
-    echo 0 > nfsd/threads
+    if [[ $LAB_DEVICE == siw ]]; then
+        # siw would make its socket in the first namespace.
+        expect 1 'not supported' in_namespace bash -c "echo 'rdma 20049' > nfsd/portlist"
+        has_logged "works only in the initial network namespace"
+    else
+        in_namespace bash -c "echo 'rdma 20049' > nfsd/portlist && echo 1 > nfsd/threads"
+        equal 2 "$(grep -c 'rdma 20049' nfsd/portlist)"
+        echo 0 > nfsd/threads
+    fi
     umount nfsd
     if [[ $LAB_DEVICE == iwarp ]]; then
         ip link add inner link "$LAB_NETDEV" netns other type macvlan
