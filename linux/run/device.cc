@@ -96,7 +96,6 @@ int Device::open()
         // Faults are drawn on the way to the link, and a visit would save no time worth having.
         made->hosts.may_visit =
             chosen.faults == 0 && shm::obstacle_to_pulling(options.copy_mode) == shm::Obstacle::none;
-        made->hosts.copy_mode = options.copy_mode;
         options.advert = made->hosts.may_visit ? made->arena.admit_visitors() : 0;
         error = made->node.open(options);
     }

@@ -265,7 +265,7 @@ Qp::Route Qp::try_visit(const Work& work, const shm::Extents& memory)
         --link_credit_;
         return Route::link;
     }
-    const bool is_done = hosts.may_call() && visitor_->carry_out(work, memory);
+    const bool is_done = Hosts::may_call() && visitor_->carry_out(work, memory);
     link_credit_ = is_done ? 0 : requests_between_visits;
     if (is_done)
         count(Counter::direct_requests);

@@ -83,20 +83,20 @@ void Host::trim()
 
 // To ask the kernel takes a sixth of a visit's time. So a thread in a rapid series asks only now and then, unless a
 // filter is to be expected.
-bool Hosts::may_call() const
+bool Hosts::may_call()
 {
     [[gnu::tls_model("initial-exec")]] thread_local uint64_t trusted_until_ns;
     const uint64_t now_ns = shm::now_ns();
     if (now_ns < trusted_until_ns && !expects_filter.load(std::memory_order_relaxed))
         return true;
-    trusted_until_ns = shm::may_copy_directly(copy_mode) ? now_ns + RP_MILLISECOND : 0;
+    trusted_until_ns = shm::may_copy_directly(shm::CopyMode::automatic) ? now_ns + RP_MILLISECOND : 0;
     return trusted_until_ns != 0;
 }
 
 std::shared_ptr<Host> Hosts::find(const shm::Link& link)
 {
     const uint64_t advert = link.peer_advert();
-    if (!may_visit || link.peer_pid() == 0 || advert == 0 || !shm::may_copy_directly(copy_mode))
+    if (!may_visit || link.peer_pid() == 0 || advert == 0 || !may_call())
         return nullptr;
     std::erase_if(known_, [](const auto& entry) { return entry.second.expired(); });
     if (const auto known = known_.find(advert); known != known_.end())

@@ -47,13 +47,13 @@ public:
     // Null if the link's other end cannot be visited.
     std::shared_ptr<Host> find(const shm::Link& link);
 
-    // Whether this thread may make a visit's system call.
-    bool may_call() const;
+    // Whether this thread may make a visit's system calls. Never under a seccomp filter, even with
+    // RDMAPORT_FABRIC_COPY=direct: one that allows process_vm_readv may still kill for pidfd_getfd.
+    static bool may_call();
 
     // The program has done what comes before it sets a seccomp filter.
     static inline std::atomic<bool> expects_filter;
     bool may_visit = false;
-    shm::CopyMode copy_mode = shm::CopyMode::automatic;
 
 private:
     std::map<uint64_t, std::weak_ptr<Host>> known_; // by advert

@@ -2,9 +2,13 @@
 // What rdma-core's own tests leave out: events, resizing, draining, refusals, and peers that are stopped or killed.
 #include "tests/run/pairs.h"
 
+#include <linux/filter.h>
+#include <linux/seccomp.h>
 #include <pthread.h>
 #include <rdma/ib_user_verbs.h>
+#include <sys/prctl.h>
 #include <sys/socket.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 
 #include <algorithm>
@@ -221,6 +225,7 @@ TEST(queues, a_program_that_closes_all_it_does_not_know_keeps_the_device)
     Pair pair{card};
     const int first_unknown = 100;
     CHECK(card.context->cmd_fd < first_unknown && card.context->async_fd < first_unknown);
+    closefrom(first_unknown); // any that were inherited
     int kept = 0;
     for (int fd = first_unknown; fd < 2048; ++fd) {
         if (fcntl(fd, F_GETFD) < 0)
@@ -233,7 +238,6 @@ TEST(queues, a_program_that_closes_all_it_does_not_know_keeps_the_device)
     LONGS_EQUAL(first_unknown, dup2(STDIN_FILENO, first_unknown));
     LONGS_EQUAL(0, close_range(first_unknown, ~0U, 0));
     CHECK(fcntl(first_unknown, F_GETFD) < 0);
-    closefrom(first_unknown);
     const Pair second{card};
     LONGS_EQUAL(IBV_WC_SUCCESS, pair.requester.perform(IBV_WR_RDMA_WRITE));
 }
@@ -252,6 +256,31 @@ TEST(queues, a_process_ends_with_the_last_of_its_own_threads)
     int status = -1;
     if (!eventually([&] { return waitpid(child, &status, WNOHANG) == child; }))
         kill(child, SIGKILL);
+    LONGS_EQUAL(0, status);
+}
+
+TEST(queues, a_seccomp_filter_that_comes_in_mid_stream_ends_the_visits)
+{
+    const pid_t child = fork();
+    if (child == 0) {
+        sock_filter steps[] = {BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(seccomp_data, nr)),
+                               BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_process_vm_writev, 0, 1),
+                               BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_KILL_PROCESS),
+                               BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW)};
+        const sock_fprog filter{std::size(steps), steps};
+        Card own;
+        const Pair pair{own};
+        bool is_well = true;
+        for (int round = 0; round < 20; ++round) {
+            if (round == 10)
+                is_well &= prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0 &&
+                           prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &filter) == 0;
+            is_well &= pair.requester.perform(IBV_WR_RDMA_WRITE, 8192) == IBV_WC_SUCCESS;
+        }
+        _exit(is_well ? 0 : 1);
+    }
+    int status = -1;
+    CHECK(waitpid(child, &status, 0) == child);
     LONGS_EQUAL(0, status);
 }
 
