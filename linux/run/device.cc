@@ -87,23 +87,22 @@ int Device::open()
     Settings chosen{};
     shm::Node::Options options{};
     if (!chosen.read_environment() || !shm::Node::read_environment(options)) {
-        report_finding("bad_setting", 0, "RDMAPORT_FABRIC_COPY or an RDMAPORT_RUN variable makes no sense");
+        report_finding("system", 0, "RDMAPORT_FABRIC_COPY or an RDMAPORT_RUN variable makes no sense");
         return EINVAL;
     }
     std::unique_ptr<Device> made{new Device{chosen}};
-    int error = made->arena.open();
-    if (error == 0) {
-        // Faults are drawn on the way to the link, and a visit would save no time worth having.
-        made->hosts.may_visit =
-            chosen.faults == 0 && shm::obstacle_to_pulling(options.copy_mode) == shm::Obstacle::none;
-        options.advert = made->hosts.may_visit ? made->arena.admit_visitors() : 0;
-        error = made->node.open(options);
-    }
-    if (error != 0) {
-        report_finding("no_fabric", 0, "cannot join the fabric%s%s: %s", options.directory != nullptr ? " in " : "",
-                       options.directory != nullptr ? options.directory : "", std::strerror(error));
+    const auto complain = [](void*, const char* what, int error) {
+        report_finding("system", 0, "%s: %s", what, std::strerror(error));
+    };
+    if (const int error = made->arena.open(); error != 0) {
+        complain(nullptr, "cannot make the device's shared memory", error);
         return error;
     }
+    // Faults are drawn on the way to the link, and a visit would save no time worth having.
+    made->hosts.may_visit = chosen.faults == 0 && shm::obstacle_to_pulling(options.copy_mode) == shm::Obstacle::none;
+    options.advert = made->hosts.may_visit ? made->arena.admit_visitors() : 0;
+    made->node.fabric.on_complaint = complain;
+    SHM_TRY(made->node.open(options));
     current = made.release();
     count(Counter::processes);
     return 0;
