@@ -95,7 +95,7 @@ cut_link_briefly() {
     end_load
 }
 
-# On any transport, 6.12's client allocates each message in one piece, and above 32 KiB gives up when that is hard.
+# As for trans=rdma, 6.12's client allocates each message in one piece, and above 32 KiB gives up when that is hard.
 writes_back_without_memory() {
     mount_with $CACHED,msize=32768
     writes_without_memory "$MOUNT/large" "$EXPORT/large"
