@@ -182,9 +182,8 @@ namespace_is_respected() {
 
 # The mount keeps the namespace, although no process is left in it.
 mounts_from_a_namespace() {
-    modprobe ipvlan
     ip netns add own
-    ip link add link "$LAB_NETDEV" name v0 netns own type ipvlan
+    ip link add link "$LAB_NETDEV" name v0 netns own type macvlan
     ip -n own address add 10.0.0.3/24 dev v0
     ip -n own link set v0 up
     within 60 nsenter --net=/run/netns/own mount -t 9p -o "$(options)" "$LAB_PEER_ADDR" "$MOUNT"
