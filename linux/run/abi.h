@@ -77,6 +77,30 @@ enum class Event : uint32_t {
 
 enum class QpState : uint8_t { reset, init, rtr, rts, sqd, sqe, error };
 
+// enum ibv_qp_attr_mask
+enum Attribute : uint32_t {
+    new_state_bit = 1 << 0,
+    current_state_bit = 1 << 1,
+    drained_event_bit = 1 << 2,
+    access_bit = 1 << 3,
+    pkey_index_bit = 1 << 4,
+    port_bit = 1 << 5,
+    qkey_bit = 1 << 6,
+    path_bit = 1 << 7,
+    path_mtu_bit = 1 << 8,
+    timeout_bit = 1 << 9,
+    retry_count_bit = 1 << 10,
+    rnr_retry_bit = 1 << 11,
+    receive_psn_bit = 1 << 12,
+    initiator_depth_bit = 1 << 13,
+    other_path_bit = 1 << 14,
+    rnr_timer_bit = 1 << 15,
+    send_psn_bit = 1 << 16,
+    responder_resources_bit = 1 << 17,
+    migration_state_bit = 1 << 18,
+    peer_number_bit = 1 << 20,
+};
+
 // enum ibv_mtu
 constexpr uint8_t mtu_code(uint32_t bytes)
 {

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
 #include "linux/run/cm.h"
 
+#include "linux/run/abi.h"
 #include "linux/run/cm_id.h"
 
 #include <endian.h>
@@ -328,7 +329,7 @@ int CmFile::query_route(CmId& id, const rdma_ucm_query& command)
     id.peer().copy_to(&response.dst_addr, sizeof response.dst_addr);
     if (id.has_device()) {
         response.node_guid = htobe64(node_guid);
-        response.port_num = 1;
+        response.port_num = only_port;
         response.num_paths = id.has_path() ? 1 : 0;
         response.ib_route[0] = id.path();
     }
@@ -356,7 +357,7 @@ int CmFile::query_addresses(const CmId& id, const CmAddress& local, const CmAddr
     peer.copy_to(&response.dst_addr, sizeof response.dst_addr);
     if (id.has_device()) {
         response.node_guid = htobe64(node_guid);
-        response.port_num = 1;
+        response.port_num = only_port;
         response.pkey = id.path().pkey;
     }
     return respond(to, response, offsetof(rdma_ucm_query_addr_resp, ibdev_index));

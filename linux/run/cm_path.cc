@@ -1,43 +1,20 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
 // What an id knows of its path, in the forms in which librdmacm asks for it.
+#include "linux/run/abi.h"
 #include "linux/run/cm_id.h"
 #include "linux/run/gids.h"
 
 #include <endian.h>
 
-#include <bit>
 #include <cerrno>
 #include <cstring>
 
 namespace rp::run {
 namespace {
 
-constexpr uint8_t port_number = 1;
 constexpr uint16_t default_pkey = 0xffff;
 constexpr uint8_t hop_limit = 64;
 constexpr uint8_t exactly = 2; // a path record's selector
-
-// libibverbs's numbers.
-enum : uint32_t { to_init = 1, to_rtr = 2, to_rts = 3, to_error = 6 };
-enum : uint32_t { remote_write = 1 << 1, remote_read = 1 << 2, remote_atomic = 1 << 3 };
-enum : uint32_t {
-    with_state = 1 << 0,
-    with_access = 1 << 3,
-    with_pkey_index = 1 << 4,
-    with_port = 1 << 5,
-    with_qkey = 1 << 6,
-    with_address = 1 << 7,
-    with_path_mtu = 1 << 8,
-    with_timeout = 1 << 9,
-    with_retry_count = 1 << 10,
-    with_rnr_retry = 1 << 11,
-    with_receive_psn = 1 << 12,
-    with_initiator_depth = 1 << 13,
-    with_rnr_timer = 1 << 15,
-    with_send_psn = 1 << 16,
-    with_responder_resources = 1 << 17,
-    with_peer_number = 1 << 20,
-};
 
 // InfiniBand's PathRecord. Numbers are big-endian.
 struct PathRecord {
@@ -55,12 +32,6 @@ struct PathRecord {
 };
 static_assert(sizeof(PathRecord) == sizeof ib_path_rec_data::path_rec);
 
-// 1 stands for 256 bytes.
-uint8_t path_mtu()
-{
-    return std::bit_width(settings().limits.mtu_bytes / 256);
-}
-
 // All of 127.0.0.0/8 is local, and the table has only its first address.
 uint8_t source_index(const shm::Gid& gid)
 {
@@ -75,28 +46,29 @@ ib_uverbs_ah_attr CmId::address_vector(const shm::Gid& destination) const
                                      .hop_limit = hop_limit,
                                      .traffic_class = own_.type_of_service},
                              .is_global = 1,
-                             .port_num = port_number};
+                             .port_num = only_port};
     std::ranges::copy(destination, vector.grh.dgid);
     return vector;
 }
 
 int CmId::qp_attributes(uint32_t qp_state, ib_uverbs_qp_attr& attributes) const
 {
-    if (qp_state > to_error)
+    if (qp_state > static_cast<uint32_t>(QpState::error))
         return EINVAL;
-    attributes = {.qp_attr_mask = with_state, .qp_state = qp_state};
+    const auto wanted = static_cast<QpState>(qp_state);
+    attributes = {.qp_attr_mask = new_state_bit, .qp_state = qp_state};
     const auto locate = [&](uint32_t more) {
-        attributes.qp_attr_mask |= with_pkey_index | with_port | more;
-        attributes.port_num = port_number;
+        attributes.qp_attr_mask |= pkey_index_bit | port_bit | more;
+        attributes.port_num = only_port;
         return 0;
     };
     if (is_datagram()) {
         attributes.qkey = datagram_qkey;
-        return locate(with_qkey);
+        return locate(qkey_bit);
     }
     if (state_ < State::calling)
-        return locate(with_access);
-    if (!is_connecting() || (state_ == State::calling && qp_state != to_init))
+        return locate(access_bit);
+    if (!is_connecting() || (state_ == State::calling && wanted != QpState::init))
         return EINVAL;
 
     // The reply has the last word on the depths.
@@ -104,22 +76,22 @@ int CmId::qp_attributes(uint32_t qp_state, ib_uverbs_qp_attr& attributes) const
     const uint8_t responder_resources = is_replied_to ? theirs_.initiator_depth : own_.responder_resources;
     const uint8_t initiator_depth = is_replied_to ? theirs_.responder_resources : own_.initiator_depth;
     const bool is_reliable = qp_type_ == rc;
-    switch (qp_state) {
-    case to_init:
+    switch (wanted) {
+    case QpState::init:
         attributes.qp_access_flags = remote_write | (responder_resources != 0 ? remote_read | remote_atomic : 0);
-        return locate(with_access);
-    case to_rtr:
-        attributes.qp_attr_mask |= with_address | with_path_mtu | with_peer_number | with_receive_psn |
-                                   (is_reliable ? with_responder_resources | with_rnr_timer : 0);
+        return locate(access_bit);
+    case QpState::rtr:
+        attributes.qp_attr_mask |= path_bit | path_mtu_bit | peer_number_bit | receive_psn_bit |
+                                   (is_reliable ? responder_resources_bit | rnr_timer_bit : 0);
         attributes.ah_attr = address_vector(peer_.gid());
-        attributes.path_mtu = path_mtu();
+        attributes.path_mtu = mtu_code(settings().limits.mtu_bytes);
         attributes.dest_qp_num = theirs_.qp_number & shm::multicast_number;
         attributes.rq_psn = theirs_.psn & shm::psn_mask;
         attributes.max_dest_rd_atomic = responder_resources;
         return 0;
-    case to_rts:
+    case QpState::rts:
         attributes.qp_attr_mask |=
-            with_send_psn | (is_reliable ? with_timeout | with_retry_count | with_rnr_retry | with_initiator_depth : 0);
+            send_psn_bit | (is_reliable ? timeout_bit | retry_count_bit | rnr_retry_bit | initiator_depth_bit : 0);
         attributes.sq_psn = own_.psn;
         attributes.timeout = ack_timeout_;
         attributes.retry_cnt = (is_passive_ ? theirs_ : own_).retry_count & 7;
@@ -134,7 +106,7 @@ int CmId::qp_attributes(uint32_t qp_state, ib_uverbs_qp_attr& attributes) const
 ib_user_path_rec CmId::path() const
 {
     ib_user_path_rec record{.reversible = 1,
-                            .mtu = path_mtu(),
+                            .mtu = mtu_code(settings().limits.mtu_bytes),
                             .pkey = default_pkey,
                             .hop_limit = hop_limit,
                             .traffic_class = own_.type_of_service,
