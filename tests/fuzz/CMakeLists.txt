@@ -3,12 +3,12 @@ set(targets rig.cc rig_provider.cc block.cc iwarp.cc nfs.cc p9.cc private_data.c
 list(APPEND targets bridge.cc ../../tools/bridge/framing.cc ../../tools/bridge/rpc_calls.cc)
 list(APPEND targets illumos_rpc.cc ../../illumos/rpc/header.c)
 set(libraries block_protocol)
-# Its names would meet those of the other targets, so it is a unit of its own.
+# Their names would meet those of the other targets, so each is a unit of its own.
 if(TARGET run_device AND NOT CMAKE_CROSSCOMPILING)
   add_compile_definitions(RP_HAVE_RUN)
-  list(APPEND targets run.cc)
+  list(APPEND targets run.cc run_cm.cc)
   list(APPEND libraries run_device)
-  set_source_files_properties(run.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+  set_source_files_properties(run.cc run_cm.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 endif()
 if(RDMAPORT_SANITIZE MATCHES fuzzer-no-link)
   add_executable(fuzzer ${targets} libfuzzer.cc)

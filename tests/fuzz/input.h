@@ -85,13 +85,13 @@ struct Target {
 };
 
 extern const Target block_ends_target, bridge_target, illumos_rpc_target, iwarp_target, nfs_target, p9_target,
-    private_data_target, rds_target, rpc_target, run_target, shm_target;
+    private_data_target, rds_target, rpc_target, run_target, run_cm_target, shm_target;
 
 inline const Target* const targets[] = {&nfs_target,        &private_data_target, &p9_target,     &rpc_target,
                                         &rds_target,        &iwarp_target,        &bridge_target, &illumos_rpc_target,
                                         &block_ends_target, &shm_target,
 #ifdef RP_HAVE_RUN
-                                        &run_target
+                                        &run_target,        &run_cm_target
 #endif
 };
 
