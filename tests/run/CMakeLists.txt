@@ -10,7 +10,7 @@ if(NOT TARGET rdmaport_command OR NOT TARGET rdmaport_run OR CMAKE_CROSSCOMPILIN
 endif()
 find_package(Python3 3.9 REQUIRED COMPONENTS Interpreter)
 
-# It needs a device: test_device.py gives it ours, and lab/scenarios/verbs.sh gives it rxe.
+# It needs a device: test_device.py gives it ours, and lab/scenarios/run-device.sh gives it rxe.
 if(RDMAPORT_VERBS_LIBRARIES)
   add_executable(device_test cm_test.cc process_test.cc)
   target_compile_options(device_test PRIVATE -O0)

@@ -164,7 +164,6 @@ TEST(cm, a_caller_that_goes_before_it_confirms_has_rejected)
     passive.channel.expect(RDMA_CM_EVENT_REJECTED, by_consumer);
 }
 
-// On Linux this is a race.
 TEST(cm, only_ours_a_listener_may_be_a_moment_late)
 {
     End listener, active;
@@ -313,4 +312,24 @@ TEST(cm, malformed_commands_get_the_kernels_errnos)
     CHECK_ERRNO(ENOSPC, run({get_event, 8, 16, {to}}));
     fcntl(channel.native->fd, F_SETFL, O_NONBLOCK);
     CHECK_ERRNO(EAGAIN, run({get_event, 8, sizeof response, {to}}));
+}
+
+// It needs --faults remove-device.
+TEST_GROUP(removal){};
+
+TEST(removal, each_id_of_the_device_is_told_and_can_only_be_destroyed)
+{
+    End wildcard, late;
+    CHECK_ERRNO(0, rdma_listen(wildcard.id, 0));
+    Pair pair;
+    for (int left = 100000; left != 0 && pair.active.send("again") == IBV_WC_SUCCESS; --left)
+        pair.passive.receive();
+    for (End* end : {&pair.listener, &pair.active, &pair.passive}) {
+        end->channel.expect(RDMA_CM_EVENT_DEVICE_REMOVAL);
+        CHECK_ERRNO(ENXIO, rdma_listen(end->id, 0));
+    }
+    CHECK_FALSE(is_readable(wildcard.channel.native->fd));
+    CHECK_ERRNO(ENODEV, rdma_bind_addr(late.id, Address{}));
+    CHECK_ERRNO(0, rdma_resolve_addr(late.id, nullptr, Address{1}, patience_ms));
+    late.channel.expect(RDMA_CM_EVENT_ADDR_ERROR, -ENODEV);
 }

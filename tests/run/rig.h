@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
 // Plain librdmacm and libibverbs, for tests that must pass alike under `rdmaport run` and on Linux's rxe.
+// A test whose name starts with only_ours depends on timing there.
 #pragma once
 
 #include <arpa/inet.h>
@@ -172,7 +173,7 @@ struct End {
     static ibv_wc completion(ibv_cq* queue)
     {
         for (ibv_wc done{};;) {
-            REQUIRE(ibv_req_notify_cq(queue, 0) == 0);
+            ibv_req_notify_cq(queue, 0); // which fails once the device has gone
             if (ibv_poll_cq(queue, 1, &done) == 1)
                 return done;
             void* context = nullptr;

@@ -11,12 +11,15 @@ class Device(harness.RunTest):
             self.skipTest("this build has no rdma-core")
         return harness.reachable(harness.BUILT.parent / path)
 
-    def group(self, name):
-        output = self.succeeds([self.built("tests/run/device_test"), "-v", "-sg", name])
+    def group(self, name, *run_options):
+        output = self.succeeds([self.built("tests/run/device_test"), "-v", "-sg", name], *run_options)
         self.assertRegex(output, r"OK \(\d+ tests, [1-9]")
 
     def test_the_connection_manager(self):
         self.group("cm")
+
+    def test_the_connection_manager_when_the_device_goes(self):
+        self.group("removal", "--faults", "remove-device")
 
     def test_threads_and_processes(self):
         self.group("process")
