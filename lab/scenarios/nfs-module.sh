@@ -153,6 +153,7 @@ survives() {
 }
 
 places_data() {
+    client ls "$MOUNT" # for a Reply chunk
     client rdma_carried_it
     client copied_nothing
     server copied_nothing
