@@ -6,7 +6,6 @@
 #include <functional>
 #include <future>
 #include <utility>
-#include <vector>
 
 #include "tests/run/rig.h"
 
@@ -125,15 +124,15 @@ TEST_GROUP(process){};
 
 TEST(process, many_threads_connect_and_talk_at_once)
 {
-    std::vector<std::future<void>> threads;
-    for (int index = 0; index < 16; ++index)
-        threads.push_back(std::async(std::launch::async, [index] {
+    std::future<void> threads[16];
+    for (int index = 0; index < std::ssize(threads); ++index)
+        threads[index] = std::async(std::launch::async, [index] {
             for (int round = 0; round < 5; ++round) {
                 Pair pair;
                 for (int message = 0; message < 20; ++message)
                     pair.check_traffic(std::to_string(index) + "/" + std::to_string(message));
             }
-        }));
+        });
     for (auto& thread : threads)
         thread.get();
 }

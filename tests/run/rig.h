@@ -56,7 +56,7 @@ struct Channel {
         rdma_cm_event* taken = nullptr;
         REQUIRE(is_readable(native->fd, patience_ms) && rdma_get_cm_event(native, &taken) == 0);
         const auto* data = static_cast<const char*>(taken->param.conn.private_data);
-        const Event event{*taken, {data, data + taken->param.conn.private_data_len}};
+        Event event{*taken, {data, data + taken->param.conn.private_data_len}};
         rdma_ack_cm_event(taken);
         if (event.event != type || event.status != status)
             throw std::runtime_error{std::string{rdma_event_str(event.event)} + " with " +

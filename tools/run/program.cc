@@ -110,7 +110,7 @@ std::filesystem::path find_program(const std::string& name)
         folders = split_list(std::getenv("PATH") != nullptr ? variable("PATH") : "/bin:/usr/bin", ":");
     int reason = ENOENT;
     for (const std::string& folder : folders) {
-        const std::filesystem::path path = std::filesystem::path{folder.empty() ? "." : folder} / name;
+        std::filesystem::path path = std::filesystem::path{folder.empty() ? "." : folder} / name;
         std::error_code error;
         if (name.empty() || !std::filesystem::exists(path, error))
             continue;

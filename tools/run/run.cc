@@ -71,6 +71,7 @@ void choose_settings(const Arguments& arguments)
 int become(const std::filesystem::path& program, std::vector<std::string> words)
 {
     std::vector<char*> vector;
+    vector.reserve(words.size() + 1);
     for (std::string& word : words)
         vector.push_back(word.data());
     vector.push_back(nullptr);
