@@ -30,3 +30,5 @@ target_link_options(rdmaport_run PRIVATE -static-libstdc++ -static-libgcc
   LINKER:--exclude-libs,ALL,--gc-sections,--no-undefined,-z,now,--version-script=${CMAKE_CURRENT_SOURCE_DIR}/preload/exports.map)
 target_link_libraries(rdmaport_run PRIVATE run_device shm_model Threads::Threads ${CMAKE_DL_LIBS})
 rdmaport_unify(rdmaport_run)
+set_source_files_properties(preload/loader_hooks.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON
+  COMPILE_OPTIONS "-O2;-foptimize-sibling-calls;-fno-profile-arcs")

@@ -41,7 +41,9 @@ enum AccessFlag : uint32_t {
     window_bind = IB_UVERBS_ACCESS_MW_BIND,
     zero_based = IB_UVERBS_ACCESS_ZERO_BASED,
     on_demand = IB_UVERBS_ACCESS_ON_DEMAND,
-    // All that there are: the above, huge pages, two kinds of flush, and hints that a device may ignore.
+    flush_global = 1 << 8,
+    flush_persistent = 1 << 9,
+    // All that there are: the above, huge pages, and hints that a device may ignore.
     known_access = 0x3ff | IB_UVERBS_ACCESS_OPTIONAL_RANGE,
 };
 
@@ -131,6 +133,15 @@ struct SendEntry {
     rxe_send_wr wr;
     uint32_t unused[10];
     EntryTail tail;
+};
+
+// In rxe_send_wr::wr, since Linux 6.2.
+struct FlushEntry {
+    uint64_t remote_addr;
+    uint32_t bytes;
+    uint32_t rkey;
+    uint8_t placement; // enum ibv_placement_type, in the order of the two access flags
+    uint8_t is_of_whole_region;
 };
 
 struct ReceiveEntry {

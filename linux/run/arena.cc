@@ -1,9 +1,11 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
 #include "linux/run/arena.h"
 
+#include "linux/run/report.h"
+#include "soft/shm/ring.h"
+
 #include <fcntl.h>
 #include <sys/mman.h>
-#include <sys/resource.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -88,11 +90,11 @@ uint64_t Arena::admit_visitors()
 int Arena::allocate(size_t bytes, uint64_t& offset)
 {
     const uint64_t end = end_ + round_up(bytes, page_bytes());
-    // Past the limit, ftruncate would send a signal.
-    rlimit limit{};
-    if (getrlimit(RLIMIT_FSIZE, &limit) != 0 || end > limit.rlim_cur ||
-        ftruncate(descriptor(), static_cast<off_t>(end)) != 0)
-        return ENOMEM;
+    const int error = shm::set_file_size(descriptor(), end);
+    if (error == EFBIG)
+        report_finding("system", 0, "RLIMIT_FSIZE (ulimit -f) is too low: the device's shared memory needs %zu KiB",
+                       size_t{end / 1024});
+    SHM_TRY(error);
     offset = std::exchange(end_, end);
     return 0;
 }

@@ -55,6 +55,24 @@ uint32_t max_cq_entries()
     return std::min(settings().limits.cq_entries, of_largest_ring);
 }
 
+int check_limit(const char* name, uint32_t asked, uint32_t limit)
+{
+    if (asked <= limit)
+        return 0;
+    const std::string_view card = settings().limits.name;
+    remark(name, "a verb was refused (EINVAL): %s is %u, and the limit of %.*s is %u", name, asked,
+           static_cast<int>(card.size()), card.data(), limit);
+    return EINVAL;
+}
+
+int refuse_feature(const char* feature)
+{
+    const std::string_view card = settings().limits.name;
+    remark(feature, "a verb was refused (EOPNOTSUPP): %.*s has no %s", static_cast<int>(card.size()), card.data(),
+           feature);
+    return EOPNOTSUPP;
+}
+
 ib_uverbs_query_port_resp describe_port()
 {
     constexpr uint8_t active = 4, link_up = 5, ethernet = 2, four_lanes = 2, gbit_25 = 32;

@@ -74,6 +74,8 @@ int query_device_extended(Context&, const ib_uverbs_ex_query_device& request, co
     ib_uverbs_ex_query_device_resp answer{.base = describe_device()};
     constexpr uint64_t atomic_write_flag = uint64_t{1} << 40;
     answer.device_cap_flags_ex = answer.base.device_cap_flags | (settings().can(RP_CAN_ATOMIC) ? atomic_write_flag : 0);
+    constexpr uint64_t flush_flags = uint64_t{3} << 38;
+    answer.device_cap_flags_ex |= settings().can(RP_CAN_ATOMIC) ? flush_flags : 0;
     answer.response_length =
         std::clamp(command.room, offsetof(ib_uverbs_ex_query_device_resp, odp_caps), sizeof answer);
     return command.write_answer(&answer, answer.response_length, nullptr, 0);
@@ -156,8 +158,9 @@ int answer_either_way(Context& context, std::unique_ptr<T> object, const Command
 int create_cq_extended(Context& context, const ib_uverbs_ex_create_cq& request, const Command& command)
 {
     if (request.comp_mask != 0 || request.reserved != 0 || request.comp_vector >= completion_vectors ||
-        request.cqe == 0 || request.cqe > max_cq_entries())
+        request.cqe == 0)
         return EINVAL;
+    SHM_TRY(check_limit("cqe", request.cqe, max_cq_entries()));
     if (request.flags != 0)
         return EOPNOTSUPP;
     std::shared_ptr<EventQueue> channel = context.find_channel(request.comp_channel);
@@ -182,8 +185,9 @@ int create_cq(Context& context, const ib_uverbs_create_cq& request, const Comman
 int resize_cq(Context& context, const ib_uverbs_resize_cq& request, const Command& command)
 {
     auto* queue = context.find<CompletionQueue>(request.cq_handle);
-    if (queue == nullptr || request.cqe == 0 || request.cqe > max_cq_entries())
+    if (queue == nullptr || request.cqe == 0)
         return EINVAL;
+    SHM_TRY(check_limit("cqe", request.cqe, max_cq_entries()));
     const Arena::Alone alone{device().arena};
     Ring successor{device().arena};
     SHM_TRY(queue->prepare(request.cqe, successor));
@@ -211,11 +215,12 @@ int destroy_cq(Context& context, const ib_uverbs_destroy_cq& request, const Comm
 int create_srq(Context& context, const ib_uverbs_create_srq& request, const Command& command)
 {
     if (!settings().can(RP_CAN_SHARE_RECEIVES))
-        return EOPNOTSUPP;
+        return refuse_feature("shared receive queues");
     auto* domain = context.find<Domain>(request.pd_handle);
-    if (domain == nullptr || request.max_wr == 0 || request.max_wr > settings().limits.queue_depth ||
-        request.max_sge > max_segments)
+    if (domain == nullptr || request.max_wr == 0)
         return EINVAL;
+    SHM_TRY(check_limit("max_wr", request.max_wr, settings().limits.queue_depth));
+    SHM_TRY(check_limit("max_sge", request.max_sge, max_segments));
     if (device().faults.strikes(FaultKind::fail_queue))
         return ENOMEM;
     auto queue = std::make_unique<SharedReceiveQueue>(*domain, context.async_events(), request.user_handle);
@@ -244,9 +249,9 @@ int modify_srq(Context& context, const ib_uverbs_modify_srq& request, const Comm
         return EINVAL;
     if (resizes) {
         rxe_modify_srq_cmd driver{};
-        if (request.max_wr == 0 || request.max_wr > settings().limits.queue_depth ||
-            command.driver_request.size() < sizeof driver)
+        if (request.max_wr == 0 || command.driver_request.size() < sizeof driver)
             return EINVAL;
+        SHM_TRY(check_limit("max_wr", request.max_wr, settings().limits.queue_depth));
         copy_bytes(&driver, command.driver_request.data(), sizeof driver);
         Ring successor{device().arena};
         SHM_TRY(queue->prepare(request.max_wr, successor));
@@ -287,6 +292,10 @@ std::optional<Qp::Type> qp_type_of(uint8_t code)
 int create_qp_extended(Context& context, const ib_uverbs_ex_create_qp& request, const Command& command)
 {
     const std::optional<Qp::Type> type = qp_type_of(request.qp_type);
+    if (request.qp_type == IB_UVERBS_QPT_UC && !type.has_value())
+        return refuse_feature("UC queue pairs");
+    if (request.qp_type == IB_UVERBS_QPT_UD && !type.has_value())
+        return refuse_feature("UD queue pairs");
     if (!type.has_value() || request.comp_mask != 0 || request.create_flags != 0)
         return EOPNOTSUPP;
     auto* domain = context.find<Domain>(request.pd_handle);

@@ -1,7 +1,10 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
 #include "linux/run/context.h"
 
+#include "linux/run/descriptors.h"
 #include "linux/run/device.h"
+
+#include <unistd.h>
 
 namespace rp::run {
 namespace {
@@ -69,6 +72,8 @@ Context::Context()
 
 Context::~Context()
 {
+    if (async_events_ != nullptr)
+        async_events_->context = nullptr;
     std::erase(objects_, nullptr);
     std::ranges::sort(objects_, {}, [](const auto& object) { return object->kind; });
     for (std::unique_ptr<Object>& object : objects_)
@@ -91,12 +96,40 @@ int Context::write(ConstBytes bytes)
         return EIO;
     if ((async_events_ == nullptr) != (header.command == IB_USER_VERBS_CMD_GET_CONTEXT))
         return EINVAL;
-    return handler->run(*this, command);
+    const int error = handler->run(*this, command);
+    if (!std::exchange(has_met_parents_, false) || error == 0)
+        return error;
+    remark("inherited object", "a verb was refused (EACCES): its queue, key or address handle was made before fork, "
+                               "and is the parent's");
+    return EACCES;
+}
+
+int Context::pass_to_child() const
+{
+    SHM_TRY(Device::open());
+    SHM_TRY(device().start_progress_thread());
+    const auto heir = std::make_shared<Context>();
+    heir->device_number = device_number;
+    for (const std::unique_ptr<Object>& object : objects_) {
+        const bool is_domain = object != nullptr && object->kind == Domain::own_kind;
+        heir->objects_.push_back(is_domain ? std::make_unique<Domain>(++device().last_domain) : nullptr);
+        heir->is_parents_.push_back(!is_domain);
+    }
+    if (async_events_ != nullptr) {
+        heir->begin(std::make_shared<EventQueue>(sizeof(ib_uverbs_async_event_desc)));
+        int fd = -1;
+        SHM_TRY(heir->async_events_->open(fd));
+        const int error = replace_inherited(*async_events_, fd, heir->async_events_);
+        close(fd);
+        SHM_TRY(error);
+    }
+    return replace_inherited(*this, device().arena.descriptor(), heir);
 }
 
 void Context::begin(std::shared_ptr<EventQueue> events)
 {
     async_events_ = std::move(events);
+    async_events_->context = this;
     device_events_.emplace(async_events_, 0);
 }
 

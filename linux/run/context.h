@@ -39,6 +39,9 @@ public:
     Context();
     ~Context() override;
     int write(ConstBytes bytes) override;
+    // librdmacm keeps a context for good, so a child needs it. The child's has the protection domains, and no other
+    // object.
+    int pass_to_child() const override;
     void on_removal();
 
     // By GET_CONTEXT, which comes before all else.
@@ -50,6 +53,8 @@ public:
     T* find(uint32_t handle) const
     {
         Object* object = handle < objects_.size() ? objects_[handle].get() : nullptr;
+        if (object == nullptr && handle < is_parents_.size() && is_parents_[handle])
+            has_met_parents_ = true;
         return object != nullptr && object->kind == T::own_kind ? static_cast<T*>(object) : nullptr;
     }
     // That of the next object.
@@ -66,6 +71,8 @@ private:
     std::optional<EventSource> device_events_;
     std::vector<std::unique_ptr<Object>> objects_;
     std::vector<uint32_t> free_handles_;
+    std::vector<bool> is_parents_;         // by handle, after a fork
+    mutable bool has_met_parents_ = false; // in this command
     std::vector<std::weak_ptr<EventQueue>> channels_;
 };
 
@@ -82,5 +89,8 @@ const Handler* find_handler(uint32_t number);
 ib_uverbs_query_device_resp describe_device();
 ib_uverbs_query_port_resp describe_port();
 uint32_t max_cq_entries();
+// Both remark on a refusal. The first gives EINVAL past the limit, and the second EOPNOTSUPP.
+[[nodiscard]] int check_limit(const char* name, uint32_t asked, uint32_t limit);
+[[nodiscard]] int refuse_feature(const char* feature);
 
 } // namespace rp::run

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
 #include "linux/run/descriptors.h"
 
+#include <fcntl.h>
 #include <unistd.h>
 
 #include <atomic>
@@ -77,11 +78,32 @@ void disown_descriptors()
     for (int fd = 0; fd < roles_end; ++fd) {
         if (role_of(fd) == Role::kept)
             close_file(fd);
-        else if (role_of(fd) == Role::file)
-            roles[fd] = Role::inherited;
         else if (role_of(fd) == Role::directory)
             files->insert(of_parent->extract(fd));
+        else if (role_of(fd) != Role::none) {
+            roles[fd] = Role::inherited;
+            (*files)[fd] = (*of_parent)[fd];
+        }
     }
+}
+
+std::shared_ptr<File> inherited_file(int fd)
+{
+    return role_of(fd) == Role::inherited ? files->find(fd)->second : nullptr;
+}
+
+int replace_inherited(const File& of_parent, int source, const std::shared_ptr<File>& heir)
+{
+    for (int fd = 0; fd < roles_end; ++fd) {
+        if (inherited_file(fd).get() != &of_parent)
+            continue;
+        const int status = fcntl(fd, F_GETFL);
+        if (dup3(source, fd, (fcntl(fd, F_GETFD) & FD_CLOEXEC) != 0 ? O_CLOEXEC : 0) < 0)
+            return errno;
+        fcntl(fd, F_SETFL, status);
+        SHM_TRY(give_role(fd, Role::file, heir));
+    }
+    return 0;
 }
 
 } // namespace rp::run

@@ -11,7 +11,7 @@ enum class Role : uint8_t {
     none,
     file,      // the program's, and it stands for a File
     directory, // the program's, and it stands for a Directory (sysfs.h)
-    inherited, // a File of the parent's. As in the kernel, a child may only close it
+    inherited, // a File of the parent's. A child may only close it, unless File::pass_to_child agrees
     kept,      // the library's own, which the program must not close
 };
 
@@ -30,5 +30,9 @@ void close_file(int fd);
 
 // In a child of fork.
 void disown_descriptors();
+// Null unless the descriptor's role is `inherited`.
+std::shared_ptr<File> inherited_file(int fd);
+// Each descriptor of the parent's file becomes a copy of `source` that stands for `heir`, and keeps its flags.
+[[nodiscard]] int replace_inherited(const File& of_parent, int source, const std::shared_ptr<File>& heir);
 
 } // namespace rp::run

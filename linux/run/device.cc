@@ -83,7 +83,8 @@ int Device::open()
 {
     if (current != nullptr)
         return 0;
-    open_report();
+    if (!open_report())
+        return EACCES;
     Settings chosen{};
     shm::Node::Options options{};
     if (!chosen.read_environment() || !shm::Node::read_environment(options)) {
@@ -95,13 +96,15 @@ int Device::open()
         report_finding("system", 0, "%s: %s", what, std::strerror(error));
     };
     if (const int error = made->arena.open(); error != 0) {
-        complain(nullptr, "cannot make the device's shared memory", error);
+        if (error != EFBIG) // which has had its line
+            complain(nullptr, "cannot make the device's shared memory", error);
         return error;
     }
     // Faults are drawn on the way to the link, and a visit would save no time worth having.
     made->hosts.may_visit = chosen.faults == 0 && shm::obstacle_to_pulling(options.copy_mode) == shm::Obstacle::none;
     options.advert = made->hosts.may_visit ? made->arena.admit_visitors() : 0;
     made->node.fabric.on_complaint = complain;
+    made->node.on_stray = report_stray;
     SHM_TRY(made->node.open(options));
     current = made.release();
     count(Counter::processes);

@@ -15,7 +15,7 @@
 
 namespace rp::run {
 
-// It ends with its last descriptor. A child of fork never touches those of its parent, and never destroys them.
+// It ends with its last descriptor. A child of fork never changes those of its parent, and never destroys them.
 class File : Pinned {
 public:
     virtual ~File() = default;
@@ -25,6 +25,9 @@ public:
     virtual int write(ConstBytes /*command*/) { return EINVAL; }
     // `bytes` is the room at the program's address `to`, and then the count.
     virtual int read(uint64_t /*to*/, size_t& /*bytes*/) { return EINVAL; }
+
+    // In a child of fork: puts a file of the child's own behind the descriptors of this one.
+    virtual int pass_to_child() const { return EACCES; }
 
     pid_t absent_waiter = 0; // the thread that last took an event, until it asks for the next
     dev_t device_number = 0; // if it was opened under /dev/infiniband

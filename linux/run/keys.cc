@@ -11,24 +11,41 @@ namespace {
 
 using shm::Fault;
 
-// Brings the pages in, as pinning would, and so learns whether the program may use them in this way.
-int touch(uint64_t address, uint64_t bytes, bool is_written)
+bool sync_pages(uint64_t address, uint64_t bytes, int flags)
 {
-    constexpr int populate_read = 22, populate_write = 23; // since Linux 5.14
     const uint64_t skew = address % page_bytes();
-    const int advice = is_written ? populate_write : populate_read;
-    if (madvise(pointer_to(address - skew), bytes + skew, advice) == 0)
-        return 0;
-    const bool is_supported = madvise(nullptr, 0, advice) == 0;
-    return !is_supported && is_mapped(address, bytes) ? 0 : EFAULT;
+    return msync(pointer_to(address - skew), bytes + skew, flags) == 0;
+}
+
+int check_region(const KeyRecord& region)
+{
+    const uint32_t access = region.access;
+    if ((access & ~known_access) != 0 || (region.address - region.first) % page_bytes() != 0 ||
+        ((access & (remote_write | remote_atomic)) != 0 && (access & local_write) == 0))
+        return EINVAL;
+    if ((access & on_demand) != 0)
+        return EOPNOTSUPP;
+    if (region.bytes == 0 || region.bytes > UINT64_MAX - page_bytes() ||
+        region.address > UINT64_MAX - page_bytes() - region.bytes)
+        return EINVAL;
+    return is_usable(region.address, region.bytes, (access & (local_write | window_bind)) != 0) ? 0 : EFAULT;
 }
 
 } // namespace
 
-bool is_mapped(uint64_t address, uint64_t bytes)
+bool is_usable(uint64_t address, uint64_t bytes, bool is_written)
 {
+    constexpr int populate_read = 22, populate_write = 23; // since Linux 5.14
+    static const bool can_populate = madvise(nullptr, 0, populate_read) == 0;
+    if (!can_populate)
+        return sync_pages(address, bytes, MS_ASYNC) || errno != ENOMEM;
     const uint64_t skew = address % page_bytes();
-    return msync(pointer_to(address - skew), bytes + skew, MS_ASYNC) == 0 || errno != ENOMEM;
+    return madvise(pointer_to(address - skew), bytes + skew, is_written ? populate_write : populate_read) == 0;
+}
+
+bool persist(uint64_t address, uint64_t bytes)
+{
+    return sync_pages(address, bytes, MS_SYNC);
 }
 
 int Key::create(KeyRecord record)
@@ -79,21 +96,13 @@ Key* Key::find(uint32_t key)
 
 int Region::create(const ib_uverbs_reg_mr& request)
 {
-    const uint32_t access = request.access_flags;
-    if ((access & ~known_access) != 0 || (request.start - request.hca_va) % page_bytes() != 0 ||
-        ((access & (remote_write | remote_atomic)) != 0 && (access & local_write) == 0))
-        return EINVAL;
-    if ((access & on_demand) != 0)
-        return EOPNOTSUPP;
-    if (request.length == 0 || request.length > UINT64_MAX - page_bytes() ||
-        request.start > UINT64_MAX - page_bytes() - request.length)
-        return EINVAL;
-    SHM_TRY(touch(request.start, request.length, (access & (local_write | window_bind)) != 0));
-    return Key::create({.access = access,
-                        .state = KeyRecord::State::region,
-                        .first = request.hca_va,
-                        .bytes = request.length,
-                        .address = request.start});
+    const KeyRecord record{.access = request.access_flags,
+                           .state = KeyRecord::State::region,
+                           .first = request.hca_va,
+                           .bytes = request.length,
+                           .address = request.start};
+    SHM_TRY(check_region(record));
+    return Key::create(record);
 }
 
 Window* Window::find(uint32_t key, uint32_t domain, Fault& fault)

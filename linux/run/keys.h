@@ -59,7 +59,10 @@ private:
     Use<Key> region_;
 };
 
-// Whether all of the range is still mapped.
-bool is_mapped(uint64_t address, uint64_t bytes);
+// Brings the pages in, as pinning would. False if a copy would raise a signal: they are unmapped, protected, or past
+// the end of their file. Before Linux 5.14 only the first shows.
+bool is_usable(uint64_t address, uint64_t bytes, bool is_written);
+// Writes the range to the file behind it, if there is one.
+bool persist(uint64_t address, uint64_t bytes);
 
 } // namespace rp::run

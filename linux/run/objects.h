@@ -70,8 +70,12 @@ public:
     explicit EventQueue(size_t record_bytes) : record_bytes_{record_bytes} {}
     int read(uint64_t to, size_t& bytes) override;
 
+    int pass_to_child() const override { return context != nullptr ? context->pass_to_child() : EACCES; }
+
     // From then on a read that would wait gives EIO.
     void end();
+
+    const File* context = nullptr; // whose asynchronous events these are
 
 private:
     friend EventSource;

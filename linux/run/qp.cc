@@ -35,10 +35,13 @@ int Qp::create(const ib_uverbs_ex_create_qp& request)
 {
     const sim::Profile& limits = settings().limits;
     const bool has_own_receives = shared_.get() == nullptr;
-    if (request.max_send_wr > limits.queue_depth || request.max_send_sge > max_segments ||
-        request.max_inline_data > limits.inline_bytes ||
-        (has_own_receives && (request.max_recv_wr > limits.queue_depth || request.max_recv_sge > max_segments)))
-        return EINVAL;
+    SHM_TRY(check_limit("max_send_wr", request.max_send_wr, limits.queue_depth));
+    SHM_TRY(check_limit("max_send_sge", request.max_send_sge, max_segments));
+    SHM_TRY(check_limit("max_inline_data", request.max_inline_data, limits.inline_bytes));
+    if (has_own_receives) {
+        SHM_TRY(check_limit("max_recv_wr", request.max_recv_wr, limits.queue_depth));
+        SHM_TRY(check_limit("max_recv_sge", request.max_recv_sge, max_segments));
+    }
 
     // As on rxe, segments and inline bytes share their room, and each may use all of it.
     const uint32_t room = round_up<uint32_t>(
@@ -181,7 +184,7 @@ void Qp::complete(CompletionQueue& queue, const ib_uverbs_wc& completion, bool i
 int Qp::attach(const shm::Gid& group)
 {
     if (!settings().can(RP_CAN_MULTICAST))
-        return EOPNOTSUPP;
+        return refuse_feature("multicast");
     const bool is_group = group[0] == 0xff || (shm::is_ipv4(group) && group[12] >> 4 == 0xe);
     if (type() != Type::ud || !is_group)
         return EINVAL;
@@ -217,7 +220,7 @@ Fault Qp::locate(std::span<const rxe_sge> segments, uint32_t domain, uint32_t ac
         uint64_t address = 0;
         Fault fault = device().arena.tables().check(
             {segment.lkey, domain, number(), access, segment.addr, segment.length}, address);
-        if (fault == Fault::none && !is_mapped(address + offset, step))
+        if (fault == Fault::none && !is_usable(address + offset, step, access == local_write))
             fault = Fault::unmapped;
         if (fault != Fault::none) {
             faulty_key = segment.lkey;
@@ -257,7 +260,7 @@ Fault Qp::locate_remote(const shm::Packet& request, Access access, uint32_t offs
     const KeyUse use{request.key, domain_->id, number(), needed, request.addr, request.bytes};
     if (const Fault fault = device().arena.tables().check(use, address); fault != Fault::none)
         return fault;
-    if (!is_mapped(address + offset, bytes))
+    if (!is_usable(address + offset, bytes, access != Access::read))
         return Fault::unmapped;
     if (access == Access::write && offset + bytes == request.bytes)
         device().linger.note_arrival();
@@ -269,6 +272,29 @@ Fault Qp::invalidate(uint32_t key)
 {
     const char* why = nullptr;
     return Window::invalidate(key, domain_->id, why);
+}
+
+// What came before it has been placed, so only persistence takes any work.
+Fault Qp::flush_memory(const shm::Packet& request, const shm::Operands& operands)
+{
+    const auto flush = std::bit_cast<Flush>(operands);
+    if (flush.access == 0 || (flush.access & ~(flush_global | flush_persistent)) != 0)
+        return Fault::malformed;
+    if ((values_.qp_access_flags & flush.access) != flush.access)
+        return Fault::queue_pair_access;
+    const Tables& tables = device().arena.tables();
+    const KeyRecord& record = tables.record_of(request.key);
+    const bool is_whole = flush.is_of_whole_region != 0;
+    const KeyUse use{request.key,
+                     domain_->id,
+                     number(),
+                     flush.access,
+                     is_whole ? record.first : request.addr,
+                     is_whole ? record.bytes : flush.bytes};
+    uint64_t address = 0;
+    if (const Fault fault = tables.check(use, address); fault != Fault::none)
+        return fault;
+    return (flush.access & flush_persistent) == 0 || persist(address, use.bytes) ? Fault::none : Fault::unmapped;
 }
 
 bool Qp::take_receive(shm::Receive& receive)

@@ -34,6 +34,16 @@ struct Request {
     };
 };
 
+// The Operands of a Flush.
+struct Flush {
+    uint64_t bytes;
+    uint32_t access;
+    uint32_t is_of_whole_region;
+};
+
+// For Node::on_stray.
+void report_stray(const shm::Packet& packet);
+
 // Checks an address vector, and fills in all of a destination but the queue pair and its Q_Key.
 [[nodiscard]] int resolve_path(const ib_uverbs_qp_dest& path, shm::Destination& destination);
 
@@ -88,6 +98,7 @@ private:
     Fault locate_remote(const shm::Packet& request, shm::Access access, uint32_t offset, uint32_t bytes,
                         shm::Extents& extents) override;
     Fault invalidate(uint32_t key) override;
+    Fault flush_memory(const shm::Packet& request, const shm::Operands& operands) override;
     bool take_receive(shm::Receive& receive) override;
     void on_received(const shm::Receive& receive, const shm::Packet& message, Fault fault) override;
     void on_error(Fault fault, bool as_responder) override;
@@ -115,6 +126,7 @@ private:
     Status report_receive(const shm::Packet& message, Fault fault) const;
     void report_early_post(uint32_t index) const;
     void on_refused(const shm::Packet& request, Fault fault) override;
+    void on_unreachable(uint32_t peer_number) override;
 
     Context& context_;
     Use<Domain> domain_;

@@ -3,6 +3,8 @@
 #include "linux/run/qp.h"
 #include "linux/run/report.h"
 
+#include <unistd.h>
+
 #include <cinttypes>
 #include <cstdarg>
 #include <cstdio>
@@ -34,7 +36,7 @@ Cause cause_of(Fault fault)
     case Fault::out_of_bounds:
         return {"out_of_bounds", "does not cover the range, which is out of bounds"};
     case Fault::unmapped:
-        return {"unmapped", "names memory that was unmapped while it was registered"};
+        return {"unmapped", "names memory that was unmapped, protected or truncated while it was registered"};
     case Fault::key_access:
         return {"key_access", "does not allow this access"};
     case Fault::queue_pair_access:
@@ -54,7 +56,7 @@ Cause cause_of(Fault fault)
     case Fault::no_queue_pair:
         return {"no_queue_pair", "the peer's queue pair does not exist"};
     case Fault::not_ready:
-        return {"not_ready", "the peer's queue pair is not in RTR or RTS"};
+        return {"not_ready", "the peer's queue pair is not in RTR or RTS: it is in ERR, or is not connected yet"};
     case Fault::wrong_peer:
         return {"wrong_peer", "the peer's queue pair is connected to another, or is of another type"};
     case Fault::wrong_psn:
@@ -95,8 +97,17 @@ const char* name_of(Opcode opcode)
     return opcode == Opcode::atomic_write ? "ATOMIC_WRITE" : opcode == Opcode::flush ? "FLUSH" : "an unknown opcode";
 }
 
-const char* name_of(shm::Kind kind)
+uint32_t bytes_of(const shm::Packet& message)
 {
+    const uint32_t header = message.kind == shm::Kind::datagram ? shm::route_header_bytes : 0;
+    return message.bytes - std::min(message.bytes, header);
+}
+
+const char* name_of(const shm::Packet& message)
+{
+    const shm::Kind kind = message.kind;
+    if (kind == shm::Kind::read && (message.flags & shm::flushes) != 0)
+        return name_of(Opcode::flush);
     constexpr Opcode opcodes[] = {Opcode::send, Opcode::write, Opcode::read, Opcode::fetch_add, Opcode::compare_swap};
     return kind <= shm::Kind::compare_swap ? name_of(opcodes[static_cast<size_t>(kind)]) : "datagram";
 }
@@ -143,6 +154,11 @@ public:
             add(": it has %" PRIu64 " bytes at %#" PRIx64, record.bytes, record.first);
     }
 
+    void add_uninvalidated(uint32_t key)
+    {
+        add("rkey %#x cannot be invalidated: it is not of a window of type 2", key);
+    }
+
     void report(Fault fault) const { report_finding(cause_of(fault).word, qp_number_, "%s", text_); }
 
 private:
@@ -171,10 +187,16 @@ Status Qp::report_request(const Request& request, const Work& work) const
     line.add(" failed with IBV_WC_%s: ", name_of(status));
     if (request.why != nullptr)
         line.add("%s", request.why);
+    else if (work.is_remote_fault && work.fault == Fault::key_access && request.opcode == Opcode::send_with_invalidate)
+        line.add_uninvalidated(work.key);
+    else if (work.fault == Fault::wrong_psn)
+        line.add("%s: its PSN is %#x, and the peer expects %#x", cause_of(work.fault).text, work.psn,
+                 work.expected_psn);
     else if (work.is_remote_fault)
         line.add_cause(work.fault, "rkey", work.key, device().qps.contains(attributes.peer_number));
     else if (work.fault == Fault::too_long)
-        line.add("it is longer than %s", type() == Type::ud ? "the MTU" : "max_msg_sz");
+        line.add("it is longer than %s, which is %u", type() == Type::ud ? "the MTU" : "max_msg_sz",
+                 type() == Type::ud ? settings().limits.mtu_bytes : settings().limits.rdma_bytes);
     else
         line.add_cause(work.fault, request.opcode == Opcode::local_invalidate ? "rkey" : "lkey", request.faulty_key,
                        true);
@@ -214,7 +236,7 @@ void Qp::on_refused(const shm::Packet& request, Fault fault)
     // The receive has told of these.
     if (fault == Fault::too_long || fault == Fault::bad_receive)
         return;
-    const bool is_reliable = type() == Type::rc;
+    const bool is_reliable = shm::expects_answer(request);
     const bool is_waiting = is_reliable && fault == Fault::no_receive;
     if (is_waiting) {
         starved_since_ns_ = starved_since_ns_ != 0 ? starved_since_ns_ : shm::now_ns();
@@ -228,15 +250,40 @@ void Qp::on_refused(const shm::Packet& request, Fault fault)
         return;
 
     Line line{number()};
-    line.add("a %s of %u bytes", name_of(request.kind), request.bytes);
+    line.add("a %s of %u bytes", name_of(request), bytes_of(request));
     if (request.kind != shm::Kind::send && request.kind != shm::Kind::datagram)
         line.add(" at %#" PRIx64, request.addr);
     line.add(" from queue pair %#x %s: ", request.from,
              is_waiting    ? "has waited for 5 s"
              : is_reliable ? "was refused"
                            : "was dropped");
-    line.add_cause(fault, "rkey", request.key, true);
+    if (fault == Fault::key_access && request.kind == shm::Kind::send)
+        line.add_uninvalidated(request.key);
+    else if (fault == Fault::wrong_peer)
+        line.add("this queue pair is connected to another, or is of another type");
+    else if (fault == Fault::not_ready)
+        line.add("this queue pair is still in INIT");
+    else
+        line.add_cause(fault, "rkey", request.key, true);
     line.report(fault);
+}
+
+// Its peer may have ended in good order, so this is no finding.
+void Qp::on_unreachable(uint32_t peer_number)
+{
+    remark("unreachable", "queue pair %#x: a message to queue pair %#x was dropped: no process has that number",
+           number(), peer_number);
+}
+
+void report_stray(const shm::Packet& packet)
+{
+    static pid_t reporter; // once in each process
+    if (std::exchange(reporter, getpid()) == getpid())
+        return;
+    Line line{packet.to};
+    line.add("a %s of %u bytes from queue pair %#x was dropped: there has never been a queue pair with this number",
+             name_of(packet), bytes_of(packet), packet.from);
+    line.report(Fault::no_queue_pair);
 }
 
 } // namespace rp::run

@@ -36,6 +36,7 @@ constexpr Operation operations[] = {
     {Opcode::local_invalidate,     Op::send,         0,                    Type::uc, 0,                      IB_UVERBS_WC_LOCAL_INV},
     {Opcode::bind_window,          Op::send,         0,                    Type::uc, 0,                      IB_UVERBS_WC_BIND_MW},
     {Opcode::send_with_invalidate, Op::send,         shm::with_invalidate, Type::uc, RP_CAN_SEND_INVALIDATE, IB_UVERBS_WC_SEND},
+    {Opcode::flush,                Op::read,         shm::flushes,         Type::rc, RP_CAN_ATOMIC,          wc_flush},
     {Opcode::atomic_write,         Op::write,        0,                    Type::rc, RP_CAN_ATOMIC,          wc_atomic_write},
 };
 // clang-format on
@@ -102,7 +103,9 @@ void Qp::read_request(uint32_t index, Request& request, Work& work)
     request.opcode = static_cast<Opcode>(entry.wr.opcode);
     request.is_signaled = (entry.wr.send_flags & send_signaled) != 0 || values_.sq_sig_all != 0;
     request.why = read_operation(entry.wr, request, work);
-    if (request.why != nullptr || is_local(request.opcode))
+    if (request.why != nullptr)
+        request.bytes = entry.tail.bytes; // for its finding
+    if (request.why != nullptr || is_local(request.opcode) || request.opcode == Opcode::flush)
         return;
 
     // ibv_wr_set_inline_data sets no flag.
@@ -125,6 +128,8 @@ void Qp::read_request(uint32_t index, Request& request, Work& work)
             request.bytes += segment.length;
     }
     work.bytes = work.op >= Op::fetch_add ? sizeof(uint64_t) : request.bytes;
+    if (request.why != nullptr)
+        request.bytes = entry.tail.bytes;
 }
 
 // Returns what is wrong with it, or null.
@@ -152,6 +157,13 @@ const char* Qp::read_operation(const rxe_send_wr& wr, Request& request, Work& wo
     } else if (request.opcode == Opcode::bind_window) {
         const auto& bind = wr.wr.mw;
         request.binding = {bind.addr, bind.length, bind.mr_lkey, bind.mw_rkey, bind.rkey, bind.access};
+    } else if (request.opcode == Opcode::flush) {
+        FlushEntry flush;
+        copy_bytes(&flush, &wr.wr, sizeof flush);
+        work.key = flush.rkey;
+        work.remote_addr = flush.remote_addr;
+        work.operands =
+            std::bit_cast<shm::Operands>(Flush{flush.bytes, flush.placement * flush_global, flush.is_of_whole_region});
     } else if (work.op == Op::send) {
         work.key = wr.ex.invalidate_rkey;
     } else if (work.op >= Op::fetch_add) {
@@ -249,7 +261,8 @@ Qp::Route Qp::meet_faults(Request& request, Work& work)
 Qp::Route Qp::try_visit(const Work& work, const shm::Extents& memory)
 {
     Hosts& hosts = device().hosts;
-    if (type() != Type::rc || !hosts.may_visit || work.op > Op::read || (work.flags & shm::with_invalidate) != 0 ||
+    if (type() != Type::rc || !hosts.may_visit || work.op > Op::read ||
+        (work.flags & shm::with_invalidate) != 0 || // or flushes
         work.bytes > Visitor::max_bytes || link() == nullptr)
         return Route::link;
     if (acquaintance_ == Acquaintance::proven) {

@@ -87,6 +87,17 @@ std::string names_of(uint32_t mask)
     return names;
 }
 
+std::string limits_on(uint32_t mask)
+{
+    const sim::Profile& limits = settings().limits;
+    std::string text;
+    if ((mask & path_mtu_bit) != 0)
+        text += "; its MTU is " + std::to_string(limits.mtu_bytes);
+    if ((mask & (initiator_depth_bit | responder_resources_bit)) != 0)
+        text += "; its max_qp_rd_atom is " + std::to_string(limits.read_depth);
+    return text;
+}
+
 // A timeout of 0 is none.
 uint64_t patience_ns(uint8_t exponent, uint8_t retries)
 {
@@ -137,7 +148,7 @@ int Qp::modify(const ib_uverbs_modify_qp& change)
         extra != 0)
         return refuse("it does not take " + names_of(extra));
     if (const uint32_t wrong = find_bad_values(change); wrong != 0)
-        return refuse("the device does not take that value of " + names_of(wrong));
+        return refuse("the device does not take that value of " + names_of(wrong) + limits_on(wrong));
     if (shm::Destination unused{}; (mask & path_bit) != 0)
         SHM_TRY(resolve_path(change.dest, unused));
 

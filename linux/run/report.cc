@@ -3,40 +3,56 @@
 
 #include "linux/run/settings.h"
 
-#include <fcntl.h>
-#include <sys/mman.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <cstdarg>
 #include <cstdio>
 #include <cstdlib>
+#include <utility>
 
 namespace rp::run {
 namespace {
 
 Report* shared_report;
 
+// Past stdio, whose lock another thread of the program's may hold, and in one piece.
+void write_line(const char* text)
+{
+    char line[sizeof Finding::text + 80];
+    const int length =
+        std::snprintf(line, sizeof line, "rdmaport: %.40s[%d]: %s\n", program_invocation_short_name, getpid(), text);
+    [[maybe_unused]] const ssize_t written = write(findings_descriptor, line, length);
+}
+
 } // namespace
 
-void open_report()
+bool open_report()
 {
     const char* path = std::getenv(report_variable);
     if (shared_report != nullptr || path == nullptr || *path == '\0')
+        return true;
+    shared_report = map_report(path);
+    if (shared_report == nullptr)
+        remark("report", "it gets no device, since it cannot reach the report: leave descriptor %d open, or unset %s",
+               report_number(path), report_variable);
+    return shared_report != nullptr;
+}
+
+void remark(const char* topic, const char* format, ...)
+{
+    static const char* topics[32];
+    const char** place = std::ranges::find_if(
+        topics, [&](const char* known) { return known == nullptr || std::string_view{known} == topic; });
+    if (place == std::end(topics) || std::exchange(*place, topic) != nullptr)
         return;
-    const int fd = open(path, O_RDWR | O_CLOEXEC | O_NOCTTY | O_NONBLOCK);
-    struct stat status {};
-    void* mapped = MAP_FAILED;
-    if (fd >= 0 && fstat(fd, &status) == 0 && S_ISREG(status.st_mode) && status.st_size == sizeof(Report))
-        mapped = mmap(nullptr, sizeof(Report), PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
-    if (fd >= 0)
-        close(fd);
-    if (mapped != MAP_FAILED)
-        shared_report = static_cast<Report*>(mapped);
-    else
-        dprintf(STDERR_FILENO, "rdmaport: %s[%d] cannot reach the report, and will be missing from it\n",
-                program_invocation_short_name, getpid());
+    char text[sizeof Finding::text];
+    va_list arguments;
+    va_start(arguments, format);
+    std::vsnprintf(text, sizeof text, format, arguments);
+    va_end(arguments);
+    write_line(text);
 }
 
 void count(Counter counter, uint64_t amount)
@@ -52,11 +68,7 @@ void report_finding(const char* cause, uint32_t qp_number, const char* format, .
     va_start(arguments, format);
     std::vsnprintf(text, sizeof text, format, arguments);
     va_end(arguments);
-    // Past stdio, whose lock another thread of the program's may hold, and in one piece.
-    char line[sizeof text + 80];
-    const int length =
-        std::snprintf(line, sizeof line, "rdmaport: %.40s[%d]: %s\n", program_invocation_short_name, getpid(), text);
-    [[maybe_unused]] const ssize_t written = write(findings_descriptor, line, length);
+    write_line(text);
 
     if (shared_report == nullptr)
         return;

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
-// What the processes of one run have done and found. The command makes a zeroed file of this size, best a memfd that
-// it names as /proc/PID/fd/N. Each process maps that and adds to it as it goes, so nothing is lost when one is killed.
+// What the processes of one run have done and found. The command makes a zeroed memfd of this size (see map_report in
+// settings.h). Each process maps that and adds to it as it goes, so nothing is lost when one is killed.
 // The programs can write it, so the reader trusts no count and no terminator.
 #pragma once
 
@@ -44,10 +44,13 @@ struct Report {
 };
 
 // In the library, under its lock.
-void open_report();
+// False if there is a report, and it is out of reach.
+bool open_report();
 void count(Counter counter, uint64_t amount = 1);
 // Also writes the line to `findings_descriptor`, which is stderr but in a fuzzer.
 inline int findings_descriptor = 2;
 [[gnu::format(printf, 3, 4)]] void report_finding(const char* cause, uint32_t qp_number, const char* format, ...);
+// Only the line, for what a correct program may also meet. `topic` is a literal, and has one line in a process.
+[[gnu::format(printf, 2, 3)]] void remark(const char* topic, const char* format, ...);
 
 } // namespace rp::run

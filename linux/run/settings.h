@@ -2,6 +2,7 @@
 // What the command tells the library, through the environment. Both are built with settings.cc.
 #pragma once
 
+#include "linux/run/report.h"
 #include "soft/sim/profiles.h"
 
 #include <string_view>
@@ -25,6 +26,13 @@ constexpr const char* fault_names[] = {"break-link", "remove-device", "fail-regi
 bool parse_faults(std::string_view text, uint32_t& kinds);
 // One of sim::profiles(), or null.
 const sim::Profile* find_profile(std::string_view name);
+
+// The report's path ends in a descriptor that the command's processes inherit. This gives that number, or -1.
+int report_number(const char* path);
+// Whether the descriptor is open on a Report. Safe in a signal handler.
+bool is_report(int fd);
+// By the descriptor, which outlasts a change of user or of namespace, or else by the path. Null if neither leads to it.
+Report* map_report(const char* path);
 
 struct Settings {
     // False if a variable makes no sense.

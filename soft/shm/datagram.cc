@@ -87,11 +87,14 @@ bool QueuePair::send_datagram(Work& work)
         Link* way = nullptr;
         if ((is_multicast ? node.link_to_multicast_node(sent_, way) : node.link_to(to.qp_number, way)) == 0) {
             requester_.use(way);
+            reached_ = to.qp_number;
             if (!way->send(packet, payload, requester_) && !way->is_stalled) {
                 if (!stall_.is_running())
                     stall_.start(max_wait_for_room_ns);
                 return false;
             }
+        } else if (!is_multicast && reached_ != to.qp_number) {
+            on_unreachable(to.qp_number);
         }
         stall_.stop();
     }
@@ -107,8 +110,12 @@ void QueuePair::on_stall()
 
 void QueuePair::on_datagram(const Packet& packet, Payload& payload)
 {
-    if (type_ != Type::ud || (state_ != State::rtr && state_ != State::rts) || payload.is_lent() ||
-        packet.bytes != payload.left() || packet.bytes - route_header_bytes > mtu_bytes)
+    if (state_ == State::init)
+        return on_refused(packet, Fault::not_ready);
+    if (type_ != Type::ud)
+        return on_refused(packet, Fault::wrong_peer);
+    if ((state_ != State::rtr && state_ != State::rts) || payload.is_lent() || packet.bytes != payload.left() ||
+        packet.bytes - route_header_bytes > mtu_bytes)
         return;
     if (packet.key != attributes.qkey)
         return on_refused(packet, Fault::wrong_qkey);

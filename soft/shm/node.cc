@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
 #include "soft/shm/node.h"
 
+#include <algorithm>
 #include <cerrno>
 #include <cstdlib>
 
@@ -33,6 +34,7 @@ struct Node::Block : Outlet, ListHook<> {
     uint32_t first = 0;
     uint32_t used = 0;
     uint32_t next = 0;
+    uint32_t ever_given = 0; // all below this
     Addressee* addressees[block_numbers] = {};
 };
 
@@ -46,6 +48,7 @@ int Addressee::take_number()
         block.next = (block.next + 1) % block_numbers;
     block.addressees[block.next] = this;
     ++block.used;
+    block.ever_given = std::max(block.ever_given, block.next + 1);
     number_ = block.first + std::exchange(block.next, (block.next + 1) % block_numbers);
     return 0;
 }
@@ -123,7 +126,12 @@ int Node::find_link(Name name, Link*& link)
             return 0;
         }
     }
-    return fabric.is_claimed(name) ? Link::dial(*this, name, link) : ECONNREFUSED;
+    const int error = fabric.is_claimed(name) ? Link::dial(*this, name, link) : ECONNREFUSED;
+    if (error == EFBIG)
+        fabric.complain("RLIMIT_FSIZE (ulimit -f) is too low for a link of the shm fabric", error);
+    else if (error == EMFILE || error == ENFILE || error == ENOMEM)
+        fabric.complain("the shm fabric cannot call a peer", error);
+    return error;
 }
 
 int Node::link_to(uint32_t number, Link*& link)
@@ -200,6 +208,9 @@ void Node::on_packet(Link& link, const Packet& packet, Payload& payload)
         return addressee->on_packet(link, packet, payload);
     if (expects_answer(packet))
         return link.tell(nak_of(packet, Fault::no_queue_pair));
+    const bool is_message = packet.kind <= Kind::write || packet.kind == Kind::datagram;
+    if (is_message && block != nullptr && packet.to - block->first >= block->ever_given && on_stray != nullptr)
+        return on_stray(packet);
     if (packet.to != multicast_number || packet.kind != Kind::datagram)
         return;
     for (const Membership& membership : memberships_) {

@@ -91,6 +91,9 @@ public:
     void wake(uint32_t max_links);
     void hand_over();
 
+    // A UC or UD message has come for a number that was never given out. One for a number that has ended is no mistake.
+    void (*on_stray)(const Packet& packet) = nullptr;
+
     using LinkSet::fabric;
     using LinkSet::totals;
 

@@ -20,7 +20,8 @@ enum class Kind : uint8_t {
     datagram,     // behind a route header of IP version `offset`. `key` is the Q_Key, `addr` a group GID's hash
     // Responses.
     ack,
-    nak, // with `fault`. For no_receive, `key` is the pause. For none: send it again, staged
+    nak, // with `fault`. For no_receive, `key` is the pause. For wrong_psn, `ack` is the right one.
+         // For none: send it again, staged
     read_response,
     atomic_response, // `addr` is what the word held
     // Between the ends of a connection (connection.h). `addr` is its token.
@@ -39,6 +40,8 @@ enum Flag : uint8_t {
     lent = 1 << 6,   // the payload lists the sender's memory, for the receiver to pull (pull.h)
     // Of a Read's last response: a read_release must follow. Of that: send the bytes again, staged.
     again = 1 << 7,
+    // Of a Read of no bytes: it is a Flush, and has Operands that only the hosts understand.
+    flushes = with_invalidate,
 };
 
 struct Packet {

@@ -32,7 +32,8 @@ struct Work {
     Operands operands;
     // Results.
     Fault fault;
-    bool is_remote_fault; // the responder found it
+    bool is_remote_fault;  // the responder found it
+    uint32_t expected_psn; // with wrong_psn
 
     // The queue pair's.
     enum class Stage : uint8_t { fresh, sent, done } stage;
@@ -124,6 +125,7 @@ private:
     virtual Fault locate_remote(const Packet& request, Access access, uint32_t offset, uint32_t bytes,
                                 Extents& extents) = 0;
     virtual Fault invalidate(uint32_t key) = 0;
+    virtual Fault flush_memory(const Packet&, const Operands&) { return Fault::malformed; }
     // Takes the next receive off its queue. False if there is none.
     virtual bool take_receive(Receive& receive) = 0;
     // Asked once a request's turn has come and its fence is clear.
@@ -136,6 +138,8 @@ private:
     virtual void on_received(const Receive& receive, const Packet& message, Fault fault) = 0;
     // It has refused or dropped a message of the peer's. With RC a NAK has gone, and if that is fatal `on_error` comes.
     virtual void on_refused(const Packet&, Fault) {}
+    // UC or UD has dropped a request, since no node has that number. Not if the last one to that number found a node.
+    virtual void on_unreachable(uint32_t /*number*/) {}
     // It has gone to the error state by itself, and has completed what it held. The host flushes the receive queue.
     virtual void on_error(Fault fault, bool as_responder) = 0;
     // `lends` may have a new answer.
@@ -185,7 +189,7 @@ private:
     Fault admit(const Link& link, const Packet& packet) const;
     void on_request(Link& link, const Packet& packet, Payload& payload);
     Fault take_message(const Packet& packet, Payload& payload);
-    Fault take_read(const Packet& packet);
+    Fault take_read(const Packet& packet, const Payload& payload);
     Fault take_atomic(const Packet& packet, const Payload& payload);
     void accept_message();
     void refuse(const Packet& request, Fault fault);
@@ -214,10 +218,12 @@ private:
     uint32_t head_ = 0, acked_ = 0, next_ = 0, tail_ = 0;
     uint32_t sent_ = 0; // of the request at `next_`: bytes, or copies of a datagram
     uint32_t next_psn_ = 0;
-    uint32_t reads_ = 0; // and atomics, in flight
+    uint32_t reached_ = 0; // the last number for which a link was found
+    uint32_t reads_ = 0;   // and atomics, in flight
     uint8_t attempt_ = 0;
     uint8_t rnr_retries_ = 0;      // of the request at `acked_`
     uint64_t silent_since_ns_ = 0; // likewise; 0 if it has met no silence
+    Fault silence_ = Fault::none;  // the last that it has met
     Alarm pause_{node.fabric.poller, method<&QueuePair::transmit>, this};
     Alarm stall_{node.fabric.poller, method<&QueuePair::on_stall>, this}; // runs while a datagram waits for room
 

@@ -89,11 +89,15 @@ Packet QueuePair::header_of(const Work& work)
 // False if it must wait for room.
 RP_HOT_PATH bool QueuePair::send_request(Work& work)
 {
-    if (Link* dialed = nullptr; link() == nullptr && !is_pinned_ && node.link_to(attributes.peer_number, dialed) == 0)
+    if (Link* dialed = nullptr; link() == nullptr && !is_pinned_ && node.link_to(attributes.peer_number, dialed) == 0) {
         requester_.use(dialed);
+        reached_ = attributes.peer_number;
+    }
     if (link() == nullptr) {
         if (type_ == Type::rc)
             give_up(work, Fault::peer_gone, true);
+        else if (!is_pinned_ && reached_ != attributes.peer_number)
+            on_unreachable(attributes.peer_number);
         return true;
     }
     const uint32_t bytes = is_answered(work.op) ? 0 : work.bytes;
@@ -108,7 +112,7 @@ RP_HOT_PATH bool QueuePair::send_request(Work& work)
                 give_up(work, fault, false);
                 return true;
             }
-        } else if (work.op >= Op::fetch_add) {
+        } else if (work.op >= Op::fetch_add || (work.op == Op::read && (work.flags & flushes) != 0)) {
             payload.add(&work.operands, sizeof work.operands);
         }
         const Packet packet = header_of(work);
@@ -195,6 +199,8 @@ void QueuePair::retry(Work& work, const Packet& nak)
         is_spent = attributes.rnr_retries < endless_rnr_retries && rnr_retries_++ >= attributes.rnr_retries;
         pause_.start(os_rnr_pause_ns(nak.key % 32));
     } else {
+        silence_ = nak.fault;
+        work.expected_psn = nak.ack;
         silent_since_ns_ = silent_since_ns_ != 0 ? silent_since_ns_ : now_ns();
         const uint64_t waited_ns = now_ns() - silent_since_ns_;
         is_spent = waited_ns >= attributes.patience_ns;
@@ -247,8 +253,10 @@ void QueuePair::on_requester_link_ended()
 {
     for (uint32_t index = head_; type_ == Type::rc && index != tail_; ++index) {
         if (at(index).stage == Work::Stage::sent) {
-            give_up(at(index), Fault::peer_gone, true);
-            return fail(Fault::peer_gone, false);
+            // If the peer was refusing it already, that is the cause, and not that it has ended since.
+            const Fault fault = index == acked_ && silent_since_ns_ != 0 ? silence_ : Fault::peer_gone;
+            give_up(at(index), fault, true);
+            return fail(fault, false);
         }
     }
     transmit();

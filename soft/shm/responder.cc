@@ -21,6 +21,8 @@ RP_HOT_PATH void QueuePair::on_request(Link& link, const Packet& packet, Payload
     if (const Fault fault = admit(link, packet); fault != Fault::none) {
         if (expects_answer(packet))
             link.tell(nak_of(packet, fault));
+        else if (packet.kind <= Kind::write && (fault == Fault::wrong_peer || state_ == State::init))
+            on_refused(packet, fault);
         return;
     }
     responder_.use(&link);
@@ -31,15 +33,18 @@ RP_HOT_PATH void QueuePair::on_request(Link& link, const Packet& packet, Payload
         placed_ = 0;
     }
     if (packet.psn != expected_psn_ || packet.offset != placed_) {
-        if ((packet.flags & oldest) != 0 && packet.offset == 0)
-            link.tell(nak_of(packet, Fault::wrong_psn));
+        if ((packet.flags & oldest) != 0 && packet.offset == 0) {
+            Packet nak = nak_of(packet, Fault::wrong_psn);
+            nak.ack = expected_psn_;
+            link.tell(nak);
+        }
         return;
     }
     if (placed_ == 0)
         message_ = packet;
     const Fault fault = message_.kind <= Kind::write  ? take_message(packet, payload)
                         : type_ == Type::uc           ? Fault::malformed
-                        : message_.kind == Kind::read ? take_read(packet)
+                        : message_.kind == Kind::read ? take_read(packet, payload)
                                                       : take_atomic(packet, payload);
     if (fault != Fault::none)
         refuse(message_, fault);
@@ -91,7 +96,7 @@ Fault QueuePair::take_message(const Packet& packet, Payload& payload)
     return Fault::none;
 }
 
-Fault QueuePair::take_read(const Packet& packet)
+Fault QueuePair::take_read(const Packet& packet, const Payload& payload)
 {
     if (answers_ == nullptr || (answer_count_ == 0 && answer_room_ < attributes.responder_resources)) {
         answer_room_ = std::max<uint32_t>(attributes.responder_resources, 1);
@@ -99,7 +104,12 @@ Fault QueuePair::take_read(const Packet& packet)
     }
     if (answers_ == nullptr || answer_count_ == answer_room_)
         return Fault::too_many_reads;
-    if (Extents first; packet.bytes != 0) {
+    if (Operands operands{}; (packet.flags & flushes) != 0) {
+        if (packet.bytes != 0 || !payload.read_exactly(operands))
+            return Fault::malformed;
+        if (const Fault fault = flush_memory(packet, operands); fault != Fault::none)
+            return fault;
+    } else if (Extents first; packet.bytes != 0) {
         if (const Fault fault = locate_remote(packet, Access::read, 0, 1, first); fault != Fault::none)
             return fault;
     }

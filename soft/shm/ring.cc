@@ -4,6 +4,7 @@
 #include <fcntl.h>
 #include <linux/magic.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 #include <sys/vfs.h>
 #include <unistd.h>
@@ -19,6 +20,13 @@ void copy_in_pieces(uint8_t* to, const uint8_t* from, size_t bytes)
         copy_bytes(to + at, from + at, std::min(bytes - at, max_copied_at_once));
 }
 
+int set_file_size(int fd, uint64_t bytes)
+{
+    if (rlimit limit{}; getrlimit(RLIMIT_FSIZE, &limit) == 0 && bytes > limit.rlim_cur)
+        return EFBIG;
+    return ftruncate(fd, static_cast<off_t>(bytes)) == 0 ? 0 : errno;
+}
+
 Segment::~Segment()
 {
     if (layout_ != nullptr)
@@ -28,7 +36,8 @@ Segment::~Segment()
 int Segment::create(Descriptor& file)
 {
     SHM_TRY(file.open([] { return memfd_create("rdmaport", MFD_CLOEXEC | MFD_ALLOW_SEALING); }));
-    if (ftruncate(file.get(), sizeof(Layout)) != 0 || fcntl(file.get(), F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_SEAL) != 0)
+    SHM_TRY(set_file_size(file.get(), sizeof(Layout)));
+    if (fcntl(file.get(), F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_SEAL) != 0)
         return errno;
     return map(file);
 }

@@ -165,4 +165,7 @@ void copy_once(T* to, const void* shared, size_t bytes = sizeof(T))
     asm volatile("" : : "r"(to) : "memory");
 }
 
+// Gives 0 or an errno. Past RLIMIT_FSIZE that is EFBIG, where ftruncate would raise SIGXFSZ.
+[[nodiscard]] int set_file_size(int fd, uint64_t bytes);
+
 } // namespace rp::shm

@@ -106,7 +106,7 @@ TEST(faults, hermon)
         return ibv_create_qp(card.pd, &wanted) != nullptr;
     };
     CHECK(can_create({16352, 16352, 1, 1, 0}));
-    CHECK_FALSE(can_create({16353, 1, 1, 1, 0}) || can_create({1, 16353, 1, 1, 0}) || can_create({1, 1, 1, 1, 1}));
+    CHECK_FALSE(can_create({16353, 1, 1, 1, 0}) || can_create({1, 16353, 1, 1, 0}) || can_create({1, 1, 1, 1, 1025}));
     CHECK(ibv_create_cq(card.context, 262144, nullptr, nullptr, 0) == nullptr && errno == EINVAL);
     Pair pair{card, {.type = IBV_QPT_UD}};
     LONGS_EQUAL(IBV_WC_SUCCESS, pair.requester.perform(IBV_WR_SEND, 2048));
@@ -115,7 +115,16 @@ TEST(faults, hermon)
 
 TEST(faults, siw)
 {
+    Findings findings;
+    const End end{card};
+    ibv_qp_init_attr wanted{
+        .send_cq = end.send_cq, .recv_cq = end.send_cq, .cap = {1, 1, 1, 1, 80}, .qp_type = IBV_QPT_RC};
+    CHECK(ibv_create_qp(card.pd, &wanted) != nullptr);
+    wanted.cap.max_inline_data = 81;
+    CHECK(ibv_create_qp(card.pd, &wanted) == nullptr);
+    STRCMP_CONTAINS("max_inline_data is 81, and the limit of siw is 80", findings.take().c_str());
     LONGS_EQUAL(IBV_WC_LOC_QP_OP_ERR, Pair{card}.requester.perform(IBV_WR_RDMA_WRITE_WITH_IMM));
     LONGS_EQUAL(IBV_WC_RNR_RETRY_EXC_ERR, Pair{card}.requester.perform(IBV_WR_SEND));
     CHECK_THROWS(std::runtime_error, End(card, {.type = IBV_QPT_UD}));
+    STRCMP_CONTAINS("siw has no UD queue pairs", findings.take().c_str());
 }

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <sstream>
+#include <utility>
 
 using namespace pairs;
 
@@ -97,8 +98,113 @@ TEST(findings, memory_that_was_unmapped_while_registered)
         LONGS_EQUAL(0, ibv_post_send(pair.requester.qp, &request, &refused));
         LONGS_EQUAL(is_remote ? IBV_WC_REM_ACCESS_ERR : IBV_WC_LOC_PROT_ERR,
                     next_completion(pair.requester.send_cq).status);
-        expect({&pair.requester}, {"unmapped while it was registered"});
+        expect({&pair.requester}, {"unmapped, protected or truncated while it was registered"});
     }
+}
+
+TEST(findings, memory_that_was_truncated_or_protected_while_registered)
+{
+    if (madvise(nullptr, 0, 22) != 0) {
+        UT_PRINT("skipped: this kernel has no MADV_POPULATE_READ");
+        return;
+    }
+    for (const bool is_truncated : {false, true}) {
+        Pair pair{card};
+        const int file = memfd_create("region", 0);
+        LONGS_EQUAL(0, ftruncate(file, 65536));
+        void* pages = mmap(nullptr, 65536, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
+        pair.requester.peer = {0, ibv_reg_mr(card.pd, pages, 65536, all_access)->rkey,
+                               reinterpret_cast<uintptr_t>(pages)};
+        LONGS_EQUAL(0, is_truncated ? ftruncate(file, 0) : mprotect(pages, 65536, PROT_READ));
+        LONGS_EQUAL(IBV_WC_REM_ACCESS_ERR, pair.requester.perform(IBV_WR_RDMA_WRITE));
+        expect({&pair.requester}, {"protected or truncated"});
+        munmap(pages, 65536);
+        close(file);
+    }
+}
+
+TEST(findings, a_region_cannot_be_invalidated)
+{
+    Pair pair{card};
+    pair.responder.post_receive();
+    pair.requester.immediate = pair.requester.peer.rkey;
+    LONGS_EQUAL(IBV_WC_REM_ACCESS_ERR, pair.requester.perform(IBV_WR_SEND_WITH_INV));
+    expect({&pair.requester}, {"cannot be invalidated"});
+}
+
+// Older headers lack it, so the names are numbers, and the call is in a template.
+TEST(findings, a_flush_is_checked_like_a_read)
+{
+    const auto test = [&]<class Extended>(Extended* qp) {
+        if constexpr (requires { qp->wr_flush; }) {
+            constexpr int global = 1, persistent = 2, access_global = 1 << 8, with_flush = 1 << 11, wc_flush = 8;
+            End requester{card}, responder{card};
+            ibv_qp_init_attr_ex wanted{.send_cq = requester.send_cq,
+                                       .recv_cq = requester.receive_cq,
+                                       .cap = {4, 4, 1, 1, 0},
+                                       .qp_type = IBV_QPT_RC,
+                                       .comp_mask = IBV_QP_INIT_ATTR_PD | IBV_QP_INIT_ATTR_SEND_OPS_FLAGS,
+                                       .pd = card.pd,
+                                       .send_ops_flags = with_flush};
+            CHECK((requester.qp = ibv_create_qp_ex(card.context, &wanted)) != nullptr);
+            requester.initialize();
+            LONGS_EQUAL(0, responder.change({.qp_state = IBV_QPS_INIT, .qp_access_flags = 3 * access_global},
+                                            IBV_QP_ACCESS_FLAGS));
+            requester.connect(responder.name());
+            responder.connect(requester.name());
+            const ibv_mr* region =
+                (ibv_reg_mr)(card.pd, responder.memory.data(), 100, IBV_ACCESS_LOCAL_WRITE | access_global);
+            qp = ibv_qp_to_qp_ex(requester.qp);
+            const auto flush = [&](size_t bytes, uint8_t placement, uint8_t is_of_whole_region) {
+                ibv_wr_start(qp);
+                qp->wr_flags = IBV_SEND_SIGNALED;
+                qp->wr_flush(qp, region->rkey, responder.address(), bytes, placement, is_of_whole_region);
+                LONGS_EQUAL(0, ibv_wr_complete(qp));
+                return next_completion(requester.send_cq);
+            };
+            LONGS_EQUAL(wc_flush, flush(100, global, 0).opcode);
+            LONGS_EQUAL(IBV_WC_SUCCESS, flush(101, global, 1).status);
+            LONGS_EQUAL(IBV_WC_REM_ACCESS_ERR, flush(100, persistent, 0).status);
+            expect({&requester}, {"FLUSH", "does not allow this access"});
+        } else {
+            UT_PRINT("skipped: this rdma-core has no ibv_wr_flush");
+        }
+    };
+    test(static_cast<ibv_qp_ex*>(nullptr));
+}
+
+TEST(findings, a_limit_is_named_once)
+{
+    for (int tries = 0; tries < 2; ++tries)
+        CHECK(ibv_create_cq(card.context, 1 << 22, nullptr, nullptr, 0) == nullptr);
+    const std::string text = findings.take();
+    STRCMP_CONTAINS("cqe is 4194304, and the limit of rdmaport0 is 4194303", text.c_str());
+    LONGS_EQUAL(1, std::ranges::count(text, '\n'));
+}
+
+TEST(findings, an_unreliable_message_to_a_wrong_number)
+{
+    Pair pair{card, {.type = IBV_QPT_UD}};
+    const auto hears = [&](uint32_t number, const char* phrase) {
+        pair.requester.peer.qp_number = number;
+        LONGS_EQUAL(IBV_WC_SUCCESS, pair.requester.perform(IBV_WR_SEND));
+        std::string text;
+        CHECK(eventually([&] { return (text += findings.take()).ends_with('\n'); }));
+        STRCMP_CONTAINS(phrase, text.c_str());
+    };
+    // One that has ended gets no line.
+    End ended{card, {.type = IBV_QPT_UD}};
+    pair.requester.peer.qp_number = ended.qp->qp_num;
+    ibv_destroy_qp(std::exchange(ended.qp, pair.responder.qp));
+    LONGS_EQUAL(IBV_WC_SUCCESS, pair.requester.perform(IBV_WR_SEND, 3));
+    hears(pair.requester.peer.qp_number + 1, "a datagram of 8 bytes");
+    hears(5, "no process has that number");
+
+    End requester{card, {.type = IBV_QPT_UC}};
+    const Pair others{card, {.type = IBV_QPT_UC}};
+    requester.connect(others.responder.name());
+    LONGS_EQUAL(IBV_WC_SUCCESS, requester.perform(IBV_WR_SEND));
+    expect({&others.responder}, {"dropped", "connected to another"});
 }
 
 TEST(findings, a_missing_receive)
@@ -184,7 +290,7 @@ TEST(findings, a_peer_that_is_not_ready_or_expects_another_psn)
     third.connect(second.name(), 7, 5);
     second.connect(third.name());
     LONGS_EQUAL(IBV_WC_RETRY_EXC_ERR, third.perform(IBV_WR_RDMA_WRITE));
-    expect({&third}, {"sq_psn is not the peer's rq_psn"});
+    expect({&third}, {"sq_psn is not the peer's rq_psn: its PSN is 0x5, and the peer expects 0"});
 }
 
 TEST(findings, datagrams_that_are_dropped_or_too_long)
@@ -203,5 +309,23 @@ TEST(findings, an_operation_that_the_type_lacks)
 {
     Pair pair{card, {.type = IBV_QPT_UC}};
     LONGS_EQUAL(IBV_WC_LOC_QP_OP_ERR, pair.requester.perform(IBV_WR_RDMA_READ));
-    expect({&pair.requester}, {"RDMA_READ", "no such operation"});
+    expect({&pair.requester}, {"RDMA_READ (wr_id 0x11, 8 bytes", "no such operation"});
+}
+
+// It takes 5 s, so test_verbs.py runs it beside the others.
+TEST_GROUP(patience){};
+
+TEST(patience, a_send_that_waits_without_end_for_a_receive)
+{
+    Findings findings;
+    Card card;
+    Pair pair{card};
+    LONGS_EQUAL(0, pair.responder.change({.qp_state = IBV_QPS_RTS, .min_rnr_timer = 26}, IBV_QP_MIN_RNR_TIMER));
+    LONGS_EQUAL(0, pair.requester.post(IBV_WR_SEND));
+    sleep(4);
+    std::string text;
+    CHECK(eventually([&] { return !(text = findings.take()).empty(); }));
+    STRCMP_CONTAINS("has waited for 5 s: no receive was posted", text.c_str());
+    pair.responder.post_receive();
+    LONGS_EQUAL(IBV_WC_SUCCESS, next_completion(pair.requester.send_cq).status);
 }

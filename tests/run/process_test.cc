@@ -37,7 +37,7 @@ pid_t start_child(const std::function<void()>& work)
 }
 
 // The same test in a child, with PORT_TO_CALL set. It execs, since librdmacm would otherwise keep its parent's context,
-// which Linux lets no child use.
+// which Linux lets no child use through write().
 pid_t start_caller(uint16_t port)
 {
     const SimpleString test = UtestShell::getCurrent()->getName();

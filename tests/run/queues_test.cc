@@ -328,3 +328,29 @@ TEST(queues, a_sender_that_is_stopped_or_killed_at_any_time_loses_and_repeats_no
         close(sockets[1]);
     }
 }
+
+TEST(queues, a_child_of_fork_makes_new_objects_on_an_inherited_context)
+{
+    Pair of_parent{card};
+    const pid_t child = fork();
+    if (child == 0) {
+        try {
+            Findings findings;
+            Pair own{card};
+            own.requester.peer.rkey = 0;
+            REQUIRE(own.requester.perform(IBV_WR_RDMA_WRITE) == IBV_WC_REM_ACCESS_ERR);
+            REQUIRE(card.next_event() == IBV_EVENT_QP_ACCESS_ERR);
+            REQUIRE(of_parent.responder.change({.qp_state = IBV_QPS_ERR}) == EACCES);
+            REQUIRE(findings.take().find("before fork") != std::string::npos);
+            _exit(0);
+        } catch (const std::exception& failure) {
+            std::fprintf(stderr, "in a child: %s\n", failure.what());
+            _exit(1);
+        }
+    }
+    int status = -1;
+    waitpid(child, &status, 0);
+    LONGS_EQUAL(0, status);
+    LONGS_EQUAL(IBV_WC_SUCCESS, of_parent.requester.perform(IBV_WR_RDMA_WRITE));
+    CHECK_FALSE(is_readable(card.context->async_fd));
+}

@@ -7,6 +7,7 @@ import json
 import os
 import platform
 import pty
+import re
 import shutil
 import signal
 import struct
@@ -88,8 +89,11 @@ class PassingOn(harness.RunTest):
     def test_no_descriptor_and_no_signal_setting_of_its_own(self):
         for line in "ls /proc/self/fd", "grep -E ^Sig(Blk|Ign) /proc/self/status":
             ignoring = {"preexec_fn": lambda: signal.signal(signal.SIGCHLD, signal.SIG_IGN)}
+            alone = self.succeeded(self.spawn(line, **ignoring))
             for mode in MODES:
-                self.assertEqual(self.succeeds(line, *mode, **ignoring), self.succeeded(self.spawn(line, **ignoring)))
+                output = self.succeeds(line, *mode, **ignoring)
+                # The report's is the one exception.
+                self.assertEqual(re.sub(r"(?m)^\d{3,}\n", "", output, count=1) if mode else output, alone)
 
     def test_another_preloaded_library_and_an_outer_run(self):
         line = [COMMAND, "run", "--", "sh", "-c", f"echo $LD_PRELOAD $RDMAPORT_RUN_PROFILE; {NAME_THE_DEVICE}"]
@@ -121,6 +125,61 @@ class PassingOn(harness.RunTest):
         if subprocess.run([CC, "-fsanitize=address", "-xc", "-", "-o", program], input=source.encode()).returncode != 0:
             self.skipTest("the compiler has no AddressSanitizer")
         self.succeeds([program], variables={"ASAN_OPTIONS": "detect_leaks=0"})
+
+
+class Reports(harness.RunTest):
+    OPEN = "exec 3<>/dev/infiniband/rdma_cm"
+
+    def processes(self):
+        return json.loads(REPORT.read_text())["counters"]["processes"]
+
+    def test_an_earlier_one_never_stays(self):
+        for line, options in ("./typo", ()), ("true", ("--profile", "mlx9")), ("sh -c 'kill -9 $PPID; sleep 9'", ()):
+            self.succeeds("true", "--report", REPORT)
+            self.assertNotEqual(self.start(line, "--report", REPORT, *options).finish(), 0)
+            self.assertEqual(json.loads(REPORT.read_text()), {"error": "unfinished"})
+
+    def test_a_dash_is_stdout(self):
+        self.assertEqual(json.loads(self.succeeds("true", "--report", "-"))["exit_status"], 0)
+        self.assertFalse((SCRATCH / "-").exists())
+
+    def test_another_pid_namespace_after_all_descriptors_were_closed(self):
+        unshare = ["unshare", "-rpf", "--mount-proc"]
+        self.need("unshare", "util-linux")
+        self.need("/usr/bin/python3")
+        if self.spawn([*unshare, "true"]).finish() != 0:
+            self.skipTest("no PID namespace can be made")
+        script = f"import subprocess; subprocess.run({[*unshare, 'bash', '-c', self.OPEN]}, check=True)"
+        self.succeeds(["/usr/bin/python3", "-c", script], "--report", REPORT)
+        self.assertEqual(self.processes(), 1)
+
+    def test_a_process_that_cannot_reach_it_gets_no_device(self):
+        process = self.start(["env", "RDMAPORT_RUN_REPORT=/proc/0/fd/99", "bash", "-c", self.OPEN], "--report", REPORT)
+        self.assertNotEqual(process.finish(), 0)
+        self.assertIn("cannot reach the report", process.output())
+        self.assertEqual(self.processes(), 0)
+
+
+class Loading(harness.RunTest):
+    def test_deep_binding_finds_the_device_and_keeps_the_callers_runpath(self):
+        folder = SCRATCH / "plugins"
+        folder.mkdir()
+        plugin = b"#include <infiniband/verbs.h>\nint count(void) { int n = 0; ibv_get_device_list(&n); return n; }"
+        if subprocess.run([CC, "-shared", "-fPIC", "-xc", "-", "-o", folder / "plugin.so", "-libverbs"],
+                          input=plugin).returncode != 0:
+            self.skipTest("there is no libibverbs to link with")
+        host = b"""#define _GNU_SOURCE
+            #include <dlfcn.h>
+            int main(int argc, char** argv) {
+                void* library = dlopen(argv[1], RTLD_NOW | RTLD_DEEPBIND);
+                int (*count)(void) = dlsym(library, "count");
+                void** (*list)(int*) = dlsym(library, "ibv_get_device_list");
+                return count ? count() != 1 : !*list(0);
+            }"""
+        subprocess.run([CC, "-xc", "-", "-o", SCRATCH / "host", "-ldl", f"-Wl,--enable-new-dtags,-rpath,{folder}"],
+                       input=host, check=True)
+        for name in "plugin.so", "libibverbs.so.1":
+            self.succeeds(["./host", name])
 
 
 class Seccomp(harness.RunTest):
@@ -174,7 +233,7 @@ class Refusals(harness.RunTest):
     def test_a_static_command_or_interpreter(self):
         if subprocess.run([CC, "-static", "-xc", "-", "-o", SCRATCH / "static"], input=b"int main() {}").returncode:
             self.skipTest("the compiler cannot link statically")
-        self.fails(126, "static is linked statically.*without -static", "./static")
+        self.fails(126, r"(?<= )\./static is linked statically.*without -static", "./static")
         self.fails(126, "static is linked statically", self.script("wrapped", f"#! {SCRATCH}/static -x\n"))
         self.succeeds("env ./static")
 
@@ -187,6 +246,9 @@ class Refusals(harness.RunTest):
         for mode, pattern in (0o4755, "is setuid.*plain copy"), (0o2755, "is setgid"):
             program.chmod(mode)
             self.fails(126, pattern, [program])
+
+    def test_a_low_limit_on_files(self):
+        self.fails(1, r"RLIMIT_FSIZE \(ulimit -f\) is too low", ["bash", "-c", f"ulimit -f 100; {Reports.OPEN}"])
 
     def test_a_bad_fabric(self):
         for folder, reason in ("nowhere", "No such file"), (str(COMMAND), "Not a directory"), ("/proc", "denied"):

@@ -10,13 +10,15 @@ STAGED = {"RDMAPORT_FABRIC_COPY": "staged"}
 
 class Verbs(VerbsTest):
     def test_each_finding_is_in_the_report_by_its_cause(self):
+        slow = self.start([self.program(), "-sg", "patience"])
         for variables in {}, STAGED:
             report = self.cases(["-sg", "findings"], variables=variables)
             self.assertEqual({finding["cause"] for finding in report["findings"]}, {
                 "deregistered_key", "foreign_key", "key_access", "out_of_bounds", "unmapped", "no_receive", "too_long",
                 "bad_receive", "cq_overrun", "wrong_state", "bad_transition", "not_ready", "wrong_psn", "wrong_qkey",
-                "malformed"})
+                "malformed", "no_queue_pair", "wrong_peer"})
             self.assertEqual(report["counters"]["findings"], len(report["findings"]))
+        self.assertRegex(self.succeeded(slow), r"OK \(\d+ tests, 1 ran")
 
     def test_queues_with_visits(self):
         if self.cases(["-sg", "queues"])["counters"]["direct_requests"] == 0:

@@ -8,12 +8,18 @@ PROGRAM = harness.BUILT.parent / "tests/run/run_verbs_test"
 
 
 class VerbsTest(harness.RunTest):
+    @classmethod
+    def setUpClass(cls):
+        cls.copy = harness.reachable(PROGRAM) if PROGRAM.exists() else None
+
+    def program(self):
+        if self.copy is None:
+            self.skipTest("this build has no rdma-core")
+        return self.copy
+
     def cases(self, selection, *run_options, **options):
         """Returns the run's report."""
-        if not PROGRAM.exists():
-            self.skipTest("this build has no rdma-core")
         report = harness.SCRATCH / "verbs.json"
-        output = self.succeeds([harness.reachable(PROGRAM), "-v", *selection], "--report", report, *run_options,
-                               **options)
+        output = self.succeeds([self.program(), "-v", *selection], "--report", report, *run_options, **options)
         self.assertRegex(output, r"OK \(\d+ tests, [1-9]")
         return json.loads(report.read_text())

@@ -106,11 +106,12 @@ Failure cannot_start(const std::string& name, int error)
 std::filesystem::path find_program(const std::string& name)
 {
     std::vector<std::string> folders{""};
-    if (name.find('/') == std::string::npos)
+    const bool is_path = name.find('/') != std::string::npos;
+    if (!is_path)
         folders = split_list(std::getenv("PATH") != nullptr ? variable("PATH") : "/bin:/usr/bin", ":");
     int reason = ENOENT;
     for (const std::string& folder : folders) {
-        std::filesystem::path path = std::filesystem::path{folder.empty() ? "." : folder} / name;
+        std::filesystem::path path = std::filesystem::path{folder.empty() && !is_path ? "." : folder} / name;
         std::error_code error;
         if (name.empty() || !std::filesystem::exists(path, error))
             continue;

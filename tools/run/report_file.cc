@@ -2,10 +2,13 @@
 #include "tools/run/report_file.h"
 
 #include "linux/run/settings.h"
+#include "soft/shm/ring.h"
 #include "tools/run/environment.h"
 
 #include <fcntl.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -15,13 +18,6 @@ namespace rp::cli {
 namespace {
 
 constexpr size_t findings_counter = static_cast<size_t>(run::Counter::findings);
-
-// Null on failure.
-run::Report* map_report(int descriptor)
-{
-    void* memory = mmap(nullptr, sizeof(run::Report), PROT_READ | PROT_WRITE, MAP_SHARED, descriptor, 0);
-    return memory != MAP_FAILED ? static_cast<run::Report*>(memory) : nullptr;
-}
 
 template <size_t bytes>
 std::string printable(const char (&text)[bytes])
@@ -40,20 +36,40 @@ std::span<const run::Finding> findings_of(const run::Report& report)
 } // namespace
 
 ReportFile::ReportFile(std::string path)
-    : path_{std::move(path)}, outer_{variable(run::report_variable)}, file_{std::fopen(path_.c_str(), "we")}
+    : path_{std::move(path)}, outer_{variable(run::report_variable)}, file_{path_ == "-"
+                                                                                ? stdout
+                                                                                : std::fopen(path_.c_str(), "we")}
 {
-    const int memory = file_ != nullptr ? memfd_create("rdmaport-report", MFD_CLOEXEC | MFD_ALLOW_SEALING) : -1;
-    if (memory < 0 || ftruncate(memory, sizeof(run::Report)) != 0 || fcntl(memory, F_ADD_SEALS, F_SEAL_SHRINK) != 0)
+    struct stat status {};
+    if (file_ == nullptr || fstat(fileno(file_), &status) != 0)
         throw failure();
-    report_ = map_report(memory);
+    // An empty file would pass any check of jq 1.6's. The real report is longer, and overwrites this.
+    constexpr std::string_view unfinished = "{\"error\":\"unfinished\"}\n";
+    const int memory = memfd_create("rdmaport-report", MFD_CLOEXEC | MFD_ALLOW_SEALING);
+    if (const int error = memory >= 0 ? shm::set_file_size(memory, sizeof(run::Report)) : errno; error != 0)
+        throw failure(error);
+    if (file_ != stdout && S_ISREG(status.st_mode) &&
+        pwrite(fileno(file_), unfinished.data(), unfinished.size(), 0) < 0)
+        throw failure();
+
+    // The program inherits it, at a number that is out of its way.
+    rlimit limit{};
+    getrlimit(RLIMIT_NOFILE, &limit);
+    const int inherited = fcntl(memory, F_DUPFD, static_cast<int>(std::min<rlim_t>(limit.rlim_cur / 2, 1000)));
+    if (inherited < 0 || fcntl(memory, F_ADD_SEALS, F_SEAL_SHRINK) != 0)
+        throw failure();
+    close(memory);
+    const std::string name = format("/proc/%d/fd/%d", getpid(), inherited);
+    report_ = run::map_report(name.c_str());
     if (report_ == nullptr)
         throw failure();
-    set_variable(run::report_variable, format("/proc/%d/fd/%d", getpid(), memory));
+    set_variable(run::report_variable, name);
 }
 
-Failure ReportFile::failure() const
+Failure ReportFile::failure(int error) const
 {
-    return {"cannot_write", "cannot write the report '" + path_ + "': " + std::strerror(errno)};
+    return {"cannot_write", "cannot write the report '" + path_ + "': " + std::strerror(error) +
+                                (error == EFBIG ? "; raise ulimit -f" : "")};
 }
 
 void ReportFile::write(Record head)
@@ -78,8 +94,7 @@ void ReportFile::write(Record head)
 
 void ReportFile::add_to_outer() const
 {
-    const int memory = open(outer_.c_str(), O_RDWR | O_CLOEXEC);
-    run::Report* outer = memory >= 0 && lseek(memory, 0, SEEK_END) == sizeof *outer ? map_report(memory) : nullptr;
+    run::Report* outer = run::map_report(outer_.c_str());
     if (outer == nullptr)
         return;
     uint64_t place = 0;

@@ -5,19 +5,21 @@
 #include "linux/run/report.h"
 #include "tools/common/output.h"
 
+#include <cerrno>
+
 namespace rp::cli {
 
 // It lasts as long as the process. Both calls throw a Failure.
 class ReportFile {
 public:
-    // Creates the file, and names the memory in our environment.
+    // Replaces the file with one that no check passes, and names the memory in our environment. "-" is stdout.
     explicit ReportFile(std::string path);
     // `head` comes first. An outer run's report gets our counts and findings too.
     void write(Record head);
 
 private:
     void add_to_outer() const;
-    Failure failure() const;
+    Failure failure(int error = errno) const;
 
     std::string path_;
     std::string outer_;

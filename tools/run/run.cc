@@ -16,12 +16,13 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <optional>
 
 namespace rp::cli {
 namespace {
 
 constexpr Option run_options[] = {
-    {"report", "FILE", "write the counters and the program's faults to FILE, as JSON"},
+    {"report", "FILE", "write the counters and the program's faults to FILE (- for stdout), as JSON"},
     {"profile", "NAME", "qedr-roce, qedr-iwarp, hermon, tavor, rxe, siw or soft (the card whose limits to impose)"},
     {"faults", "KINDS",
      "all, or some of break-link, remove-device, fail-registration, fail-queue, lose-datagram and delay"},
@@ -97,20 +98,23 @@ Record describe_run(const Arguments& arguments, int wait_status)
 void run_program(const Arguments& arguments)
 {
     const std::string& name = arguments.words.front();
+    // First, so that no failure leaves an earlier report in place.
+    std::optional<ReportFile> report;
+    if (arguments.has("report"))
+        report.emplace(arguments.value("report", ""));
     choose_settings(arguments);
     const std::filesystem::path program = find_program(name);
     prepare_fabric();
     preload_device();
     warn_without_rxe_provider(program);
-    if (!arguments.has("report"))
+    if (!report.has_value())
         throw cannot_start(name, become(program, arguments.words));
 
-    ReportFile report{arguments.value("report", "")};
     int error = 0;
     const int wait_status = supervise([&] { return become(program, arguments.words); }, error);
     if (error != 0)
         throw cannot_start(name, error);
-    report.write(describe_run(arguments, wait_status));
+    report->write(describe_run(arguments, wait_status));
     end_like(wait_status);
 }
 

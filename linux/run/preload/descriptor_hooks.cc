@@ -2,6 +2,7 @@
 // The calls that take a descriptor.
 #include "linux/run/arena.h"
 #include "linux/run/preload/hook.h"
+#include "linux/run/settings.h"
 
 #include <fcntl.h>
 #include <linux/close_range.h>
@@ -12,12 +13,21 @@
 #include <climits>
 #include <csignal>
 #include <cstdarg>
+#include <cstdlib>
 
 using namespace rp::run;
 
 namespace {
 
 constexpr size_t max_command_bytes = 1024;
+
+int report_descriptor = -1;
+
+// It must reach the programs that this one starts.
+bool is_report_descriptor(int fd)
+{
+    return fd == report_descriptor && is_report(fd);
+}
 
 bool is_file(int fd)
 {
@@ -33,16 +43,29 @@ int wait_for_nothing()
     return errno;
 }
 
+int take_over(int fd)
+{
+    if (!may_enter())
+        return EACCES;
+    const Locked locked;
+    const std::shared_ptr<File> file = inherited_file(fd);
+    const int error = file != nullptr ? file->pass_to_child() : 0;
+    if (error == EACCES)
+        remark("inherited file",
+               "a call was refused (EACCES): its channel or id was made before fork, and is the parent's");
+    return error;
+}
+
 // `call` gives 0 or an errno. While that is EAGAIN it waits, with nothing held, since the thread may be cancelled
 // there.
 template <class Call>
 int with_file(int fd, Call call)
 {
     for (const File* awaited = nullptr;;) {
-        if (role_of(fd) == Role::inherited)
-            return EACCES;
         if (Locked::is_held_here())
             return EDEADLK;
+        if (role_of(fd) == Role::inherited)
+            SHM_TRY(take_over(fd));
         int error = 0;
         {
             const Locked locked;
@@ -97,13 +120,15 @@ void release(int fd)
 
 bool is_kept(int fd)
 {
-    return role_of(fd) == Role::kept && may_enter();
+    return (role_of(fd) == Role::kept && may_enter()) || is_report_descriptor(fd);
 }
 
 // `call` makes a copy of `fd`, perhaps in the place of `target`.
 template <class Call>
 int duplicate(int fd, int target, Call call)
 {
+    if (is_report_descriptor(target))
+        return result_of(EBUSY);
     if ((role_of(fd) == Role::none && role_of(target) == Role::none) || !may_enter())
         return call();
     const Locked locked;
@@ -114,7 +139,7 @@ int duplicate(int fd, int target, Call call)
     if (copy < 0 || copy == fd)
         return copy;
     take_role(copy);
-    if (role == Role::none || give_role(copy, role, file_of(fd)) == 0)
+    if (role == Role::none || give_role(copy, role, role == Role::inherited ? inherited_file(fd) : file_of(fd)) == 0)
         return copy;
     close_file(copy);
     return result_of(EMFILE);
@@ -134,10 +159,23 @@ unsigned close_known(unsigned first, unsigned last)
         return first;
     const Locked locked;
     for (; first <= last && first < static_cast<unsigned>(end_of_roles()); ++first) {
-        if (role_of(static_cast<int>(first)) != Role::kept)
+        if (role_of(static_cast<int>(first)) != Role::kept && !is_report_descriptor(static_cast<int>(first)))
             close_file(static_cast<int>(first));
     }
     return first;
+}
+
+// Likewise up to the report's descriptor, if that is in the range. It needs no lock.
+unsigned close_up_to_report(unsigned first, unsigned last)
+{
+    const auto report = static_cast<unsigned>(report_descriptor);
+    if (report < first || report > last || !is_report(report_descriptor))
+        return first;
+    if (first < report && close_range(first, report - 1, 0) != 0) {
+        for (; first < report; ++first)
+            close(static_cast<int>(first));
+    }
+    return report + 1;
 }
 
 } // namespace
@@ -180,13 +218,13 @@ HOOK(int, close_range, unsigned first, unsigned last, int flags)
 {
     if (first > last || (flags & ~CLOSE_RANGE_UNSHARE) != 0)
         return NEXT(close_range)(first, last, flags);
-    first = close_known(first, last);
+    first = close_up_to_report(close_known(first, last), last);
     return first <= last ? NEXT(close_range)(first, last, flags) : 0;
 }
 
 HOOK(void, closefrom, int first)
 {
-    NEXT(closefrom)(static_cast<int>(close_known(std::max(first, 0), INT_MAX)));
+    NEXT(closefrom)(static_cast<int>(close_up_to_report(close_known(std::max(first, 0), INT_MAX), INT_MAX)));
 }
 
 HOOK(int, dup, int fd)
@@ -220,6 +258,7 @@ FCNTL_HOOK(fcntl64)
 // dlsym is not for a signal handler or a child of vfork, and these are what they call.
 [[gnu::constructor]] static void find_next_functions()
 {
+    report_descriptor = report_number(std::getenv(report_variable));
     NEXT(write);
     NEXT(read);
     NEXT(close);
