@@ -6,10 +6,10 @@
 #pragma once
 
 #include "core/util/assert.h"
+#include "soft/common/keys.h"
 #include "soft/iwarp/engine.h"
 #include "soft/iwarp/terminate.h"
 #include "soft/iwarp/wire.h"
-#include "soft/keys.h"
 
 namespace rp::iwarp {
 

@@ -82,6 +82,7 @@ struct Target {
     const char* name;
     void (*run)(Input input);
     std::vector<Data> (*seeds)(); // valid exchanges
+    int quick_mutations = 1000;   // fewer for one that makes system calls
 };
 
 extern const Target block_ends_target, bridge_target, illumos_rpc_target, iwarp_target, nfs_target, p9_target,

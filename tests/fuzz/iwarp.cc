@@ -2,9 +2,9 @@
 // MPA, DDP and RDMAP on an established stream. Each script runs twice: once with every input whole, once cut into
 // pieces that are placed directly. Both runs must complete the same requests with the same bytes, and say the same.
 // Each buffer is an allocation of its own, freed when its request or exposure ends, so ASan sees any stray access.
+#include "soft/common/keys.h"
 #include "soft/iwarp/crc32c.h"
 #include "soft/iwarp/engine.h"
-#include "soft/keys.h"
 #include "tests/fuzz/input.h"
 
 #include <algorithm>

@@ -8,7 +8,6 @@
 namespace rp::fuzz {
 namespace {
 
-constexpr int mutations = 1000;
 uint64_t random_state;
 
 uint32_t draw(size_t bound)
@@ -51,7 +50,7 @@ size_t run_mutants(const Target& target)
     const std::vector<Data> seeds = target.seeds();
     for (const Data& seed : seeds)
         target.run(Input{seed});
-    for (int round = 0; round < mutations; ++round)
+    for (int round = 0; round < target.quick_mutations; ++round)
         target.run(Input{mutant_of(seeds)});
     return seeds.size();
 }

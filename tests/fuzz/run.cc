@@ -323,6 +323,6 @@ std::vector<Data> program_seeds()
 
 } // namespace
 
-const Target run_target{"run", run_program, program_seeds};
+const Target run_target{"run", run_program, program_seeds, 250};
 
 } // namespace rp::fuzz

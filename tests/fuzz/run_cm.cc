@@ -248,6 +248,6 @@ std::vector<Data> cm_program_seeds()
 
 } // namespace
 
-const Target run_cm_target{"run-cm", run_cm_program, cm_program_seeds};
+const Target run_cm_target{"run-cm", run_cm_program, cm_program_seeds, 250};
 
 } // namespace rp::fuzz

@@ -216,6 +216,6 @@ std::vector<Data> shm_seeds()
 
 } // namespace
 
-const Target shm_target{"shm", fuzz_shm, shm_seeds};
+const Target shm_target{"shm", fuzz_shm, shm_seeds, 250};
 
 } // namespace rp::fuzz

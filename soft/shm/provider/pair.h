@@ -2,7 +2,7 @@
 // A queue pair of the fabric that serves the core's requests. Its keys are its own connection's alone.
 #pragma once
 
-#include "soft/keys.h"
+#include "soft/common/keys.h"
 #include "soft/shm/queue_pair.h"
 
 namespace rp::shm {
