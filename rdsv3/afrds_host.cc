@@ -152,8 +152,8 @@ rp_status Host::start_node(rp_loop* on, const rp_addr& local, Node*& node) const
     const rp_status status = is_served ? Node::make(on, &options, made, listens) : RP_E_NO_PROVIDER;
     if (status == RP_E_NO_DEVICE || status == RP_E_NO_PROVIDER || status == RP_E_ADDRESS_NOT_LOCAL) {
         report_limit(on,
-                     "rds: a bind is refused, as no RDMA device has the address; software iWARP must be turned on, "
-                     "and serves only those in iwarp_addresses",
+                     "rds: a bind is refused, as no RDMA device has the address; software iWARP must be turned on "
+                     "before the RDS module is loaded, and serves only those in iwarp_addresses",
                      local);
         return RP_E_ADDRESS_NOT_LOCAL;
     }

@@ -135,6 +135,19 @@ forced_unmount_needs_no_server() {
     on_peer signal_diod CONT
 }
 
+# The killed reader waits for its flush, and keeps the mount busy.
+forced_unmount_frees_a_reader() {
+    mount_with
+    on_peer signal_diod STOP
+    start_reader stuck
+    kill -KILL "$(pid_of stuck)"
+    eventually waits_in_9p stuck 2
+    expect 32 "busy" unmount --force --no-canonicalize
+    eventually has_ended stuck
+    unmount --no-canonicalize
+    on_peer signal_diod CONT
+}
+
 # Counts the lines whose writes have returned.
 write_lines() {
     local line=0
@@ -211,6 +224,7 @@ guest() {
     if runs_whole; then check "32 MiB are written back with 16 MiB of memory left" writes_back_without_memory; fi
     require "killed readers end, and the mount works on" killed_readers_end
     require "umount -f needs no answer" forced_unmount_needs_no_server
+    require "and frees a reader that waits" forced_unmount_frees_a_reader
     require "a restart of the server fails the mount, and loses no acknowledged write" restart_loses_no_acknowledged_write
     check "a mount uses its maker's network namespace" namespace_is_respected
     if [[ $LAB_DEVICE == iwarp ]]; then check "and works in one that has a route" mounts_from_a_namespace; fi

@@ -25,6 +25,7 @@
 #include "options.h"
 
 #define MEMORY_WAIT_NS (20 * RP_MILLISECOND)
+#define UNMOUNT_WATCH_NS RP_SECOND
 
 static unsigned int dead_peer_s = 60;
 module_param(dead_peer_s, uint, 0644);
@@ -41,7 +42,8 @@ struct session {
 	const char *provider;
 	rp_status ending;
 	struct list_head unsent, sent;
-	struct rp_timer retry;
+	struct rp_timer retry, unmount_watch;
+	bool is_watching;
 };
 
 struct call {
@@ -63,6 +65,7 @@ static rp_status end_session(void *context)
 	struct p9_req_t *req, *next;
 
 	rp_timer_stop(session->loop, &session->retry);
+	rp_timer_stop(session->loop, &session->unmount_watch);
 	rp_p9_close(session->conn);
 	session->conn = NULL;
 	p9_client_disconnect(session->client);
@@ -70,6 +73,29 @@ static rp_status end_session(void *context)
 	list_for_each_entry_safe(req, next, &session->sent, req_list)
 		finish(session, req, REQ_STATUS_ERROR);
 	return RP_OK;
+}
+
+/*
+ * umount -f only sets the client's status, and calls no transport. So that is looked at with each
+ * request, and now and then while any waits. Closing does the job of the clunks that would follow.
+ */
+static void heed_unmount(struct session *session)
+{
+	if (READ_ONCE(session->client->status) == BeginDisconnect) {
+		end_session(session);
+	} else if (session->conn && !session->is_watching) {
+		session->is_watching = true;
+		rp_timer_start(session->loop, &session->unmount_watch, UNMOUNT_WATCH_NS);
+	}
+}
+
+static void watch_for_unmount(void *context)
+{
+	struct session *session = context;
+
+	session->is_watching = false;
+	if (!list_empty(&session->sent) || !list_empty(&session->unsent))
+		heed_unmount(session);
 }
 
 static void send_unsent(void *context)
@@ -122,9 +148,12 @@ static void take_reply(struct session *session, const struct rp_p9_event *reply)
 static void log_failure(struct session *session, rp_status status, const char *problem)
 {
 	char server[RP_ADDR_TEXT_BYTES], text[RP_EXPLANATION_BYTES];
+	const char *why = problem ?: rp_loop_explain(session->loop, status, text);
 
-	pr_err("%s: %s\n", rp_addr_format(&session->options.server, server),
-	       problem ?: rp_loop_explain(session->loop, status, text));
+	if (strstr(why, rp_addr_format(&session->options.server, server)))
+		pr_err("%s\n", why);
+	else
+		pr_err("%s: %s\n", server, why);
 }
 
 static void on_event(void *context, const struct rp_p9_event *event)
@@ -174,10 +203,7 @@ static rp_status queue_request(void *context)
 	struct session *session = call->session;
 	struct p9_req_t *req = call->req;
 
-	/* After umount -f the client sends only clunks. Closing does their job, and waits for none.
-	 */
-	if (READ_ONCE(session->client->status) == BeginDisconnect)
-		end_session(session);
+	heed_unmount(session);
 	if (!session->conn)
 		return RP_E_CLOSED;
 
@@ -277,6 +303,7 @@ static int rp9_create(struct p9_client *client, RP9_MOUNT_PARAMETERS)
 	INIT_LIST_HEAD(&session->unsent);
 	INIT_LIST_HEAD(&session->sent);
 	rp_timer_init(&session->retry, send_unsent, session);
+	rp_timer_init(&session->unmount_watch, watch_for_unmount, session);
 	client->trans = session;
 	client->status = Connected;
 
