@@ -229,6 +229,10 @@ TEST(peer, OneThatDoesNotReadHoldsUpNobodyElse)
 
 TEST(peer, IdleLinkGivesItsPagesBack)
 {
+    if (std::getenv("RDMAPORT_EMULATED") != nullptr) {
+        UT_PRINT("skipped: qemu-user ignores MADV_REMOVE");
+        return;
+    }
     subject.post(subject.latest(), subject.prepare(subject.latest(), RP_OP_SEND, shm::staging_bytes));
     while (raw.take())
         continue;
