@@ -7,13 +7,11 @@ if(NOT CMAKE_SYSTEM_NAME STREQUAL "Linux" OR NOT RDMAPORT_HAVE_GLIBC OR NOT CMAK
 endif()
 
 # The device without the hooks, which is how the fuzzer has it.
-file(GLOB device_sources CONFIGURE_DEPENDS *.cc)
-file(GLOB cm_sources CONFIGURE_DEPENDS cm*.cc)
+file(GLOB device_sources CONFIGURE_DEPENDS *.cc cm/*.cc)
 add_library(run_device OBJECT ${device_sources})
 target_compile_options(run_device PRIVATE -fno-exceptions)
 target_link_libraries(run_device PUBLIC rdmaport_internal)
 rdmaport_unify(run_device)
-set_source_files_properties(${cm_sources} PROPERTIES UNITY_GROUP cm_UnifiedSource)
 
 # A sanitizer's runtime must come first in a program, so a library that needs one cannot be preloaded.
 if(RDMAPORT_SANITIZE)

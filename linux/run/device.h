@@ -7,7 +7,7 @@
 //   descriptors.h, file.h     the descriptors that are ours
 //   context.h                 an open uverbs file: its commands, and the objects that they make
 //   qp.h, queues.h, keys.h    those objects
-//   cm.h                      an open rdma_cm file
+//   cm/                       an open rdma_cm file
 //   visit.h, linger.h         two ways to spare a message the progress threads
 //
 // The way of a Send. ibv_post_send fills an entry of the ring, and writes a command as its doorbell. On that thread the

@@ -6,9 +6,9 @@
 // that still exists, a descriptor is readable just when it has one, and nothing outlives its descriptor.
 #include "tests/fuzz/input.h"
 
-#include "linux/run/cm.h"
-#include "linux/run/cm_address.h"
-#include "linux/run/cm_events.h"
+#include "linux/run/cm/address.h"
+#include "linux/run/cm/cm.h"
+#include "linux/run/cm/events.h"
 #include "linux/run/descriptors.h"
 #include "linux/run/device.h"
 

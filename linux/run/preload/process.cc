@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
 // Fork, exit and seccomp, and the library's own descriptors.
-#include "linux/run/cm.h"
+#include "linux/run/cm/cm.h"
 #include "linux/run/device.h"
 #include "linux/run/preload/hook.h"
 

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
 #include "linux/run/preload/sysfs.h"
 
-#include "linux/run/cm.h"
+#include "linux/run/cm/cm.h"
 #include "linux/run/context.h"
 #include "linux/run/descriptors.h"
 #include "linux/run/device.h"

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
-#include "linux/run/cm_id.h"
+#include "linux/run/cm/id.h"
 
 #include "core/util/address.h"
 #include "linux/run/report.h"

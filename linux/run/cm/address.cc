@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
-#include "linux/run/cm_address.h"
+#include "linux/run/cm/address.h"
 
 #include <netinet/in.h>
 

@@ -5,12 +5,12 @@
 //             `-> resolved -> routed -> calling -> answered -.
 //   a listener's child:               requested -> accepted -+-> connected -> disconnected -> time_wait -> over
 //
-// librdmacm moves the queue pair itself, and asks the id for the attributes (cm_path.cc). An id for datagrams only
+// librdmacm moves the queue pair itself, and asks the id for the attributes (path.cc). An id for datagrams only
 // exchanges a number and a Q_Key, and is then over. A call that returns an int gives 0 or an errno.
 #pragma once
 
-#include "linux/run/cm_address.h"
-#include "linux/run/cm_events.h"
+#include "linux/run/cm/address.h"
+#include "linux/run/cm/events.h"
 #include "linux/run/host.h"
 #include "soft/shm/connection.h"
 
@@ -66,7 +66,7 @@ public:
     const CmAddress& local() const { return local_; }
     const CmAddress& peer() const { return peer_; }
 
-    // cm_path.cc
+    // path.cc
     [[nodiscard]] int qp_attributes(uint32_t qp_state, ib_uverbs_qp_attr& attributes) const;
     ib_user_path_rec path() const;
     ib_path_rec_data packed_path() const;

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
 // What an id knows of its path, in the forms in which librdmacm asks for it.
 #include "linux/run/abi.h"
-#include "linux/run/cm_id.h"
+#include "linux/run/cm/id.h"
 #include "linux/run/gids.h"
 
 #include <endian.h>

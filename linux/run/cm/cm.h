@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
 // /dev/infiniband/rdma_cm: the commands of <rdma/rdma_user_cm.h>, on the fabric's ports and connections.
 //
-// cm.cc checks each command and finds its id. The id (cm_id.h) does the work, and queues events (cm_events.h) on the
+// commands.cc checks each command and finds its id. The id (id.h) does the work, and queues events (events.h) on the
 // descriptor that it belongs to. All of it runs under the lock, in the program's write() or in a callback of the
 // node's.
 #pragma once

@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
-#include "linux/run/cm.h"
+#include "linux/run/cm/cm.h"
 
 #include "linux/run/abi.h"
-#include "linux/run/cm_id.h"
+#include "linux/run/cm/id.h"
 
 #include <endian.h>
 #include <unistd.h>
