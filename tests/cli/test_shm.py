@@ -181,6 +181,7 @@ class Peers(ShmTest):
             self.assertEqual(os.listdir(self.fabric), [])
             self.serve_shm("cm", server.address, env=env)
 
+    @unittest.skipIf(harness.SANITIZED, "UBSan needs descriptors of its own to check a virtual call")
     def test_whoever_runs_out_of_descriptors_says_so(self):
         for env in (self.named, self.default):
             for spare in range(3):

@@ -161,8 +161,10 @@ int CmProgram::write(int file, Data command)
     rdma_ucm_cmd_hdr header{.cmd = UINT32_MAX};
     if (command.size() >= sizeof header)
         copy_bytes(&header, command.data(), sizeof header);
-    if (header.cmd < std::size(tamers))
-        (this->*tamers[header.cmd])(command);
+    if (header.cmd < std::size(tamers)) {
+        const auto tamer = tamers[header.cmd]; // g++'s UBSan misreads an index inside a call through a member pointer
+        (this->*tamer)(command);
+    }
 
     pollfd readable{.fd = descriptors_[file], .events = POLLIN};
     const bool has_event = poll(&readable, 1, 0) == 1;
