@@ -17,4 +17,8 @@ foreach(target shm_model shm_provider)
   rdmaport_unify(${target})
   target_sources(rdmaport PRIVATE $<TARGET_OBJECTS:${target}>)
 endforeach()
+# The fences order two processes, or two mappings, and ThreadSanitizer follows neither.
+if(RDMAPORT_SANITIZE MATCHES thread AND CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
+  target_compile_options(shm_model PRIVATE -Wno-tsan)
+endif()
 target_compile_definitions(rdmaport PRIVATE RP_HAVE_SHM)

@@ -1,4 +1,6 @@
 # SPDX-License-Identifier: MIT OR GPL-2.0-only
+# libibverbs's macro ibv_reg_mr mixes two enumerations.
+add_compile_options($<$<CXX_COMPILER_ID:Clang>:-Wno-deprecated-enum-enum-conversion>)
 file(GLOB parts CONFIGURE_DEPENDS *.cmake)
 foreach(part ${parts})
   include(${part})

@@ -173,6 +173,24 @@ TEST(cm, only_ours_a_listener_may_be_a_moment_late)
     End{listener.channel.expect(RDMA_CM_EVENT_CONNECT_REQUEST)}.destroy();
 }
 
+TEST(cm, only_ours_a_server_that_has_answered_may_bind_its_port_anew)
+{
+    End first, second, listener, again;
+    const uint16_t port = listener.listen();
+    first.call(port);
+    End passive{listener.channel.expect(RDMA_CM_EVENT_CONNECT_REQUEST)};
+    passive.accept();
+    first.channel.expect(RDMA_CM_EVENT_ESTABLISHED);
+    passive.channel.expect(RDMA_CM_EVENT_ESTABLISHED);
+    passive.destroy();
+    listener.destroy();
+
+    second.call(port);
+    CHECK_ERRNO(0, rdma_bind_addr(again.id, Address{port}));
+    CHECK_ERRNO(0, rdma_listen(again.id, 0));
+    End{again.channel.expect(RDMA_CM_EVENT_CONNECT_REQUEST)}.destroy();
+}
+
 TEST(cm, callers_past_the_backlog_wait)
 {
     End listener, callers[3];

@@ -12,7 +12,7 @@ namespace {
 
 constexpr uint32_t max_backlog = 1024;
 constexpr uint8_t max_retries = 7;
-constexpr uint8_t max_dials = 40;
+constexpr uint8_t max_dials = 200;
 constexpr uint64_t redial_ns = 5 * RP_MILLISECOND;
 constexpr uint64_t time_wait_ns = 512 * RP_MILLISECOND;
 constexpr uint32_t communication_established = 4; // IBV_EVENT_COMM_EST
@@ -227,7 +227,8 @@ int CmId::connect(const rdma_ucm_conn_param& offer, const rdma_ucm_ece& ece)
     return error;
 }
 
-// Some servers, such as qperf's, give out their port before they listen, and count on a real network being slow.
+// Some servers count on a real network being slow. qperf's gives out its port before it listens, and perftest's binds
+// the port anew while its client dials for the second time.
 int CmId::dial()
 {
     const rp_addr destination = peer_.ip();
@@ -236,16 +237,21 @@ int CmId::dial()
     if (error != ECONNREFUSED)
         return error;
     const auto is_bound = [](shm::Name name) { return run::node().fabric.is_claimed(name); };
-    if (++dials_ < max_dials && std::ranges::any_of(shm::names_to_dial(service_id, destination), is_bound))
+    const bool is_expected = service_id == handles_.last_answered ||
+                             std::ranges::any_of(shm::names_to_dial(service_id, destination), is_bound);
+    if (is_expected && ++dials_ < max_dials) {
         alarm_.start(redial_ns);
-    else
+    } else {
+        handles_.last_answered = 0;
         report_refusal(no_such_service, {});
+    }
     return 0;
 }
 
 void CmId::on_reply(const shm::Hello& hello)
 {
     theirs_ = hello;
+    handles_.last_answered = shm::service_of(space_, peer_.ip().port);
     if (is_datagram()) {
         rdma_ucm_event_resp body = event_of(CmEventType::established);
         describe(hello, 0, shm::sidr_reply_data_bytes, body);

@@ -31,6 +31,7 @@ struct CmGroup : CmHandle {
 struct CmHandles {
     Tree<CmHandle, &CmHandle::handle> ids, groups;
     uint32_t next = 0;
+    uint64_t last_answered = 0; // the service id
 };
 
 class CmId final : public CmHandle, shm::Connection {

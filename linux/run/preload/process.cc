@@ -16,11 +16,11 @@ namespace rp::run {
 namespace {
 
 pthread_once_t first_use = PTHREAD_ONCE_INIT;
-std::atomic<pid_t> owner; // of the tables
+std::atomic<pid_t> tables_owner;
 
 void start_child()
 {
-    owner = getpid();
+    tables_owner = getpid();
     Device::current = nullptr;
     cm_forget();
     disown_descriptors();
@@ -29,7 +29,7 @@ void start_child()
 
 void prepare_process()
 {
-    owner = getpid();
+    tables_owner = getpid();
     pthread_atfork(
         lock_for_fork, [] { unlock_after_fork(false); }, start_child);
 }
@@ -37,7 +37,7 @@ void prepare_process()
 // A program may end as soon as it sees a Write's last byte, while the progress thread has yet to acknowledge that.
 [[gnu::destructor]] void finish_turn()
 {
-    if (owner == getpid() && !Locked::is_held_here()) {
+    if (tables_owner == getpid() && !Locked::is_held_here()) {
         const Locked locked;
     }
 }
@@ -49,7 +49,7 @@ bool may_enter()
     if (Locked::is_held_here())
         return false;
     pthread_once(&first_use, prepare_process);
-    return owner == getpid();
+    return tables_owner == getpid();
 }
 
 } // namespace rp::run
