@@ -63,6 +63,7 @@ void QueuePair::stop()
     }
     pause_.stop();
     stall_.stop();
+    last_wait_.stop();
     sent_ = reads_ = placed_ = answer_count_ = rnr_retries_ = 0;
     silent_since_ns_ = 0;
     ++attempt_;

@@ -184,6 +184,8 @@ private:
     void on_answer(const Packet& packet, Payload& payload);
     Work* find_sent(uint32_t psn) const;
     void on_requester_link_ended();
+    void miss_peer();
+    void give_up_on_peer();
 
     // responder.cc
     Fault admit(const Link& link, const Packet& packet) const;
@@ -225,6 +227,7 @@ private:
     uint64_t silent_since_ns_ = 0; // likewise; 0 if it has met no silence
     Fault silence_ = Fault::none;  // the last that it has met
     Alarm pause_{node.fabric.poller, method<&QueuePair::transmit>, this};
+    Alarm last_wait_{node.fabric.poller, method<&QueuePair::give_up_on_peer>, this};
     Alarm stall_{node.fabric.poller, method<&QueuePair::on_stall>, this}; // runs while a datagram waits for room
 
     Half<&QueuePair::serve_reads, &QueuePair::on_responder_link_ended> responder_{*this};

@@ -34,7 +34,7 @@ void QueuePair::transmit()
     if (state_ == State::error)
         return flush_work();
     retire();
-    while (state_ == State::rts && next_ != tail_ && !pause_.is_running()) {
+    while (state_ == State::rts && next_ != tail_ && !pause_.is_running() && !last_wait_.is_running()) {
         Work& work = at(next_);
         if (work.stage == Work::Stage::fresh && !start(work))
             break;
@@ -95,10 +95,10 @@ RP_HOT_PATH bool QueuePair::send_request(Work& work)
     }
     if (link() == nullptr) {
         if (type_ == Type::rc)
-            give_up(work, Fault::peer_gone, true);
+            miss_peer();
         else if (!is_pinned_ && reached_ != attributes.peer_number)
             on_unreachable(attributes.peer_number);
-        return true;
+        return type_ != Type::rc;
     }
     const uint32_t bytes = is_answered(work.op) ? 0 : work.bytes;
     do {
@@ -251,7 +251,23 @@ void QueuePair::on_answer(const Packet& packet, Payload& payload)
 
 void QueuePair::on_requester_link_ended()
 {
-    for (uint32_t index = head_; type_ == Type::rc && index != tail_; ++index) {
+    if (type_ == Type::rc && head_ != tail_)
+        miss_peer();
+    else
+        transmit();
+}
+
+// A card would go on trying for a while. Programs that end at about the same time count on that, as each may leave
+// requests that the other has no use for.
+void QueuePair::miss_peer()
+{
+    constexpr uint64_t max_wait_ns = 500 * RP_MILLISECOND;
+    last_wait_.start(std::min(attributes.patience_ns, max_wait_ns));
+}
+
+void QueuePair::give_up_on_peer()
+{
+    for (uint32_t index = head_; index != tail_; ++index) {
         if (at(index).stage == Work::Stage::sent) {
             // If the peer was refusing it already, that is the cause, and not that it has ended since.
             const Fault fault = index == acked_ && silent_since_ns_ != 0 ? silence_ : Fault::peer_gone;

@@ -182,6 +182,19 @@ TEST(findings, a_limit_is_named_once)
     LONGS_EQUAL(1, std::ranges::count(text, '\n'));
 }
 
+// ibv_srq_pingpong, for one, leaves Sends that its peer does not stay for.
+TEST(findings, a_peer_that_has_gone_shows_only_after_the_timeout)
+{
+    End requester{card, {}};
+    Name nobody = requester.name();
+    nobody.qp_number = 5;
+    requester.connect(nobody);
+    const auto start = std::chrono::steady_clock::now();
+    LONGS_EQUAL(IBV_WC_RETRY_EXC_ERR, requester.perform(IBV_WR_SEND));
+    CHECK(std::chrono::steady_clock::now() - start >= std::chrono::nanoseconds{4096 << 8});
+    expect({&requester}, {"has ended, or never was"});
+}
+
 TEST(findings, an_unreliable_message_to_a_wrong_number)
 {
     Pair pair{card, {.type = IBV_QPT_UD}};
