@@ -15,8 +15,8 @@ class Verbs(VerbsTest):
             report = self.cases(["-sg", "findings"], variables=variables)
             self.assertEqual({finding["cause"] for finding in report["findings"]}, {
                 "deregistered_key", "foreign_key", "key_access", "out_of_bounds", "unmapped", "no_receive", "too_long",
-                "bad_receive", "cq_overrun", "wrong_state", "bad_transition", "not_ready", "peer_gone", "wrong_psn", "wrong_qkey",
-                "malformed", "no_queue_pair", "wrong_peer"})
+                "bad_receive", "cq_overrun", "wrong_state", "bad_transition", "not_ready", "wrong_psn", "wrong_qkey",
+                "peer_gone", "malformed", "no_queue_pair", "wrong_peer"})
             self.assertEqual(report["counters"]["findings"], len(report["findings"]))
         self.assertRegex(self.succeeded(slow), r"OK \(\d+ tests, 1 ran")
 
