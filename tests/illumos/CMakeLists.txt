@@ -50,6 +50,7 @@ foreach(group Rules Module Suites Connections Keys Closing Datagrams HotPlug Fau
   add_test(NAME illumos_${name} COMMAND illumos_test -sg ${group})
   set_tests_properties(illumos_${name} PROPERTIES TIMEOUT 600 LABELS threaded)
 endforeach()
+set_tests_properties(illumos_faults PROPERTIES COST 1000) # the longest of all, so it starts first
 add_dependencies(threaded_tests illumos_test)
 
 rdmaport_test(illumos_rpc_header_test rpc_header_test.cc ${PROJECT_SOURCE_DIR}/illumos/rpc/header.c)
