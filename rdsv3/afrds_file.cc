@@ -196,12 +196,17 @@ void File::announce(uint32_t ready)
 
 void File::on_event(const rp_rds_event* event)
 {
+    if ((event->flags & RP_RDS_UNCONGESTED) != 0)
+        note_recovery(event->uncongested_ports);
     sync();
-    if ((event->flags & RP_RDS_UNCONGESTED) == 0)
-        return;
+}
+
+// A program hears of it before it gets any datagram that came afterwards.
+void File::note_recovery(uint64_t uncongested_ports)
+{
     monitor_.lock();
     ++changes_;
-    const uint64_t ports = refused_ports_ & event->uncongested_ports;
+    const uint64_t ports = refused_ports_ & uncongested_ports;
     refused_ports_ &= ~ports;
     if (info_.monitors_congestion != 0)
         recovered_ports_ |= ports;
@@ -213,6 +218,8 @@ void File::on_event(const rp_rds_event* event)
 // Brings the file and its socket up to date with each other.
 void File::sync()
 {
+    if (const uint64_t ports = socket_->take_recovered_ports(); ports != 0)
+        note_recovery(ports);
     pass_on();
     const rp_afrds_settings now = settings();
     monitor_.lock();

@@ -96,6 +96,7 @@ private:
     rp_status attach(const rp_addr& local);
     rp_status detach();
     void on_event(const rp_rds_event* event);
+    void note_recovery(uint64_t uncongested_ports);
     void sync();
     void drop_loan();
 

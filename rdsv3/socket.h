@@ -77,6 +77,8 @@ public:
     uint64_t sent_bytes() const { return sent_bytes_; }
     // Moves what is unread to the end of `to`, and returns its charge.
     uint64_t hand_over(List<Incoming>& to);
+    // Ahead of their event.
+    uint64_t take_recovered_ports() { return std::exchange(recovered_ports_, 0); }
     void set_books(uint32_t send_limit, uint32_t receive_limit, uint64_t unread_bytes, bool is_congested);
 
     // True if it still waits for other ports.
